@@ -1,0 +1,1 @@
+"""GPU scheduling and accounting for Kubernetes, from one event stream."""

@@ -1,0 +1,56 @@
+"""The options that every command takes."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streams.errors import InvalidInputError
+from streams.settings import Settings
+from streams.yamlfile import read_yaml
+
+_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+@dataclass(frozen=True, slots=True)
+class Common:
+    settings: Settings
+    data: Path | None
+    """As given; see `data_folder`."""
+    clickhouse: str | None
+    cluster: str | None
+    """None: reports cover every cluster, and writers use `default`."""
+
+    @property
+    def data_folder(self) -> Path:
+        return self.data or Path(click.get_app_dir("slotstream")) / "data"
+
+
+def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the shared options, and pass them to the command as its first argument."""
+
+    @click.option(
+        "--config", envvar="SLOTSTREAM_CONFIG", type=Path, metavar="FILE", help="Configuration file."
+    )
+    @click.option("--data", envvar="SLOTSTREAM_DATA", type=Path, metavar="DIR", help="Embedded ClickHouse.")
+    @click.option("--clickhouse", envvar="SLOTSTREAM_CLICKHOUSE", metavar="URL", help="ClickHouse server.")
+    @click.option("--cluster", envvar="SLOTSTREAM_CLUSTER", metavar="NAME", help="Cluster name.")
+    @functools.wraps(command)
+    def with_common(
+        config: Path | None, data: Path | None, clickhouse: str | None, cluster: str | None, **options: Any
+    ) -> Any:
+        if cluster is not None and not _CLUSTER_NAME.fullmatch(cluster):
+            raise InvalidInputError(f"--cluster {cluster!r}: use up to 63 letters, digits, '.', '_' or '-'")
+        settings = read_yaml(config, Settings) if config else Settings()
+        return command(Common(settings, data, clickhouse, cluster), **options)
+
+    return with_common
+
+
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["table", "json", "yaml", "csv"]), default="table", help="Format."
+)

@@ -1,0 +1,13 @@
+"""Failures that a person can put right, as opposed to defects."""
+
+
+class SlotstreamError(Exception):
+    """Its text is one line that names the cause and, where there is one, the remedy."""
+
+
+class InvalidInputError(SlotstreamError, ValueError):
+    """An argument, file or object that cannot be used as given."""
+
+
+class UnreachableError(SlotstreamError):
+    """Kafka, ClickHouse, Prometheus or the API server did not answer. Worth retrying."""

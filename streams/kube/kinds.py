@@ -1,0 +1,117 @@
+"""The kinds of object that slotstream watches, in the order in which they are best listed."""
+
+from dataclasses import dataclass
+
+from streams.kube.objects import devices, kubeflow, policy, storage
+from streams.kube.objects.meta import KubeObject
+from streams.kube.objects.node import Node
+from streams.kube.objects.pod import Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    kind: str
+    plural: str
+    fields: type[KubeObject]
+    group: str = ""
+    versions: tuple[str, ...] = ("v1",)
+    """In order of preference; one is watched."""
+    namespaced: bool = False
+    optional: bool = False
+    """The cluster may not serve it, or may start to later."""
+    scheduling_only: bool = False
+    """Not watched in observe mode."""
+    namespace: str = ""
+    label_selector: str = ""
+
+    @property
+    def name(self) -> str:
+        """The name in frames. Several API groups define a PodGroup and a Queue."""
+        return f"{self.kind}.{self.group}" if "." in self.group else self.kind
+
+
+_VOLCANO_APIS = (
+    ("scheduling.volcano.sh", "v1beta1"),
+    ("scheduling.sigs.dev", "v1alpha2"),
+    ("scheduling.incubator.k8s.io", "v1alpha1"),
+)
+_STORAGE = "storage.k8s.io"
+_DRA = "resource.k8s.io"
+_DRA_VERSIONS = ("v1", "v1beta2")
+
+_ALL = (
+    Kind("Namespace", "namespaces", KubeObject),
+    Kind("PriorityClass", "priorityclasses", policy.PriorityClass, "scheduling.k8s.io"),
+    Kind("ResourceQuota", "resourcequotas", policy.ResourceQuota, namespaced=True),
+    *(Kind("Queue", "queues", policy.Queue, group, (v,), optional=True) for group, v in _VOLCANO_APIS),
+    *(
+        Kind("PodGroup", "podgroups", policy.PodGroupObject, group, (v,), namespaced=True, optional=True)
+        for group, v in (*_VOLCANO_APIS, ("scheduling.x-k8s.io", "v1alpha1"))
+    ),
+    *(
+        Kind(kind, plural, kubeflow.KubeflowJob, "kubeflow.org", versions, namespaced=True, optional=True)
+        for kind, plural, versions in (
+            ("PyTorchJob", "pytorchjobs", ("v1",)),
+            ("TFJob", "tfjobs", ("v1",)),
+            ("MPIJob", "mpijobs", ("v2beta1", "v1")),
+        )
+    ),
+    Kind(
+        "PodDisruptionBudget",
+        "poddisruptionbudgets",
+        policy.PodDisruptionBudget,
+        "policy",
+        namespaced=True,
+        scheduling_only=True,
+    ),
+    Kind("StorageClass", "storageclasses", storage.StorageClass, _STORAGE, scheduling_only=True),
+    Kind("CSIDriver", "csidrivers", storage.CsiDriver, _STORAGE, scheduling_only=True),
+    Kind("CSINode", "csinodes", storage.CsiNode, _STORAGE, scheduling_only=True),
+    Kind(
+        "CSIStorageCapacity",
+        "csistoragecapacities",
+        storage.CsiStorageCapacity,
+        _STORAGE,
+        namespaced=True,
+        scheduling_only=True,
+    ),
+    Kind("PersistentVolume", "persistentvolumes", storage.PersistentVolume, scheduling_only=True),
+    Kind(
+        "PersistentVolumeClaim",
+        "persistentvolumeclaims",
+        storage.PersistentVolumeClaim,
+        namespaced=True,
+        scheduling_only=True,
+    ),
+    Kind(
+        "ConfigMap",
+        "configmaps",
+        devices.TopologyConfigMap,
+        namespaced=True,
+        namespace="kube-system",
+        label_selector="ack.node.gpu.schedule=topology",
+    ),
+    Kind("ResourceSlice", "resourceslices", devices.ResourceSlice, _DRA, _DRA_VERSIONS, optional=True),
+    Kind(
+        "ResourceClaim",
+        "resourceclaims",
+        devices.ResourceClaim,
+        _DRA,
+        _DRA_VERSIONS,
+        namespaced=True,
+        optional=True,
+    ),
+    Kind("Node", "nodes", Node),
+    Kind("Pod", "pods", Pod, namespaced=True),
+)
+
+KINDS = {kind.name: kind for kind in _ALL}
+_BY_API = {(kind.group, kind.kind): kind for kind in _ALL}
+_BY_BARE_KIND = {kind.kind: kind for kind in reversed(_ALL)}
+
+
+def kind_of(api_version: str, kind: str) -> Kind | None:
+    """The watched kind of an object with this `apiVersion` and `kind`, or None for any other."""
+    if not api_version:
+        return _BY_BARE_KIND.get(kind)
+    return _BY_API.get((api_version.rpartition("/")[0], kind))

@@ -1,0 +1,77 @@
+"""Cuts an object down to the fields in use, so that secrets and noise never reach a topic."""
+
+from typing import Any
+
+import msgspec
+
+from streams.errors import InvalidInputError
+from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
+from streams.kube.kinds import Kind
+from streams.kube.objects.devices import TopologyConfigMap
+from streams.kube.objects.meta import KubeObject
+from streams.kube.objects.node import Node
+from streams.kube.objects.pod import Pod, Volume
+from streams.settings import Settings
+
+MAX_OBJECT_BYTES = 256 * 1024
+
+_ANNOTATION_PREFIXES = (
+    "slotstream/",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/",
+    "volcano.sh/",
+    "karpenter.sh/do-not-disrupt",
+    "volume.kubernetes.io/selected-node",
+    "pv.kubernetes.io/bind-completed",
+    *GPU_ANNOTATION_PREFIXES,
+)
+# A false PodScheduled is the scheduler's own write, and would only echo.
+_POD_CONDITIONS = {("PodScheduled", "True"), ("PodResizePending", "True"), ("DisruptionTarget", "True")}
+
+
+class Pruner:
+    def __init__(self, settings: Settings) -> None:
+        accounting = settings.accounting
+        self._configured_keys = frozenset((*accounting.user_keys, *accounting.inherited_keys))
+
+    def prune(self, kind: Kind, manifest: Any) -> bytes:
+        """The pruned object as JSON, without `apiVersion` and `kind`. Equal bytes mean nothing changed."""
+        pruned = msgspec.json.encode(self.read(kind, manifest))
+        if len(pruned) > MAX_OBJECT_BYTES:
+            raise InvalidInputError(f"the {kind.kind} exceeds {MAX_OBJECT_BYTES // 1024} KiB once pruned")
+        return pruned
+
+    def read(self, kind: Kind, manifest: Any) -> KubeObject:
+        """The fields in use, typed. Raises InvalidInputError naming the field at fault."""
+        try:
+            found = msgspec.convert(manifest, kind.fields)
+        except msgspec.ValidationError as error:
+            raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
+        metadata = found.metadata
+        if kind.namespaced and not metadata.namespace:
+            metadata.namespace = "default"
+        # Files written by hand have no UIDs.
+        metadata.uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
+        metadata.annotations = {
+            key: value
+            for key, value in metadata.annotations.items()
+            if key.startswith(_ANNOTATION_PREFIXES) or key in self._configured_keys
+        }
+        if isinstance(found, Pod):
+            _trim_pod(found)
+        elif isinstance(found, Node):
+            found.status.conditions = [each for each in found.status.conditions if each.type == "Ready"]
+        elif isinstance(found, TopologyConfigMap):
+            label, _, value = kind.label_selector.partition("=")
+            if metadata.labels.get(label) != value:
+                found.data = {}
+        return found
+
+
+def _trim_pod(pod: Pod) -> None:
+    spec, status = pod.spec, pod.status
+    status.conditions = [each for each in status.conditions if (each.type, each.status) in _POD_CONDITIONS]
+    spec.volumes = [volume for volume in spec.volumes if volume != Volume(volume.name)]
+    if not spec.host_network:
+        for container in (*spec.containers, *spec.init_containers):
+            container.ports = [port for port in container.ports if port.host_port]

@@ -1,0 +1,1 @@
+"""Everything that crosses a topic. The JSON Schemas in `schemas/` are generated from these types."""

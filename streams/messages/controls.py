@@ -1,0 +1,65 @@
+"""What the engine asks of its connector besides binds and evictions, on `slotstream.control`."""
+
+import msgspec
+
+from streams.messages.base import FormatVersion, Message
+
+
+class Request(Message, kw_only=True):
+    v: FormatVersion = 1
+    cluster: str
+    epoch: str
+
+
+class Epoch(Request, tag="epoch", kw_only=True):
+    """Settle all writes, acknowledge, list afresh. Repeated until it is acknowledged."""
+
+
+class Relist(Request, tag="relist", kw_only=True):
+    """Frames were lost: list afresh. Obeyed in every mode, whatever the epoch."""
+
+    cause: str
+
+
+class WaitingPod(Message):
+    pod: str
+    uid: str
+    nominated_node: str = ""
+
+
+class PodsStatus(Request, tag="pods-status", kw_only=True):
+    """`PodScheduled=False` with this reason, for those of the pods that are still unbound."""
+
+    namespace: str
+    pods: list[WaitingPod]
+    reason: str
+    message: str
+
+
+class GroupStatus(Request, tag="group-status", kw_only=True):
+    """A PodGroup's status. The phase is Volcano's; `message` is empty unless the group waits."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    phase: str
+    running: int
+    succeeded: int
+    failed: int
+    reason: str = ""
+    message: str = ""
+
+
+class QueueStatus(Request, tag="queue-status", kw_only=True):
+    kind: str
+    name: str
+    state: str
+    groups: dict[str, int]
+    """PodGroups by lower-case phase."""
+    allocated: dict[str, str]
+
+
+Control = Epoch | Relist | PodsStatus | GroupStatus | QueueStatus
+
+decode_control = msgspec.json.Decoder(Control).decode

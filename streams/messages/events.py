@@ -1,0 +1,160 @@
+"""Scheduling events: CloudEvents 1.0 in structured JSON, on `slotstream.scheduling-events`."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from streams.messages.base import FormatVersion, Message, Mode
+from streams.messages.records import Shortfall
+
+
+class JobData(Message, kw_only=True):
+    v: FormatVersion = 1
+    cluster: str
+    mode: Mode
+    job_uid: str
+    """Names one run of a job: pods that come after it has finished get a new one."""
+    queue: str
+    user: str
+
+
+class Description(JobData, kw_only=True):
+    kind: str
+    workload: str
+    min_members: int
+    pods: int
+    gpus: float
+    """Asked for by the pods seen so far; by the whole job where its spec is watched."""
+    priority: int
+    submitted: str
+    """When the job's first object was created, which may be long before the event."""
+    started: str | None = None
+    training: dict[str, Any] | None = None
+    """Roles and phase of a watched Kubeflow job."""
+
+
+class Ending(Description, kw_only=True):
+    outcome: Literal["succeeded", "failed", "deleted", "preempted"]
+    finished: str
+    gpu_hours: float
+
+
+class Placement(Message, omit_defaults=True):
+    pod: str
+    uid: str
+    node: str
+    devices: list[int] = []
+    """Card indexes, where the scheduler chooses them."""
+    annotations: dict[str, str] = {}
+    """To be set by the binding."""
+    claims: list[str] = []
+    """Volume claims that must be provisioned for this node before any member is bound."""
+
+
+class Decision(JobData, kw_only=True):
+    placements: list[Placement]
+    epoch: str = ""
+    expires: str | None = None
+    """Binding may not begin after this time."""
+
+
+class FailedDecision(Decision, kw_only=True):
+    message: str
+
+
+class Wait(JobData, kw_only=True):
+    reason: str
+    message: str
+    nodes: dict[str, int]
+    expected_start: str | None
+    usable_nodes: int = 0
+    shortfalls: list[Shortfall] = []
+
+
+class Eviction(JobData, kw_only=True):
+    """The event's subject is the job that loses these pods."""
+
+    victims: list[Placement]
+    beneficiary: str = msgspec.field(name="for")
+    reason: str
+    epoch: str = ""
+
+
+class BudgetUse(JobData, kw_only=True):
+    budget: str
+    period: str
+    gpu_hours: float
+    limit_gpu_hours: float
+    spent: bool
+
+
+class CloudEvent(Message, kw_only=True):
+    specversion: Literal["1.0"] = "1.0"
+    datacontenttype: Literal["application/json"] = "application/json"
+    id: str
+    source: str
+    subject: str
+    time: str
+
+
+class Submitted(CloudEvent, tag="slotstream.job.submitted", kw_only=True):
+    data: Description
+
+
+class Admitted(CloudEvent, tag="slotstream.job.admitted", kw_only=True):
+    data: Description
+
+
+class Started(CloudEvent, tag="slotstream.job.started", kw_only=True):
+    data: Description
+
+
+class Updated(CloudEvent, tag="slotstream.job.updated", kw_only=True):
+    """A job's queue, user or minimum changed, or a training job's roles or phase."""
+
+    data: Description
+
+
+class Finished(CloudEvent, tag="slotstream.job.finished", kw_only=True):
+    data: Ending
+
+
+class Placed(CloudEvent, tag="slotstream.job.placed", kw_only=True):
+    data: Decision
+
+
+class Bound(CloudEvent, tag="slotstream.job.bound", kw_only=True):
+    data: Decision
+
+
+class BindFailed(CloudEvent, tag="slotstream.job.bind-failed", kw_only=True):
+    data: FailedDecision
+
+
+class Waiting(CloudEvent, tag="slotstream.job.waiting", kw_only=True):
+    data: Wait
+
+
+class Preempted(CloudEvent, tag="slotstream.job.preempted", kw_only=True):
+    data: Eviction
+
+
+class BudgetWarning(CloudEvent, tag="slotstream.job.budget-warning", kw_only=True):
+    data: BudgetUse
+
+
+Event = (
+    Submitted
+    | Admitted
+    | Started
+    | Updated
+    | Finished
+    | Placed
+    | Bound
+    | BindFailed
+    | Waiting
+    | Preempted
+    | BudgetWarning
+)
+
+decode_event = msgspec.json.Decoder(Event).decode

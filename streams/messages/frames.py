@@ -1,0 +1,143 @@
+"""Frames: what a connector or a replay sends to the engine, on `slotstream.cluster-events`."""
+
+from typing import Literal
+
+import msgspec
+
+from streams.messages.base import FormatVersion, Instant, Message
+
+
+class Put(Message, tag="put", omit_defaults=True):
+    """The current state of an object, pruned. `kind` is a name from `streams.kube.kinds`."""
+
+    kind: str
+    object: msgspec.Raw
+
+
+class Delete(Message, tag="delete", omit_defaults=True):
+    """The last state of a deleted object. `last_seen` is set when the deletion itself was missed."""
+
+    kind: str
+    object: msgspec.Raw
+    last_seen: Instant | None = None
+
+
+class Unreadable(Message, tag="unreadable"):
+    """An object that exists but could not be pruned. A list counts it as seen."""
+
+    kind: str
+    uid: str
+    cause: str
+
+
+class ListBegin(Message, tag="list-begin"):
+    """Until the matching end, every `Put` and `Unreadable` of this kind is an item of the list."""
+
+    kind: str
+    id: str
+
+
+class ListEnd(Message, tag="list-end"):
+    """Retires what the list lacked, if all `count` items arrived."""
+
+    kind: str
+    id: str
+    count: int
+
+
+class Acknowledged(Message, tag="acknowledged"):
+    """The connector has settled its writes and from here on obeys this epoch alone."""
+
+    epoch: str
+
+
+class Synced(Message, tag="synced"):
+    """Every kind has been listed or resumed: since this epoch's acknowledgement, or since the term began."""
+
+    epoch: str | None = None
+
+
+class Refusal(Message):
+    uid: str
+    message: str
+
+
+class BindResult(Message, tag="bind-result"):
+    """The pods of a `placed` event that are definitely not bound, those never tried included."""
+
+    decision: str
+    refused: list[Refusal]
+    expired: bool = False
+
+
+class EvictResult(Message, tag="evict-result"):
+    """The victims of a `preempted` event that are definitely not evicted."""
+
+    decision: str
+    refused: list[Refusal]
+
+
+class Clock(Message, tag="clock"):
+    """Replay only: the events that follow were seen at this time."""
+
+    time: Instant
+
+
+class Cycle(Message, tag="cycle"):
+    """Replay only: a step is complete and a scheduling cycle runs."""
+
+
+class PastUse(Message):
+    """GPU-milliseconds of one user in one queue."""
+
+    queue: str
+    user: str
+    decayed: float
+    by_period: dict[str, float]
+    """Since the start of the current `daily`, `weekly` and `monthly` period."""
+
+
+class UsageSnapshot(Message, tag="usage"):
+    """What the warehouse knows of GPU use up to `until`. The engine adds what happened since."""
+
+    until: Instant
+    uses: list[PastUse]
+
+
+FrameEvent = (
+    Put
+    | Delete
+    | Unreadable
+    | ListBegin
+    | ListEnd
+    | Acknowledged
+    | Synced
+    | BindResult
+    | EvictResult
+    | Clock
+    | Cycle
+    | UsageSnapshot
+)
+
+
+class Frame(Message, kw_only=True):
+    """Many events in one record. A frame without events is a heartbeat."""
+
+    v: FormatVersion = 1
+    cluster: str
+    term: int
+    """Rises with each new connector or replay. 0 marks a frame outside the sequence: usage snapshots."""
+    sequence: int
+    """Counts from 1 within a term."""
+    time: Instant
+    """When the events were seen; in a replay, the time of the first step."""
+    healthy: Instant = 0
+    """Up to when pod events are known to be complete, this frame included. A replay uses its clock."""
+    versions: dict[str, str] = {}
+    """By kind, the resource version from which a watch resumes after this frame."""
+    replay: Literal["observe", "shadow"] | None = None
+    """The mode of the replay that sent this frame; null from a live cluster."""
+    events: list[FrameEvent] = []
+
+
+decode_frame = msgspec.json.Decoder(Frame).decode

@@ -1,0 +1,73 @@
+"""GPUs as the engine sees them, whichever dialect a cluster speaks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class NodeGpus:
+    """A node's inventory. Nodes that are alike compare equal, so answers about them can be cached."""
+
+    dialect: str = ""
+    model: str = ""
+    total: Fraction = Fraction(0)
+    """Physical GPUs, the unhealthy ones included."""
+    unhealthy: Fraction = Fraction(0)
+    cards: int = 0
+    """Cards that the scheduler hands out itself. MIG and time-sliced units are counted as resources."""
+    unhealthy_cards: frozenset[int] = frozenset()
+    """Indexes, where the dialect tells them; otherwise `cards` leaves the unhealthy ones out."""
+    bindable: bool = True
+    """False where the device plugin starts only pods that its own scheduler placed."""
+    details: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """JSON for `top node`, stored with the node's history."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuRequest:
+    """What a pod asks for, before a node is known."""
+
+    dialect: str = ""
+    raw: tuple[tuple[str, str], ...] = ()
+    """The resources and annotations that ask, as written."""
+    nominal: Fraction = Fraction(0)
+    """Physical GPUs, as well as can be said without a node."""
+    unadvertised: frozenset[str] = frozenset()
+    """Requested resources that are not checked against a node's allocatable."""
+    bindable: bool = True
+    problem: str = ""
+    """Why the request cannot be understood. Such a pod waits."""
+
+
+@dataclass(frozen=True, slots=True)
+class CardDemand:
+    """What a request would take on one kind of node."""
+
+    gpus: Fraction = Fraction(0)
+    cards: int = 0
+    """Distinct cards; 0 where counting the node's resources is enough."""
+    share: Fraction = Fraction(1)
+    """Of each card. A whole one must be untouched."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuUse:
+    """What a bound pod holds."""
+
+    gpus: Fraction = Fraction(0)
+    """Physical GPUs to bill."""
+    shares: tuple[tuple[int, Fraction], ...] = ()
+    """Card index and the share of it, where the index is known."""
+    unindexed: Fraction = Fraction(0)
+    """Held among the node's `cards` without a known index."""
+    provisional: bool = False
+    """A node, claim or annotation is still missing: a later answer corrects this one and is no resize."""
+    details: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """JSON for `top node`, stored with the allocation."""
+
+
+NO_GPUS = NodeGpus()
+NO_REQUEST = GpuRequest()
+NO_USE = GpuUse()

@@ -1,0 +1,7 @@
+"""Which resources are GPUs."""
+
+from streams.settings.section import Section
+
+
+class GpuSettings(Section, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""The scheduling policy."""
+
+from streams.settings.section import Section
+
+
+class SchedulingSettings(Section, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""Training jobs and their log links."""
+
+from streams.settings.section import Section
+
+
+class TrainingSettings(Section, frozen=True):
+    pass
