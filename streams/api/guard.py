@@ -1,0 +1,94 @@
+"""Who may ask, and how a refusal or failure is worded."""
+
+import hmac
+import logging
+
+import msgspec
+from aiohttp import web
+
+from streams.api.address import is_loopback
+from streams.api.routes import Handler, Route, json_response
+from streams.errors import SlotstreamError, UnreachableError
+
+log = logging.getLogger(__name__)
+
+# Determined words its errors with gRPC's codes.
+_CODES = {
+    400: (3, "InvalidArgument"),
+    401: (16, "Unauthenticated"),
+    403: (7, "PermissionDenied"),
+    404: (5, "NotFound"),
+    405: (12, "Unimplemented"),
+    413: (8, "ResourceExhausted"),
+    429: (8, "ResourceExhausted"),
+    503: (14, "Unavailable"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Server": "slotstream",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Problem(msgspec.Struct):
+    code: int
+    reason: str
+    error: str
+
+
+class ErrorAnswer(msgspec.Struct):
+    error: Problem
+
+
+def refusal(status: int, text: str) -> web.Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return json_response(ErrorAnswer(Problem(*_CODES.get(status, (13, "Internal")), text)), status, headers)
+
+
+def guarded(route: Route, token: str | None, folder_secret: str | None) -> Handler:
+    keys = [key for key in (folder_secret, token if route.access == "token" else None) if key]
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if route.access == "anyone" or _presents(request, keys):
+            return await route.handler(request)
+        if token is not None or route.access == "folder":
+            return refusal(401, "send the right token as `Authorization: Bearer TOKEN`")
+        # A web site can point its own name at loopback, and its scripts then reach us under that name.
+        if not is_loopback(request.url.host or ""):
+            return refusal(403, "without a token the server answers only as localhost or a loopback address")
+        return await route.handler(request)
+
+    return handle
+
+
+def _presents(request: web.Request, keys: list[str]) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    shown = given.strip().encode(errors="replace")
+    return scheme.lower() == "bearer" and any(hmac.compare_digest(shown, key.encode()) for key in keys)
+
+
+@web.middleware
+async def word_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except web.HTTPException as error:
+        response = refusal(error.status, error.text or error.reason)
+    except UnreachableError as error:
+        response = refusal(503, str(error))
+    except SlotstreamError as error:
+        response = refusal(400, str(error))
+    except Exception:
+        log.exception("%s %s failed", request.method, request.path)
+        response = refusal(500, "the request failed; the cause is in the server's log")
+    log.debug("%s %s: %d", request.method, request.path, response.status)
+    return response
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

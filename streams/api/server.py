@@ -1,0 +1,45 @@
+"""Starts and stops the HTTP server."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from aiohttp import web
+
+from streams.api.address import open_socket, read_token, url_of
+from streams.api.config import config_routes
+from streams.api.guard import add_headers, guarded, word_failures
+from streams.api.health import Health, health_routes
+from streams.api.openapi import openapi_route
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 1024 * 1024
+
+
+@asynccontextmanager
+async def serve(
+    warehouse: Any, settings: Settings, listen: str | None = None, health: Health | None = None
+) -> AsyncIterator[str]:
+    """Serve for the length of the block, and give the URL. Without a warehouse there are no reports."""
+    token = read_token(settings.http)
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(open_socket(listen or settings.http.listen, token))
+        address = url_of(*listener.getsockname()[:2])
+        routes = [*health_routes(health or Health()), *config_routes(settings)]
+        secret = None
+
+        app = web.Application(middlewares=[word_failures], client_max_size=MAX_BODY_BYTES)
+        app.on_response_prepare.append(add_headers)
+        app.add_routes(
+            web.route(route.method, route.path, guarded(route, token, secret))
+            for route in [*routes, openapi_route(routes)]
+        )
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
+        log.info("serving %s", address)
+        yield address
