@@ -1,0 +1,132 @@
+"""etcd and kube-apiserver, with kube-controller-manager and kube-scheduler on request."""
+
+import json
+import secrets
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import requests
+
+from deploy.stack.admin import Admin
+from deploy.stack.cache import UnavailableError, conda_programs
+from deploy.stack.processes import Process, free_ports, scratch_folder
+
+VERSION = "1.34.3"
+CONTROLLERS = ("job", "resourcequota", "disruption", "garbagecollector", "replicaset", "deployment")
+
+
+def kubernetes_programs() -> Path:
+    return conda_programs(
+        f"kubernetes-{VERSION}",
+        [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd"],
+        ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"],
+    )
+
+
+@contextmanager
+def control_plane() -> Iterator["ControlPlane"]:
+    """A new, empty cluster. Raises UnavailableError where its programs cannot be had."""
+    programs = kubernetes_programs()
+    with scratch_folder("kubernetes") as folder:
+        plane = ControlPlane(programs, folder)
+        with plane.etcd, plane.apiserver:
+            plane.wait_until_ready()
+            yield plane
+
+
+class ControlPlane(Admin):
+    def __init__(self, programs: Path, folder: Path) -> None:
+        etcd_port, peer_port, self.port = free_ports(3)
+        token = secrets.token_hex(16)
+        super().__init__(f"https://127.0.0.1:{self.port}", folder / "apiserver.crt", token)
+        self.programs = programs
+        self.folder = folder
+        self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", {"token": token})
+        (folder / "tokens.csv").write_text(f'{token},admin,1,"system:masters"\n')
+        signing_key = _new_key(folder / "service-accounts.key")
+        etcd_url, peer_url = (f"http://127.0.0.1:{port}" for port in (etcd_port, peer_port))
+        self.etcd = self._process(
+            "etcd",
+            f"--data-dir={folder / 'etcd'}",
+            f"--listen-client-urls={etcd_url}",
+            f"--advertise-client-urls={etcd_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+        )
+        self.apiserver = self._process(
+            "kube-apiserver",
+            f"--etcd-servers={etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            f"--cert-dir={folder}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--authorization-mode=RBAC",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            f"--service-account-key-file={signing_key}",
+            f"--service-account-signing-key-file={signing_key}",
+            f"--service-account-issuer={self.url}",
+            # Each of these counts on a controller that does not run here.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+        )
+
+    def write_kubeconfig(self, path: Path, user: dict[str, object], server: str = "") -> Path:
+        """A kubeconfig for another user, or for a proxy in front of the server."""
+        cluster = {"server": server or self.url, "certificate-authority": str(self.certificate)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "stack", "cluster": cluster}],
+            "users": [{"name": "stack", "user": user}],
+            "contexts": [{"name": "stack", "context": {"cluster": "stack", "user": "stack"}}],
+            "current-context": "stack",
+        }
+        path.touch(0o600)
+        path.write_text(json.dumps(config, indent=2))
+        return path
+
+    def wait_until_ready(self) -> None:
+        def ready() -> bool:
+            self.etcd.check()
+            with suppress(requests.RequestException, OSError):
+                return all(self.send("GET", path).ok for path in ("/readyz", "/api/v1/namespaces/default"))
+            return False
+
+        self.apiserver.wait_until(ready)
+
+    def controller_manager(self, controllers: Sequence[str] = CONTROLLERS) -> Process:
+        """Runs for a `with` block."""
+        return self._process(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            f"--controllers={','.join(controllers)}",
+        )
+
+    def scheduler(self) -> Process:
+        """kube-scheduler with its client limit lifted. Runs for a `with` block."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+        }
+        path = self.folder / "kube-scheduler.json"
+        path.write_text(json.dumps(config))
+        return self._process("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def _process(self, program: str, *arguments: str) -> Process:
+        return Process(program, [self.programs / program, *arguments], self.folder)
+
+
+def _new_key(path: Path) -> Path:
+    if not shutil.which("openssl"):
+        raise UnavailableError("kube-apiserver needs a signing key: put openssl on PATH")
+    subprocess.run(["openssl", "genrsa", "-out", path, "2048"], check=True, capture_output=True)
+    return path

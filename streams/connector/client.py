@@ -1,0 +1,151 @@
+"""A thin client for the API server: JSON in, JSON out, and no models."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from streams.connector.credentials import Credentials
+from streams.errors import SlotstreamError, UnreachableError
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+Query = Mapping[str, str | int]
+
+_TOKEN_CHECK_SECONDS = 30
+_RELOAD_SECONDS = 1
+_CONNECT_SECONDS = 10
+
+
+class ApiError(SlotstreamError):
+    """The API server answered with a failure. `details` are those of its Status object."""
+
+    def __init__(self, server: str, status: int, body: Any) -> None:
+        fields = body if isinstance(body, dict) else {}
+        self.status = status
+        self.message = str(fields.get("message") or "no reason given")
+        self.details: dict[str, Any] = fields.get("details") or {}
+        super().__init__(f"the API server {server} answered {status}: {self.message}")
+
+
+def api_path(api_version: str, plural: str = "", namespace: str = "", name: str = "", part: str = "") -> str:
+    """The path of an API group, a collection, an object or its subresource, with each name escaped."""
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    segments = ("namespaces" if namespace else "", namespace, plural, name, part)
+    return "/".join((root, *(quote(segment, safe="") for segment in segments if segment)))
+
+
+class KubeClient:
+    """`async with KubeClient(...) as client`. With no kubeconfig: $KUBECONFIG, ~/.kube/config, in-cluster.
+
+    A failure that the server states raises ApiError; no answer raises UnreachableError.
+    """
+
+    def __init__(self, kubeconfig: str | Path | None = None, context: str | None = None) -> None:
+        self._source = (kubeconfig, context)
+        self._credentials = Credentials(kubeconfig, context)
+        self.server = self._credentials.server
+        self.namespace = self._credentials.namespace
+        """The context's namespace, or the pod's own."""
+        self._authorization: dict[str, str] = {}
+        self._authorized_at = self._reloaded_at = float("-inf")
+        self._authorizing = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "slotstream", "Accept": JSON},
+            read_bufsize=1 << 18,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Query | None = None,
+        content_type: str = JSON,
+        timeout: float = 30,
+    ) -> Any:
+        """Send one request and return the parsed answer."""
+        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
+        async with self._exchange(method, path, query, body, content_type, limits) as response:
+            return orjson.loads(await response.read())
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Query | None = None, *, silence: float | None = None
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        """The body of a GET as it arrives, for watches and logs. Gives up after `silence` idle seconds."""
+        limits = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=silence)
+        async with self._exchange("GET", path, query, None, JSON, limits) as response:
+            yield response.content
+
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: Any,
+        content_type: str,
+        limits: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = URL(self.server + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
+        data = None if body is None else orjson.dumps(body)
+        try:
+            for rejected in (False, True):
+                if rejected or time.monotonic() - self._authorized_at > _TOKEN_CHECK_SECONDS:
+                    await self._authorize(reload=rejected)
+                async with self._session.request(
+                    method,
+                    url,
+                    data=data,
+                    headers={"Content-Type": content_type, **self._authorization},
+                    ssl=self._credentials.tls,
+                    server_hostname=self._credentials.server_name,
+                    proxy=self._credentials.proxy,
+                    allow_redirects=False,
+                    timeout=limits,
+                ) as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    if response.status != 401 or rejected:
+                        raise ApiError(self.server, response.status, await _failure(response))
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            cause = str(error) or "no answer in time"
+            raise UnreachableError(f"cannot reach the API server {self.server}: {cause}") from None
+
+    async def _authorize(self, reload: bool) -> None:
+        """Renew the token. After a 401 read the files again, once for all requests that met it."""
+        async with self._authorizing:
+            if reload and time.monotonic() - self._reloaded_at > _RELOAD_SECONDS:
+                self._credentials = await asyncio.to_thread(Credentials, *self._source)
+                self._reloaded_at = time.monotonic()
+            elif time.monotonic() - self._authorized_at <= _TOKEN_CHECK_SECONDS:
+                return
+            header = await asyncio.to_thread(self._credentials.authorization)
+            self._authorization = {"Authorization": header} if header else {}
+            self._authorized_at = time.monotonic()
+
+
+async def _failure(response: aiohttp.ClientResponse) -> Any:
+    is_status = response.content_type == JSON
+    return orjson.loads(await response.read()) if is_status else {"message": response.reason}

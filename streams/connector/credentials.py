@@ -1,0 +1,60 @@
+"""Where the API server is and how to prove who we are, from a kubeconfig or the pod's service account."""
+
+import os
+import ssl
+from pathlib import Path
+from typing import Any
+
+from streams.errors import InvalidInputError
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class Credentials:
+    """Loading and `authorization` may run a credential plugin, so they belong in a thread."""
+
+    def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
+        # Importing the library takes over a second.
+        from kubernetes import client, config
+
+        self._loaded: Any = client.Configuration()
+        files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
+        found = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
+        in_cluster = not (found or kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ
+        if not (found or in_cluster):
+            raise InvalidInputError(f"there is no kubeconfig at {files}: name one with --kubeconfig")
+        try:
+            if in_cluster:
+                config.load_incluster_config(self._loaded)
+                self.namespace = _POD_NAMESPACE.read_text().strip()
+            else:
+                merged = config.kube_config.KubeConfigMerger(files).config
+                loader = config.kube_config.KubeConfigLoader(merged, context, config_base_path=None)
+                loader.load_and_set(self._loaded)
+                self.namespace = loader.current_context["context"].get("namespace") or "default"
+            self.tls = self._tls_context()
+        except (config.ConfigException, OSError) as error:
+            source = "the pod's service account" if in_cluster else f"the kubeconfig {files}"
+            raise InvalidInputError(f"cannot use {source}: {error}") from None
+        except Exception as error:
+            # The loader checks little, and its other errors may quote a line that holds a secret.
+            raise InvalidInputError(f"{files} is not a valid kubeconfig ({type(error).__name__})") from None
+        self.server: str = self._loaded.host
+        self.server_name: str | None = self._loaded.tls_server_name
+        self.proxy: str | None = self._loaded.proxy
+
+    def authorization(self) -> str | None:
+        """The header's value, renewed if the token has expired."""
+        header: str | None = self._loaded.get_api_key_with_prefix("BearerToken")
+        return header and header.strip()
+
+    def _tls_context(self) -> ssl.SSLContext:
+        tls = ssl.create_default_context(cafile=self._loaded.ssl_ca_cert)
+        # Python 3.13's strict checks refuse the authorities of many clusters that kubectl accepts.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not self._loaded.verify_ssl:
+            tls.check_hostname = False
+            tls.verify_mode = ssl.CERT_NONE
+        if self._loaded.cert_file:
+            tls.load_cert_chain(self._loaded.cert_file, self._loaded.key_file)
+        return tls
