@@ -1,6 +1,134 @@
 """Prints results so that users' text stays text."""
 
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+import msgspec
+
+from streams.csvtext import csv_chunks
+from streams.terminal import printable
+
+
+def print_rows(
+    rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | Mapping[str, str], output: str
+) -> None:
+    """Print in the format of `-o`. JSON and YAML get whole rows; a table and CSV get `columns`.
+
+    A mapping gives each column its heading in a table. All formats but the table print as the rows come.
+    """
+    if output == "table":
+        headings = list(columns.values() if isinstance(columns, Mapping) else columns)
+        print_table(headings, ([row.get(column) for column in columns] for row in rows))
+    elif output == "csv":
+        print_chunks(csv_chunks(list(columns), ([row.get(column) for column in columns] for row in rows)))
+    else:
+        print_chunks(_json_list(rows) if output == "json" else _yaml_list(rows))
+
+
+def print_document(document: Any, output: str) -> None:
+    """Print plain values or msgspec structs as `json` or `yaml`."""
+    if output == "yaml":
+        print_chunks([_yaml(document)])
+    else:
+        print_chunks([_json(document, indent=2), "\n"])
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()) -> None:
+    print_chunks(f"{line}\n" for line in table_lines(headings, rows, right))
+
+
+def table_lines(
+    headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()
+) -> Iterator[str]:
+    """Columns as kubectl lays them out, never cut or wrapped. Numbers and the headings in `right` go right."""
+    from rich.cells import cell_len
+
+    values = list(rows)
+    to_right = [
+        heading in right or any(type(row[index]) in (int, float) for row in values)
+        for index, heading in enumerate(headings)
+    ]
+    cells = [[_cell(value) for value in row] for row in (headings, *values)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        padded = (
+            gap + cell if is_right else cell + gap
+            for cell, gap, is_right in zip(row, gaps, to_right, strict=True)
+        )
+        yield "  ".join(padded).rstrip()
+
+
+def print_chunks(chunks: Iterable[str]) -> None:
+    """Write text as it comes. A file gets it unchanged; a terminal gets no control character but newlines."""
+    terminal = sys.stdout.isatty()
+    for chunk in chunks:
+        sys.stdout.write("\n".join(map(printable, chunk.split("\n"))) if terminal else chunk)
+    sys.stdout.flush()
+
+
+def note(text: str) -> None:
+    """A line for the person, on standard error."""
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, if that is a terminal. Yields a function that advances it by an amount."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn() if total else bars.TextColumn("{task.completed:,.0f}"),
+        bars.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(printable(description), total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.2f}"
+    return printable(value if isinstance(value, str) else _json(value, indent=0))
+
+
+def _json(value: Any, indent: int) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+
+
+def _yaml(value: Any) -> str:
+    import yaml
+
+    # Through JSON, so that both formats hold the same values and YAML has no anchors.
+    return yaml.safe_dump(
+        msgspec.json.decode(msgspec.json.encode(value)), sort_keys=False, allow_unicode=True
+    )
+
+
+def _json_list(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    empty = True
+    for row in rows:
+        yield ("[\n  " if empty else ",\n  ") + _json(row, indent=0)
+        empty = False
+    yield "[]\n" if empty else "\n]\n"
+
+
+def _yaml_list(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    empty = True
+    for row in rows:
+        yield _yaml([row])
+        empty = False
+    if empty:
+        yield "[]\n"

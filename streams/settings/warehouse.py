@@ -1,7 +1,31 @@
 """How to reach ClickHouse, and how long history is kept."""
 
-from streams.settings.section import Section
+from streams.settings.section import Duration, Section, parse_duration
+from streams.timestamps import DAY, SECOND
+
+
+class RetentionSettings(Section, frozen=True):
+    """Counted back from each cluster's mark. What is not set is kept for ever."""
+
+    allocations: Duration | None = None
+    """Closed allocations, node history and gaps."""
+    events: Duration | None = None
+    """The events of finished jobs, queue states and dead letters."""
+
+    def __post_init__(self) -> None:
+        if any(kept and parse_duration(kept) < DAY for kept in (self.allocations, self.events)):
+            raise ValueError("retention must be at least 1d; leave it out to keep history for ever")
 
 
 class WarehouseSettings(Section, frozen=True):
-    pass
+    password_file: str | None = None
+    """Without it, the variable SLOTSTREAM_CLICKHOUSE_PASSWORD is read."""
+    ca_file: str | None = None
+    """The certificate authority of an https:// server."""
+    query_timeout: Duration = "5m"
+    query_memory_mib: int = 4096
+    retention: RetentionSettings = RetentionSettings()
+
+    def __post_init__(self) -> None:
+        if parse_duration(self.query_timeout) < SECOND or not 64 <= self.query_memory_mib <= 2**24:
+            raise ValueError("queryTimeout must be at least 1s, and queryMemoryMib from 64 to 16777216")

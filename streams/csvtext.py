@@ -1,0 +1,34 @@
+"""CSV that a spreadsheet opens without running any of it."""
+
+import csv
+import io
+from collections.abc import Generator, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_ROWS_PER_CHUNK = 1000
+
+
+def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Generator[str, None, None]:
+    """The file in pieces. Text that would be read as a formula gets a leading `'`; lists become JSON."""
+    remaining = iter(rows)
+    batch = [header, *islice(remaining, _ROWS_PER_CHUNK)]
+    while batch:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        # The writer quotes a carriage return only when that is part of its line ending.
+        quoting_writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for row in batch:
+            cells = [_cell(value) for value in row]
+            (quoting_writer if "\r" in "".join(cells) else writer).writerow(cells)
+        yield text.getvalue()
+        batch = list(islice(remaining, _ROWS_PER_CHUNK))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    return "" if value is None else msgspec.json.encode(value).decode()

@@ -1,0 +1,68 @@
+"""What every way of reaching the history offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+import orjson
+
+from streams.errors import SlotstreamError
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
+
+Row = dict[str, Any]
+Parameters = Mapping[str, str | int | float | Sequence[str] | Sequence[int] | Sequence[float] | None]
+"""Values for placeholders such as `{user:String}`."""
+
+
+class QueryError(SlotstreamError):
+    """ClickHouse refused a statement. `code` is its error number, where it gave one."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Warehouse(ABC):
+    """Synchronous, and safe to use from several threads."""
+
+    folder: Path | None = None
+    """The data folder, if this process holds one."""
+
+    @abstractmethod
+    def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        """The result of a SELECT in pieces, each of whole lines with one JSON object to a line."""
+
+    @abstractmethod
+    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
+        """Add rows, given as one JSON object to a line."""
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Parameters | None = None) -> None:
+        """Run a statement that changes something, to its end."""
+
+    @abstractmethod
+    def store(
+        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
+    ) -> list[DeadLetter]:
+        """Store messages; doing so twice changes nothing. Returns those that had to be set aside."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def stream(self, sql: str, parameters: Parameters | None = None) -> Generator[Row, None, None]:
+        """The rows of a SELECT as they come, with JSON's types. Close it if you stop early."""
+        with closing(self.lines(sql, parameters)) as pieces:
+            for piece in pieces:
+                yield from map(orjson.loads, piece.splitlines())
+
+    def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        return list(self.stream(sql, parameters))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
