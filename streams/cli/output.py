@@ -42,7 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: C
 def table_lines(
     headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()
 ) -> Iterator[str]:
-    """Columns as kubectl lays them out, never cut or wrapped. Numbers and the headings in `right` go right."""
+    """Columns as kubectl lays them out, never cut or wrapped. Numbers and columns in `right` go right."""
     from rich.cells import cell_len
 
     values = list(rows)

@@ -98,6 +98,9 @@ class DirectWarehouse(Warehouse):
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         with self._client("read") as client:
+            if sql.startswith("EXPLAIN"):  # The embedded engine cannot stream it.
+                yield client.raw_query(sql, dict(parameters or {}), fmt="JSONEachRow")
+                return
             result = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="JSONEachRow"))
             with closing(result):
                 yield from whole_lines(result, self._place)
