@@ -3,7 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Rate(NamedTuple):
+    """One unit of `resource` is `numerator / denominator` of a physical GPU."""
+
+    resource: str
+    numerator: int = 1
+    denominator: int = 1
+
+
+class Portion(NamedTuple):
+    """What one container asks of each of `cards` cards: `memory` if it is given, else `share`."""
+
+    cards: int = 1
+    memory: int = 0
+    """In the dialect's unit."""
+    share: Fraction = Fraction(0)
+    cores: int = 0
+    """Percent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +42,15 @@ class NodeGpus:
     """False where the device plugin starts only pods that its own scheduler placed."""
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """JSON for `top node`, stored with the node's history."""
+    unbindable_reason: str = ""
+    rates: tuple[Rate, ...] = ()
+    card_resource: str = ""
+    """The resource of which a unit is one of `cards`."""
+    card_memory: tuple[Fraction, ...] = ()
+    """By index, in the dialect's unit; empty if unknown."""
+    single_units: frozenset[str] = frozenset()
+    """Resources of which the device plugin refuses a container more than one."""
+    card_uuids: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +67,13 @@ class GpuRequest:
     bindable: bool = True
     problem: str = ""
     """Why the request cannot be understood. Such a pod waits."""
+    units: tuple[tuple[str, int], ...] = ()
+    """Resources that are asked for by the piece: cards, MIG instances, time slices."""
+    several_units: frozenset[str] = frozenset()
+    """Those of which some container asks for more than one."""
+    portions: tuple[Portion, ...] = ()
+    """Parts of cards, asked for in `dialect`."""
+    claims: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +101,8 @@ class GpuUse:
     """A node, claim or annotation is still missing: a later answer corrects this one and is no resize."""
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """JSON for `top node`, stored with the allocation."""
+    group: str = ""
+    """Pods of one node with the same group have their `unindexed` share on the same card."""
 
 
 NO_GPUS = NodeGpus()

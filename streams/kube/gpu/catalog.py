@@ -1,56 +1,209 @@
 """The one place that the view, the ledger and the scheduler ask about GPUs."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
+from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, topology, vgpu
+from streams.kube.gpu.details import Held, NodeDetails, UseDetails
+from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, NodeReader, read_indexes
+from streams.kube.gpu.whole import NVIDIA_GPU, WholeCards
+from streams.kube.objects.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
 from streams.kube.objects.meta import KubeObject
 from streams.kube.objects.node import Node
 from streams.kube.objects.pod import Pod
-from streams.kube.quantity import whole_value
-from streams.model.gpus import NO_GPUS, NO_REQUEST, NO_USE, CardDemand, GpuRequest, GpuUse, NodeGpus
+from streams.model.gpus import (
+    NO_GPUS,
+    NO_REQUEST,
+    NO_USE,
+    CardDemand,
+    GpuRequest,
+    GpuUse,
+    NodeGpus,
+    Portion,
+)
 from streams.settings.gpus import GpuSettings
 
-GPU_ANNOTATION_PREFIXES: tuple[str, ...] = ()
+GPU_ANNOTATION_PREFIXES: tuple[str, ...] = (
+    DEVICES_ANNOTATION,
+    *kai.ANNOTATIONS,
+    gpushare.ALIBABA.index_annotation,
+    gpushare.ALIBABA.memory_annotation,
+    gpushare.ALIBABA.cores_annotation,
+    gpushare.VOLCANO.index_annotation,
+    topology.GROUP_ANNOTATION,
+    topology.VISIBLE_ANNOTATION,
+    *(
+        key
+        for each in (vgpu.HAMI, vgpu.VOLCANO)
+        for key in (each.register_annotation, each.record_annotation)
+    ),
+)
 """Annotations that the dialects read, on any kind of object. Others are pruned."""
 
-_WHOLE = "nvidia.com/gpu"
+# The dialects with a device plugin of their own for sharing. A node speaks the first that it matches.
+_SHARING: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
+    each.dialect: each for each in (gpushare.ALIBABA, vgpu.HAMI, vgpu.VOLCANO, gpushare.VOLCANO)
+}
+_MODEL_SUFFIX = re.compile(r"-(MIG-.*|SHARED)$")
 
 
 class GpuCatalog:
     def __init__(self, settings: GpuSettings) -> None:
-        self._settings = settings
+        self._model_labels = settings.model_labels
+        self._reservation_namespaces = frozenset(settings.reservation_namespaces)
+        self._whole = WholeCards(settings)
+        self._topologies = topology.Topologies()
+        self._slices = dra_slices.Slices(settings.drivers)
+        self._claims = dra_claims.Claims(self._slices)
 
     def node(self, node: Node) -> NodeGpus:
         """A node's inventory. Malformed input becomes a warning in `details`, never an exception."""
-        healthy = whole_value(node.status.allocatable.get(_WHOLE, 0))
-        total = max(healthy, whole_value(node.status.capacity.get(_WHOLE, 0)))
-        if not total:
-            return NO_GPUS
-        model = node.metadata.labels.get("nvidia.com/gpu.product", "")
-        return NodeGpus("whole", model, Fraction(total), Fraction(total - healthy), healthy)
+        reader = NodeReader(node)
+        labelled = next((reader.labels[key] for key in self._model_labels if reader.labels.get(key)), "")
+        model = _MODEL_SUFFIX.sub("", labelled)
+        for sharing in _SHARING.values():
+            if found := sharing.read_node(reader, model):
+                return found
+        advertised = pieces.read_node(reader, model, self._whole)
+        claimable = self._slices.read_node(reader, model)
+        # A device plugin and a DRA driver on one node see the same cards.
+        if advertised and not (claimable and claimable.total > advertised.total):
+            return self._topologies.refine(reader, advertised)
+        if claimable:
+            return claimable
+        if model or reader.warnings:
+            return NodeGpus(model=model, details=NodeDetails(warnings=reader.warnings).as_json())
+        return NO_GPUS
 
     def request(self, pod: Pod, requests: Mapping[str, int]) -> GpuRequest:
         """What a pod asks for; `requests` is its effective request, with devices in thousandths.
 
         Called once for all pods with the same spec and the same GPU annotations.
         """
-        count = requests.get(_WHOLE, 0) // 1000
-        return GpuRequest("whole", ((_WHOLE, str(count)),), Fraction(count)) if count else NO_REQUEST
+        asks = [found for sharing in _SHARING.values() if (found := sharing.read_request(pod, requests))]
+        units = pieces.read_units(requests, self._whole)
+        if any(each.dialect == vgpu.HAMI.dialect for each in asks):
+            units = tuple(unit for unit in units if unit[0] != NVIDIA_GPU)
+        counted = pieces.read_request(pod, units, self._whole) if units else None
+        asks += filter(None, (counted, kai.read_request(pod.metadata.annotations)))
+        request = asks[0] if asks else NO_REQUEST
+        if len(asks) > 1:
+            # Resources are what the kubelet hands out, so they are billed; a fraction beside them is not.
+            raw = tuple(item for each in asks for item in each.raw)
+            problem = f"GPUs are asked for in more than one way: {', '.join(name for name, _ in raw)}"
+            request = replace(request, raw=raw, problem=problem, units=units)
+        if pod.spec.resource_claims:
+            names = (
+                c.resource_claim_name or c.resource_claim_template_name for c in pod.spec.resource_claims
+            )
+            return replace(
+                request,
+                dialect=request.dialect or dra_slices.DIALECT,
+                raw=(*request.raw, ("resourceClaims", ",".join(names))),
+                bindable=False,
+                problem=request.problem or dra_claims.PROBLEM,
+                claims=True,
+            )
+        return request
 
     def demand(self, request: GpuRequest, node: NodeGpus) -> CardDemand | None:
         """What the request would take there, or None if such a node cannot serve it. Callers cache it."""
-        return CardDemand(request.nominal, int(request.nominal))
+        if request.problem:
+            return None
+        if request.dialect in _SHARING:
+            return _SHARING[request.dialect].demand(request, node)
+        if request.dialect == kai.DIALECT:
+            return kai.demand(request, node)
+        return pieces.demand(request, node)
 
     def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         """What a bound pod holds; `node` is None until the node is seen. Called for every pod event."""
-        return GpuUse(request.nominal, unindexed=request.nominal) if request.nominal else NO_USE
+        if not request.raw:
+            return NO_USE
+        if not (request.portions or request.problem or pod.status.extended_resource_claim_status):
+            return self._use_units(pod, request, node)
+        parts = []
+        if request.dialect in _SHARING:
+            parts.append(_SHARING[request.dialect].use(pod, request, node))
+        elif request.dialect == kai.DIALECT:
+            parts.append(kai.use(pod, request, node))
+        if request.units and not self._claims.stands_in_for_resources(pod):
+            parts.append(self._use_units(pod, request, node))
+        if request.claims or pod.status.extended_resource_claim_status:
+            parts.append(self._claims.use(pod, node))
+        return _together(parts, "" if request.problem == dra_claims.PROBLEM else request.problem)
+
+    def _use_units(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
+        metadata = pod.metadata
+        if metadata.namespace in self._reservation_namespaces:
+            return kai.reservation(pod)
+        use = pieces.use(request.units, node.dialect, node.rates, node.card_resource) if node else None
+        if node is None or use is None:
+            # Only its node can tell whether `nvidia.com/gpu` is a card, an instance or a time slice.
+            gpus = pieces.read_request(pod, request.units, self._whole).nominal
+            return GpuUse(gpus, provisional=True, details=UseDetails(request.dialect).as_json())
+        annotations = metadata.annotations
+        if not annotations or not use.unindexed:
+            return use
+        if vgpu.HAMI.record_annotation in annotations and node.dialect == vgpu.HAMI.dialect:
+            # HAMi may be set to give a pod that names no memory less than the whole card.
+            cards = Portion(min(int(use.unindexed), MAX_CARDS), share=Fraction(1))
+            return vgpu.HAMI.use(pod, replace(request, portions=(cards,)), node)
+        return _with_indexes(use, annotations, node)
 
     def binding_annotations(
         self, request: GpuRequest, node: NodeGpus, devices: Sequence[int], now: int
     ) -> dict[str, str]:
         """What the node's device plugin must find on a pod placed on these cards."""
+        if request.dialect == gpushare.ALIBABA.dialect and request.bindable:
+            return gpushare.binding_annotations(request, node, devices[0], now)
         return {}
 
     def observe(self, found: KubeObject, *, deleted: bool) -> tuple[set[str], set[str]]:
         """Note a ConfigMap, ResourceSlice or ResourceClaim; return the nodes and pod UIDs to ask again."""
+        if isinstance(found, TopologyConfigMap):
+            return self._topologies.observe(found, deleted=deleted), set()
+        if isinstance(found, ResourceSlice):
+            nodes, pools = self._slices.observe(found, deleted=deleted)
+            return nodes, self._claims.holders_in(pools)
+        if isinstance(found, ResourceClaim):
+            return set(), self._claims.observe(found, deleted=deleted)
         return set(), set()
+
+
+def _with_indexes(use: GpuUse, annotations: Mapping[str, str], node: NodeGpus) -> GpuUse:
+    """Say which whole cards a pod holds, if an annotation names as many as it has."""
+    own_record = node.dialect == topology.DIALECT and topology.GROUP_ANNOTATION in annotations
+    key = topology.GROUP_ANNOTATION if own_record else DEVICES_ANNOTATION
+    if key not in annotations:
+        return use
+    details = UseDetails(node.dialect)
+    count = min(int(node.total), MAX_CARDS)
+    indexes = read_indexes(annotations, key, count, details.warnings)
+    visible = read_indexes(annotations, topology.VISIBLE_ANNOTATION, count, details.warnings)
+    details.visible = [str(index) for index in visible]
+    if indexes and len(indexes) != use.unindexed:
+        details.warnings.append(f"{key}: it names {len(indexes)} cards, and the pod has {use.unindexed}")
+    # A node that does not say which of its cards failed has only the healthy ones in `cards`.
+    if len(indexes) != use.unindexed or indexes[-1] >= node.cards:
+        return replace(use, details=details.as_json())
+    details.cards = {str(index): Held() for index in indexes}
+    return GpuUse(use.gpus, tuple((index, Fraction(1)) for index in indexes), details=details.as_json())
+
+
+def _together(parts: Sequence[GpuUse], warning: str) -> GpuUse:
+    if len(parts) == 1 and not warning:
+        return parts[0]
+    details = {key: value for part in reversed(parts) for key, value in part.details.items()}
+    warnings = [*(each for part in parts for each in part.details.get("warnings", ())), warning]
+    if any(warnings):
+        details["warnings"] = list(dict.fromkeys(filter(None, warnings)))
+    return GpuUse(
+        sum((part.gpus for part in parts), Fraction(0)),
+        tuple(share for part in parts for share in part.shares),
+        sum((part.unindexed for part in parts), Fraction(0)),
+        any(part.provisional for part in parts),
+        details,
+    )
