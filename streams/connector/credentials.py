@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ class Credentials:
 
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
         # Importing the library takes over a second.
-        from kubernetes import client, config
-
-        self._loaded: Any = client.Configuration()
+        library: Any = import_module("kubernetes")
+        config = library.config
+        self._loaded = library.client.Configuration()
         files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
         found = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
         in_cluster = not (found or kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ

@@ -1,0 +1,64 @@
+"""Carries out the decisions of one epoch, each once, and can settle them before another epoch begins."""
+
+import asyncio
+from collections import OrderedDict
+
+from streams.connector.binder import Binder
+from streams.connector.evictor import Evictor
+from streams.connector.reporter import WORKERS, Reporter
+from streams.connector.watcher import Feed
+from streams.connector.watches import Watches
+from streams.connector.writer import Writer
+from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus
+from streams.messages.events import Placed, Preempted
+
+_REMEMBERED_DECISIONS = 100_000
+
+
+class Actor:
+    def __init__(self, feed: Feed, tasks: asyncio.TaskGroup, writer: Writer, watches: Watches) -> None:
+        self.epoch: str | None = None
+        """The one that is obeyed; None while settling."""
+        self._tasks = tasks
+        self._reporter = Reporter(feed, writer, watches)
+        self._binder = Binder(feed, writer, self._reporter)
+        self._evictor = Evictor(feed, writer, self._reporter)
+        self._seen = OrderedDict[str, None]()
+        self._in_flight: set[asyncio.Task[None]] = set()
+        self._abandoned = asyncio.Event()
+        for _ in range(WORKERS):
+            tasks.create_task(self._reporter.work())
+
+    def decide(self, event: Placed | Preempted) -> None:
+        # Delivery is at least once, and the room of a decision that failed may since have gone to another.
+        if event.data.epoch != self.epoch or event.data.mode != "bind" or event.id in self._seen:
+            return
+        self._seen[event.id] = None
+        if len(self._seen) > _REMEMBERED_DECISIONS:
+            self._seen.popitem(last=False)
+        if isinstance(event, Placed):
+            task = self._tasks.create_task(self._binder.carry_out(event, self._abandoned))
+        else:
+            task = self._tasks.create_task(self._evictor.carry_out(event))
+        self._in_flight.add(task)
+        task.add_done_callback(self._in_flight.discard)
+
+    def report(self, wanted: PodsStatus | GroupStatus | QueueStatus) -> None:
+        if wanted.epoch == self.epoch:
+            self._reporter.report(wanted)
+
+    def disobey(self) -> None:
+        """Take no more decisions, and give up the gangs whose binding has not begun."""
+        self.epoch = None
+        self._abandoned.set()
+
+    async def settle(self) -> None:
+        """Return once the outcome of every write is certain and reported."""
+        self.disobey()
+        if self._in_flight:
+            await asyncio.wait(self._in_flight)
+
+    def obey(self, epoch: str) -> None:
+        self.epoch = epoch
+        self._seen.clear()
+        self._abandoned = asyncio.Event()

@@ -1,0 +1,135 @@
+"""Turns `placed` events into Bindings."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from streams.connector.client import ApiError, api_path
+from streams.connector.clock import now, seconds
+from streams.connector.reporter import Reporter
+from streams.connector.retries import is_transient
+from streams.connector.volumes import NotProvisionedError, provision
+from streams.connector.watcher import Feed
+from streams.connector.writer import Writer
+from streams.messages.events import Placed, Placement
+from streams.messages.frames import BindResult, Refusal
+from streams.timestamps import parse_time
+
+_EXPIRED = "the decision expired before binding began"
+_NOT_TRIED = "not tried: another member of the gang was refused"
+# Keeps the result for the largest gang within one frame.
+_MAX_DISTINCT_REFUSALS = 100
+
+
+@dataclass(slots=True)
+class Gang:
+    """The progress of one decision."""
+
+    namespace: str
+    expires: int | None
+    abandoned: asyncio.Event
+    begun: bool = False
+    expired: bool = False
+    refused: list[Refusal] = field(default_factory=list)
+    doubts: list[asyncio.Event] = field(default_factory=list)
+    """One for each member that met an error, set once it is known whether that was a refusal."""
+
+    async def may_go_on(self) -> bool:
+        for resolved in self.doubts:
+            await resolved.wait()
+        return not (self.refused or self.is_stale())
+
+    def is_stale(self) -> bool:
+        if not self.begun and (
+            self.abandoned.is_set() or (self.expires is not None and now() > self.expires)
+        ):
+            self.expired = True
+        return self.expired
+
+
+class Binder:
+    def __init__(self, feed: Feed, writer: Writer, reporter: Reporter) -> None:
+        self._settings = feed.settings.kubernetes
+        self._outbox = feed.outbox
+        self._writer = writer
+        self._reporter = reporter
+        self._slots = asyncio.Semaphore(self._settings.concurrent_binds)
+        self._bound, self._refused, self._expired = (
+            feed.counters.binds.labels(result) for result in ("bound", "refused", "expired")
+        )
+
+    async def carry_out(self, event: Placed, abandoned: asyncio.Event) -> None:
+        """Bind a gang. Once `abandoned` is set, one that has not begun never does."""
+        placements = event.data.placements
+        expires = parse_time(event.data.expires) if event.data.expires else None
+        gang = Gang(event.subject.partition("/")[0], expires, abandoned)
+        if any(placement.claims for placement in placements) and not gang.is_stale():
+            await self._provision(gang, placements)
+        if len(placements) == 1 and not gang.refused:
+            await self._bind(gang, placements[0])
+        elif not gang.refused:
+            await asyncio.gather(*(self._bind(gang, placement) for placement in placements))
+        if gang.refused:
+            for refusal in gang.refused[_MAX_DISTINCT_REFUSALS:]:
+                refusal.message = ""
+            (self._expired if gang.expired else self._refused).inc(len(gang.refused))
+            self._outbox.add(BindResult(event.id, gang.refused, gang.expired))
+
+    async def _provision(self, gang: Gang, placements: list[Placement]) -> None:
+        patience = seconds(self._settings.volume_timeout)
+        provisioning = asyncio.create_task(provision(self._writer, gang.namespace, placements, patience))
+        abandoning = asyncio.create_task(gang.abandoned.wait())
+        try:
+            await asyncio.wait([provisioning, abandoning], return_when=asyncio.FIRST_COMPLETED)
+            if provisioning.done():
+                provisioning.result()
+        except NotProvisionedError as error:
+            gang.refused = [Refusal(placement.uid, str(error)) for placement in placements]
+        finally:
+            provisioning.cancel()
+            abandoning.cancel()
+
+    async def _bind(self, gang: Gang, placement: Placement) -> None:
+        tried = False
+        resolved = asyncio.Event()
+
+        async def attempt() -> None:
+            nonlocal tried
+            # The slot is free between attempts, so that a failing bind holds up no other.
+            async with self._slots:
+                await self._writer.permitted()
+                if not tried and not await gang.may_go_on():
+                    return
+                tried = gang.begun = True
+                path = api_path("v1", "pods", gang.namespace, placement.pod, "binding")
+                try:
+                    with self._reporter.deferred():
+                        await self._writer.write("POST", path, _binding(placement))
+                except ApiError as error:
+                    if not is_transient(error):
+                        gang.doubts.append(resolved)
+                    raise
+
+        async def is_on_its_node() -> bool:
+            pod = await self._writer.read(
+                api_path("v1", "pods", gang.namespace, placement.pod), placement.uid
+            )
+            return pod is not None and pod["spec"].get("nodeName") == placement.node
+
+        refusal = await self._writer.conclude(attempt, is_on_its_node)
+        resolved.set()
+        if not tried:
+            gang.refused.append(Refusal(placement.uid, _EXPIRED if gang.expired else _NOT_TRIED))
+        elif refusal is not None:
+            gang.refused.append(Refusal(placement.uid, refusal))
+        else:
+            self._bound.inc()
+            self._reporter.scheduled(gang.namespace, placement)
+
+
+def _binding(placement: Placement) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": placement.pod, "uid": placement.uid, "annotations": placement.annotations},
+        "target": {"kind": "Node", "name": placement.node},
+    }

@@ -1,0 +1,30 @@
+"""Asks the API server whether, and in which version, it serves a kind."""
+
+from dataclasses import dataclass
+
+from streams.connector.client import ApiError, KubeClient, api_path
+from streams.kube.kinds import Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    api_version: str
+    status_subresource: bool
+
+
+async def discover(client: KubeClient, kind: Kind) -> Served | None:
+    """Needs no permission, whereas listing an absent kind without one answers 403 and not 404."""
+    for version in kind.versions:
+        api_version = f"{kind.group}/{version}".lstrip("/")
+        if not kind.optional:
+            return Served(api_version, status_subresource=True)
+        try:
+            resources = (await client.request("GET", api_path(api_version)))["resources"]
+        except ApiError as error:
+            if error.status == 404:
+                continue
+            raise
+        names = {resource["name"] for resource in resources or ()}
+        if kind.plural in names:
+            return Served(api_version, f"{kind.plural}/status" in names)
+    return None

@@ -1,0 +1,63 @@
+"""Turns `preempted` events into calls to the Eviction API, which upholds disruption budgets."""
+
+import asyncio
+
+from streams.connector.client import api_path
+from streams.connector.reporter import Reporter
+from streams.connector.watcher import Feed
+from streams.connector.writer import Writer
+from streams.messages.events import Placement, Preempted
+from streams.messages.frames import EvictResult, Refusal
+
+# Evictions under one disruption budget contend for it, so more at once would only conflict.
+_CONCURRENT_EVICTIONS = 8
+
+
+class Evictor:
+    def __init__(self, feed: Feed, writer: Writer, reporter: Reporter) -> None:
+        self._outbox = feed.outbox
+        self._evictions = feed.counters.evictions
+        self._writer = writer
+        self._reporter = reporter
+        self._slots = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
+
+    async def carry_out(self, event: Preempted) -> None:
+        namespace, victims = event.subject.partition("/")[0], event.data.victims
+        # Half a gang is of no use to its owner, and frees too little for the job that gains.
+        refused = await self._evict_all(namespace, victims, dry_run=True) if len(victims) > 1 else {}
+        if refused:
+            spared = "not tried: another victim cannot be evicted"
+            refused |= {victim.uid: spared for victim in victims if victim.uid not in refused}
+        else:
+            refused = await self._evict_all(namespace, victims, dry_run=False)
+        for victim in victims:
+            self._evictions.labels("refused" if victim.uid in refused else "evicted").inc()
+            if victim.uid not in refused:
+                self._reporter.preempted(namespace, victim, event.data)
+        if refused:
+            self._outbox.add(EvictResult(event.id, [Refusal(*refusal) for refusal in refused.items()]))
+
+    async def _evict_all(self, namespace: str, victims: list[Placement], dry_run: bool) -> dict[str, str]:
+        """The refusals, by UID."""
+        answers = await asyncio.gather(*(self._evict(namespace, victim, dry_run) for victim in victims))
+        return {victim.uid: answer for victim, answer in zip(victims, answers, strict=True) if answer}
+
+    async def _evict(self, namespace: str, victim: Placement, dry_run: bool) -> str | None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": victim.pod},
+            "deleteOptions": {"preconditions": {"uid": victim.uid}, "dryRun": ["All"] if dry_run else []},
+        }
+
+        async def attempt() -> None:
+            async with self._slots:
+                await self._writer.write(
+                    "POST", api_path("v1", "pods", namespace, victim.pod, "eviction"), eviction
+                )
+
+        async def is_leaving() -> bool:
+            pod = await self._writer.read(api_path("v1", "pods", namespace, victim.pod), victim.uid)
+            return pod is None or "deletionTimestamp" in pod["metadata"]
+
+        return await self._writer.conclude(attempt, is_leaving)

@@ -1,0 +1,155 @@
+"""The Lease that lets one connector per cluster speak and act."""
+
+import asyncio
+import logging
+import math
+import re
+import socket
+import time
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.clock import seconds
+from streams.connector.retries import is_transient, retrying, warn
+from streams.errors import SlotstreamError, UnreachableError
+from streams.settings.kubernetes import KubernetesSettings
+
+log = logging.getLogger(__name__)
+_API = "coordination.k8s.io/v1"
+_TERM = "slotstream/term"
+
+
+class LeaseLostError(SlotstreamError):
+    """Another connector has taken over."""
+
+
+class Lease:
+    """Each side times the Lease on its own monotonic clock, so their clocks need not agree."""
+
+    def __init__(self, client: KubeClient, cluster: str, settings: KubernetesSettings) -> None:
+        self._client = client
+        self._namespace = settings.lease_namespace
+        self._name = settings.lease_name or re.sub("[^a-z0-9]+", "-", f"slotstream-{cluster}".lower()).strip(
+            "-"
+        )
+        self._duration = math.ceil(seconds(settings.lease_duration))
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
+        self._valid_until = float("-inf")
+        self._renewed = asyncio.Event()
+        self._last_seen: tuple[str, float] = ("", 0)
+        self.term = 0
+        """The highest term that the Lease has recorded."""
+        self.write_seconds = self._duration // 3
+        """A write that begins while the Lease is valid and takes no longer ends before any take-over."""
+
+    def __str__(self) -> str:
+        return f"the Lease {self._namespace}/{self._name}"
+
+    @property
+    def standing_by(self) -> bool:
+        return bool(self._last_seen[0])
+
+    async def acquire(self) -> None:
+        try:
+            while not await retrying()(self._try_to_acquire):
+                await asyncio.sleep(min(1, self._duration / 5))
+        except ApiError as error:
+            remedy = "grant get, create and update on it, or set kubernetes.leaseNamespace"
+            raise SlotstreamError(f"cannot take {self}: {error}; {remedy}") from None
+        log.info("holding %s", self)
+
+    async def record(self, term: int) -> None:
+        """Store the term before it is used, so that a successor's is higher."""
+        self.term = term
+        await retrying(_worth_repeating)(self._renew)
+
+    async def keep(self) -> None:
+        """Renew until another holds it. An outage only suspends writes: nobody can take over during one."""
+        while True:
+            await asyncio.sleep(self._duration / 5)
+            try:
+                await self._renew()
+            except (ApiError, UnreachableError) as error:
+                warn(f"cannot renew {self}: {error}")
+
+    async def valid(self) -> None:
+        """Wait until it is safe to begin a write."""
+        while time.monotonic() > self._valid_until:
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    async def release(self) -> None:
+        """Spare a successor the wait."""
+        self._valid_until = float("-inf")
+        with suppress(SlotstreamError):
+            lease = await self._read()
+            if lease["spec"].get("holderIdentity") == self._identity:
+                lease["spec"]["holderIdentity"] = ""
+                await self._write(lease)
+
+    async def _try_to_acquire(self) -> bool:
+        lease = await self._read()
+        spec, metadata = lease["spec"], lease["metadata"]
+        holder = spec.get("holderIdentity")
+        if holder and holder != self._identity:
+            if self._last_seen[0] != metadata["resourceVersion"]:
+                if not self.standing_by:
+                    log.info("standing by: %s holds %s", holder, self)
+                self._last_seen = (metadata["resourceVersion"], time.monotonic())
+            if time.monotonic() - self._last_seen[1] < spec.get("leaseDurationSeconds", self._duration):
+                return False
+        recorded = metadata.get("annotations", {}).get(_TERM, "")
+        self.term = int(recorded) if recorded.isdecimal() else 0
+        spec |= {"acquireTime": _micro_time(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        try:
+            await self._hold(lease)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    async def _renew(self) -> None:
+        lease = await self._read()
+        if (holder := lease["spec"].get("holderIdentity")) != self._identity:
+            self._valid_until = float("-inf")
+            fate = f"was taken over by {holder}" if holder else "was released or deleted by another"
+            raise LeaseLostError(f"{self} {fate}; start again to stand by")
+        await self._hold(lease)
+
+    async def _hold(self, lease: dict[str, Any]) -> None:
+        began = time.monotonic()
+        lease["metadata"].setdefault("annotations", {})[_TERM] = str(self.term)
+        lease["spec"] |= {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": self._duration,
+            "renewTime": _micro_time(),
+        }
+        await self._write(lease)
+        self._valid_until = began + self._duration - self.write_seconds
+        self._renewed.set()
+
+    async def _read(self) -> Any:
+        try:
+            path = api_path(_API, "leases", self._namespace, self._name)
+            return await self._client.request("GET", path, timeout=self._duration / 2)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return {"metadata": {"name": self._name}, "spec": {}}
+
+    async def _write(self, lease: dict[str, Any]) -> None:
+        method, name = ("PUT", self._name) if "resourceVersion" in lease["metadata"] else ("POST", "")
+        path = api_path(_API, "leases", self._namespace, name)
+        await self._client.request(method, path, lease, timeout=self._duration / 2)
+
+
+def _worth_repeating(error: BaseException) -> bool:
+    return is_transient(error) or (isinstance(error, ApiError) and error.status == 409)
+
+
+def _micro_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

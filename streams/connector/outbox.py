@@ -1,0 +1,95 @@
+"""Packs events into frames and sends them, one at a time and in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from streams.connector.clock import now
+from streams.connector.counters import Counters
+from streams.messages.base import encode
+from streams.messages.frames import Delete, Frame, FrameEvent, Put
+from streams.timestamps import SECOND
+
+Send = Callable[[Frame], Awaitable[None]]
+
+MAX_FRAME_BYTES = 512 * 1024
+_ENVELOPE_BYTES = 128
+_MAX_WAITING_FRAMES = 8
+_HEARTBEAT_SECONDS = 1.0
+# A frame costs the worker far more than an event does, so a busy cluster's events wait to share one.
+_FRAME_GAP_SECONDS = 0.01
+
+
+class Outbox:
+    """`versions` and `healthy` are raised only after the events they cover have been added."""
+
+    def __init__(self, cluster: str, term: int, send: Send, counters: Counters) -> None:
+        self.versions: dict[str, str] = {}
+        self.healthy = 0
+        self.resumable = True
+        """False while earlier frames are known to be lost, so that a successor lists afresh."""
+        self._cluster = cluster
+        self._term = term
+        self._send = send
+        self._counters = counters
+        self._sequence = 0
+        self._time = 0
+        self._events: list[FrameEvent] = []
+        self._bytes = 0
+        self._frames: deque[Frame] = deque()
+        self._has_events = asyncio.Event()
+        self._has_room = asyncio.Event()
+
+    def add(self, event: FrameEvent) -> None:
+        size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
+        if self._events and self._bytes + size > MAX_FRAME_BYTES:
+            self.cut()
+        self._events.append(event)
+        self._bytes += size
+        self._has_events.set()
+
+    def cut(self) -> None:
+        """End the frame that is being filled."""
+        self._sequence += 1
+        self._time = max(self._time, now())
+        self._frames.append(
+            Frame(
+                cluster=self._cluster,
+                term=self._term,
+                sequence=self._sequence,
+                time=self._time,
+                healthy=self.healthy,
+                versions=dict(self.versions) if self.resumable else {},
+                events=self._events,
+            )
+        )
+        self._events, self._bytes = [], 0
+
+    async def room(self) -> None:
+        """Hold a reader back while the frames cannot be sent as fast as they are made."""
+        while len(self._frames) >= _MAX_WAITING_FRAMES:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            began = loop.time()
+            await self.flush()
+            await asyncio.sleep(began + _FRAME_GAP_SECONDS - loop.time())
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(began + _HEARTBEAT_SECONDS):
+                    await self._has_events.wait()
+
+    async def flush(self) -> None:
+        """Send all that has been added so far; a heartbeat if that is nothing."""
+        self._has_events.clear()
+        self.cut()
+        while self._frames:
+            frame = self._frames[0]
+            await self._send(frame)
+            self._frames.popleft()
+            self._has_room.set()
+            self._counters.frames.inc()
+            self._counters.healthy.set(frame.healthy / SECOND)

@@ -1,0 +1,81 @@
+"""The pod watch, which must also prove up to when it is complete: open allocations are billed that far.
+
+An open connection proves nothing. A consistent read gives the server's version at a known time, and that
+time becomes healthy once the watch has passed that version, or once a later watch has run with nothing to
+tell. Watches are short so that a quiet cluster yields such a proof every few seconds.
+"""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+from streams.connector.client import ApiError, api_path
+from streams.connector.clock import now
+from streams.connector.watcher import SILENCE_GRACE_SECONDS, Feed, Watcher
+from streams.errors import UnreachableError
+from streams.kube.kinds import KINDS
+
+_WATCH_SECONDS = 2
+# Reads one key that need not exist, however many pods there are.
+_PROBE_PATH = api_path("v1", "pods", "default")
+_PROBE_QUERY = {"fieldSelector": "metadata.name=slotstream-probe"}
+
+
+class Probe(NamedTuple):
+    time: int
+    version: int
+
+
+class PodWatcher(Watcher):
+    def __init__(self, feed: Feed, version: str | None) -> None:
+        super().__init__(feed, KINDS["Pod"], required=True, version=version)
+        self._probes: deque[Probe] = deque(maxlen=1000)
+
+    async def _list(self, path: str) -> None:
+        began = now()
+        await super()._list(path)
+        # What the list retires was last seen before the gap, so the new mark starts with the next frame.
+        self._outbox.cut()
+        self._probes.clear()
+        self._prove(began)
+
+    async def _follow(self, path: str) -> None:
+        began, start = now(), _number(self._outbox.versions[self._name])
+        probing = asyncio.create_task(self._probe(began))
+        try:
+            quiet = await self._watch(path, _WATCH_SECONDS)
+            probe = probing.result() if probing.done() else None
+        finally:
+            probing.cancel()
+        if probe and probe.version < start:
+            # The store was restored from a backup; a watch from its future would stay silent.
+            self.forget()
+        elif probe and quiet:
+            self._probes.clear()
+            self._prove(began)
+
+    async def _probe(self, began: int) -> Probe | None:
+        with suppress(ApiError, UnreachableError):
+            answer = await self._client.request(
+                "GET", _PROBE_PATH, query=_PROBE_QUERY, timeout=SILENCE_GRACE_SECONDS
+            )
+            probe = Probe(began, _number(answer["metadata"]["resourceVersion"]))
+            if probe.version:
+                self._probes.append(probe)
+            return probe
+        return None
+
+    def _reach(self, version: str) -> None:
+        super()._reach(version)
+        while self._probes and self._probes[0].version <= _number(version):
+            self._prove(self._probes.popleft().time)
+
+    def _prove(self, time: int) -> None:
+        self._outbox.healthy = max(self._outbox.healthy, time)
+        self.synced.set()
+
+
+def _number(version: str) -> int:
+    """Versions of one kind are ordered as decimal numbers; 0 for a server whose versions are not."""
+    return int(version) if version.isdecimal() else 0

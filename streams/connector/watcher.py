@@ -1,0 +1,214 @@
+"""Lists and watches one kind, and turns what it reads into frame events."""
+
+import asyncio
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import orjson
+
+from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.clock import seconds
+from streams.connector.counters import Counters
+from streams.connector.discovery import Served, discover
+from streams.connector.outbox import Outbox
+from streams.connector.retries import retrying, warn
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.kube.kinds import Kind
+from streams.kube.pruning import Pruner
+from streams.messages.frames import Delete, ListBegin, ListEnd, Put, Unreadable
+from streams.settings import Settings
+
+Manifest = dict[str, Any]
+
+SILENCE_GRACE_SECONDS = 5
+_LIST_PAGE_SECONDS = 75
+_MAX_CAUSE_CHARACTERS = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """What all watchers share."""
+
+    client: KubeClient
+    settings: Settings
+    outbox: Outbox
+    counters: Counters
+
+
+class Watcher:
+    def __init__(self, feed: Feed, kind: Kind, required: bool, version: str | None) -> None:
+        self.kind = kind
+        self.required = required
+        self.synced = asyncio.Event()
+        """Set once the kind is listed, resumed, or known to be absent or forbidden."""
+        self.served: Served | None = None
+        self.failure = ""
+        self._client = feed.client
+        self._settings = feed.settings.kubernetes
+        self._outbox = feed.outbox
+        self._counters = feed.counters
+        self._pruner = Pruner(feed.settings)
+        self._name = kind.name
+        self._selector = {"labelSelector": kind.label_selector} if kind.label_selector else {}
+        self._digests: dict[str, int] = {}
+        self._ever_read = False
+        self._sent, self._unchanged, self._unreadable = (
+            feed.counters.objects.labels(kind.name, result) for result in ("sent", "unchanged", "unreadable")
+        )
+        if version:
+            self._outbox.versions[self._name] = version
+
+    def forget(self) -> None:
+        """Drop the resume point, so that a list comes next."""
+        self._outbox.versions.pop(self._name, None)
+
+    async def run(self) -> None:
+        while True:
+            await retrying(lambda error: isinstance(error, ApiError | UnreachableError))(self._step)
+
+    async def _step(self) -> None:
+        try:
+            self.served = self.served or await discover(self._client, self.kind)
+            if self.served is None:
+                await self._rest_while_absent()
+                return
+            path = api_path(self.served.api_version, self.kind.plural, self.kind.namespace)
+            if self._name not in self._outbox.versions:
+                await self._list(path)
+            await self._follow(path)
+            self.failure = ""
+        except (ApiError, UnreachableError) as error:
+            self.failure = str(error)
+            self._counters.watch_failures.labels(self._name).inc()
+            if not isinstance(error, ApiError):
+                raise
+            await self._recover(error)
+
+    async def _recover(self, error: ApiError) -> None:
+        causes = [cause.get("reason") for cause in error.details.get("causes") or ()]
+        if error.status in (400, 404, 410, 422) or "ResourceVersionTooLarge" in causes:
+            self.forget()
+            self.served = None
+        elif error.status == 403 and not self.required:
+            if self._ever_read or not self.synced.is_set():
+                warn(f"going on without {self._name} objects: {error}")
+            self._ever_read = False
+            self.synced.set()
+            await asyncio.sleep(seconds(self._settings.discovery_interval))
+            return
+        elif error.status in (401, 403) and not self._ever_read and self.required:
+            remedy = f"use credentials that may list and watch {self.kind.plural}"
+            raise SlotstreamError(f"{error}; {remedy}") from None
+        raise error
+
+    async def _rest_while_absent(self) -> None:
+        if self._digests or self.failure or not self.synced.is_set():
+            self._end_list(self._begin_list(), 0)
+            self.synced.set()
+        await asyncio.sleep(seconds(self._settings.discovery_interval))
+
+    async def _list(self, path: str) -> None:
+        query: dict[str, str | int] = {"limit": self._settings.page_size, **self._selector}
+        list_id, count = "", 0
+        while True:
+            page = await self._client.request("GET", path, query=query, timeout=_LIST_PAGE_SECONDS)
+            list_id = list_id or self._begin_list()
+            for item in page["items"] or ():
+                self._put(item, always=True)
+                count += 1
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+            await self._outbox.room()
+        self._end_list(list_id, count)
+        self._outbox.versions[self._name] = page["metadata"]["resourceVersion"]
+        self._counters.lists.labels(self._name).inc()
+        self._ever_read = True
+        self.synced.set()
+
+    def _begin_list(self) -> str:
+        self.forget()
+        self._digests.clear()
+        list_id = uuid.uuid4().hex
+        self._outbox.add(ListBegin(self._name, list_id))
+        return list_id
+
+    def _end_list(self, list_id: str, count: int) -> None:
+        self._outbox.add(ListEnd(self._name, list_id, count))
+        self.failure = ""
+
+    async def _follow(self, path: str) -> None:
+        # A short first watch shows whether the resume point still holds.
+        await self._watch(path, round(seconds(self._settings.watch_timeout)) if self.synced.is_set() else 1)
+        self.synced.set()
+
+    async def _watch(self, path: str, duration: int) -> bool:
+        """Apply one watch. True if it ran its course and the server had no change to tell."""
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._outbox.versions[self._name],
+            "timeoutSeconds": duration,
+            **self._selector,
+        }
+        began, changed, partial = time.monotonic(), False, b""
+        async with self._client.stream(path, query, silence=duration + SILENCE_GRACE_SECONDS) as body:
+            self._ever_read = True
+            async for chunk in body.iter_any():
+                *lines, partial = (partial + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    changed |= self._apply(orjson.loads(line))
+                await self._outbox.room()
+        if changed:
+            return False
+        if partial or time.monotonic() - began < duration / 2:
+            # Ended early, as by a server that is shutting down: it proves nothing, and must not spin.
+            await asyncio.sleep(0.5)
+            return False
+        return True
+
+    def _apply(self, event: Manifest) -> bool:
+        change, manifest = event["type"], event["object"]
+        if change == "ERROR":
+            raise ApiError(self._client.server, manifest.get("code") or 500, manifest)
+        if change == "DELETED":
+            self._delete(manifest)
+        elif change != "BOOKMARK":
+            self._put(manifest, always=False)
+        self._reach(manifest["metadata"]["resourceVersion"])
+        return bool(change != "BOOKMARK")
+
+    def _reach(self, version: str) -> None:
+        self._outbox.versions[self._name] = version
+
+    def _put(self, manifest: Manifest, always: bool) -> None:
+        uid = manifest["metadata"]["uid"]
+        try:
+            pruned = self._pruner.prune(self.kind, manifest)
+        except InvalidInputError as error:
+            cause = f"{manifest['metadata'].get('namespace', '')}/{manifest['metadata']['name']}: {error}"
+            self._outbox.add(Unreadable(self._name, uid, cause.lstrip("/")[:_MAX_CAUSE_CHARACTERS]))
+            self._digests[uid] = 0
+            self._unreadable.inc()
+            return
+        digest = hash(pruned)
+        if not always and self._digests.get(uid) == digest:
+            self._unchanged.inc()
+            return
+        self._digests[uid] = digest
+        self._outbox.add(Put(self._name, msgspec.Raw(pruned)))
+        self._sent.inc()
+
+    def _delete(self, manifest: Manifest) -> None:
+        metadata = manifest["metadata"]
+        try:
+            pruned = self._pruner.prune(self.kind, manifest)
+        except InvalidInputError:
+            identity = {key: metadata.get(key, "") for key in ("name", "namespace", "uid")}
+            pruned = self._pruner.prune(self.kind, {"metadata": identity, "spec": {}})
+        self._digests.pop(metadata["uid"], None)
+        self._outbox.add(Delete(self._name, msgspec.Raw(pruned)))
+        self._sent.inc()

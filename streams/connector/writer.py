@@ -1,0 +1,93 @@
+"""Writes to the API server, each only while the Lease is held, and learns how each one ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from streams.connector.client import ApiError, KubeClient
+from streams.connector.lease import Lease
+from streams.connector.retries import is_transient, retrying
+from streams.errors import UnreachableError
+
+Manifest = dict[str, Any]
+
+_WRITE_SECONDS = 10
+_ANSWER_GRACE_SECONDS = 5
+_MAX_SERVER_ERRORS = 5
+_MAX_REFUSAL_CHARACTERS = 300
+
+
+class Writer:
+    def __init__(self, client: KubeClient, lease: Lease | None) -> None:
+        self._client = client
+        self._lease = lease
+        self._seconds = lease.write_seconds if lease else _WRITE_SECONDS
+        self._query = {"timeout": f"{self._seconds}s", "fieldManager": "slotstream"}
+
+    async def permitted(self) -> None:
+        if self._lease:
+            await self._lease.valid()
+
+    async def write(self, method: str, path: str, body: Manifest) -> None:
+        await self.permitted()
+        patience = self._seconds + _ANSWER_GRACE_SECONDS
+        await self._client.request(method, path, body, query=self._query, timeout=patience)
+
+    async def read(self, path: str, uid: str | None = None) -> Manifest | None:
+        """The object, or None if it is gone or has been replaced by a namesake."""
+        try:
+            found: Manifest = await self._client.request("GET", path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+        return found if uid in (None, found["metadata"]["uid"]) else None
+
+    async def conclude(
+        self, attempt: Callable[[], Awaitable[None]], took_effect: Callable[[], Awaitable[bool]]
+    ) -> str | None:
+        """Repeat a write until its outcome is certain: None if it took effect, else the server's refusal.
+
+        Silence is never a refusal. Nor is an error by itself, since an earlier attempt may have got through.
+        """
+        server_errors = 0
+
+        def uncertain(error: BaseException) -> bool:
+            nonlocal server_errors
+            if not isinstance(error, ApiError):
+                return is_transient(error)
+            # A broken webhook, or a pod under two disruption budgets, answers 500 for ever.
+            server_errors += error.status >= 500
+            return is_transient(error) and server_errors < _MAX_SERVER_ERRORS and not _by_budget(error)
+
+        try:
+            try:
+                await attempt()
+            except (ApiError, UnreachableError) as error:
+                if not uncertain(error):
+                    raise
+                await asyncio.sleep(0.1)
+                await retrying(uncertain)(attempt)
+        except ApiError as refusal:
+            if refusal.status == 504:
+                # The server stopped waiting for its own write, which may yet land.
+                await asyncio.sleep(self._seconds)
+            return None if await _confirmed(took_effect) else describe(refusal)
+        return None
+
+
+def describe(refusal: ApiError) -> str:
+    causes = [str(cause.get("message", "")) for cause in refusal.details.get("causes") or ()]
+    text = " ".join([refusal.message, *(cause for cause in causes if cause not in refusal.message)])
+    return text[:_MAX_REFUSAL_CHARACTERS]
+
+
+async def _confirmed(took_effect: Callable[[], Awaitable[bool]]) -> bool:
+    try:
+        return bool(await retrying()(took_effect))
+    except ApiError:
+        return False
+
+
+def _by_budget(error: ApiError) -> bool:
+    return any(cause.get("reason") == "DisruptionBudget" for cause in error.details.get("causes") or ())
