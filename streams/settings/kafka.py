@@ -1,7 +1,38 @@
 """How to reach Kafka and create its topics."""
 
-from streams.settings.section import Section
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from streams.settings.section import Duration, Section
+
+
+class KafkaTls(Section, frozen=True):
+    ca_file: str | None = None
+    """Trusted instead of the system's authorities."""
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class KafkaSasl(Section, frozen=True):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    username: str = ""
+    password_file: str | None = None
+    """Without it, the password is SLOTSTREAM_KAFKA_PASSWORD. With OAUTHBEARER this is the token."""
+    token_provider: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    """For OAUTHBEARER: `module:function`, called for a token at each new connection."""
 
 
 class KafkaSettings(Section, frozen=True):
-    pass
+    prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,150}$")] = "slotstream"
+    """Of every topic and consumer group."""
+    partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
+    replication_factor: Annotated[int, Meta(ge=1, le=100)] | None = None
+    """Unset: 3, or as many as there are brokers."""
+    frame_retention: Duration = "3d"
+    event_retention: Duration = "30d"
+    compression: Literal["none", "gzip", "lz4", "zstd"] = "none"
+    session_timeout: Duration = "6s"
+    """How long a dead worker or sink keeps its partitions."""
+    tls: KafkaTls | None = None
+    sasl: KafkaSasl | None = None

@@ -1,0 +1,146 @@
+"""A single Apache Kafka broker on loopback."""
+
+import asyncio
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from deploy.stack.cache import cached, conda_programs, run_fetcher
+from deploy.stack.processes import Process, free_ports, scratch_folder
+
+VERSION = "4.4.0"
+_CLUSTER_ID = "c2xvdHN0cmVhbS1sb2NhbA"
+_POM = f"""<project>
+<modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>kafka</artifactId><version>1</version>
+<dependencies>
+<dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version>
+</dependency>
+<dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+</dependency>
+</dependencies>
+</project>"""
+
+
+@dataclass(frozen=True)
+class Kafka:
+    address: str
+    """For `--kafka`."""
+    listeners: dict[str, str]
+    """The address of each further listener, by its protocol."""
+    process: Process
+
+    def wait_until_ready(self) -> None:
+        """Also after `process.start()`."""
+        self.process.wait_until(lambda: _answers(self.address))
+
+
+@contextmanager
+def kafka(
+    protocols: Sequence[str] = (),
+    properties: Mapping[str, str] | None = None,
+    format_options: Sequence[str] = (),
+) -> Iterator[Kafka]:
+    """A running broker. `protocols` adds listeners, such as SASL_SSL, which `properties` must set up."""
+    java = _java()
+    *ports, controller = free_ports(len(protocols) + 2)
+    addresses = {
+        name: f"127.0.0.1:{port}" for name, port in zip(("PLAINTEXT", *protocols), ports, strict=True)
+    }
+    advertised = ",".join(f"{name}://{address}" for name, address in addresses.items())
+    with scratch_folder("kafka") as folder:
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": "1",
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{advertised},CONTROLLER://127.0.0.1:{controller}",
+            "advertised.listeners": advertised,
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in addresses)]
+            ),
+            "log.dirs": str(folder / "logs"),
+            "log.index.size.max.bytes": str(1024 * 1024),
+            "log.cleaner.dedupe.buffer.size": str(32 * 1024 * 1024),
+            "offsets.topic.replication.factor": "1",
+            "offsets.topic.num.partitions": "1",
+            "group.initial.rebalance.delay.ms": "0",
+            **(properties or {}),
+        }
+        config = folder / "server.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        formatting = [*java, "kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config]
+        subprocess.run([*formatting, *format_options], check=True, capture_output=True)
+        with Process("kafka", [*java, "kafka.Kafka", config], folder) as process:
+            running = Kafka(addresses.pop("PLAINTEXT"), addresses, process)
+            running.wait_until_ready()
+            yield running
+
+
+def _java() -> list[str | Path]:
+    """The start of a command that runs one of Kafka's classes."""
+    jars = cached(f"kafka-{VERSION}", ["kafka_2.13-*.jar", "slf4j-simple-*.jar"], _fetch_jars)
+    return [
+        _system_java() or _conda_tools() / "java",
+        "-Xmx768m",
+        # The quick compiler alone starts sooner, and leaves more of a small machine to the rest.
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        jars / "*",
+    ]
+
+
+def _system_java() -> str | None:
+    if java := shutil.which("java"):
+        banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+        if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= 17:
+            return java
+    return None
+
+
+def _conda_tools() -> Path:
+    return conda_programs("java", ["openjdk=17", "maven"], ["java", "mvn"])
+
+
+def _fetch_jars(folder: Path) -> None:
+    maven: list[str | Path] = ["mvn"]
+    if not (shutil.which("mvn") and _system_java()):
+        tools = _conda_tools()
+        maven = ["env", f"JAVA_HOME={(tools / 'java').resolve().parents[1]}", tools / "mvn"]
+    with tempfile.TemporaryDirectory() as project:
+        (pom := Path(project, "pom.xml")).write_text(_POM)
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
+        run_fetcher([*maven, "--quiet", "--batch-mode", "--file", pom, *goal], "Apache Kafka")
+
+
+def _answers(address: str) -> bool:
+    """The port opens early; the broker is ready when it lists itself."""
+
+    async def lists_itself() -> bool:
+        admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=5000)
+        try:
+            await admin.start()
+            return bool((await admin.describe_cluster())["brokers"])
+        except KafkaError:
+            return False
+        finally:
+            await admin.close()
+
+    host, _, port = address.rpartition(":")
+    with socket.socket() as probe:
+        if probe.connect_ex((host, int(port))):
+            return False
+    # In a thread of its own, as the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, lists_itself()).result()

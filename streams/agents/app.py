@@ -1,0 +1,87 @@
+"""The Faust application: group membership, assignment, and who owns which tables."""
+
+from typing import Any
+
+import faust
+from faust.transport.drivers import aiokafka as kafka_driver
+from faust.types import TP
+
+from streams.agents.broker import FETCH_BYTES, Broker
+from streams.agents.store import BatchStore
+from streams.settings.kafka import KafkaSettings
+from streams.settings.section import parse_duration
+from streams.timestamps import SECOND
+
+
+class Consumer(kafka_driver.Consumer):
+    async def commit_offset(self, partition: TP, offset: int) -> bool:
+        """Faust's own commits follow acknowledgements, and can pass a record that has none."""
+        return partition in self.assignment() and await self._commit({partition: offset})
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """A full queue already holds the fetcher back. Pausing the partition would idle it for a second."""
+
+
+class _Transport(kafka_driver.Transport):
+    Consumer = Consumer
+
+
+class _BatchTable(faust.Table[str, bytes]):
+    def _new_store(self) -> BatchStore:
+        return BatchStore("batch://changelog", self.app, self, options=self.options, loop=self.loop)
+
+
+class App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+        # Its producer reports a failed send only in the log. Everything is written through the Broker.
+        enable_kafka_producer = False
+
+    def __init__(self, broker: Broker, settings: KafkaSettings, client_id: str) -> None:
+        session_seconds = parse_duration(settings.session_timeout) / SECOND
+        super().__init__(
+            broker.topics.worker_group,
+            broker=[f"kafka://{host}" for host in broker.hosts],
+            broker_client_id=client_id,
+            broker_credentials=_credentials(broker.security),
+            broker_session_timeout=session_seconds,
+            broker_heartbeat_interval=session_seconds / 6,
+            broker_request_timeout=max(30, session_seconds),
+            consumer_max_fetch_size=FETCH_BYTES,
+            stream_buffer_maxsize=64,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+            Table=_BatchTable,
+        )
+        self._broker = broker
+
+    def batch_store(self, changelog: str) -> BatchStore:
+        """Declare a table."""
+        topic = self.topic(changelog, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
+        table = self.Table(changelog, changelog_topic=topic, options={"broker": self._broker})
+        store: BatchStore = table.data  # type: ignore[attr-defined]
+        return store
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+    def _create_directories(self) -> None:
+        """Nothing is kept on disk."""
+
+
+def _credentials(security: dict[str, Any]) -> Any:
+    context = security["ssl_context"]
+    match security.get("sasl_mechanism"):
+        case None:
+            return faust.SSLCredentials(context) if context else None
+        case "OAUTHBEARER":
+            return faust.auth.OAuthCredentials(
+                oauth_cb=security["sasl_oauth_token_provider"], ssl_context=context
+            )
+        case mechanism:
+            username, password = security["sasl_plain_username"], security["sasl_plain_password"]
+            return faust.SASLCredentials(
+                username=username, password=password, ssl_context=context, mechanism=mechanism
+            )

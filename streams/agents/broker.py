@@ -1,0 +1,265 @@
+"""One process's connection to Kafka: sets up the topics, and writes, reads and asks with retries."""
+
+import asyncio
+import logging
+import re
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.partitioner import murmur2
+
+from streams.agents.patience import Patience
+from streams.agents.security import security_options
+from streams.agents.topics import Topics
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.settings import Settings
+
+T = TypeVar("T")
+Pair = tuple[bytes, bytes | None]
+Headers = Sequence[tuple[str, bytes]]
+
+FETCH_BYTES = 8 * 1024 * 1024
+# Under the 1 MB that a topic created by someone else is likely to allow.
+_BATCH_BYTES = 900_000
+_ANSWER_SECONDS = 10
+_PING_SECONDS = 5
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
+_REFUSALS = (
+    errors.AuthenticationFailedError,
+    errors.SaslAuthenticationFailed,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.InvalidReplicationFactorError,
+    errors.InvalidConfigurationError,
+    errors.InvalidSessionTimeoutError,
+    errors.PolicyViolationError,
+    ssl.SSLCertVerificationError,
+)
+
+
+class Broker:
+    def __init__(self, hosts: str, settings: Settings, patience: Patience) -> None:
+        self.hosts = [host.strip().removeprefix("kafka://") for host in hosts.split(",")]
+        if not all(map(_HOST.fullmatch, self.hosts)):
+            raise InvalidInputError("--kafka takes HOST:PORT, or several with commas between them")
+        self.name = f"Kafka at {','.join(self.hosts)}"
+        self.topics = Topics(settings.kafka)
+        self.security = security_options(settings.kafka)
+        self.patience = patience
+        self._settings = settings.kafka
+        self._options = {"bootstrap_servers": self.hosts, "client_id": "slotstream", **self.security}
+        self._partitions: dict[str, int] = {}
+        self._held = AsyncExitStack()
+        self._producer: AIOKafkaProducer | None = None
+        self._opening = asyncio.Lock()
+        # During an outage it complains ten times a second; `watch` reports that once per attempt.
+        logging.getLogger("aiokafka").setLevel("INFO" if settings.log.level == "trace" else "CRITICAL")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close_producer(self._producer)
+        await self._held.aclose()
+
+    async def connect(self) -> None:
+        """One attempt. Creates the topics that are missing, and uses the others as they are."""
+        async with self.translated(3 * _ANSWER_SECONDS), AsyncExitStack() as held:
+            await self._probe()
+            self._admin = AIOKafkaAdminClient(**self._options)
+            held.push_async_callback(self._admin.close)
+            await self._admin.start()
+            await self._create_topics()
+            self._offsets = await held.enter_async_context(self.consumer())
+            self._held = held.pop_all()
+        for topic in self.topics.changelogs:
+            if self._partitions[topic] != self._partitions[self.topics.frames]:
+                raise InvalidInputError(
+                    f"{self.name}: {topic} needs as many partitions as {self.topics.frames}"
+                )
+
+    async def watch(self) -> None:
+        """Report an outage, which the clients would sit out in silence. Runs until cancelled."""
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            await self._ask(self._admin.describe_cluster)
+
+    def partitions(self, topic: str) -> list[TopicPartition]:
+        return [TopicPartition(topic, index) for index in range(self._partitions[topic])]
+
+    def partition_of(self, topic: str, cluster: str) -> TopicPartition:
+        """As Kafka's own producers choose it for this key."""
+        return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % self._partitions[topic])
+
+    async def write(self, to: TopicPartition, pairs: Iterable[Pair], headers: Headers = ()) -> range:
+        """Each batch is confirmed before the next is sent, so a failure leaves a prefix.
+
+        Returns the offsets from the first record to the last, which may include those of other writers.
+        """
+        offsets = []
+        for batch in _batches(pairs):
+            first = await self.patience.retry("kafka", lambda: self._send(to, batch, headers))  # noqa: B023
+            offsets += [first, first + len(batch)]
+        return range(offsets[0], offsets[-1]) if offsets else range(0)
+
+    async def read(self, source: TopicPartition, start: int, end: int) -> AsyncIterator[list[ConsumerRecord]]:
+        """Those of the records from `start` up to `end` that still exist."""
+        if start >= end:
+            return
+        async with AsyncExitStack() as held:
+            consumer = await self._ask(lambda: held.enter_async_context(self.consumer()))
+            consumer.assign([source])
+            consumer.seek(source, start)
+            while await consumer.position(source) < end:
+                async with self.translated():
+                    records = (await consumer.getmany(timeout_ms=500)).get(source, [])
+                yield [record for record in records if record.offset < end]
+
+    async def end_offset(self, source: TopicPartition) -> int:
+        offset: int = (await self._ask(lambda: self._offsets.end_offsets([source])))[source]
+        return offset
+
+    async def committed(self, group: str, source: TopicPartition) -> int:
+        found = await self._ask(lambda: self._admin.list_consumer_group_offsets(group, partitions=[source]))
+        return max(int(found[source].offset), 0) if source in found else 0
+
+    async def members(self, group: str) -> list[str]:
+        """The client ids of a consumer group."""
+        (answer,) = await self._ask(lambda: self._admin.describe_consumer_groups([group]))
+        return [member["client_id"] for member in answer.to_object()["groups"][0]["members"]]
+
+    @asynccontextmanager
+    async def consumer(self, *topics: str, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+        defaults = {
+            "enable_auto_commit": False,
+            "auto_offset_reset": "earliest",
+            "max_partition_fetch_bytes": FETCH_BYTES,
+        }
+        consumer = AIOKafkaConsumer(*topics, **self._options | defaults | options)
+        try:
+            async with self.translated():
+                await consumer.start()
+            yield consumer
+        finally:
+            with suppress(TimeoutError, errors.KafkaError):
+                await asyncio.wait_for(consumer.stop(), 3)
+
+    @asynccontextmanager
+    async def translated(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """Tell a Kafka that did not answer, in time or at all, from one that said no."""
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except _REFUSALS as error:
+            raise SlotstreamError(f"{self.name}: {error}") from None
+        except (errors.KafkaError, OSError) as error:
+            cause = str(error) or "no answer in time"
+            raise UnreachableError(f"cannot reach {self.name}: {cause}") from None
+
+    async def _ask(self, question: Callable[[], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            async with self.translated(_ANSWER_SECONDS):
+                return await question()
+
+        return await self.patience.retry("kafka", attempt)
+
+    async def _probe(self) -> None:
+        """A client that cannot start does not say why; a bare connection does."""
+        failure: Exception | None = None
+        for host, port, _ in collect_hosts(self.hosts):
+            try:
+                timeout_ms = _ANSWER_SECONDS * 1000 / len(self.hosts)
+                (await create_conn(host, port, request_timeout_ms=timeout_ms, **self.security)).close()
+                return
+            except (errors.KafkaError, OSError) as error:
+                failure = error
+        assert failure
+        raise failure
+
+    async def _create_topics(self) -> None:
+        configs = self.topics.configs()
+        # All topics are listed, since asking for one by name may have it created with the broker's defaults.
+        if missing := configs.keys() - (found := await self._partition_counts()).keys():
+            brokers = len((await self._admin.describe_cluster())["brokers"])
+            copies = self._settings.replication_factor or min(3, brokers)
+            durable = {"min.insync.replicas": "2"} if copies >= 3 else {}
+            count = found.get(self.topics.frames, self._settings.partitions)
+            answer = await self._admin.create_topics(
+                [NewTopic(name, count, copies, topic_configs=configs[name] | durable) for name in missing]
+            )
+            for name, code, *cause in answer.topic_errors:
+                if code not in (0, errors.TopicAlreadyExistsError.errno):
+                    raise errors.for_code(code)(f"cannot create {name}: {' '.join(filter(None, cause))}")
+            while configs.keys() - (found := await self._partition_counts()).keys():
+                await asyncio.sleep(0.05)
+        self._partitions = found
+
+    async def _partition_counts(self) -> dict[str, int]:
+        topics = await self._admin.describe_topics()
+        return {each["topic"]: len(each["partitions"]) for each in topics if each["partitions"]}
+
+    async def _send(self, to: TopicPartition, pairs: list[Pair], headers: Headers) -> int:
+        producer = None
+        try:
+            async with self.translated(3 * _ANSWER_SECONDS):
+                producer = self._producer or await self._open_producer()
+                batch = producer.create_batch()
+                for key, value in pairs:
+                    appended = batch.append(timestamp=None, key=key, value=value, headers=list(headers))
+                    assert appended is not None
+                delivery = await producer.send_batch(batch, to.topic, partition=to.partition)
+                offset: int = (await delivery).offset
+                return offset
+        except UnreachableError:
+            # An idempotent producer that has given up on a batch is of no further use.
+            await self._close_producer(producer)
+            raise
+
+    async def _open_producer(self) -> AIOKafkaProducer:
+        async with self._opening:
+            if self._producer is None:
+                compression = self._settings.compression
+                producer = AIOKafkaProducer(
+                    **self._options,
+                    enable_idempotence=True,
+                    max_batch_size=2 * _BATCH_BYTES,
+                    compression_type=None if compression == "none" else compression,
+                )
+                try:
+                    await producer.start()
+                except BaseException:
+                    await producer.client.close()
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def _close_producer(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is not None and producer is self._producer:
+            self._producer = None
+            # `stop` would wait to deliver what is unconfirmed, perhaps after newer records.
+            producer._closed = True
+            producer._sender.sender_task.cancel()
+            await producer.client.close()
+
+
+def _batches(pairs: Iterable[Pair]) -> Iterable[list[Pair]]:
+    batch: list[Pair] = []
+    size = 0
+    for pair in pairs:
+        length = len(pair[0]) + len(pair[1] or b"") + 64
+        if batch and size + length > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(pair)
+        size += length
+    if batch:
+        yield batch

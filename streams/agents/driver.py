@@ -1,0 +1,122 @@
+"""Drives one cluster's engine and collects what it produces. Both ways of running share this."""
+
+import gc
+import logging
+import uuid
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from streams.agents import instruments
+from streams.engine import Engine
+from streams.engine.outputs import Outputs, TableWrite
+from streams.messages.base import Mode
+from streams.messages.controls import Control
+from streams.messages.events import Event
+from streams.messages.frames import Frame
+from streams.messages.records import DeadLetter, QueueState, Record
+from streams.settings import Settings
+from streams.timestamps import SECOND
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 1.0
+"""How often a live cluster is checkpointed."""
+
+
+@dataclass(slots=True)
+class Unsaved:
+    """To be made durable in the order of these fields, after every message that was taken before."""
+
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    nodes: list[TableWrite] = field(default_factory=list)
+    jobs: list[TableWrite] = field(default_factory=list)
+    objects: list[TableWrite] = field(default_factory=list)
+
+
+class Driver:
+    def __init__(
+        self, cluster: str, settings: Settings, mode: Mode, facts: Iterable[tuple[str, bytes]]
+    ) -> None:
+        self.cluster = cluster
+        self.mode = mode
+        self.engine = Engine(cluster, settings, mode=mode, instance=uuid.uuid4().hex[:12], facts=facts)
+        self.checkpoints = 0
+        self._events: list[Event] = []
+        self._controls: list[Control] = []
+        self._unsaved = Unsaved()
+        self._cycle_due = False
+        self._checkpoint_due = False
+        self._queues: set[str] = set()
+        self._applied = instruments.WATCH_EVENTS.labels(cluster)
+        self._cycle_seconds = instruments.CYCLE_SECONDS.labels(cluster)
+
+    def apply(self, frame: Frame) -> None:
+        self._collect(self.engine.apply(frame))
+        self._applied.inc(len(frame.events))
+        if frame.replay:
+            # Not left to a timer, so that one recording always gives one ledger.
+            self._checkpoint()
+        else:
+            self._cycle_due = self._checkpoint_due = True
+
+    def note_lost_frames(self) -> None:
+        self._collect(self.engine.note_lost_frames())
+        self._checkpoint_due = True
+
+    def decide(self) -> tuple[list[Event], list[Control]]:
+        """Run a cycle if frames came since the last, and take the messages that should leave at once."""
+        if self._cycle_due:
+            self._cycle_due = False
+            with self._cycle_seconds.time():
+                self._collect(self.engine.schedule())
+        messages = self._events, self._controls
+        self._events, self._controls = [], []
+        for kind, count in Counter(type(event) for event in messages[0]).items():
+            instruments.SCHEDULING_EVENTS.labels(self.cluster, kind.__struct_config__.tag).inc(count)
+        return messages
+
+    def take_unsaved(self) -> Unsaved:
+        """Call `decide` first: this state includes its decisions."""
+        if self._checkpoint_due:
+            self._checkpoint()
+        unsaved, self._unsaved = self._unsaved, Unsaved()
+        return unsaved
+
+    def retire(self) -> None:
+        """Withdraw the gauges, which the cluster's next owner reports."""
+        instruments.STREAM_TIME.remove(self.cluster)
+        for queue in self._queues:
+            instruments.WAITING_JOBS.remove(self.cluster, queue)
+
+    def _collect(self, outputs: Outputs) -> None:
+        self._events += outputs.events
+        self._controls += outputs.controls
+        self._unsaved.records += outputs.records
+        self._unsaved.dead_letters += outputs.dead_letters
+
+    def _checkpoint(self) -> None:
+        self._checkpoint_due = False
+        self.checkpoints += 1
+        checkpoint = self.engine.checkpoint()
+        self._unsaved.records += checkpoint.records
+        self._unsaved.nodes += checkpoint.nodes
+        self._unsaved.jobs += checkpoint.jobs
+        self._unsaved.objects += checkpoint.objects
+        instruments.STREAM_TIME.labels(self.cluster).set(self.engine.cursor.time / SECOND)
+        for record in checkpoint.records:
+            if isinstance(record, QueueState):
+                self._queues.add(record.queue)
+                instruments.WAITING_JOBS.labels(self.cluster, record.queue).set(record.waiting_jobs)
+
+
+def report_dead_letters(letters: Iterable[DeadLetter]) -> None:
+    for letter in letters:
+        instruments.DEAD_LETTERS.labels(letter.cluster).inc()
+        log.warning("Set aside %s of cluster %s: %s", letter.place, letter.cluster, letter.cause)
+
+
+def relax_garbage_collection() -> None:
+    """An engine holds millions of objects, which Python's default would walk again and again."""
+    gc.set_threshold(20_000, 20, 100)

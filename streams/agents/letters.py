@@ -1,0 +1,28 @@
+"""Sets aside what cannot be used, on the dead-letter topic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streams.agents.broker import Broker
+from streams.agents.driver import report_dead_letters
+from streams.messages.base import encode
+from streams.messages.records import DeadLetter
+
+_KEPT_BYTES = 64 * 1024
+
+
+def unreadable(record: Any, error: Exception) -> DeadLetter:
+    """For a Kafka record that is not a message of its topic."""
+    return DeadLetter(
+        cluster=(record.key or b"")[:63].decode(errors="replace"),
+        place=f"{record.topic} partition {record.partition} offset {record.offset}",
+        cause=str(error)[:1000],
+        content=(record.value or b"")[:_KEPT_BYTES].decode(errors="replace"),
+    )
+
+
+async def publish_dead_letters(broker: Broker, letters: Sequence[DeadLetter]) -> None:
+    report_dead_letters(letters)
+    for cluster in dict.fromkeys(letter.cluster for letter in letters):
+        pairs = ((cluster.encode(), encode(letter)) for letter in letters if letter.cluster == cluster)
+        await broker.write(broker.partition_of(broker.topics.dead_letters, cluster), pairs)

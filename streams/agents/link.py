@@ -1,0 +1,100 @@
+"""The Kafka side of a connector or a replay: frames out, decisions in."""
+
+import logging
+from collections.abc import Callable
+
+import msgspec
+from aiokafka import TopicPartition
+
+from streams.agents.broker import Broker
+from streams.agents.shard import Shard
+from streams.agents.topics import MODE_HEADER
+from streams.engine import read_cursor
+from streams.messages.base import Mode, encode
+from streams.messages.controls import Control, decode_control
+from streams.messages.events import Event, decode_event
+from streams.messages.frames import Frame
+
+log = logging.getLogger(__name__)
+
+# So many frames before the worker's offset are read too, which saves loading its table.
+_LOOK_BACK = 50
+
+
+class Position(msgspec.Struct):
+    """A frame without its events."""
+
+    cluster: str
+    term: int
+    sequence: int
+    versions: dict[str, str] = {}
+    replay: str | None = None
+
+
+_decode_position = msgspec.json.Decoder(Position).decode
+
+
+class Link:
+    def __init__(self, broker: Broker, cluster: str, mode: Mode) -> None:
+        self._broker = broker
+        self._cluster = cluster
+        self._key = cluster.encode()
+        self._mode = mode
+        self._starts: dict[TopicPartition, int] = {}
+        self.frames = broker.partition_of(broker.topics.frames, cluster)
+
+    async def send(self, frame: Frame) -> int:
+        """Returns the frame's offset once it is durable."""
+        headers = [(MODE_HEADER, self._mode.encode())] if frame.term else []
+        return (await self._broker.write(self.frames, [(self._key, encode(frame))], headers)).start
+
+    async def last_position(self) -> Position | None:
+        """The newest frame that the engine has or will get. None for a new cluster."""
+        broker, last = self._broker, None
+        start = max(await broker.committed(broker.topics.worker_group, self.frames) - _LOOK_BACK, 0)
+        async for records in broker.read(self.frames, start, await broker.end_offset(self.frames)):
+            for record in records:
+                try:
+                    found = _decode_position(record.value or b"") if record.key == self._key else None
+                except (msgspec.DecodeError, RecursionError):
+                    continue  # The worker sets it aside.
+                if found and (found.term, found.sequence) > ((last.term, last.sequence) if last else (1, 0)):
+                    last = found
+        return last or await self._stored_position()
+
+    async def receive(self, handle: Callable[[Event | Control], None]) -> None:
+        """Pass on what has been published since `subscribe`, until cancelled."""
+        broker = self._broker
+        decoders = {broker.topics.control: decode_control, broker.topics.events: decode_event}
+        async with broker.consumer(auto_offset_reset="latest", fetch_max_wait_ms=5000) as consumer:
+            consumer.assign(list(self._starts))
+            for source, offset in self._starts.items():
+                consumer.seek(source, offset)
+            while True:
+                async with broker.translated():
+                    batches = await consumer.getmany(timeout_ms=60_000)
+                for record in (record for records in batches.values() for record in records):
+                    if record.key != self._key:
+                        continue
+                    try:
+                        message = decoders[record.topic](record.value or b"")
+                    except (msgspec.DecodeError, RecursionError) as error:
+                        log.warning("Skipped %s offset %d: %s", record.topic, record.offset, error)
+                    else:
+                        handle(message)
+
+    async def subscribe(self) -> None:
+        """Fix where `receive` starts. It comes before the first frame, so that no answer is missed."""
+        topics = self._broker.topics
+        names = (topics.control, topics.events) if self._mode == "bind" else (topics.control,)
+        sources = [self._broker.partition_of(name, self._cluster) for name in names]
+        self._starts = {source: await self._broker.end_offset(source) for source in sources}
+
+    async def _stored_position(self) -> Position | None:
+        objects = Shard(self._broker, self._broker.partition_of(self._broker.topics.objects, self._cluster))
+        await objects.load()
+        cursor = read_cursor(self._cluster, objects.of_cluster(self._cluster))
+        if not cursor.term:
+            return None
+        replay = None if cursor.live else "observe"
+        return Position(self._cluster, cursor.term, cursor.sequence, dict(cursor.versions), replay)

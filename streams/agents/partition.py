@@ -1,0 +1,191 @@
+"""The work on one partition of `cluster-events`, for as long as this worker owns it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from aiokafka import TopicPartition
+
+from streams.agents.broker import Broker, Headers
+from streams.agents.driver import Driver, Unsaved
+from streams.agents.instruments import LOST_FRAMES
+from streams.agents.letters import publish_dead_letters, unreadable
+from streams.agents.shard import Shard
+from streams.agents.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
+from streams.messages.base import Mode, encode
+from streams.messages.frames import Frame, decode_frame
+from streams.messages.records import DeadLetter
+from streams.settings import Settings
+from streams.settings.section import parse_duration
+from streams.timestamps import SECOND
+
+log = logging.getLogger(__name__)
+_MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
+
+
+class Tables(NamedTuple):
+    nodes: Shard
+    jobs: Shard
+    objects: Shard
+
+
+class Partition:
+    def __init__(
+        self,
+        broker: Broker,
+        settings: Settings,
+        source: TopicPartition,
+        tables: Tables,
+        committed: int,
+        commit: Callable[[TopicPartition, int], Awaitable[bool]],
+        may_schedule: bool,
+    ) -> None:
+        """`commit` answers False once the partition is someone else's."""
+        self.source = source
+        self.committed = self.next_offset = committed
+        self._broker = broker
+        self._settings = settings
+        self._tables = tables
+        self._commit = commit
+        self._may_schedule = may_schedule
+        self._drivers: dict[str, Driver] = {}
+        self._recovered: set[str] = set()
+        """Clusters whose public rows have not yet been compared with their engine's."""
+        self._letters: list[DeadLetter] = []
+        self._publishing = asyncio.Lock()
+        self._saving = asyncio.Lock()
+        self._owned = True
+        self._proved_at = time.monotonic()
+        self._proof_seconds = parse_duration(settings.kafka.session_timeout) / SECOND / 2
+
+    async def take(self, record: Any) -> None:
+        """Apply the frame in a record. Its outputs leave with the next `publish`."""
+        if record.offset > self.next_offset:
+            # What the consumer merely skipped can still be read; only the rest is lost.
+            async for skipped in self._broker.read(self.source, self.next_offset, record.offset):
+                for each in skipped:
+                    await self._apply(each)
+        await self._apply(record)
+
+    async def publish(self) -> None:
+        """Schedule, and send the decisions ahead of everything that can wait."""
+        async with self._publishing:
+            await self._send(self._decide())
+
+    async def save(self) -> None:
+        """Outputs, then tables, then the offset, each confirmed before the next."""
+        async with self._saving:
+            if not self._owned or self.next_offset == self.committed:
+                return
+            async with self._publishing:
+                offset, messages = self.next_offset, self._decide()
+                unsaved = {name: self._take_unsaved(driver) for name, driver in self._drivers.items()}
+                letters, self._letters = self._letters, []
+                await self._send(messages)
+            await publish_dead_letters(self._broker, letters)
+            for cluster, changes in unsaved.items():
+                await publish_dead_letters(self._broker, changes.dead_letters)
+                await self._write(self._broker.topics.ledger, cluster, changes.records)
+            # After a long silence, such as a paused process, the tables may have a new owner.
+            silent = time.monotonic() - self._proved_at > self._proof_seconds
+            if silent and not await self._prove_ownership(self.committed):
+                return
+            await self._write_tables(list(unsaved.values()))
+            if await self._prove_ownership(offset) and any(table.intruded for table in self._tables):
+                for table in self._tables:
+                    await table.repair()
+
+    @property
+    def owned(self) -> bool:
+        return self._owned
+
+    def close(self) -> None:
+        self._owned = False
+        for driver in self._drivers.values():
+            driver.retire()
+        self._drivers = {}
+
+    async def _apply(self, record: Any) -> None:
+        if record.offset > self.next_offset:
+            await self._note_lost(record.offset - self.next_offset)
+        try:
+            frame = decode_frame(record.value or b"")
+            if not frame.cluster or "/" in frame.cluster:
+                raise ValueError("the frame has no valid cluster name")
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            self._letters.append(unreadable(record, error))
+        else:
+            (await self._driver_for(frame, record.headers)).apply(frame)
+        self.next_offset = record.offset + 1
+
+    async def _note_lost(self, count: int) -> None:
+        log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
+        LOST_FRAMES.inc(count)
+        for cluster in {key.partition("/")[0] for key in self._tables.objects.rows} | self._drivers.keys():
+            (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
+
+    async def _driver_for(self, frame: Frame, headers: Headers) -> Driver:
+        driver = self._drivers.get(frame.cluster)
+        asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b"")) if self._may_schedule else None
+        mode = frame.replay or asked or (driver.mode if driver else "observe")
+        if driver is None:
+            return await self._recover(frame.cluster, mode)
+        if mode == driver.mode or frame.term < driver.engine.cursor.term:
+            return driver
+        await self.save()
+        return await self._recover(frame.cluster, mode)
+
+    async def _recover(self, cluster: str, mode: Mode) -> Driver:
+        facts = self._tables.objects.of_cluster(cluster)
+        if former := self._drivers.pop(cluster, None):
+            former.retire()
+        # In a thread: a large cluster takes seconds, and the connector may share this loop.
+        driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
+        log.info("Took up cluster %s in %s mode from %d facts", cluster, mode, len(facts))
+        self._drivers[cluster] = driver
+        self._recovered.add(cluster)
+        return driver
+
+    def _take_unsaved(self, driver: Driver) -> Unsaved:
+        unsaved = driver.take_unsaved()
+        if driver.cluster in self._recovered and driver.checkpoints:
+            # A crash between tables can leave rows for what the engine has never heard of.
+            self._recovered.remove(driver.cluster)
+            for table, writes in (self._tables.nodes, unsaved.nodes), (self._tables.jobs, unsaved.jobs):
+                known = dict(writes)
+                writes += [(key, None) for key, _ in table.of_cluster(driver.cluster) if key not in known]
+        return unsaved
+
+    def _decide(self) -> list[tuple[str, str, Iterable[object]]]:
+        topics, messages = self._broker.topics, []
+        for cluster, driver in self._drivers.items():
+            events, controls = driver.decide()
+            messages += [(topics.events, cluster, events), (topics.control, cluster, controls)]
+        return [each for each in messages if each[2]]
+
+    async def _send(self, messages: list[tuple[str, str, Iterable[object]]]) -> None:
+        for topic, cluster, contents in messages:
+            await self._write(topic, cluster, contents)
+
+    async def _write(self, topic: str, cluster: str, messages: Iterable[object]) -> None:
+        if self._owned:
+            key = cluster.encode()
+            headers = CLOUD_EVENT_HEADERS if topic == self._broker.topics.events else ()
+            pairs = ((key, encode(message)) for message in messages)
+            await self._broker.write(self._broker.partition_of(topic, cluster), pairs, headers)
+
+    async def _write_tables(self, unsaved: list[Unsaved]) -> None:
+        await self._tables.nodes.write(write for each in unsaved for write in each.nodes)
+        await self._tables.jobs.write(write for each in unsaved for write in each.jobs)
+        await self._tables.objects.write(write for each in unsaved for write in each.objects)
+
+    async def _prove_ownership(self, offset: int) -> bool:
+        asked_at = time.monotonic()
+        if self._owned and await self._commit(self.source, offset):
+            self.committed, self._proved_at = offset, asked_at
+        else:
+            self.close()
+        return self._owned

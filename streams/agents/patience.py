@@ -1,0 +1,49 @@
+"""Retries with back-off, and knows what the process is waiting for."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import tenacity
+
+from streams.agents.instruments import RETRIES
+from streams.errors import UnreachableError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Patience:
+    def __init__(self, seconds: float | None = None) -> None:
+        """Gives up on a call after `seconds`; by default, never."""
+        self._stop = tenacity.stop_never if seconds is None else tenacity.stop_after_delay(seconds)
+        self._outages: dict[object, str] = {}
+
+    def waiting_for(self) -> list[str]:
+        return sorted(set(self._outages.values()))
+
+    async def retry(
+        self, service: str, call: Callable[[], Awaitable[T]], on: type[Exception] = UnreachableError
+    ) -> T:
+        this_call = object()
+
+        def note(state: tenacity.RetryCallState) -> None:
+            assert state.outcome
+            self._outages[this_call] = cause = str(state.outcome.exception())
+            RETRIES.labels(service).inc()
+            log.warning("%s; trying again in %.1f s", cause, state.upcoming_sleep)
+
+        async def attempt() -> T:
+            return await call()
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(on),
+            wait=tenacity.wait_exponential(0.25, max=10) + tenacity.wait_random(0, 0.25),
+            stop=self._stop,
+            before_sleep=note,
+            reraise=True,
+        )
+        try:
+            return await retrying(attempt)
+        finally:
+            self._outages.pop(this_call, None)

@@ -1,0 +1,75 @@
+"""Moves the ledger, the scheduling events and the dead letters from Kafka to the warehouse."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
+
+from streams.agents.broker import Broker
+from streams.agents.instruments import LAG
+from streams.agents.letters import publish_dead_letters, unreadable
+from streams.agents.storing import store_patiently
+from streams.messages.events import Event, decode_event
+from streams.messages.records import DeadLetter, Record, decode_record
+from streams.settings import Settings
+from streams.settings.section import parse_duration
+from streams.warehouse import Warehouse
+
+decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
+
+
+class Sink:
+    def __init__(
+        self, broker: Broker, settings: Settings, warehouse: Warehouse, client_id: str = "slotstream"
+    ) -> None:
+        self._broker = broker
+        self._warehouse = warehouse
+        session_ms = parse_duration(settings.kafka.session_timeout)
+        self._options = {
+            "client_id": client_id,
+            "session_timeout_ms": session_ms,
+            "heartbeat_interval_ms": session_ms // 6,
+            # The broker gathers the rows: ClickHouse wants few, large inserts.
+            "fetch_min_bytes": 4 * 1024 * 1024,
+            "fetch_max_wait_ms": 1000,
+        }
+
+    async def run(self, group: str) -> None:
+        """Until cancelled. An offset is committed only once its rows are stored."""
+        broker = self._broker
+        async with broker.consumer(*broker.topics.stored, group_id=group, **self._options) as consumer:
+            while True:
+                async with broker.translated():
+                    batches = await consumer.getmany(timeout_ms=60_000)
+                if not batches:
+                    continue
+                offsets = {source: records[-1].offset + 1 for source, records in batches.items()}
+                await self._store(record for records in batches.values() for record in records)
+                _report_lag(consumer, offsets)
+                # After a rebalance the rows are stored again, which changes nothing.
+                with suppress(errors.CommitFailedError, errors.IllegalStateError):
+                    await consumer.commit(offsets)
+
+    async def _store(self, batch: Iterable[ConsumerRecord]) -> None:
+        topics = self._broker.topics
+        records: list[Record | DeadLetter] = []
+        events: list[Event] = []
+        letters: list[DeadLetter] = []
+        for record in batch:
+            try:
+                if record.topic == topics.ledger:
+                    records.append(decode_record(record.value or b""))
+                elif record.topic == topics.events:
+                    events.append(decode_event(record.value or b""))
+                else:
+                    records.append(decode_dead_letter(record.value or b""))
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                letters.append(unreadable(record, error))
+        await publish_dead_letters(self._broker, letters)
+        await store_patiently(self._warehouse, self._broker.patience, records, events)
+
+
+def _report_lag(consumer: AIOKafkaConsumer, offsets: dict[TopicPartition, int]) -> None:
+    for source in offsets.keys() & consumer.assignment():
+        LAG.labels(*source).set(max((consumer.highwater(source) or 0) - offsets[source], 0))

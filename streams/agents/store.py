@@ -1,0 +1,62 @@
+"""A store for Faust's tables that loads and writes its changelog in batches, many times faster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from aiokafka import TopicPartition
+from faust.stores.base import Store
+from faust.types import TP, EventT
+
+from streams.agents.shard import Shard
+
+
+class BatchStore(Store[str, bytes]):
+    """Faust finds nothing left to replay, as `persisted_offset` is already the end of the changelog."""
+
+    def __post_init__(self) -> None:
+        self.shards: dict[int, Shard] = {}
+
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        """Even a partition that stays is loaded again: another worker may have had it in between."""
+        assert self.options
+        topic = self.table.changelog_topic.get_topic_name()
+        self.shards = {
+            partition: Shard(self.options["broker"], TopicPartition(topic, partition))
+            for name, partition in assigned
+            if name == topic
+        }
+        for shard in self.shards.values():
+            await shard.load()
+
+    def persisted_offset(self, tp: TP) -> int | None:
+        return self.shards[tp.partition].end - 1
+
+    def apply_changelog_batch(
+        self, batch: Iterable[EventT], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
+    ) -> None:
+        """What was written after loading can only be a former owner's."""
+        for event in batch:
+            if shard := self.shards.get(event.message.partition):
+                shard.intruded = True
+
+    def reset_state(self) -> None:
+        self.shards = {}
+
+    def __getitem__(self, key: str) -> bytes:
+        for shard in self.shards.values():
+            if key in shard.rows:
+                return shard.rows[key]
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for shard in self.shards.values() for key in shard.rows)
+
+    def __len__(self) -> int:
+        return sum(len(shard.rows) for shard in self.shards.values())
+
+    def _refuse(self, *_: object, **__: object) -> Any:
+        raise NotImplementedError("the changelog is the only copy, and is written through a Shard")
+
+    __setitem__ = __delitem__ = backup_partition = restore_backup = _refuse

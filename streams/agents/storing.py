@@ -1,0 +1,27 @@
+"""Calls the warehouse from the event loop, for as long as it takes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from streams.agents.driver import report_dead_letters
+from streams.agents.instruments import STORED_ROWS
+from streams.agents.patience import Patience
+from streams.errors import SlotstreamError
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
+from streams.warehouse import Warehouse
+
+T = TypeVar("T")
+
+
+async def ask_patiently(patience: Patience, question: Callable[[], T]) -> T:
+    """A refusal is retried too: a full disk or a withdrawn right must not stop scheduling."""
+    return await patience.retry("clickhouse", lambda: asyncio.to_thread(question), on=SlotstreamError)
+
+
+async def store_patiently(
+    warehouse: Warehouse, patience: Patience, records: Sequence[Record | DeadLetter], events: Sequence[Event]
+) -> None:
+    report_dead_letters(await ask_patiently(patience, lambda: warehouse.store(records, events)))
+    STORED_ROWS.inc(len(records) + len(events))

@@ -1,0 +1,19 @@
+"""Runs the parts of a process side by side."""
+
+import asyncio
+from collections.abc import Awaitable
+
+
+async def run_together(*parts: Awaitable[object]) -> None:
+    """Until one returns or raises. The others are then cancelled in the order given, each to its end."""
+    tasks = [asyncio.ensure_future(part) for part in parts]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        failed = [task for task in tasks if task.done()]
+        for task in tasks:
+            task.cancel()
+            await asyncio.wait([task])
+        errors = [task.exception() for task in (*failed, *tasks) if not task.cancelled()]
+        if error := next(filter(None, errors), None):
+            raise error

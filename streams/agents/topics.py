@@ -1,0 +1,63 @@
+"""The names of topics and groups, and how each topic is created."""
+
+from streams.settings.kafka import KafkaSettings
+from streams.settings.section import parse_duration
+from streams.timestamps import DAY, HOUR, MINUTE
+
+MODE_HEADER = "slotstream-mode"
+"""On a live frame's record: the connector's mode, which the worker follows."""
+CLOUD_EVENT_HEADERS = [("content-type", b"application/cloudevents+json")]
+MAX_RECORD_BYTES = 16 * 1024 * 1024
+
+
+class Topics:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        prefix = settings.prefix
+        self.frames = f"{prefix}.cluster-events"
+        self.events = f"{prefix}.scheduling-events"
+        self.control = f"{prefix}.control"
+        self.ledger = f"{prefix}.ledger"
+        self.dead_letters = f"{prefix}.dead-letters"
+        self.objects = f"{prefix}.objects"
+        self.nodes = f"{prefix}.nodes"
+        self.jobs = f"{prefix}.jobs"
+        self.changelogs = (self.objects, self.nodes, self.jobs)
+        self.stored = (self.ledger, self.events, self.dead_letters)
+        """What a sink reads."""
+        self.worker_group = f"{prefix}.worker"
+
+    def sink_group(self, warehouse_identity: str) -> str:
+        """One for each warehouse: two never share out the rows, and a new one is filled from the start."""
+        return f"{self._settings.prefix}.sink.{warehouse_identity}"
+
+    def configs(self) -> dict[str, dict[str, str]]:
+        event_retention = parse_duration(self._settings.event_retention)
+        # Short segments let compaction keep up, which is what keeps recovery quick.
+        compacted = {
+            "cleanup.policy": "compact",
+            "segment.ms": 10 * MINUTE,
+            "segment.bytes": 64 * 1024 * 1024,
+            "min.cleanable.dirty.ratio": 0.3,
+        }
+        configs = {
+            self.frames: _kept_for(parse_duration(self._settings.frame_retention)),
+            self.events: _kept_for(event_retention),
+            self.control: _kept_for(HOUR),
+            self.ledger: _kept_for(-1),
+            self.dead_letters: _kept_for(event_retention),
+            self.objects: compacted | {"delete.retention.ms": HOUR},
+            self.nodes: compacted | {"delete.retention.ms": DAY},
+            self.jobs: compacted | {"delete.retention.ms": DAY},
+        }
+        return {
+            topic: {key: str(value) for key, value in config.items()}
+            | {"max.message.bytes": str(MAX_RECORD_BYTES)}
+            for topic, config in configs.items()
+        }
+
+
+def _kept_for(milliseconds: int) -> dict[str, object]:
+    """A time of 0 or less means for ever."""
+    retention = milliseconds if milliseconds > 0 else -1
+    return {"cleanup.policy": "delete", "retention.ms": retention, "retention.bytes": -1}

@@ -1,0 +1,158 @@
+"""The worker: one Faust agent that feeds each cluster's frames to its engine."""
+
+import asyncio
+import gc
+import logging
+import time
+from contextlib import suppress
+from typing import Any, cast
+
+from aiokafka import TopicPartition
+from faust.types import TP, StreamT
+
+from streams.agents.app import App, Consumer
+from streams.agents.broker import Broker
+from streams.agents.driver import SAVE_SECONDS
+from streams.agents.instruments import LAG
+from streams.agents.partition import Partition, Tables
+from streams.agents.tasks import run_together
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Behind the stream, frames are applied for this long before a cycle runs.
+_BATCH_SECONDS = 0.1
+_LAST_SAVE_SECONDS = 5
+_STUCK_SECONDS = 180
+
+
+class Worker:
+    def __init__(
+        self, broker: Broker, settings: Settings, client_id: str = "slotstream", may_schedule: bool = True
+    ) -> None:
+        """Without `may_schedule`, live clusters are only accounted for, whatever their mode."""
+        self._broker = broker
+        self._settings = settings
+        self._may_schedule = may_schedule
+        self._app = app = App(broker, settings.kafka, client_id)
+        topics = broker.topics
+        self._stores = [app.batch_store(name) for name in (topics.nodes, topics.jobs, topics.objects)]
+        frames = app.topic(topics.frames, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
+        app.agent(frames, name="engine")(self._consume)
+        app.on_partitions_revoked.connect(self._on_revoked)
+        self._partitions: dict[int, Partition] = {}
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._progress_at = time.monotonic()
+        self._stopping = False
+
+    async def run(self) -> None:
+        """Until cancelled. Any error ends it: Faust would restart the agent on half-changed state."""
+        starting = asyncio.create_task(self._serve())
+        saving = asyncio.create_task(self._keep_saving())
+        try:
+            await run_together(*map(asyncio.shield, (starting, saving, self._failure)))
+        except asyncio.CancelledError:
+            self._stopping = True
+            await self._release()
+            raise
+        finally:
+            saving.cancel()
+            for partition in self._partitions.values():
+                partition.close()
+            await self._app.stop()
+            starting.cancel()
+
+    def waiting_for(self) -> list[str]:
+        joined = self._app.rebalancing_count and not self._app.rebalancing
+        return [] if joined else ["the worker's partitions and their tables"]
+
+    def faults(self) -> list[str]:
+        idle = time.monotonic() - self._progress_at
+        return [f"the worker has made no progress for {idle:.0f} s"] if idle > _STUCK_SECONDS else []
+
+    async def _serve(self) -> None:
+        await self._app.start()
+        await self._app.wait_for_stopped()
+        if not self._app._stopped.is_set():
+            async with self._broker.translated():
+                raise self._app.crash_reason or RuntimeError("Faust stopped without a cause")
+
+    async def _consume(self, stream: StreamT[bytes]) -> None:
+        began = None
+        try:
+            async for event in stream.events():
+                message = event.message
+                partition = await self._partition(message.partition, message.generation_id)
+                if partition is None:
+                    continue
+                began = began or time.monotonic()
+                await partition.take(message)
+                if not self._lag(message.partition) or time.monotonic() - began > _BATCH_SECONDS:
+                    began = None
+                    for each in list(self._partitions.values()):
+                        await each.publish()
+        except Exception as error:
+            self._fail(error)
+            await asyncio.Future()
+
+    async def _partition(self, index: int, generation: int | None) -> Partition | None:
+        """None for a record fetched under an assignment that has ended."""
+        if index not in self._partitions:
+            source = TopicPartition(self._broker.topics.frames, index)
+            committed = await self._broker.committed(self._broker.topics.worker_group, source)
+            if self._stopping or self._app.rebalancing or generation != self._app.consumer_generation_id:
+                return None
+            tables = Tables(*(store.shards[index] for store in self._stores))
+            self._partitions[index] = Partition(
+                self._broker, self._settings, source, tables, committed, self._commit, self._may_schedule
+            )
+        partition = self._partitions[index]
+        return partition if partition.owned else None
+
+    async def _commit(self, source: TopicPartition, offset: int) -> bool:
+        return await cast(Consumer, self._app.consumer).commit_offset(TP(*source), offset)
+
+    def _lag(self, index: int) -> int:
+        partition = self._partitions.get(index)
+        if partition is None:
+            return 0
+        with suppress(AssertionError):  # The consumer's thread has just lost the partition.
+            return max((self._app.consumer.highwater(TP(*partition.source)) or 0) - partition.next_offset, 0)
+        return 0
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_SECONDS)
+            stalled = False
+            for index, partition in list(self._partitions.items()):
+                before = partition.committed
+                await partition.save()
+                if self._partitions.get(index) is partition:
+                    LAG.labels(*partition.source).set(lag := self._lag(index))
+                    stalled |= not partition.owned or (lag > 0 and partition.committed == before)
+            if not stalled and not self.waiting_for():
+                self._progress_at = time.monotonic()
+
+    async def _on_revoked(self, app: Any, revoked: set[TP], **_: Any) -> None:
+        await self._release()
+        gc.collect()
+
+    async def _release(self) -> None:
+        """Save if that is still allowed, so that the next owner repeats nothing; then drop the engines."""
+        partitions, self._partitions = self._partitions, {}
+        try:
+            async with asyncio.timeout(_LAST_SAVE_SECONDS):
+                for partition in partitions.values():
+                    await partition.save()
+        except TimeoutError:
+            log.warning("Could not save in time; the next owner will repeat the last frames")
+        finally:
+            for partition in partitions.values():
+                partition.close()
+                LAG.remove(*partition.source)
+
+    def _fail(self, error: Exception) -> None:
+        for partition in self._partitions.values():
+            partition.close()
+        if not self._failure.done():
+            self._failure.set_exception(error)

@@ -1,0 +1,54 @@
+"""`slotstream run`."""
+
+import asyncio
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from streams.cli.options import Common, common_options
+from streams.errors import InvalidInputError
+from streams.messages.base import Mode
+
+
+@click.command("run")
+@click.option("--kubeconfig", type=Path, metavar="FILE", help="Default: as kubectl, or the pod's account.")
+@click.option("--context", metavar="NAME", help="Context in the kubeconfig.")
+@click.option(
+    "--mode",
+    envvar="SLOTSTREAM_MODE",
+    type=click.Choice(["observe", "shadow", "bind"]),
+    default="observe",
+    help="observe accounts; shadow also decides; bind acts. Workers follow their connector's mode.",
+)
+@click.option("--kafka", envvar="SLOTSTREAM_KAFKA", metavar="HOSTS", help="Brokers, with commas between.")
+@click.option(
+    "--role",
+    envvar="SLOTSTREAM_ROLE",
+    type=click.Choice(["all", "connector", "worker", "sink"]),
+    default="all",
+    help="The part to run, with --kafka.",
+)
+@click.option("--listen", envvar="SLOTSTREAM_LISTEN", metavar="ADDR", help="HOST:PORT of the HTTP API.")
+@common_options
+def command(
+    common: Common,
+    kubeconfig: Path | None,
+    context: str | None,
+    mode: Mode,
+    kafka: str | None,
+    role: Literal["all", "connector", "worker", "sink"],
+    listen: str | None,
+) -> None:
+    """Watch a cluster: account for its GPUs, and schedule if asked to."""
+    if role != "all" and not kafka:
+        raise InvalidInputError(f"--role {role} needs --kafka, through which the roles talk")
+    from streams.logs import configure_logging
+    from streams.runtime.destination import Destination
+    from streams.runtime.live import LiveProcess, Source
+
+    configure_logging(common.settings.log)
+    to = Destination(
+        common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka
+    )
+    asyncio.run(LiveProcess(Source(kubeconfig, context, mode), to, role).run(listen))

@@ -1,0 +1,1 @@
+"""Puts connector, engine and warehouse together: in one process, or over Kafka."""

@@ -1,0 +1,40 @@
+"""Periodic work of a process that has the warehouse."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from streams.agents.patience import Patience
+from streams.agents.storing import ask_patiently
+from streams.messages.frames import Frame
+from streams.settings import Settings
+from streams.warehouse import Warehouse
+from streams.warehouse.retention import apply_retention
+from streams.warehouse.snapshot import usage_snapshot
+
+_SNAPSHOT_SECONDS = 60
+_RETENTION_SECONDS = 3600
+
+
+async def feed_usage(
+    warehouse: Warehouse,
+    settings: Settings,
+    patience: Patience,
+    clusters: Callable[[], Iterable[str]],
+    send: Callable[[Frame], Awaitable[object]],
+) -> None:
+    """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
+    while True:
+        for cluster in await ask_patiently(patience, clusters):
+            snapshot = await ask_patiently(patience, partial(usage_snapshot, warehouse, cluster, settings))
+            if snapshot:
+                now = time.time_ns() // 1_000_000
+                await send(Frame(cluster=cluster, term=0, sequence=0, time=now, events=[snapshot]))
+        await asyncio.sleep(_SNAPSHOT_SECONDS)
+
+
+async def expire_history(warehouse: Warehouse, settings: Settings, patience: Patience) -> None:
+    while True:
+        await ask_patiently(patience, partial(apply_retention, warehouse, settings.warehouse.retention))
+        await asyncio.sleep(_RETENTION_SECONDS)

@@ -1,0 +1,92 @@
+"""Replays steps through the engine into a warehouse, all in this process."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from streams.agents.driver import Driver
+from streams.errors import InvalidInputError
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
+from streams.runtime.state import StateFile
+from streams.runtime.steps import Framer, ReplayMode, Step
+from streams.settings import Settings
+from streams.warehouse import Warehouse
+from streams.warehouse.clusters import live_clusters
+
+_ROWS_PER_INSERT = 50_000
+
+
+class LiveClusterError(InvalidInputError):
+    def __init__(self, cluster: str) -> None:
+        super().__init__(
+            f"cluster {cluster} is live, and a replay would corrupt it: choose another --cluster"
+        )
+
+
+def _raise(letter: DeadLetter) -> None:
+    raise InvalidInputError(f"{letter.place}: {letter.cause}")
+
+
+class EmbeddedReplay:
+    """A context manager. Everything is stored once its block ends without an error."""
+
+    def __init__(
+        self,
+        cluster: str,
+        settings: Settings,
+        warehouse: Warehouse,
+        mode: ReplayMode = "observe",
+        data_folder: Path | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        on_dead_letter: Callable[[DeadLetter], None] = _raise,
+    ) -> None:
+        """With a `data_folder` the engine's state is kept there, so that a later replay can continue."""
+        self._warehouse = warehouse
+        self._on_event = on_event
+        self._on_dead_letter = on_dead_letter
+        self._records: list[Record | DeadLetter] = []
+        self._events: list[Event] = []
+        with ExitStack() as held:
+            self._state = held.enter_context(StateFile(data_folder, cluster)) if data_folder else None
+            self._driver = Driver(cluster, settings, mode, self._state.facts() if self._state else ())
+            if self._driver.engine.cursor.live or cluster in live_clusters(warehouse):
+                raise LiveClusterError(cluster)
+            self._held = held.pop_all()
+        self._framer = Framer(cluster, self._driver.engine.cursor.term + 1, mode)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        with self._held:
+            if error is None:
+                self._store()
+                # Only now: a replay that fails leaves the state from which it can be run again.
+                if self._state:
+                    self._state.commit()
+
+    def play(self, steps: Iterable[Step]) -> None:
+        """Returns once the callbacks have seen all that these steps caused."""
+        for frame in self._framer.frames(steps):
+            self._driver.apply(frame)
+            events, _ = self._driver.decide()
+            unsaved = self._driver.take_unsaved()
+            letters = [self._framer.locate(letter) or letter for letter in unsaved.dead_letters]
+            for letter in letters:
+                self._on_dead_letter(letter)
+            if self._on_event:
+                for event in events:
+                    self._on_event(event)
+            self._events += events
+            self._records += (*letters, *unsaved.records)
+            if self._state:
+                self._state.stage(unsaved.objects)
+            if len(self._records) + len(self._events) >= _ROWS_PER_INSERT:
+                self._store()
+
+    def _store(self) -> None:
+        for letter in self._warehouse.store(self._records, self._events):
+            self._on_dead_letter(letter)
+        self._records, self._events = [], []

@@ -1,0 +1,133 @@
+"""Replays steps over Kafka, and waits until whoever owns the partitions has stored them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+from aiokafka import TopicPartition
+
+from streams.agents.broker import Broker
+from streams.agents.link import Link
+from streams.agents.patience import Patience
+from streams.agents.sink import Sink, decode_dead_letter
+from streams.agents.tasks import run_together
+from streams.errors import SlotstreamError
+from streams.messages.events import Event, decode_event
+from streams.messages.records import DeadLetter
+from streams.runtime.embedded_replay import LiveClusterError
+from streams.runtime.steps import Framer, ReplayMode, Step
+from streams.settings import Settings
+from streams.warehouse import Warehouse
+from streams.warehouse.clusters import identity, live_clusters
+
+_STAND_IN = "slotstream-replay"
+_OUTAGE_SECONDS = 60
+_POLL_SECONDS = 0.2
+# Live clusters may share the partition, and must not queue behind a whole recording.
+_FRAMES_AHEAD = 64
+
+
+@dataclass(frozen=True, slots=True)
+class KafkaReplay:
+    hosts: str
+    cluster: str
+    settings: Settings
+    warehouse: Warehouse
+    may_store: bool
+    """False if another process holds the warehouse, whose sink must then do it."""
+    mode: ReplayMode
+    on_event: Callable[[Event], None] | None
+    on_dead_letter: Callable[[DeadLetter], None]
+
+    async def play(self, steps: Iterable[Step]) -> None:
+        async with Broker(self.hosts, self.settings, Patience(_OUTAGE_SECONDS)) as broker:
+            await broker.connect()
+            link = Link(broker, self.cluster, self.mode)
+            last = await link.last_position()
+            if (last and not last.replay) or self.cluster in live_clusters(self.warehouse):
+                raise LiveClusterError(self.cluster)
+            framer = Framer(self.cluster, last.term + 1 if last else 1, self.mode)
+            sinks = broker.topics.sink_group(identity(self.warehouse))
+            await run_together(
+                self._play(broker, link, framer, steps, sinks),
+                _stand_in(broker, broker.topics.worker_group, lambda: self._work(broker)),
+                _stand_in(broker, sinks, lambda: self._store(broker, sinks)),
+                broker.watch(),
+            )
+
+    async def _play(
+        self, broker: Broker, link: Link, framer: Framer, steps: Iterable[Step], sinks: str
+    ) -> None:
+        topics = broker.topics
+        outputs = {topic: broker.partition_of(topic, self.cluster) for topic in topics.stored}
+        starts = {topic: await broker.end_offset(source) for topic, source in outputs.items()}
+        frames, sent = framer.frames(steps), deque[int](maxlen=_FRAMES_AHEAD)
+        while frame := await asyncio.to_thread(next, frames, None):
+            if len(sent) == _FRAMES_AHEAD:
+                await _committed(broker, topics.worker_group, link.frames, sent[0] + 1)
+            sent.append(await link.send(frame))
+        if sent:
+            await _committed(broker, topics.worker_group, link.frames, sent[-1] + 1)
+        ends = {topic: await broker.end_offset(source) for topic, source in outputs.items()}
+
+        async def each_message(topic: str, take: Callable[[bytes], None]) -> None:
+            async for records in broker.read(outputs[topic], starts[topic], ends[topic]):
+                for record in records:
+                    if record.key == self.cluster.encode():
+                        with suppress(msgspec.DecodeError):  # Not ours; the sink sets it aside.
+                            take(record.value or b"")
+
+        seen: set[str] = set()
+
+        def take_letter(value: bytes) -> None:
+            letter = decode_dead_letter(value)
+            if letter.place not in seen and (located := framer.locate(letter)):
+                seen.add(letter.place)
+                self.on_dead_letter(located)
+
+        def take_event(value: bytes) -> None:
+            if self.on_event and (event := decode_event(value)).id not in seen:
+                seen.add(event.id)
+                self.on_event(event)
+
+        await each_message(topics.dead_letters, take_letter)
+        if self.on_event:
+            await each_message(topics.events, take_event)
+        for topic, source in outputs.items():
+            if ends[topic] > starts[topic]:
+                await _committed(broker, sinks, source, ends[topic])
+
+    async def _work(self, broker: Broker) -> None:
+        from streams.agents.worker import Worker
+
+        # This configuration is not that of any live cluster, so it must decide nothing for one.
+        await Worker(broker, self.settings, _STAND_IN, may_schedule=False).run()
+
+    async def _store(self, broker: Broker, group: str) -> None:
+        if self.may_store:
+            await Sink(broker, self.settings, self.warehouse, _STAND_IN).run(group)
+        await asyncio.sleep(_OUTAGE_SECONDS / 2)
+        raise SlotstreamError(
+            f"the process that holds the data folder does not read {broker.name}: "
+            "stop it, or choose another --data"
+        )
+
+
+async def _committed(broker: Broker, group: str, source: TopicPartition, offset: int) -> None:
+    while await broker.committed(group, source) < offset:
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _stand_in(broker: Broker, group: str, work: Callable[[], Awaitable[None]]) -> None:
+    """Do a group's work whenever it has no regular member."""
+
+    async def until_staffed(wanted: bool) -> None:
+        while any(member != _STAND_IN for member in await broker.members(group)) != wanted:
+            await asyncio.sleep(1)
+
+    while True:
+        await until_staffed(False)
+        await run_together(until_staffed(True), work())

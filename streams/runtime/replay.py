@@ -1,0 +1,50 @@
+"""Picks the path that a replay takes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from streams.agents.driver import relax_garbage_collection
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter
+from streams.runtime.destination import Destination
+from streams.runtime.embedded_replay import EmbeddedReplay, LiveClusterError
+from streams.runtime.steps import ReplayMode, Step
+from streams.warehouse.clusters import live_clusters
+from streams.warehouse.relay import find_holder
+
+
+def replay(
+    steps: Iterable[Step],
+    to: Destination,
+    mode: ReplayMode,
+    on_event: Callable[[Event], None] | None,
+    on_dead_letter: Callable[[DeadLetter], None],
+) -> None:
+    """Returns once everything is stored."""
+    relax_garbage_collection()
+    held_elsewhere = False
+    if not to.clickhouse and find_holder(to.data_folder):
+        with to.open_warehouse(write=False) as reader:
+            held_elsewhere = reader.folder is None
+            if to.cluster in live_clusters(reader):
+                raise LiveClusterError(to.cluster)
+    with to.open_warehouse(write=not (held_elsewhere and to.kafka)) as warehouse:
+        if to.kafka:
+            from streams.runtime.kafka_replay import KafkaReplay
+
+            over_kafka = KafkaReplay(
+                to.kafka,
+                to.cluster,
+                to.settings,
+                warehouse,
+                not held_elsewhere,
+                mode,
+                on_event,
+                on_dead_letter,
+            )
+            asyncio.run(over_kafka.play(steps))
+        else:
+            with EmbeddedReplay(
+                to.cluster, to.settings, warehouse, mode, to.data_folder, on_event, on_dead_letter
+            ) as embedded:
+                embedded.play(steps)

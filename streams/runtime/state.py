@@ -1,0 +1,139 @@
+"""What the embedded pipeline keeps of one cluster between runs, in a SQLite file."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+
+from streams.engine.outputs import TableWrite
+from streams.errors import InvalidInputError, SlotstreamError
+from streams.messages.base import encode
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
+
+VERSION = 1
+_OUTBOX_BYTES_AT_ONCE = 16 * 1024 * 1024
+_TABLES = f"""
+BEGIN;
+CREATE TABLE objects (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, records BLOB NOT NULL, events BLOB NOT NULL);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_decode_records = msgspec.json.Decoder(list[Record | DeadLetter]).decode
+_decode_events = msgspec.json.Decoder(list[Event]).decode
+
+
+class Waiting(NamedTuple):
+    """The oldest rows of the outbox, up to and including batch `last`."""
+
+    last: int
+    records: list[Record | DeadLetter]
+    events: list[Event]
+
+
+class StateFile:
+    """Held by one process at a time, and callable from any of its threads."""
+
+    def __init__(self, data_folder: Path, cluster: str) -> None:
+        self._path = data_folder / "state" / f"{cluster}.sqlite"
+        self._cluster = cluster
+        self._lock = threading.RLock()
+        for folder in (data_folder, self._path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._translated():
+            self._db = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+        try:
+            self._prepare()
+        except SlotstreamError:
+            self._db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._db.close()
+
+    def facts(self) -> list[tuple[str, bytes]]:
+        with self._transaction():
+            return self._db.execute("SELECT key, value FROM objects ORDER BY rowid").fetchall()
+
+    def save(
+        self, objects: Sequence[TableWrite], records: Sequence[Record | DeadLetter], events: Sequence[Event]
+    ) -> None:
+        """Facts, and rows that wait in the outbox for the warehouse: all or nothing."""
+        with self._transaction():
+            self.stage(objects)
+            if records or events:
+                self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?)", (encode(records), encode(events)))
+
+    def stage(self, objects: Sequence[TableWrite]) -> None:
+        """Change the facts, to no effect unless `commit` follows."""
+        latest = dict(objects)
+        with self._lock, self._translated():
+            self._db.executemany(
+                "REPLACE INTO objects VALUES (?, ?)", (row for row in latest.items() if row[1] is not None)
+            )
+            self._db.executemany(
+                "DELETE FROM objects WHERE key = ?", ((key,) for key in latest if latest[key] is None)
+            )
+
+    def commit(self) -> None:
+        with self._lock, self._translated():
+            self._db.commit()
+
+    def waiting(self) -> Waiting | None:
+        last, size = 0, 0
+        records: list[Record | DeadLetter] = []
+        events: list[Event] = []
+        with self._transaction():
+            for row in self._db.execute("SELECT id, records, events FROM outbox ORDER BY id"):
+                last, size = row[0], size + len(row[1]) + len(row[2])
+                records += _decode_records(row[1])
+                events += _decode_events(row[2])
+                if size >= _OUTBOX_BYTES_AT_ONCE:
+                    break
+        return Waiting(last, records, events) if last else None
+
+    def count_waiting(self) -> int:
+        with self._transaction():
+            query = "SELECT (SELECT max(id) FROM outbox) - (SELECT min(id) FROM outbox) + 1"
+            return self._db.execute(query).fetchone()[0] or 0
+
+    def mark_stored(self, stored: Waiting) -> None:
+        with self._transaction():
+            self._db.execute("DELETE FROM outbox WHERE id <= ?", (stored.last,))
+
+    def _prepare(self) -> None:
+        with self._translated():
+            self._db.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            )
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version == 0:
+                self._db.executescript(_TABLES)
+            elif version != VERSION:
+                raise InvalidInputError(f"{self._path} has format {version}: upgrade slotstream to use it")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock, self._translated(), self._db:
+            yield
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise InvalidInputError(
+                    f"cluster {self._cluster} is live in another process, which holds {self._path}: "
+                    "stop it, or choose another --cluster"
+                ) from None
+            raise SlotstreamError(f"cannot use {self._path}: {error}") from None
