@@ -1,0 +1,35 @@
+"""A real Prometheus on loopback, scraping one exporter."""
+
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import yaml
+
+from deploy.stack.cache import conda_programs
+from deploy.stack.processes import Process, free_ports, scratch_folder
+
+
+@contextmanager
+def prometheus(exporter: str, target_labels: dict[str, str] | None = None) -> Iterator[str]:
+    """Yields its URL. `exporter` is `HOST:PORT`; `target_labels` are what service discovery would add."""
+    program = conda_programs("prometheus", ["prometheus"], ["prometheus"]) / "prometheus"
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    job = {"job_name": "gpus", "static_configs": [{"targets": [exporter], "labels": target_labels or {}}]}
+    with scratch_folder("prometheus") as folder:
+        config = folder / "prometheus.yml"
+        config.write_text(yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'data'}"]
+        with Process(
+            "prometheus", [program, *flags, f"--web.listen-address=127.0.0.1:{port}"], folder
+        ) as server:
+            server.wait_until(lambda: _is_ready(url))
+            yield url
+
+
+def _is_ready(url: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with suppress(OSError), direct.open(f"{url}/-/ready", timeout=5):
+        return True
+    return False
