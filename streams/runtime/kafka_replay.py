@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
 
 import msgspec
-from aiokafka import TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 
 from streams.agents.broker import Broker
 from streams.agents.link import Link
@@ -22,6 +23,8 @@ from streams.runtime.steps import Framer, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import identity, live_clusters
+
+T = TypeVar("T")
 
 _STAND_IN = "slotstream-replay"
 _OUTAGE_SECONDS = 60
@@ -73,32 +76,38 @@ class KafkaReplay:
             await _committed(broker, topics.worker_group, link.frames, sent[-1] + 1)
         ends = {topic: await broker.end_offset(source) for topic, source in outputs.items()}
 
-        async def each_message(topic: str, take: Callable[[bytes], None]) -> None:
-            async for records in broker.read(outputs[topic], starts[topic], ends[topic]):
-                for record in records:
-                    if record.key == self.cluster.encode():
-                        with suppress(msgspec.DecodeError):  # Not ours; the sink sets it aside.
-                            take(record.value or b"")
+        def published(topic: str) -> AsyncIterator[list[ConsumerRecord]]:
+            return broker.read(outputs[topic], starts[topic], ends[topic])
 
-        seen: set[str] = set()
-
-        def take_letter(value: bytes) -> None:
-            letter = decode_dead_letter(value)
-            if letter.place not in seen and (located := framer.locate(letter)):
-                seen.add(letter.place)
+        async for letter in self._own(
+            published(topics.dead_letters), decode_dead_letter, attrgetter("place")
+        ):
+            if located := framer.locate(letter):
                 self.on_dead_letter(located)
-
-        def take_event(value: bytes) -> None:
-            if self.on_event and (event := decode_event(value)).id not in seen:
-                seen.add(event.id)
-                self.on_event(event)
-
-        await each_message(topics.dead_letters, take_letter)
         if self.on_event:
-            await each_message(topics.events, take_event)
+            async for event in self._own(published(topics.events), decode_event, attrgetter("id")):
+                self.on_event(event)
         for topic, source in outputs.items():
             if ends[topic] > starts[topic]:
                 await _committed(broker, sinks, source, ends[topic])
+
+    async def _own(
+        self,
+        batches: AsyncIterator[list[ConsumerRecord]],
+        decode: Callable[[bytes], T],
+        identify: Callable[[T], str],
+    ) -> AsyncIterator[T]:
+        """This cluster's messages, once each: a worker that takes over repeats some."""
+        key, seen = self.cluster.encode(), set()
+        async for records in batches:
+            for value in (record.value for record in records if record.key == key):
+                try:
+                    message = decode(value or b"")
+                except msgspec.DecodeError:
+                    continue  # Not a worker's; the sink sets it aside.
+                if identify(message) not in seen:
+                    seen.add(identify(message))
+                    yield message
 
     async def _work(self, broker: Broker) -> None:
         from streams.agents.worker import Worker

@@ -21,6 +21,7 @@ from streams.connector import Connector, KubeClient, Resume
 from streams.errors import UnreachableError
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
+from streams.metrics import Sampler
 from streams.runtime.chores import expire_history, feed_usage
 from streams.runtime.destination import Destination
 from streams.runtime.embedded import EmbeddedPipeline
@@ -183,6 +184,8 @@ class LiveProcess:
 
     def _add_chores(self, warehouse: Warehouse) -> None:
         self._parts.append(partial(expire_history, warehouse, self._to.settings, self._patience))
+        if sampler := Sampler.configured(self._to.settings, warehouse, self._to.cluster):
+            self._parts.append(sampler.run)
 
 
 def _ask_all(checks: Sequence[Check]) -> list[str]:

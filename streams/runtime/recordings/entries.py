@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.kinds import kind_of
+from streams.kube.kinds import KINDS, kind_of
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Put
 from streams.runtime.recordings.files import RecordingFile
@@ -18,6 +18,7 @@ _PAST_TIMES = {"startTime", "startedAt", "finishedAt", "completionTime"} | {
     f"last{what}Time" for what in ("Transition", "Heartbeat", "Probe", "Update")
 }
 _STATUS_DEPTH = 5
+_SPELLINGS = {kind.kind.lower(): kind.kind for kind in KINDS.values()}
 
 
 class Entry(NamedTuple):
@@ -135,6 +136,10 @@ def _event(shape: type[Put | Delete], manifest: Any, parent: Any, pruner: Pruner
     if not name or not isinstance(name, str) or not isinstance(api_version, str | None):
         raise InvalidInputError("the object has no `kind`, or no valid `apiVersion`")
     kind = kind_of(api_version or "", name)
+    if kind is None and (
+        not (name.isascii() and name.isalnum()) or _SPELLINGS.get(name.lower(), name) != name
+    ):
+        raise InvalidInputError(f"the kind {name[:40]!r} is misspelt")
     return shape(kind.name, msgspec.Raw(pruner.prune(kind, manifest))) if kind else None
 
 

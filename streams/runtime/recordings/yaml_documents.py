@@ -17,7 +17,7 @@ from streams.runtime.recordings.pieces import (
     Item,
     Piece,
 )
-from streams.yamlfile import MAX_NODES, check_size
+from streams.yamlfile import check_size
 
 _SEPARATOR = re.compile(r"(?:---|\.\.\.)(?=\s|$)|%YAML .*")
 _ITEMS = re.compile(r"items:\s*(?:#.*)?$")
@@ -26,16 +26,17 @@ _MARGIN = re.compile(r"[^\s#]")
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
-    """Composes in Python, where deep nesting is an exception and not a crash. Times stay text."""
+    """Composes in Python, so that anchors can pass from piece to piece. Times stay text."""
 
     def __init__(self, text: str, anchors: dict[Any, yaml.Node]) -> None:
         yaml.CSafeLoader.__init__(self, text)
         self.anchors = anchors
 
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        super().flatten_mapping(node)
-        if len(node.value) > MAX_NODES:
-            raise InvalidInputError(f"it holds more than {MAX_NODES:,} values")
+    def construct_document(self, node: yaml.Node) -> Any:
+        keys = [key.value for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        if keys.count("kind") > 1 or keys.count("object") > 1:
+            raise InvalidInputError("several objects run together; put `---` between them")
+        return super().construct_document(node)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
@@ -61,8 +62,8 @@ class _Text:
         except RecursionError:
             return Broken(self.line, TOO_DEEP)
         except yaml.MarkedYAMLError as error:
-            line = self.line + (error.problem_mark.line if error.problem_mark else 0)
-            return Broken(line, f"invalid YAML: {error.problem}")
+            mark = error.context_mark or error.problem_mark
+            return Broken(self.line + (mark.line if mark else 0), f"invalid YAML: {error.problem}")
         except InvalidInputError as error:
             return Broken(self.line, str(error))
         # PyYAML lets all of these escape for a value that does not suit its tag.
