@@ -29,9 +29,11 @@ SELECT
 FROM ledger_allocations FINAL;
 
 CREATE VIEW IF NOT EXISTS daily_usage AS
-WITH least(until_ms, (day_number + 1) * 86400000) - greatest(start_ms, day_number * 86400000) AS held_ms
+WITH to_ms - from_ms AS held_ms
 SELECT
-    toDate32(day_number) AS day,
+    addDays(toDate32('1970-01-01'), day_number) AS day,
+    greatest(start_ms, day_number * 86400000) AS from_ms,
+    least(until_ms, (day_number + 1) * 86400000) AS to_ms,
     cluster, uid, segment, namespace, pod, node, job, job_uid, workload, workload_kind, user, queue, labels,
     pool, model, instance_type, capacity_type, zone, gpus, estimated, outcome,
     held_ms / 3600000 AS hours,

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import click
 
-from streams.cli.output import printable
 from streams.errors import SlotstreamError
+from streams.terminal import printable
 
 _ALIASES = {"res": "resources"}
 
@@ -43,6 +43,8 @@ slotstream = click.version_option(package_name="slotstream")(
             "usage": ("usage", "Show GPU-hours and what they cost."),
             "resources": ("resources", "Export allocations in Determined's formats."),
             "sql": ("sql", "Query the history."),
+            "backup": ("backup", "Save the history to a file."),
+            "restore": ("restore", "Add a backup to the history."),
             "top": ("top", "Show nodes, jobs or queues."),
             "explain": ("explain", "Say why a job waits."),
             "events": ("events", "Show scheduling events."),

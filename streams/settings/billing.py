@@ -1,7 +1,75 @@
 """Prices and teams, applied when a report is made."""
 
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date
+from typing import Annotated
+
+import msgspec
+
+from streams.periods import find_zone
 from streams.settings.section import Section
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
+PRICE_SELECTORS = ("instance_type", "model", "pool", "capacity_type", "cluster")
+"""Between prices with equally many selectors, one that has an earlier one of these wins."""
+
+
+class Dated(Section, frozen=True, kw_only=True):
+    """In force from the start of its first day to the end of its last."""
+
+    first_day: date | None = msgspec.field(default=None, name="from")
+    last_day: date | None = msgspec.field(default=None, name="to")
+
+    def __post_init__(self) -> None:
+        if any(day and not 1970 <= day.year <= 2260 for day in (self.first_day, self.last_day)):
+            raise ValueError("dates must lie in the years 1970 to 2260")
+        if self.first_day and self.last_day and self.last_day < self.first_day:
+            raise ValueError(f"`to` ({self.last_day}) is before `from` ({self.first_day})")
+
+
+class Price(Dated, frozen=True, kw_only=True):
+    gpu_hour: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    instance_type: Name | None = None
+    model: Name | None = None
+    pool: Name | None = None
+    capacity_type: Name | None = None
+    cluster: Name | None = None
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        return {name: value for name in PRICE_SELECTORS if (value := getattr(self, name))}
+
+
+class Team(Dated, frozen=True, kw_only=True):
+    name: Name
+    namespaces: tuple[Name, ...] = ()
+    users: tuple[Name, ...] = ()
+
+    @property
+    def members(self) -> set[tuple[str, str]]:
+        return {("namespace", name) for name in self.namespaces} | {("user", name) for name in self.users}
 
 
 class BillingSettings(Section, frozen=True):
-    pass
+    currency: Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3)] = "USD"
+    timezone: str = "UTC"
+    """Where the dates of prices and teams begin and end."""
+    provider: Name = "slotstream"
+    """Who issues the charges in a FOCUS export."""
+    prices: Annotated[tuple[Price, ...], msgspec.Meta(max_length=1000)] = ()
+    teams: tuple[Team, ...] = ()
+
+    def __post_init__(self) -> None:
+        find_zone(self.timezone)
+        _refuse_rivals("prices", ((str(price.selectors or "everything"), price) for price in self.prices))
+        _refuse_rivals(
+            "teams", ((f"the {kind} {name!r}", team) for team in self.teams for kind, name in team.members)
+        )
+
+
+def _refuse_rivals(what: str, entries: Iterable[tuple[str, Dated]]) -> None:
+    for (subject, day), count in Counter((subject, each.first_day) for subject, each in entries).items():
+        if count > 1:
+            since = f"from {day}" if day else "with no `from`"
+            raise ValueError(f"{count} {what} are given for {subject} {since}: date them or keep one")

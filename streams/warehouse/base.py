@@ -36,6 +36,10 @@ class Warehouse(ABC):
         """The result of a SELECT in pieces, each of whole lines with one JSON object to a line."""
 
     @abstractmethod
+    def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
+        """Call it first on SQL from outside the program: it refuses all but one SELECT over tables."""
+
+    @abstractmethod
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
         """Add rows, given as one JSON object to a line."""
 

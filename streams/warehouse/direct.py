@@ -18,6 +18,7 @@ from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
 from streams.warehouse.base import Parameters, QueryError, Warehouse
+from streams.warehouse.guard import check_select
 from streams.warehouse.sink import Sink
 
 Connect = Callable[[dict[str, Any]], Client]
@@ -27,6 +28,7 @@ _PIECE_BYTES = 256 * 1024
 _WRITE_SETTINGS = {
     "input_format_skip_unknown_fields": 1,
     "max_partitions_per_insert_block": 0,
+    "date_time_input_format": "best_effort",
     "mutations_sync": 2,
     "allow_nondeterministic_mutations": 1,
     # A row counts as stored once the call returns, whatever the server's defaults are.
@@ -98,12 +100,13 @@ class DirectWarehouse(Warehouse):
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         with self._client("read") as client:
-            if sql.startswith("EXPLAIN"):  # The embedded engine cannot stream it.
-                yield client.raw_query(sql, dict(parameters or {}), fmt="JSONEachRow")
-                return
             result = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="JSONEachRow"))
             with closing(result):
                 yield from whole_lines(result, self._place)
+
+    def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
+        with self._client("read") as client:
+            check_select(client, sql, dict(parameters or {}))
 
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
         with self._client("write") as client:

@@ -6,6 +6,7 @@ from pathlib import Path
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.settings import Settings
 from streams.warehouse.base import Warehouse
+from streams.warehouse.billing import store_billing
 from streams.warehouse.migrations import migrate, pending_migrations
 from streams.warehouse.relay import RelayedWarehouse, find_holder
 
@@ -29,6 +30,8 @@ def open_warehouse(
             raise SlotstreamError(
                 "the history's schema is missing or old: start `slotstream run` on it first"
             )
+        if write:
+            store_billing(warehouse, settings.billing)
     except BaseException:
         warehouse.close()
         raise

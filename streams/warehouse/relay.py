@@ -24,7 +24,6 @@ from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
 from streams.warehouse.base import Parameters, QueryError, Warehouse
-from streams.warehouse.guard import check_select
 
 RELAY_PATH = "/internal/v1/query"
 HOLDER_FILE = "holder.json"
@@ -85,7 +84,7 @@ class QueryRelay:
         try:
             request = msgspec.json.decode(body, type=_Request)
             parameters: Parameters = request.parameters  # type: ignore[assignment]
-            check_select(self._warehouse, request.sql, parameters)
+            self._warehouse.check_select(request.sql, parameters)
             yield from self._warehouse.lines(request.sql, parameters)
         except (SlotstreamError, msgspec.DecodeError) as error:
             yield msgspec.json.encode([str(error), getattr(error, "code", None)]) + b"\n"
@@ -123,6 +122,9 @@ class RelayedWarehouse(Warehouse):
         except (OSError, HTTPException) as error:
             raise UnreachableError(f"{place} did not answer at {holder.url}: {error}") from None
         raise UnreachableError(f"{place} broke off its answer")
+
+    def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
+        """The holder checks every query that it is sent."""
 
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
         self._refuse()

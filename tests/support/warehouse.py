@@ -7,10 +7,12 @@ import shutil
 
 import pytest
 
+from streams.messages.events import Description, Ending, Finished, Started
 from streams.messages.records import Allocation, Mark, NodeChange
 from streams.settings import Settings
-from streams.timestamps import parse_time
+from streams.timestamps import format_time, parse_time
 from streams.warehouse import open_warehouse
+from streams.warehouse.sink import EVENT_TABLE, RECORD_TABLES
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +61,55 @@ def node_change(name, time, gpus=8, cluster="test", **fields):
 
 def mark(time, cluster="test", live=False):
     return Mark(cluster=cluster, healthy=at(time), live=live)
+
+
+def job_event(kind, name, time, *, submitted=None, started=None, cluster="test", **fields):
+    """A Submitted, Started, Updated or Finished event of the job `ml/NAME`."""
+    data = {
+        "cluster": cluster,
+        "mode": "observe",
+        "job_uid": name,
+        "queue": "default",
+        "user": "alice",
+        "kind": "Job",
+        "workload": name,
+        "min_members": 1,
+        "pods": 1,
+        "gpus": 1,
+        "priority": 0,
+        "submitted": format_time(at(submitted or time)),
+        "started": format_time(at(started or time)) if started or kind is Started else None,
+    } | fields
+    when = format_time(at(time))
+    ending = {"outcome": "succeeded", "finished": when, "gpu_hours": 1}
+    return kind(
+        id=f"{name}/{kind.__name__}/{when}",
+        source=f"/clusters/{cluster}",
+        subject=f"ml/{name}",
+        time=when,
+        data=Ending(**ending | data) if kind is Finished else Description(**data),
+    )
+
+
+def worked_example():
+    """Three allocations around the end of January 2024; the last is first stored open."""
+    trial = {"user": "alice", "pool": "a100", "workload_kind": "PyTorchJob"}
+    return [
+        allocation("A", "2024-01-31T22:00", "2024-02-01T02:00", 4, labels=["nlp", "prod"], **trial),
+        allocation(
+            "B", "2024-01-31T10:00", "2024-01-31T10:30", user="bob", pool="t4", workload_kind="Notebook"
+        ),
+        allocation("C", "2024-02-01T12:00", None, 2, labels=["nlp"], **trial),
+        allocation("C", "2024-02-01T12:00", "2024-02-02T06:00", 2, labels=["nlp"], **trial),
+    ]
+
+
+def keep_versions_apart(warehouse):
+    """Stop merges, so that reads must tell the versions apart themselves."""
+    for table in (*RECORD_TABLES.values(), EVENT_TABLE):
+        warehouse.execute(f"SYSTEM STOP MERGES {table}")
+
+
+def allow_merges(warehouse):
+    for table in (*RECORD_TABLES.values(), EVENT_TABLE):
+        warehouse.execute(f"SYSTEM START MERGES {table}")

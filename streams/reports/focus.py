@@ -1,0 +1,106 @@
+"""Charges in the columns of FOCUS 1.2, the FinOps Foundation's billing format: a row per pod and day."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from streams.csvtext import csv_chunks
+from streams.errors import InvalidInputError
+from streams.periods import period_start, period_starts
+from streams.reports.grid import Grid
+from streams.reports.question import Question
+from streams.reports.usage import USAGE_KEYS
+from streams.settings.billing import BillingSettings
+from streams.timestamps import HOUR, SECOND, format_time
+from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.usage import allocation_slices, held_time
+
+COLUMNS = """
+    BillingAccountId BillingAccountName BillingCurrency BillingPeriodStart BillingPeriodEnd ChargePeriodStart
+    ChargePeriodEnd ChargeCategory ChargeClass ChargeDescription ChargeFrequency BilledCost EffectiveCost
+    ListCost ContractedCost ListUnitPrice ContractedUnitPrice PricingQuantity PricingUnit ConsumedQuantity
+    ConsumedUnit ProviderName PublisherName InvoiceIssuerName ServiceName ServiceCategory SubAccountId
+    SubAccountName ResourceId ResourceName ResourceType SkuId AvailabilityZone Tags x_Username x_Team x_Queue
+    x_ResourcePool x_Job x_Estimated
+""".split()  # noqa: SIM905
+_READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, instance_type, capacity_type,
+    zone, gpus, estimated"""
+
+
+def focus_csv(
+    warehouse: Warehouse, billing: BillingSettings, question: Question
+) -> Generator[str, None, None]:
+    grid = Grid(warehouse, billing, replace(question, period="daily", by=["team"]), USAGE_KEYS, "team")
+    if grid.edges:
+        columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]
+        for _, row in grid.place(held_time(warehouse, grid.selection(), [], columns)):
+            if row["gpu_ms"]:
+                _required_price(grid, row)
+    return csv_chunks(COLUMNS, _charges(warehouse, grid, question.zone()))
+
+
+def _required_price(grid: Grid, row: Row) -> float:
+    price = grid.price(row)
+    if price is None:
+        raise InvalidInputError(
+            f"FOCUS needs a cost on every row, but model {row['model']!r} in pool {row['pool']!r} has no price"
+            f" at {format_time(grid.cuts[row['slice']])}: add one under billing.prices"
+        )
+    return price
+
+
+def _charges(warehouse: Warehouse, grid: Grid, zone: ZoneInfo) -> Iterator[list[Any]]:
+    if not grid.edges:
+        return
+    settings = grid.tariff.settings
+    months = [
+        (
+            format_time(period_start(cut, "monthly", zone)),
+            format_time(next(period_starts(cut, "monthly", zone))),
+        )
+        for cut in grid.cuts
+    ]
+    with closing(allocation_slices(warehouse, grid.selection(), _READ)) as rows:
+        for row in grid.of_teams(rows):
+            hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(grid, row)
+            charge = {
+                "BillingAccountId": row["cluster"],
+                "BillingAccountName": row["cluster"],
+                "BillingCurrency": settings.currency,
+                "BillingPeriodStart": months[row["slice"]][0],
+                "BillingPeriodEnd": months[row["slice"]][1],
+                # The format has whole seconds; the quantity stays exact.
+                "ChargePeriodStart": format_time(row["from_ms"] - row["from_ms"] % SECOND),
+                "ChargePeriodEnd": format_time(row["to_ms"] + -row["to_ms"] % SECOND),
+                "ChargeCategory": "Usage",
+                "ChargeDescription": f"{row['gpus']:g} x {row['model'] or 'GPU'}",
+                "ChargeFrequency": "Usage-Based",
+                **dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), hours * price),
+                **dict.fromkeys(("ListUnitPrice", "ContractedUnitPrice"), price),
+                **dict.fromkeys(("PricingQuantity", "ConsumedQuantity"), hours),
+                **dict.fromkeys(("PricingUnit", "ConsumedUnit"), "GPU-Hours"),
+                **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), settings.provider),
+                **dict.fromkeys(("SubAccountId", "SubAccountName"), row["namespace"]),
+                "ServiceName": "GPU allocation",
+                "ServiceCategory": "Compute",
+                "ResourceId": row["uid"],
+                "ResourceName": row["pod"],
+                "ResourceType": "Pod",
+                "SkuId": row["model"],
+                "AvailabilityZone": row["zone"],
+                "Tags": _tags(row["labels"]) or None,
+                "x_Username": row["user"],
+                "x_Team": row["team"],
+                "x_Queue": row["queue"],
+                "x_ResourcePool": row["pool"],
+                "x_Job": row["job"],
+                "x_Estimated": row["estimated"],
+            }
+            yield [charge.get(column) for column in COLUMNS]
+
+
+def _tags(labels: list[str]) -> dict[str, str | bool]:
+    """FOCUS gives a tag without a value the value true."""
+    return {key: value if equals else True for key, equals, value in (each.partition("=") for each in labels)}

@@ -1,0 +1,115 @@
+"""The parts that report queries share: which rows, cut into which slices of time, under which keys.
+
+Users' text reaches ClickHouse only as parameters.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+NONE = "(none)"
+"""The key of use that lacks what was asked for."""
+
+# Each gives an allocation one value. Labels, of which it has several, are dealt with apart.
+_COLUMNS = {
+    "total": "'total'",
+    "user": "user",
+    "pool": "pool",
+    "namespace": "namespace",
+    "queue": "queue",
+    "model": "model",
+    "job": "if(job = '', '', concat(namespace, '/', job))",
+    "workload": "if(workload = '', '', concat(namespace, '/', workload))",
+    "cluster": "cluster",
+    "node": "node",
+    "kind": "workload_kind",
+    "instance-type": "instance_type",
+    "capacity-type": "capacity_type",
+    "zone": "zone",
+}
+KEYS = (*_COLUMNS, "label", "label:NAME")
+
+
+def is_label(key: str) -> bool:
+    return key.partition(":")[0] == "label"
+
+
+@dataclass(slots=True)
+class Selection:
+    cuts: Sequence[int]
+    """Rising instants. Each two neighbours bound a slice, and the outer two bound the whole."""
+    filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By key, the values of which a row must have one."""
+    parameters: dict[str, Any] = field(default_factory=dict, init=False)
+    """Of the SQL that this selection has handed out."""
+
+    def __post_init__(self) -> None:
+        self.parameters |= {"start": self.cuts[0], "end": self.cuts[-1]}
+
+    def _bind(self, value: Any, kind: str) -> str:
+        name = f"p{len(self.parameters)}"
+        self.parameters[name] = value
+        return f"{{{name}:{kind}}}"
+
+    def _labels(self, key: str) -> str:
+        values = "labels"
+        if name := key.partition(":")[2]:
+            prefix = self._bind(f"{name}=", "String")
+            values = f"""arrayMap(
+                label -> if(length(label) > length({prefix}), substring(label, length({prefix}) + 1), '(empty)'),
+                arrayFilter(label -> startsWith(concat(label, '='), {prefix}), labels))"""
+        return f"emptyArrayToSingle(arrayDistinct({values}))"
+
+    def keys(self, keys: Sequence[str]) -> list[str]:
+        """A column `key_N` for each, empty where a row has no value. A row repeats for each of its labels."""
+        return [
+            f"{f'arrayJoin({self._labels(key)})' if is_label(key) else _COLUMNS[key]} AS key_{number}"
+            for number, key in enumerate(keys)
+        ]
+
+    def condition(self, only: Collection[str] | None = None) -> str:
+        """The filters, or those on the keys in `only`."""
+        conditions = ["true"]
+        for key, values in self.filters.items():
+            if only is not None and key not in only:
+                continue
+            wanted = self._bind([*values, ""] if NONE in values else list(values), "Array(String)")
+            conditions.append(
+                f"hasAny({self._labels(key)}, {wanted})" if is_label(key) else f"{_COLUMNS[key]} IN {wanted}"
+            )
+        return " AND ".join(conditions)
+
+    def allocations(self, only: Collection[str] | None = None) -> str:
+        """A subquery of the allocations that pass the filters and overlap the whole, or lie within it."""
+        return f"""(
+            SELECT * FROM allocations
+            WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
+                AND {self.condition(only)}
+        )"""
+
+    def _cuts(self) -> str:
+        # As differences they take half the room, and a server limits the size of a parameter.
+        self.parameters["steps"] = [later - earlier for earlier, later in pairwise([0, *self.cuts])]
+        return "arrayCumSum({steps:Array(Int64)})"
+
+    def slice_of(self, instant: str) -> str:
+        """The number, from 0, of the slice that holds an instant."""
+        cuts = self._cuts()
+        return f"transform(roundDown({instant}, {cuts}), {cuts}, range({len(self.cuts)}), 0)"
+
+    def sliced(self, intervals: str) -> str:
+        """A subquery with a row for each slice that a row of `intervals` overlaps.
+
+        It adds the columns `slice`, `from_ms` and `to_ms` to those it finds, which include `start_ms` and
+        `until_ms`.
+        """
+        first, last = "greatest(start_ms, {start:Int64})", "least(until_ms, {end:Int64})"
+        if len(self.cuts) == 2:
+            return f"(SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms FROM {intervals} WHERE from_ms < to_ms)"
+        cuts = self._cuts()
+        return f"""(
+            SELECT *, slice, greatest(start_ms, {cuts}[slice + 1]) AS from_ms, least(until_ms, {cuts}[slice + 2]) AS to_ms
+            FROM (SELECT * FROM {intervals} WHERE {first} < {last})
+            ARRAY JOIN range({self.slice_of(first)}, {self.slice_of(f"{last} - 1")} + 1) AS slice
+        )"""
