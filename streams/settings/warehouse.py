@@ -8,7 +8,7 @@ class RetentionSettings(Section, frozen=True):
     """Counted back from each cluster's mark. What is not set is kept for ever."""
 
     allocations: Duration | None = None
-    """Closed allocations, node history and gaps."""
+    """Closed allocations, node history, gaps and GPU samples."""
     events: Duration | None = None
     """The events of finished jobs, queue states and dead letters."""
 

@@ -1,6 +1,6 @@
 """What the history as a whole holds."""
 
-from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.base import Parameters, Row, Warehouse
 
 IN_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
 """Pass the empty name for all clusters; no cluster can have it."""
@@ -23,6 +23,23 @@ def identity(warehouse: Warehouse) -> str:
         "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'ledger_allocations'"
     )
     return str(rows[0]["uuid"])
+
+
+def forget_cluster(warehouse: Warehouse, cluster: str) -> None:
+    """Remove a cluster's whole history. The mark goes first, so that nothing open counts meanwhile."""
+    tables = warehouse.query(
+        """SELECT table FROM system.columns
+        WHERE database = currentDatabase() AND startsWith(table, 'ledger_') AND name = 'cluster'
+        ORDER BY table != 'ledger_marks'"""
+    )
+    for row in tables:
+        delete_rows(warehouse, row["table"], "cluster = {cluster:String}", {"cluster": cluster})
+
+
+def delete_rows(warehouse: Warehouse, table: str, condition: str, parameters: Parameters) -> None:
+    """Looks first, since a deletion rewrites parts of the table even when it finds nothing."""
+    if warehouse.query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", parameters):
+        warehouse.execute(f"ALTER TABLE {table} DELETE WHERE {condition}", parameters)
 
 
 def history_span(warehouse: Warehouse, cluster: str | None, *starts: str) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ from streams.settings.section import parse_duration
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
 from streams.warehouse.base import Warehouse
+from streams.warehouse.clusters import delete_rows
 
 _OURS = "cluster = {cluster:String}"
 _ENDED = "ifNull(`end` < {cutoff:Int64}, false)"
@@ -28,15 +29,17 @@ def _states(table: str, name: str) -> list[tuple[str, str]]:
 _ALLOCATION_STEPS = [
     (
         "ledger_allocations",
-        f"NOT {_ENDED} AND {_KEY} IN (SELECT {_KEY} FROM ledger_allocations FINAL WHERE {_OURS} AND {_ENDED})",
+        f"""NOT {_ENDED} AND {_KEY} IN (
+            SELECT {_KEY} FROM ledger_allocations FINAL WHERE {_OURS} AND {_ENDED})""",
     ),
     (
         "ledger_allocations",
         f"""{_ENDED} AND {_KEY} NOT IN (
-            SELECT {_KEY} FROM ledger_allocations WHERE {_OURS} AND NOT {_ENDED} AND start < {{cutoff:Int64}})""",
+            SELECT {_KEY} FROM ledger_allocations WHERE {_OURS} AND NOT {_ENDED})""",
     ),
     *_states("ledger_nodes", "node"),
     ("ledger_gaps", _ENDED),
+    ("ledger_gpu_samples", _OLD),
 ]
 _EVENT_STEPS = [
     (
@@ -51,7 +54,7 @@ _EVENT_STEPS = [
 
 
 def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
-    """Counting from the mark and not from the clock, a cluster that is no longer watched keeps its history."""
+    """Age is counted from the mark, so a cluster that is no longer watched keeps its history."""
     for kept, steps in (retention.allocations, _ALLOCATION_STEPS), (retention.events, _EVENT_STEPS):
         if kept is None:
             continue
@@ -60,6 +63,4 @@ def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
             cutoff = (cluster["mark_ms"] - parse_duration(kept)) // DAY * DAY
             parameters = {"cluster": cluster["cluster"], "cutoff": cutoff}
             for table, condition in steps:
-                doomed = f"WHERE {_OURS} AND {condition}"
-                if warehouse.query(f"SELECT 1 FROM {table} {doomed} LIMIT 1", parameters):
-                    warehouse.execute(f"ALTER TABLE {table} DELETE {doomed}", parameters)
+                delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)
