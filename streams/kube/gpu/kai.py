@@ -73,7 +73,7 @@ def use(pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
     if taken is None:
         return portions.unsized(details)
     capped = [Taken(min(each.share, Fraction(1))) for each in taken]
-    if node is None:
+    if node is None or not node.total:
         return portions.use({}, capped, details, provisional=True)
     indexes = read_indexes(pod.metadata.annotations, DEVICES_ANNOTATION, node.cards, details.warnings)
     card_bytes = [memory * MIB for memory in node.card_memory] if node.dialect == "whole" else []
