@@ -2,16 +2,20 @@
 
 import hmac
 import logging
+import re
 
 import msgspec
 from aiohttp import web
 
 from streams.api.address import is_loopback
 from streams.api.routes import Handler, Route, json_response
-from streams.errors import SlotstreamError, UnreachableError
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.reports.jobs import UnknownJobError
+from streams.warehouse import QueryRelay
 
 log = logging.getLogger(__name__)
 
+_PORT = re.compile(r":[0-9]*$")
 # Determined words its errors with gRPC's codes.
 _CODES = {
     400: (3, "InvalidArgument"),
@@ -51,26 +55,32 @@ def refusal(status: int, text: str) -> web.Response:
     return json_response(ErrorAnswer(Problem(*_CODES.get(status, (13, "Internal")), text)), status, headers)
 
 
-def guarded(route: Route, token: str | None, folder_secret: str | None) -> Handler:
-    keys = [key for key in (folder_secret, token if route.access == "token" else None) if key]
+def guarded(route: Route, token: str | None, relay: QueryRelay | None) -> Handler:
+    """Whoever can read the data folder has its history already, so its secret opens every route."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        if route.access == "anyone" or _presents(request, keys):
+        shown = request.headers.get("Authorization", "")
+        if (
+            route.access == "anyone"
+            or (relay is not None and relay.accepts(shown))
+            or (route.access == "token" and token is not None and _is_bearer(shown, token))
+        ):
             return await route.handler(request)
         if token is not None or route.access == "folder":
             return refusal(401, "send the right token as `Authorization: Bearer TOKEN`")
         # A web site can point its own name at loopback, and its scripts then reach us under that name.
-        if not is_loopback(request.url.host or ""):
+        if not is_loopback(_PORT.sub("", request.host).strip("[]")):
             return refusal(403, "without a token the server answers only as localhost or a loopback address")
         return await route.handler(request)
 
     return handle
 
 
-def _presents(request: web.Request, keys: list[str]) -> bool:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    shown = given.strip().encode(errors="replace")
-    return scheme.lower() == "bearer" and any(hmac.compare_digest(shown, key.encode()) for key in keys)
+def _is_bearer(authorization: str, token: str) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(
+        given.strip().encode(errors="replace"), token.encode()
+    )
 
 
 @web.middleware
@@ -81,8 +91,10 @@ async def word_failures(request: web.Request, handler: Handler) -> web.StreamRes
         response = refusal(error.status, error.text or error.reason)
     except UnreachableError as error:
         response = refusal(503, str(error))
+    except InvalidInputError as error:
+        response = refusal(404 if isinstance(error, UnknownJobError) else 400, str(error))
     except SlotstreamError as error:
-        response = refusal(400, str(error))
+        response = refusal(500, str(error))
     except Exception:
         log.exception("%s %s failed", request.method, request.path)
         response = refusal(500, "the request failed; the cause is in the server's log")

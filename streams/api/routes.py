@@ -1,5 +1,6 @@
 """A route is declared once, for the router, the check of its parameters and the OpenAPI document."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -9,7 +10,9 @@ from aiohttp import web
 
 from streams.errors import InvalidInputError
 
-T = TypeVar("T")
+_CAPITAL = re.compile(r"[A-Z]")
+
+P = TypeVar("P", bound="Parameters")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Access = Literal["anyone", "token", "folder"]
 """`folder`: whoever can read the secret that is kept in the data folder."""
@@ -34,13 +37,16 @@ class Route:
     documented: bool = True
 
 
-def read_parameters(request: web.Request, shape: type[T]) -> T:
+def read_parameters(request: web.Request, shape: type[P]) -> P:
     """Only a parameter that is declared as a list may be repeated."""
-    lists = {field.encode_name for field in msgspec.structs.fields(shape) if field.type == list[str]}  # type: ignore[arg-type]
+    fields = msgspec.structs.fields(shape)
+    lists = {field.encode_name for field in fields if field.default_factory is list}
     given: dict[str, Any] = {}
-    for name in request.query:
-        values = request.query.getall(name)
-        if name not in lists and len(values) > 1:
+    for written in dict.fromkeys(request.query):
+        # Determined's clients write parameters in camelCase too.
+        name = _CAPITAL.sub(r"_\g<0>", written).lower()
+        values = request.query.getall(written)
+        if name in given or (name not in lists and len(values) > 1):
             raise InvalidInputError(f"the parameter {name!r} is given more than once")
         given[name] = values if name in lists else values[0]
     try:

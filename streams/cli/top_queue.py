@@ -1,0 +1,68 @@
+"""`slotstream top queue`."""
+
+import click
+import msgspec
+
+from streams.cli.options import Common, common_options, output_option
+from streams.cli.output import note, print_rows, print_table
+from streams.errors import InvalidInputError
+from streams.reports.explanations import describe_amount
+from streams.reports.queues import QueueSummary, list_queues
+from streams.timestamps import parse_time
+from streams.warehouse import open_warehouse
+
+_AMOUNTS = ("allocated", "pending", "deserved", "guarantee", "capability")
+_CSV_COLUMNS = ("cluster", "queue", "parent", "open", "weight", "runningJobs", "waitingJobs", *_AMOUNTS)
+_NUMBERS = ("ALLOCATED", "PENDING", "DESERVED", "GUARANTEE", "LIMIT")
+_HEADINGS = ("CLUSTER", "QUEUE", "STATE", "WEIGHT", "RUNNING", "WAITING", *_NUMBERS, "OTHER LIMITS")
+
+
+@click.command("queue")
+@common_options
+@output_option
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--resource", default="gpus", help="What a table or CSV counts, such as cpu. Default: GPUs.")
+@click.option("--at", metavar="TIME", help="As of this time.")
+def command(common: Common, output: str, names: tuple[str, ...], resource: str, at: str | None) -> None:
+    """Queues with their shares and limits."""
+    time = parse_time(at) if at else None
+    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
+        queues = list_queues(warehouse, common.cluster, time)
+    known = {queue.queue for queue in queues}
+    if unknown := set(names) - known:
+        raise InvalidInputError(f"there is no queue {min(unknown)!r}: `slotstream top queue` lists them")
+    queues = [queue for queue in queues if not names or queue.queue in names]
+    if output != "table":
+        rows = (msgspec.to_builtins(q) | (_amounts(q, resource) if output == "csv" else {}) for q in queues)
+        print_rows(rows, _CSV_COLUMNS, output)
+    elif queues:
+        first = 0 if len({queue.cluster for queue in queues}) > 1 else 1
+        print_table(_HEADINGS[first:], (_cells(queue, resource)[first:] for queue in queues), right=_NUMBERS)
+    else:
+        note("No queue is recorded.")
+
+
+def _amounts(queue: QueueSummary, resource: str) -> dict[str, float | None]:
+    amounts = {name: getattr(queue, name).get(resource) for name in _AMOUNTS}
+    return amounts | {name: amounts[name] or 0 for name in ("allocated", "pending")}
+
+
+def _cells(queue: QueueSummary, resource: str) -> tuple[object, ...]:
+    other_limits = (
+        f"{name}={describe_amount(limit, name)}"
+        for name, limit in sorted(queue.capability.items())
+        if name != resource
+    )
+    return (
+        queue.cluster,
+        "  " * queue.depth + queue.queue,
+        "Open" if queue.open else "Closed",
+        queue.weight,
+        queue.running_jobs,
+        queue.waiting_jobs,
+        *(
+            None if each is None else describe_amount(each, resource)
+            for each in _amounts(queue, resource).values()
+        ),
+        ", ".join(other_limits),
+    )

@@ -1,0 +1,104 @@
+"""A job's situation in words, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+
+from streams.messages.records import Shortfall
+from streams.reports.jobs import Explanation, JobSummary
+
+_GIB = 2**30
+_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+
+
+def describe_amount(amount: float, resource: str = "") -> str:
+    if resource.removeprefix("requests.").removeprefix("limits.").startswith(_IN_BYTES):
+        return f"{describe_amount(amount / _GIB)} GiB"
+    return f"{amount:,.2f}".rstrip("0").rstrip(".") if not 0 < amount < 0.01 else f"{amount:.2g}"
+
+
+def describe_seconds(seconds: float) -> str:
+    """In at most two units, as kubectl shows an age."""
+    minutes, hours, days = int(seconds // 60), int(seconds // 3600), int(seconds // 86400)
+    if days:
+        return f"{days}d{hours % 24}h"
+    if hours:
+        return f"{hours}h{minutes % 60}m"
+    return f"{minutes}m" if minutes else f"{int(seconds)}s"
+
+
+def describe_roles(job: JobSummary) -> str:
+    return ",".join(f"{role.role}:{role.replicas}" for role in job.training.roles) if job.training else ""
+
+
+def explain_job(job: JobSummary) -> list[tuple[str, str]]:
+    """Headings, each with one sentence. A heading may repeat."""
+    asks = f"{_count(job.requested_gpus, 'GPU')} in {_count(job.pods, 'pod')}"
+    if job.min_members > 1:
+        asks += f", of which {job.min_members} must start together"
+    lines = [
+        ("Job", f"{job.namespace}/{job.job} ({job.kind}) of {job.user}, in cluster {job.cluster}"),
+        ("Queue", f"{job.queue}, at priority {job.priority}"),
+        ("Asks for", asks),
+        ("State", _state(job)),
+    ]
+    if job.preemptions:
+        lines.append(("Preempted", _count(job.preemptions, "time")))
+    if job.holds_gpus_after_finishing:
+        held = _count(job.allocated_gpus, "GPU")
+        lines.append(("Warning", f"it has finished, yet its pods still hold {held}; delete the job"))
+    if job.waiting:
+        lines += _wait(job.waiting, job.queue)
+    elif job.state == "waiting":
+        lines.append(("Reason", _unexplained(job)))
+    return lines
+
+
+def _state(job: JobSummary) -> str:
+    used = f"{describe_amount(job.gpu_hours)} GPU-hours"
+    match job.state:
+        case "finished":
+            return f"{job.outcome} at {job.finished}, after {used}"
+        case "running":
+            where = _count(len(job.nodes), "node") if len(job.nodes) > 4 else ", ".join(job.nodes)
+            return f"running with {_count(job.bound_pods, 'pod')} on {where}; {used} so far"
+        case "placed":
+            acts = "its pods are being bound" if job.mode == "bind" else "shadow mode does not bind its pods"
+            return f"placed; {acts}"
+    return f"waiting; submitted {describe_seconds(job.age_seconds)} ago, at {job.submitted}"
+
+
+def _wait(wait: Explanation, queue: str) -> Iterator[tuple[str, str]]:
+    yield "Reason", f"{wait.reason}: {wait.message}" if wait.message else wait.reason
+    for shortfall in wait.shortfalls:
+        yield "Short of", _shortfall(shortfall, wait.usable_nodes)
+    if wait.nodes:
+        causes = sorted(wait.nodes.items(), key=lambda cause: (-cause[1], cause[0]))
+        yield "Nodes", "; ".join(f"{count} {cause}" for cause, count in causes)
+    if wait.place:
+        yield "In line", f"{wait.place} of {wait.waiting_in_queue} in queue {queue}"
+    elif wait.waiting_in_queue:
+        yield "In line", f"one of {wait.waiting_in_queue} in queue {queue}, not among the first"
+    yield "Expected start", wait.expected_start or "unknown: no time limit says when there will be room"
+
+
+def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:
+    resource = shortfall.resource
+    needed, left, missing = (
+        describe_amount(amount, resource)
+        for amount in (shortfall.needed, shortfall.available, shortfall.needed - shortfall.available)
+    )
+    if not shortfall.nodes:
+        return f"{resource}, by {missing}: it needs {needed} and {left} is left"
+    return (
+        f"{resource}, by {missing} or more on {shortfall.nodes} of the {_count(usable_nodes, 'node')}"
+        f" it could use: a pod needs {needed}, and the most free on any of those is {left}"
+    )
+
+
+def _unexplained(job: JobSummary) -> str:
+    if job.mode == "observe":
+        return "none is known: in observe mode another scheduler decides; `--mode shadow` would give reasons"
+    return "none is recorded: its pods are yet to be tried, or they name another scheduler"
+
+
+def _count(amount: float, noun: str) -> str:
+    return f"{describe_amount(amount)} {noun}{'' if amount == 1 else 's'}"

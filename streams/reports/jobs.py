@@ -1,0 +1,208 @@
+"""Jobs: what runs, what waits, and why."""
+
+from difflib import get_close_matches
+from typing import Literal, get_args
+
+import msgspec
+
+from streams.errors import InvalidInputError
+from streams.kube.kubeflow import TrainingSummary
+from streams.messages.base import Message, Mode
+from streams.messages.events import Description, Ending, Wait
+from streams.messages.records import Shortfall, Waiter
+from streams.reports.queues import queue_line
+from streams.timestamps import LATEST, SECOND, format_time, parse_time
+from streams.warehouse import Row, Warehouse
+from streams.warehouse.jobs import JobFilter, query_clusters, query_jobs, query_queues
+
+JobState = Literal["running", "placed", "waiting", "finished"]
+"""`placed`: nodes are chosen, and no pod has been seen on them yet."""
+
+_STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
+
+
+class UnknownJobError(InvalidInputError):
+    """No stored event names that job."""
+
+
+class Explanation(Message, kw_only=True):
+    reason: str
+    message: str
+    nodes: dict[str, int]
+    """How many nodes each cause rules out."""
+    usable_nodes: int
+    shortfalls: list[Shortfall]
+    expected_start: str | None
+    place: int | None
+    """In its queue's line, from 1. Only the front of a long line is recorded."""
+    waiting_in_queue: int
+
+
+class JobSummary(Message, kw_only=True):
+    cluster: str
+    namespace: str
+    job: str
+    job_uid: str
+    kind: str
+    workload: str
+    user: str
+    queue: str
+    priority: int
+    mode: Mode
+    state: JobState
+    phase: str
+    """A training job's own phase; for any other job its state, or how it ended."""
+    outcome: str | None
+    min_members: int
+    pods: int
+    bound_pods: int
+    nodes: list[str]
+    requested_gpus: float
+    allocated_gpus: float
+    gpu_hours: float
+    preemptions: int
+    submitted: str
+    started: str | None
+    finished: str | None
+    age_seconds: float
+    """From submission to its end, or to the time shown."""
+    training: TrainingSummary | None
+    holds_gpus_after_finishing: bool
+    waiting: Explanation | None
+    """Why the job, or the rest of its pods, cannot start."""
+
+
+def list_jobs(
+    warehouse: Warehouse, only: JobFilter, at: int | None = None, finished: int = 0
+) -> list[JobSummary]:
+    """Running jobs by size, waiting ones in line, then the last `finished` jobs to end."""
+    at = LATEST if at is None else at
+    rows = query_jobs(warehouse, only, at, finished)
+    clocks = {row["cluster"]: min(at, row["mark_ms"]) for row in query_clusters(warehouse)}
+    lines = _Lines(query_queues(warehouse, only.cluster, at))
+    return sorted((_summary(row, clocks.get(row["cluster"], 0), lines) for row in rows), key=_order)
+
+
+def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | None = None) -> JobSummary:
+    """The current run of `NAMESPACE/JOB`, else its last one."""
+    namespace, job = split_job_name(name)
+    runs = list_jobs(warehouse, JobFilter(cluster, namespace, job), at, finished=1)
+    current = [run for run in runs if run.state != "finished"]
+    if len(clusters := sorted({run.cluster for run in current})) > 1:
+        raise InvalidInputError(f"{name} is in the clusters {', '.join(clusters)}: name one")
+    if runs:
+        return next((run for run in current if run.waiting), runs[0])
+    known = [row["name"] for row in query_jobs(warehouse, JobFilter(cluster), at or LATEST, 0)]
+    close = get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]}?" if close else "`slotstream top job` lists the current ones"
+    raise UnknownJobError(f"no job {name} is known: {hint}")
+
+
+def split_job_name(name: str) -> tuple[str, str]:
+    namespace, _, job = name.partition("/")
+    if not namespace or not job or len(name) > 1024:
+        raise InvalidInputError(f"{name[:80]!r} is not a job's name: write NAMESPACE/JOB")
+    return namespace, job
+
+
+class _Lines:
+    """Waiting events are sent only when the reason changes, so a queue's line has the fresher figures."""
+
+    def __init__(self, queues: list[Row]) -> None:
+        self._lengths = {(row["cluster"], row["queue"]): row["waiting_jobs"] for row in queues}
+        self._places = {
+            (row["cluster"], waiter.job_uid): (place, waiter)
+            for row in queues
+            for place, waiter in enumerate(queue_line(row), start=1)
+        }
+
+    def explain(self, row: Row, queue: str) -> Explanation | None:
+        wait: Waiter | Wait
+        if found := self._places.get((row["cluster"], row["job_uid"])):
+            place, wait = found
+            expected = None if wait.expected_start is None else format_time(wait.expected_start)
+        elif row["wait"] and row["last_step"] in ("waiting", "bind-failed"):
+            place, wait = None, msgspec.json.decode(row["wait"], type=Wait)
+            expected = wait.expected_start
+        else:
+            return None
+        return Explanation(
+            reason=wait.reason,
+            message=wait.message,
+            nodes=wait.nodes,
+            usable_nodes=wait.usable_nodes,
+            shortfalls=wait.shortfalls,
+            expected_start=expected,
+            place=place,
+            waiting_in_queue=max(place or 0, self._lengths.get((row["cluster"], queue), 0)),
+        )
+
+
+def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
+    fields = msgspec.json.decode(row["description"])
+    job = msgspec.convert(fields, Ending if "outcome" in fields else Description)
+    ending = job if isinstance(job, Ending) else None
+    training = msgspec.convert(job.training, TrainingSummary) if job.training else None
+    bound, held = row.get("held_pods", 0), float(row.get("held_gpus", 0))
+    waiting = None if ending else lines.explain(row, job.queue)
+    if waiting and waiting.place is None and bound >= job.pods > 0:
+        # Another scheduler has bound the pods since.
+        waiting = None
+    state = _state(row, ending, bound, waiting)
+    namespace, _, name = row["name"].partition("/")
+    end = parse_time(ending.finished) if ending else clock
+    return JobSummary(
+        cluster=row["cluster"],
+        namespace=namespace,
+        job=name,
+        job_uid=row["job_uid"],
+        kind=training.kind if training else job.kind,
+        workload=job.workload,
+        user=job.user,
+        queue=job.queue,
+        priority=job.priority,
+        mode=job.mode,
+        state=state,
+        phase=_phase(state, training, ending),
+        outcome=ending.outcome if ending else None,
+        min_members=job.min_members,
+        pods=job.pods,
+        bound_pods=bound,
+        nodes=row.get("nodes", []),
+        requested_gpus=job.gpus,
+        allocated_gpus=held,
+        gpu_hours=float(row.get("total_hours", ending.gpu_hours if ending else 0)),
+        preemptions=row["preemptions"],
+        submitted=job.submitted,
+        started=job.started,
+        finished=ending.finished if ending else None,
+        age_seconds=max(0, end - parse_time(job.submitted)) / SECOND,
+        training=training,
+        holds_gpus_after_finishing=bool(training and training.finished and held),
+        waiting=waiting,
+    )
+
+
+def _state(row: Row, ending: Ending | None, bound: int, waiting: Explanation | None) -> JobState:
+    if ending:
+        return "finished"
+    if bound:
+        return "running"
+    return "placed" if waiting is None and row["last_step"] in ("placed", "bound") else "waiting"
+
+
+def _phase(state: JobState, training: TrainingSummary | None, ending: Ending | None) -> str:
+    # A training job that was deleted while it ran never reports a last phase.
+    if training and (training.finished or not ending):
+        return training.phase.value
+    return (ending.outcome if ending else state).capitalize()
+
+
+def _order(job: JobSummary) -> tuple[object, ...]:
+    within: tuple[object, ...] = (-job.allocated_gpus,)
+    if job.finished:
+        within = (-parse_time(job.finished),)
+    elif job.state == "waiting":
+        place = job.waiting.place if job.waiting else None
+        within = (job.cluster, job.queue, place is None, place, -job.age_seconds)
+    return (_STATE_ORDER[job.state], *within, job.cluster, job.namespace, job.job)
