@@ -1,12 +1,71 @@
 """What the engine needs to know of a watched Kubeflow job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
 from typing import Any
 
+import msgspec
+
 from streams.kube.gpu import GpuCatalog
-from streams.kube.objects.kubeflow import KubeflowJob
+from streams.kube.identity import QUEUE
+from streams.kube.objects.kubeflow import KubeflowJob, PodTemplate, Replicas
+from streams.kube.objects.meta import Condition, Metadata
+from streams.kube.objects.pod import Pod
+from streams.kube.requests import effective_request
+from streams.messages.base import FormatVersion, Message
+
+ROLES = ("Master", "Launcher", "Worker", "PS", "Chief", "Evaluator")
+"""In the order in which they are shown."""
+CONTAINER_NAMES = {"PyTorchJob": "pytorch", "TFJob": "tensorflow", "MPIJob": "mpi"}
+LOGS_ANNOTATION = "slotstream/logs"
+MAX_LOGS_ANNOTATION = 8 * 1024
+
+_ROLE_BY_LOWER_CASE = {role.lower(): role for role in ROLES}
+_SUCCESS_IN_OTHER_KINDS = {"Complete": "Succeeded", "Completed": "Succeeded"}
+
+
+class JobPhase(StrEnum):
+    """Of several true conditions, the one listed first here is the phase."""
+
+    FAILED = "Failed"
+    SUCCEEDED = "Succeeded"
+    SUSPENDED = "Suspended"
+    RESTARTING = "Restarting"
+    RUNNING = "Running"
+    CREATED = "Created"
+
+    @property
+    def finished(self) -> bool:
+        return self in (JobPhase.FAILED, JobPhase.SUCCEEDED)
+
+
+class RoleSummary(Message):
+    role: str
+    replicas: int
+    gpus: float
+    """For each replica."""
+    container: str
+    """The one whose log matters."""
+
+
+class TrainingSummary(Message, kw_only=True):
+    """A training job as events and the history describe it."""
+
+    v: FormatVersion = 1
+    kind: str
+    phase: JobPhase
+    reason: str = ""
+    finished: bool = False
+    created: str | None = None
+    completed: str | None = None
+    roles: list[RoleSummary] = []
+    gpus: float = 0
+    launcher_is_job: bool = False
+    """As in MPIJob v2beta1, where the launcher pod's name cannot be known beforehand."""
+    logs: str = ""
+    """The job's own link templates, as its annotation has them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +82,97 @@ class TrainingJob:
     """JSON for events and history: roles, phase and what log links need."""
 
 
+def canonical_role(role: str) -> str:
+    """The operators accept a role in any case."""
+    return _ROLE_BY_LOWER_CASE.get(role.lower(), role)
+
+
+def role_order(role: str) -> tuple[int, str]:
+    role = canonical_role(role)
+    return (ROLES.index(role) if role in ROLES else len(ROLES), role)
+
+
+def default_replicas(kind: str, role: str) -> int:
+    return 0 if (kind, role) == ("MPIJob", "Worker") else 1
+
+
+def job_phase(conditions: Iterable[Condition], *, suspend: bool = False) -> tuple[JobPhase, str]:
+    """The phase and its reason. Position says nothing: after a resume the last entry is Suspended=False."""
+    reasons = {
+        _SUCCESS_IN_OTHER_KINDS.get(each.type, each.type): each.reason
+        for each in conditions
+        if each.status == "True"
+    }
+    if suspend:
+        reasons.setdefault(JobPhase.SUSPENDED, "")
+    return next(((phase, reasons[phase]) for phase in JobPhase if phase in reasons), (JobPhase.CREATED, ""))
+
+
+def template_gpus(template: PodTemplate, gpus: GpuCatalog) -> Fraction:
+    """What one pod made from the template asks for."""
+    metadata = Metadata("", labels=template.metadata.labels, annotations=template.metadata.annotations)
+    return gpus.request(Pod(metadata, template.spec), effective_request(template.spec)).nominal
+
+
+def main_container(names: Iterable[str], preferred: str) -> str:
+    names = list(names)
+    return names[0] if names and preferred not in names else preferred
+
+
 def read_training_job(kind: str, job: KubeflowJob, gpus: GpuCatalog) -> TrainingJob:
     """`kind` is PyTorchJob, TFJob or MPIJob."""
-    return TrainingJob()
+    spec, policy = job.spec, job.spec.run_policy.scheduling_policy
+    roles, templates, total_gpus = [], [], Fraction(0)
+    for role, count, template in _roles(kind, job):
+        each = template_gpus(template, gpus)
+        names = (container.name for container in template.spec.containers)
+        container = main_container(names, spec.main_container or CONTAINER_NAMES[kind])
+        roles.append(RoleSummary(role, count, float(each), container))
+        templates.append(template)
+        total_gpus += each * count
+
+    replicas = sum(role.replicas for role in roles)
+    launchers = sum(role.replicas for role in roles if role.role == "Launcher")
+    waits = spec.launcher_creation_policy == "WaitForWorkersReady" and launchers < replicas
+    late = launchers if waits else 0
+    phase, reason = job_phase(job.status.conditions, suspend=spec.run_policy.suspend)
+    logs = job.metadata.annotations.get(LOGS_ANNOTATION, "")
+    summary = TrainingSummary(
+        kind=kind,
+        phase=phase,
+        reason=reason,
+        finished=phase.finished,
+        created=job.metadata.creation_timestamp,
+        completed=job.status.completion_time,
+        roles=roles,
+        gpus=float(total_gpus),
+        # Only v2beta1 has these fields, and its CRD gives them defaults.
+        launcher_is_job=bool(spec.launcher_creation_policy or spec.mpi_implementation),
+        logs=logs[: MAX_LOGS_ANNOTATION + 1],
+    )
+    marks = [job.metadata.annotations, job.metadata.labels]
+    marks += [keys for each in templates for keys in (each.metadata.annotations, each.metadata.labels)]
+    queues = (keys.get(QUEUE, "") for keys in marks)
+    classes = (template.spec.priority_class_name for template in templates)
+    return TrainingJob(
+        min_members=max(1, min(policy.min_available or replicas, replicas - late)),
+        late_members=late,
+        queue=policy.queue or next(filter(None, queues), ""),
+        priority_class=policy.priority_class or next(filter(None, classes), ""),
+        gpus=total_gpus,
+        finished=phase.finished,
+        summary=msgspec.to_builtins(summary),
+    )
+
+
+def _roles(kind: str, job: KubeflowJob) -> Iterable[tuple[str, int, PodTemplate]]:
+    by_kind: dict[str, dict[str, Replicas]] = {
+        "PyTorchJob": job.spec.pytorch_replica_specs,
+        "TFJob": job.spec.tf_replica_specs,
+        "MPIJob": job.spec.mpi_replica_specs,
+    }
+    for written in sorted(by_kind[kind], key=role_order):
+        role, spec = canonical_role(written), by_kind[kind][written]
+        count = default_replicas(kind, role) if spec.replicas is None else spec.replicas
+        if count:
+            yield role, count, spec.template

@@ -1,7 +1,62 @@
-"""PyTorchJobs, TFJobs and MPIJobs."""
+"""PyTorchJobs, TFJobs and MPIJobs. As with pods, `env`, `command` and `args` must never be declared."""
 
-from streams.kube.objects.meta import KubeObject
+from typing import Annotated
+
+import msgspec
+
+from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
+from streams.kube.objects.meta import Condition, Fields, KubeObject
+from streams.kube.objects.pod import PodSpec
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+
+
+class TemplateMetadata(Fields):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        # Other tools' annotations may hold secrets, here as on the pods themselves.
+        in_use = ("slotstream/", *GPU_ANNOTATION_PREFIXES)
+        self.annotations = {key: value for key, value in self.annotations.items() if key.startswith(in_use)}
+
+
+class PodTemplate(Fields):
+    metadata: TemplateMetadata = msgspec.field(default_factory=TemplateMetadata)
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+
+
+class Replicas(Fields):
+    replicas: Count | None = None
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
+
+
+class SchedulingPolicy(Fields):
+    min_available: Count | None = None
+    queue: str = ""
+    priority_class: str = ""
+
+
+class RunPolicy(Fields):
+    suspend: bool = False
+    scheduling_policy: SchedulingPolicy = msgspec.field(default_factory=SchedulingPolicy)
+
+
+class KubeflowSpec(Fields):
+    pytorch_replica_specs: dict[str, Replicas] = {}
+    tf_replica_specs: dict[str, Replicas] = {}
+    mpi_replica_specs: dict[str, Replicas] = {}
+    run_policy: RunPolicy = msgspec.field(default_factory=RunPolicy)
+    main_container: str = ""
+    launcher_creation_policy: str = ""
+    mpi_implementation: str = ""
+
+
+class KubeflowStatus(Fields):
+    conditions: list[Condition] = []
+    completion_time: str | None = None
 
 
 class KubeflowJob(KubeObject):
-    pass
+    spec: KubeflowSpec = msgspec.field(default_factory=KubeflowSpec)
+    status: KubeflowStatus = msgspec.field(default_factory=KubeflowStatus)

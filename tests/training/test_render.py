@@ -1,0 +1,205 @@
+import json
+import re
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+from streams.errors import InvalidInputError
+from tests.support.training import GPU, replica_specs
+
+SPEC = """\
+name: tune
+image: train:1
+command: [python, train.py]
+workers: 4
+gpus: 8
+queue: research
+user: ann
+env: {EPOCHS: "3", NOTE: naïve}
+"""
+
+
+@pytest.fixture
+def render(cli):
+    return lambda *arguments: json.loads(cli("job", "render", "-o", "json", *arguments))
+
+
+@pytest.fixture
+def write(tmp_path):
+    def to_file(content, name="job.yaml"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return to_file
+
+
+def containers(manifest):
+    return {role: each["template"]["spec"]["containers"][0] for role, each in replica_specs(manifest).items()}
+
+
+def shape(manifest):
+    """By role, its count and the GPUs of each replica."""
+    return {
+        role: (
+            replica_specs(manifest)[role]["replicas"],
+            int(each.get("resources", {}).get("limits", {}).get(GPU, 0)),
+        )
+        for role, each in containers(manifest).items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "api_version", "expected"),
+    [
+        ("--kind pytorch", "v1", {"Master": (1, 8), "Worker": (4, 8)}),
+        ("--min-workers 2 --max-workers 6", "v1", {"Worker": (4, 8)}),
+        ("--kind tensorflow", "v1", {"Worker": (4, 8)}),
+        ("--kind tensorflow --chief --ps 2", "v1", {"Chief": (1, 8), "Worker": (4, 8), "PS": (2, 0)}),
+        ("--kind mpi", "v2beta1", {"Launcher": (1, 0), "Worker": (4, 8)}),
+        ("--kind mpi --mpi-version v1", "v1", {"Launcher": (1, 0), "Worker": (4, 8)}),
+    ],
+)
+def test_flags_cover_the_common_case(render, flags, api_version, expected):
+    made = render("tune", "--workers", 4, "--gpus", 8, "--image", "train:1", *flags.split())
+    assert (made["apiVersion"], shape(made)) == (f"kubeflow.org/{api_version}", expected)
+
+
+def test_only_the_mpi_launcher_runs_the_command_and_each_gpu_is_a_slot(render):
+    made = render(
+        "pi", "--kind", "mpi", "--gpus", 4, "--image", "mpi:1", "--", "mpirun", "-n", "4", "--", "pi"
+    )
+    assert containers(made)["Launcher"]["command"] == ["mpirun", "-n", "4", "--", "pi"]
+    assert "command" not in containers(made)["Worker"]
+    assert made["spec"]["slotsPerWorker"] == 4
+
+
+def test_a_file_and_flags_say_the_same(cli, render, write):
+    flags = "tune --image train:1 --workers 4 --gpus 8 --queue research --user ann -e EPOCHS=3 -e NOTE=naïve"
+    from_flags = render(*flags.split(), "--", "python", "train.py")
+    assert yaml.safe_load(cli("job", "render", "-f", write(SPEC))) == from_flags
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_alike(render, write, encoding):
+    saved = write(("\n" + SPEC).replace("\n", "\r\n").encode(encoding), "windows.yaml")
+    assert render("-f", saved) == render("-f", write(SPEC))
+
+
+def test_short_settings_fill_templates_in_and_flags_override_both(render, write):
+    file = write(
+        """
+        name: tune
+        kind: tensorflow
+        image: common:1
+        gpus: 2
+        env: {A: file, B: file}
+        template: {spec: {nodeSelector: {zone: a}}}
+        replicaSpecs:
+          Chief: {}
+          Worker:
+            replicas: 3
+            template:
+              spec:
+                containers:
+                - name: tensorflow
+                  image: own:1
+                  args: [x]
+                  env: [{name: A, value: own}]
+                  resources: {limits: {nvidia.com/gpu: 1}}
+        """.replace("\n        ", "\n")
+    )
+    made = render("-f", file, "-e", "B=flag")
+    assert shape(made) == {"Chief": (1, 2), "Worker": (3, 1)}
+    assert [each["image"] for each in containers(made).values()] == ["common:1", "own:1"]
+    assert containers(made)["Worker"]["env"] == [
+        {"name": "A", "value": "own"},
+        {"name": "B", "value": "flag"},
+    ]
+    assert replica_specs(made)["Chief"]["template"]["spec"]["nodeSelector"] == {"zone": "a"}
+
+    made = render("-f", file, "--gpus", 0, "--workers", 5, "--image", "flag:1", "--", "run")
+    assert (made["metadata"]["name"], shape(made)) == ("tune", {"Chief": (1, 0), "Worker": (5, 0)})
+    worker = containers(made)["Worker"]
+    assert (worker["image"], worker["command"], "args" in worker) == ("flag:1", ["run"], False)
+
+
+def test_volumes_memory_and_times(render):
+    flags = "-v data:/data -v data:/again --shared-memory 8Gi --memory 64Gi --deadline 1h30m --ttl 0"
+    made = render("tune", "--image", "i", *flags.split())
+    assert replica_specs(made)["Worker"]["template"]["spec"]["volumes"] == [
+        {"name": "claim-0", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}},
+    ]
+    worker, policy = containers(made)["Worker"], made["spec"]["runPolicy"]
+    assert [each["mountPath"] for each in worker["volumeMounts"]] == ["/data", "/again", "/dev/shm"]
+    assert worker["resources"]["limits"] == {"memory": "64Gi"}
+    assert (policy["activeDeadlineSeconds"], policy["ttlSecondsAfterFinished"]) == (5400, 0)
+
+
+@pytest.mark.parametrize("kind", ["pytorch", "tensorflow", "mpi"])
+def test_a_rendered_manifest_is_a_spec_too_and_its_gang_grows_with_it(cli, render, write, kind):
+    spec = write(SPEC + "logs: {context: {taskID: a}}\nbackoffLimit: 0\n")
+    rendered = write(cli("job", "render", "-f", spec, "--kind", kind), "rendered.yaml")
+    assert render("-f", rendered) == render("-f", spec, "--kind", kind)
+    assert render("-f", rendered, "--workers", 9) == render("-f", spec, "--kind", kind, "--workers", 9)
+
+
+def test_pods_are_attributed_under_the_configured_key(render, write, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "login")
+    config = write(
+        "accounting: {userKeys: [example.com/owner]}\ntraining: {schedulerName: gpus}", "config.yaml"
+    )
+
+    def worker(*flags):
+        return replica_specs(render("tune", "--image", "i", "--config", config, *flags))["Worker"]["template"]
+
+    assert worker()["metadata"]["annotations"]["example.com/owner"] == "login"
+    assert worker("-l", "example.com/owner=bo")["metadata"]["annotations"]["example.com/owner"] == "bo"
+    assert worker()["spec"]["schedulerName"] == "gpus"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (SPEC + "worker: 2", "unknown field `worker`"),
+        (SPEC + "gpus: 1", "line 9: the key 'gpus' repeats"),
+        (SPEC.replace('"3"', "010"), r"Expected `str`, got `int`.*env.*put it in quotes"),
+        (SPEC.replace("workers: 4", "workers: 2.5"), r"Expected `int \| null`.*workers"),
+        (SPEC + "version: 2", "version"),
+        (SPEC + "ps: 1", "PyTorchJob has no role 'PS'"),
+        (SPEC + "kind: mpi\nminWorkers: 1", "for elastic PyTorch jobs"),
+        (SPEC + "volumes: [data]", "must be CLAIM:/PATH"),
+        (SPEC + "namespace: ML", "the namespace 'ML' must be"),
+        (SPEC + "template: {spec: {containers: [{env: [1]}]}}", r"the template of Master.*env\[0\]"),
+        (SPEC + "options: {runPolicy: [1]}", "runPolicy: Expected `object`"),
+        (SPEC + "logs: {templates: [{displayName: a, templateUris: ['file:///x']}]}", "must begin with http"),
+        ("name: tune", "needs an image"),
+        ("", "give the job a name"),
+        ("- tune", "Expected `object`"),
+        ("apiVersion: batch/v1\nkind: Job\nspec: {}", "'Job' cannot be generated"),
+        ("apiVersion: kubeflow.org/v1beta1\nkind: TFJob\nspec: {}", "TFJob is in kubeflow.org/v1$"),
+        ("apiVersion: kubeflow.org/v1\nkind: TFJob\nspec: {}", "has no tfReplicaSpecs"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(render, write, content, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        render("-f", write(content))
+
+
+def test_bad_flags_are_refused_with_the_cause(render):
+    with pytest.raises(InvalidInputError, match="give an --image"):
+        render("tune")
+    with pytest.raises(click.BadParameter, match="KEY=VALUE"):
+        render("tune", "--image", "i", "-e", "A")
+    with pytest.raises(InvalidInputError, match="not a duration"):
+        render("tune", "--image", "i", "--deadline", "60")
+
+
+def test_the_manuals_examples_work(render, write):
+    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+    *specs, config = re.findall(r"```yaml\n(.*?)```", manual, re.S)
+    settings = write(config, "config.yaml")
+    kinds = [render("-f", write(each), "--config", settings)["kind"] for each in specs]
+    assert kinds == ["PyTorchJob", "TFJob"]
