@@ -1,8 +1,12 @@
 """A real kube-apiserver, started once per run and emptied after each test."""
 
+import uuid
+
 import pytest
 
 from deploy.stack.control_plane import control_plane
+from deploy.stack.manifests import manifest
+from deploy.stack.processes import wait_until
 from tests.support.servers import skip_if_unavailable
 
 _BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
@@ -57,6 +61,60 @@ def definition(api_version, kind, *, namespaced=True, status=False):
             "versions": [served],
         },
     }
+
+
+def node_of(kube, pod):
+    return kube.get(pod)["spec"].get("nodeName")
+
+
+def scheduled_condition(kube, pod):
+    conditions = kube.get(pod)["status"].get("conditions", [])
+    return next((each for each in conditions if each["type"] == "PodScheduled"), {})
+
+
+def events_of(kube, pod, reason):
+    """The messages of a pod's Kubernetes Events."""
+    return [
+        event["message"]
+        for event in kube.items("v1", "Event")
+        if (event["involvedObject"].get("uid"), event["reason"]) == (pod["metadata"]["uid"], reason)
+    ]
+
+
+def refuse_bindings(kube, pod):
+    """Have the server refuse each Binding of this pod with `not on my watch`."""
+    api, name = "admissionregistration.k8s.io/v1", pod["metadata"]["name"]
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    check = {"expression": f"object.metadata.name != '{name}'", "message": "not on my watch"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    kube.create(manifest(api, "ValidatingAdmissionPolicy", name, spec=policy))
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    kube.create(manifest(api, "ValidatingAdmissionPolicyBinding", name, spec=binding))
+    trial = manifest("v1", "Binding", name, target={"name": "any"})
+    path = f"{kube.path(pod)}/binding?dryRun=All"
+    wait_until(lambda: "not on my watch" in kube.send("POST", path, trial).text, "the policy to apply")
+
+
+def disruption_budget(kube, labels, allowed):
+    """A budget over the pods with these labels, with the status that its controller would give it."""
+    spec = {"selector": {"matchLabels": labels}, "minAvailable": 1}
+    budget = kube.create(manifest("policy/v1", "PodDisruptionBudget", "budget", spec=spec))
+    counts = {"currentHealthy": 1 + allowed, "desiredHealthy": 1, "expectedPods": 1 + allowed}
+    return kube.patch(
+        budget, {"status": {"observedGeneration": 1, "disruptionsAllowed": allowed, **counts}}, "status"
+    )
+
+
+def restricted_kubeconfig(kube, path, rules):
+    """A kubeconfig for a new service account that has only these RBAC rules."""
+    api, name = "rbac.authorization.k8s.io/v1", f"user-{uuid.uuid4().hex}"
+    account = kube.create(manifest("v1", "ServiceAccount", name))
+    kube.create(manifest(api, "ClusterRole", name, rules=rules))
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": "default"}]
+    role = {"kind": "ClusterRole", "name": name}
+    kube.create(manifest(api, "ClusterRoleBinding", name, roleRef=role, subjects=subjects))
+    token = kube.request("POST", f"{kube.path(account)}/token", {"spec": {}})["status"]["token"]
+    return kube.write_kubeconfig(path, {"token": token})
 
 
 def _empty(plane):

@@ -1,0 +1,1 @@
+"""Generated workloads and simulated kubelets."""
