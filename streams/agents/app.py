@@ -1,8 +1,9 @@
 """The Faust application: group membership, assignment, and who owns which tables."""
 
-from typing import Any
+from typing import Any, cast
 
 import faust
+from faust.app import BootStrategy
 from faust.transport.drivers import aiokafka as kafka_driver
 from faust.types import TP
 
@@ -31,10 +32,14 @@ class _BatchTable(faust.Table[str, bytes]):
         return BatchStore("batch://changelog", self.app, self, options=self.options, loop=self.loop)
 
 
+class _WithoutProducer(BootStrategy):
+    """Faust's producer reports a failed send only in the log. Everything is written through the Broker."""
+
+    enable_kafka_producer = False
+
+
 class App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
-        # Its producer reports a failed send only in the log. Everything is written through the Broker.
-        enable_kafka_producer = False
+    BootStrategy = _WithoutProducer
 
     def __init__(self, broker: Broker, settings: KafkaSettings, client_id: str) -> None:
         session_seconds = parse_duration(settings.session_timeout) / SECOND
@@ -61,8 +66,7 @@ class App(faust.App):
         """Declare a table."""
         topic = self.topic(changelog, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
         table = self.Table(changelog, changelog_topic=topic, options={"broker": self._broker})
-        store: BatchStore = table.data  # type: ignore[attr-defined]
-        return store
+        return cast(BatchStore, table.data)
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self, loop=self.loop)

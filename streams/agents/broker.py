@@ -19,6 +19,8 @@ from streams.agents.topics import Topics
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings import Settings
 
+__all__ = ["FETCH_BYTES", "Broker", "ConsumerRecord", "Headers", "TopicPartition"]
+
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
 Headers = Sequence[tuple[str, bytes]]
@@ -92,9 +94,6 @@ class Broker:
         while True:
             await asyncio.sleep(_PING_SECONDS)
             await self._ask(self._admin.describe_cluster)
-
-    def partitions(self, topic: str) -> list[TopicPartition]:
-        return [TopicPartition(topic, index) for index in range(self._partitions[topic])]
 
     def partition_of(self, topic: str, cluster: str) -> TopicPartition:
         """As Kafka's own producers choose it for this key."""
@@ -243,7 +242,7 @@ class Broker:
             return self._producer
 
     async def _close_producer(self, producer: AIOKafkaProducer | None) -> None:
-        if producer is not None and producer is self._producer:
+        if producer is self._producer and producer is not None:
             self._producer = None
             # `stop` would wait to deliver what is unconfirmed, perhaps after newer records.
             producer._closed = True

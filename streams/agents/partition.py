@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -24,6 +24,10 @@ from streams.timestamps import SECOND
 
 log = logging.getLogger(__name__)
 _MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
+
+
+_Messages = tuple[str, str, Sequence[object]]
+"""With their topic and cluster."""
 
 
 class Tables(NamedTuple):
@@ -159,14 +163,15 @@ class Partition:
                 writes += [(key, None) for key, _ in table.of_cluster(driver.cluster) if key not in known]
         return unsaved
 
-    def _decide(self) -> list[tuple[str, str, Iterable[object]]]:
-        topics, messages = self._broker.topics, []
+    def _decide(self) -> list[_Messages]:
+        topics = self._broker.topics
+        messages: list[_Messages] = []
         for cluster, driver in self._drivers.items():
             events, controls = driver.decide()
             messages += [(topics.events, cluster, events), (topics.control, cluster, controls)]
         return [each for each in messages if each[2]]
 
-    async def _send(self, messages: list[tuple[str, str, Iterable[object]]]) -> None:
+    async def _send(self, messages: list[_Messages]) -> None:
         for topic, cluster, contents in messages:
             await self._write(topic, cluster, contents)
 

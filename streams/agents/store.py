@@ -34,7 +34,7 @@ class BatchStore(Store[str, bytes]):
         return self.shards[tp.partition].end - 1
 
     def apply_changelog_batch(
-        self, batch: Iterable[EventT], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
+        self, batch: Iterable[EventT[Any]], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
         """What was written after loading can only be a former owner's."""
         for event in batch:

@@ -133,7 +133,7 @@ class Worker:
             if not stalled and not self.waiting_for():
                 self._progress_at = time.monotonic()
 
-    async def _on_revoked(self, app: Any, revoked: set[TP], **_: Any) -> None:
+    async def _on_revoked(self, *_: Any, **__: Any) -> None:
         await self._release()
         gc.collect()
 

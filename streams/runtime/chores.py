@@ -1,14 +1,15 @@
 """Periodic work of a process that has the warehouse."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from streams.agents.patience import Patience
 from streams.agents.storing import ask_patiently
-from streams.messages.frames import Frame
+from streams.messages.frames import Frame, UsageSnapshot
 from streams.settings import Settings
+from streams.timestamps import DAY
 from streams.warehouse import Warehouse
 from streams.warehouse.retention import apply_retention
 from streams.warehouse.snapshot import usage_snapshot
@@ -27,11 +28,14 @@ async def feed_usage(
     """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
     while True:
         for cluster in await ask_patiently(patience, clusters):
-            snapshot = await ask_patiently(patience, partial(usage_snapshot, warehouse, cluster, settings))
+            snapshot = await ask_patiently(patience, partial(_snapshot, warehouse, cluster, settings))
             if snapshot:
-                now = time.time_ns() // 1_000_000
-                await send(Frame(cluster=cluster, term=0, sequence=0, time=now, events=[snapshot]))
+                await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
         await asyncio.sleep(_SNAPSHOT_SECONDS)
+
+
+def _snapshot(warehouse: Warehouse, cluster: str, settings: Settings) -> UsageSnapshot | None:
+    return usage_snapshot(warehouse, cluster, 7 * DAY, ZoneInfo("UTC"))
 
 
 async def expire_history(warehouse: Warehouse, settings: Settings, patience: Patience) -> None:

@@ -8,9 +8,8 @@ from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
-from aiokafka import ConsumerRecord, TopicPartition
 
-from streams.agents.broker import Broker
+from streams.agents.broker import Broker, ConsumerRecord, TopicPartition
 from streams.agents.link import Link
 from streams.agents.patience import Patience
 from streams.agents.sink import Sink, decode_dead_letter

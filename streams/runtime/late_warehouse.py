@@ -24,6 +24,9 @@ class LateWarehouse(Warehouse):
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         yield from self._real().lines(sql, parameters)
 
+    def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
+        self._real().check_select(sql, parameters)
+
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
         self._real().insert(table, lines)
 

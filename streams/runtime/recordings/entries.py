@@ -96,7 +96,7 @@ def _watch_event(place: str, line: dict[str, Any], pruner: Pruner) -> Iterator[E
     time = _time(line, "time")
     change, manifest = line.get("type"), line.get("object")
     if change == "BOOKMARK" or line.keys() == {"time"}:
-        manifests = []
+        manifests: list[Any] = []
     elif change == "ERROR":
         raise InvalidInputError("the watch failed here, so events may be missing")
     elif change not in ("ADDED", "MODIFIED", "DELETED"):

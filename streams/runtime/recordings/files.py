@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from xopen import xopen
 
@@ -61,7 +61,7 @@ class RecordingFile:
             else:
                 self._raw = stack.enter_context(open(self._path, "rb"))
             try:
-                content = io.BufferedReader(xopen(self._raw, "rb", threads=0))
+                content = io.BufferedReader(cast(io.RawIOBase, xopen(self._raw, "rb", threads=0)))
                 encoding = json.detect_encoding(content.peek(4))
                 # A byte that is not text then spoils one object at most.
                 text = io.TextIOWrapper(content, encoding, errors="surrogateescape")

@@ -39,7 +39,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         return super().construct_document(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 @dataclass(slots=True)

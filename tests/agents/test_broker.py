@@ -1,0 +1,140 @@
+import base64
+import json
+import time
+
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from streams.agents.broker import Broker
+from streams.agents.patience import Patience
+from streams.agents.security import PASSWORD_VARIABLE
+from streams.agents.worker import Worker
+from streams.errors import InvalidInputError, SlotstreamError
+from streams.settings import Settings
+from tests.support.connector import running
+from tests.support.kafka import PASSWORD, USER, eventually
+
+
+@pytest.fixture
+async def admin(kafka):
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.server.address)
+    await admin.start()
+    yield admin
+    await admin.close()
+
+
+async def config_of(admin, topic):
+    [answer] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+    return {entry[0]: entry[1] for entry in answer.resources[0][4]}
+
+
+async def create(admin, name, partitions):
+    async def exists():
+        return name in await admin.list_topics()
+
+    await admin.create_topics([NewTopic(name, partitions, 1, topic_configs={"retention.ms": "12345678"})])
+    await eventually(exists)
+
+
+async def test_missing_topics_are_created_and_others_are_used_as_found(kafka, admin):
+    await create(admin, f"{kafka.prefix}.cluster-events", 3)
+    async with kafka.broker() as broker:
+        topics = broker.topics
+    assert (await config_of(admin, topics.frames))["retention.ms"] == "12345678"
+    assert (await config_of(admin, topics.ledger))["retention.ms"] == "-1"
+    for described in await admin.describe_topics(list(topics.changelogs)):
+        assert len(described["partitions"]) == 3
+        assert (await config_of(admin, described["topic"]))["cleanup.policy"] == "compact"
+
+
+async def test_a_changelog_with_another_number_of_partitions_is_refused(kafka, admin):
+    await create(admin, f"{kafka.prefix}.jobs", 5)
+    with pytest.raises(InvalidInputError, match="jobs needs as many partitions"):
+        async with kafka.broker():
+            pass
+
+
+async def test_more_copies_than_brokers_is_refused_and_not_retried(kafka):
+    with pytest.raises(SlotstreamError, match="cannot create") as refusal:
+        async with kafka.broker(replicationFactor=2):
+            pass
+    assert refusal.type is SlotstreamError
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+async def test_more_than_one_batch_is_written_and_read_in_order(kafka, compression):
+    pairs = [(b"%d" % index, b"x" * 3000) for index in range(1000)] + [
+        (b"big", b"y" * 3_000_000),
+        (b"0", None),
+    ]
+    async with kafka.broker(compression=compression) as broker:
+        to = broker.partition_of(broker.topics.objects, "a")
+        assert await broker.write(to, pairs) == range(1002)
+        assert [(each.key, each.value) async for batch in broker.read(to, 0, 1002) for each in batch] == pairs
+
+
+@pytest.mark.parametrize("hosts", ["", "a:1,", "http://a:1", "user:secret@a:1", "a:port"])
+def test_hosts_that_are_not_addresses_are_refused_without_being_repeated(hosts):
+    with pytest.raises(
+        InvalidInputError, match=r"^--kafka takes HOST:PORT, or several with commas between them$"
+    ):
+        Broker(hosts, Settings(), Patience(0))
+
+
+def unsigned_token():
+    """The broker's default validator for OAUTHBEARER takes these."""
+    parts = {"alg": "none"}, {"sub": USER, "iat": int(time.time()) - 5, "exp": int(time.time()) + 600}
+    return "".join(
+        base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts
+    )
+
+
+@pytest.fixture
+def secured(kafka, kafka_certificates, monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
+
+    def secured(sasl, trusted=True):
+        tls = {"caFile": str(kafka_certificates / "ca.pem")} if trusted else {}
+        tls |= {} if sasl else {"certFile": str(kafka_certificates / "client.pem")}
+        settings = kafka.settings(tls=tls, sasl=sasl, partitions=1)
+        return Broker(kafka.server.listeners["SASL_SSL" if sasl else "SSL"], settings, Patience(60)), settings
+
+    return secured
+
+
+@pytest.mark.parametrize(
+    "sasl",
+    [
+        None,
+        {"mechanism": "PLAIN", "username": USER},
+        {"mechanism": "SCRAM-SHA-512", "username": USER},
+        {"mechanism": "OAUTHBEARER", "tokenProvider": f"{__name__}:unsigned_token"},
+    ],
+    ids=["client certificate", "PLAIN", "SCRAM", "OAUTHBEARER"],
+)
+async def test_a_worker_reads_and_writes_over_tls_and_sasl(kafka, secured, sasl):
+    broker, settings = secured(sasl)
+    async with broker:
+        await broker.connect()
+        await broker.write(broker.partition_of(broker.topics.frames, "a"), [(b"a", b"no frame")])
+        async with running(Worker(broker, settings).run()):
+            assert await eventually(lambda: kafka.records("dead-letters"))
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+async def test_a_password_file_wins_and_a_wrong_password_is_not_shown(secured, tmp_path, mechanism):
+    file = tmp_path / "password"
+    sasl = {"mechanism": mechanism, "username": USER, "passwordFile": str(file)}
+    file.write_text(f"{PASSWORD}\r\n")
+    async with secured(sasl)[0] as broker:
+        await broker.connect()
+    file.write_text("wrong-guess")
+    with pytest.raises(SlotstreamError, match=r"Kafka at .*Authentication failed") as refusal:
+        await secured(sasl)[0].connect()
+    assert refusal.type is SlotstreamError and "wrong-guess" not in str(refusal.value)
+
+
+async def test_an_unknown_certificate_is_refused(secured):
+    with pytest.raises(SlotstreamError, match="certificate verify failed"):
+        await secured(None, trusted=False)[0].connect()
