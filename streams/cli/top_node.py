@@ -1,7 +1,7 @@
 """`slotstream top node`."""
 
-import time
 from collections.abc import Sequence
+from time import sleep
 
 import click
 import msgspec
@@ -61,7 +61,7 @@ def command(
             _warn(nodes)
         if not refresh:
             return
-        time.sleep(_REFRESH_SECONDS)
+        sleep(_REFRESH_SECONDS)
         print_chunks(["---\n" if output == "yaml" else "\n"])
 
 

@@ -202,7 +202,10 @@ def test_gpushare_node_is_not_bound_to_when_a_free_card_cannot_be_told(manifest)
 
 
 def test_hami_reads_the_older_register():
-    register = "GPU-a,10,32768,100,NVIDIA-Tesla V100,0,true:GPU-b,10,16384,100,NVIDIA-Tesla V100,0,false,1,hami-core:"
+    register = (
+        "GPU-a,10,32768,100,NVIDIA-Tesla V100,0,true:"
+        "GPU-b,10,16384,100,NVIDIA-Tesla V100,0,false,1,hami-core:"
+    )
     known = Known(node("n1", {GPU: 20}, annotations={g.HAMI_REGISTER: register}))
     record = {g.HAMI_RECORD: "GPU-a,NVIDIA,8192,30:;,,0,0:;GPU-a[1-2],NVIDIA,8192,30:;"}
     use = known.use(pod("p", {GPU: 2, "nvidia.com/gpumem": 8192}, record))

@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from deploy.stack import manifests
-from deploy.stack.manifests import GPU, manifest
+from deploy.stack.manifests import GPU
+from tests.support.builders import manifest, stamp
 
 MEMORY, COUNT, CORES = "aliyun.com/gpu-mem", "aliyun.com/gpu-count", "aliyun.com/gpu-core.percentage"
 ALLOCATION = "scheduler.framework.gpushare.allocation"
@@ -14,10 +15,6 @@ INDEX = "ALIYUN_COM_GPU_MEM_IDX"
 PRODUCT = "nvidia.com/gpu.product"
 HAMI_REGISTER, HAMI_RECORD = "hami.io/node-nvidia-register", "hami.io/vgpu-devices-allocated"
 DRA = "resource.k8s.io/v1"
-
-
-def clock(time):
-    return f"2026-03-01T{time}:00Z"
 
 
 def node(name, capacity, labels=None, annotations=None, allocatable=None):
@@ -29,7 +26,7 @@ def node(name, capacity, labels=None, annotations=None, allocatable=None):
     status["allocatable"] = status["capacity"] | {
         key: str(value) for key, value in (allocatable or {}).items()
     }
-    made["metadata"]["annotations"] = annotations or {}
+    made["metadata"] |= {"uid": f"node-{name}", "annotations": annotations or {}}
     return made
 
 
@@ -37,20 +34,20 @@ def pod(name, limits=None, annotations=None, on="n1", since="10:00", **options):
     """Running on a node since a time; with `on=None`, waiting."""
     resources = {key: str(value) for key, value in (limits or {}).items()}
     made = manifests.pod(name, 0, annotations=annotations, resources=resources, **options)
-    made["metadata"] |= {"uid": f"uid-{name}", "creationTimestamp": clock(since)}
+    made["metadata"] |= {"uid": f"uid-{name}", "creationTimestamp": stamp(since)}
     if on:
         made["spec"]["nodeName"] = on
         made["status"] = {
             "phase": "Running",
-            "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": clock(since)}],
-            "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": clock(since)}}}],
+            "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(since)}],
+            "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": stamp(since)}}}],
         }
     return made
 
 
 def finished(running, time):
     done = deepcopy(running)
-    state = {"terminated": {"finishedAt": clock(time)}}
+    state = {"terminated": {"finishedAt": stamp(time)}}
     done["status"] |= {"phase": "Succeeded", "containerStatuses": [{"name": "main", "state": state}]}
     return done
 
@@ -232,14 +229,32 @@ DIALECTS = {
 }
 
 
-def write_recording(path, steps):
+def replay(cli, data_folder, steps, *options):
     """`steps` maps a time of day to the objects seen then; `("DELETED", object)` is a deletion."""
     lines = []
     for time, events in steps.items():
         for event in events:
             change, found = event if isinstance(event, tuple) else ("MODIFIED", event)
-            lines.append({"type": change, "object": found, "time": clock(time)})
+            lines.append({"type": change, "object": found, "time": stamp(time)})
         if not events:
-            lines.append({"time": clock(time)})
-    path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-    return path
+            lines.append({"time": stamp(time)})
+    cli("replay", "-", "--data", data_folder, *options, stdin="\n".join(map(json.dumps, lines)))
+
+
+def sample_cluster():
+    """Like the cluster in Arena's manual: 9 GPUs, and 32 GiB held on a node that shares four 15 GiB cards."""
+    master = node("master", {}, {"node-role.kubernetes.io/master": ""})
+    master["status"]["addresses"] = [{"type": "InternalIP", "address": "192.168.7.182"}]
+    labels = {PRODUCT: "Tesla-V100", "slotstream/pool": "batch", "node-role.kubernetes.io/worker": ""}
+    spread = {ALLOCATION: json.dumps({"0": dict.fromkeys("0123", 2)})}
+    return [
+        share_node("shared"),
+        topology_node("linked"),
+        topology_map("linked"),
+        node("plain", {GPU: 1}, labels),
+        master,
+        *(pod(f"spread-{index}", {MEMORY: 8}, spread, on="shared") for index in range(3)),
+        pod("small", {MEMORY: 3}, {INDEX: "3"}, on="shared"),
+        pod("large", {MEMORY: 5}, {ALLOCATION: '{"0":{"3":5}}'}, on="shared"),
+        pod("dns", on="master"),
+    ]

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, topology, vgpu
 from streams.kube.gpu.details import Held, NodeDetails, UseDetails
+from streams.kube.gpu.discovery import Discovery
 from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, NodeReader, read_indexes
 from streams.kube.gpu.whole import NVIDIA_GPU, WholeCards
 from streams.kube.objects.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
@@ -54,13 +55,14 @@ class GpuCatalog:
         self._model_labels = settings.model_labels
         self._reservation_namespaces = frozenset(settings.reservation_namespaces)
         self._whole = WholeCards(settings)
+        self._discovery = Discovery()
         self._topologies = topology.Topologies()
         self._slices = dra_slices.Slices(settings.drivers)
         self._claims = dra_claims.Claims(self._slices)
 
     def node(self, node: Node) -> NodeGpus:
         """A node's inventory. Malformed input becomes a warning in `details`, never an exception."""
-        reader = NodeReader(node)
+        reader = NodeReader(node, self._discovery.labels(node))
         labelled = next((reader.labels[key] for key in self._model_labels if reader.labels.get(key)), "")
         model = _MODEL_SUFFIX.sub("", labelled)
         for sharing in _SHARING.values():
