@@ -1,0 +1,95 @@
+"""`make stack`: slotstream on kube-apiserver and Apache Kafka, with simulated kubelets and demo traffic."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import requests
+
+from deploy.stack.control_plane import ControlPlane, control_plane
+from deploy.stack.kafka import kafka
+from deploy.stack.processes import Process, free_ports
+from deploy.stack.traffic import furnish, submit_gangs
+from streams.connector import KubeClient
+from streams.connector.tasks import task_group
+from streams.errors import SlotstreamError
+from streams.simulator.kubelets import Kubelets
+
+_KEEP_FINISHED_SECONDS = 30
+_GUIDE = """
+The stack is up. Ctrl-C stops it and removes all its data.
+
+  Web page     {url}
+  Kubernetes   export KUBECONFIG={kubeconfig}
+               {kubectl} get pods --all-namespaces --output wide
+  Reports      export SLOTSTREAM_DATA={data}
+               {slotstream} top node        (also: top job, top queue, usage, events --follow)
+  Subscribe    any Kafka consumer, to the topic slotstream.scheduling-events at {brokers}:
+               {python} -m deploy.stack.subscribe {brokers}
+  Log          {log}
+"""
+
+
+def main() -> None:
+    with ExitStack() as running:
+        print("Starting kube-apiserver, Kafka and slotstream...", file=sys.stderr)
+        plane = running.enter_context(control_plane())
+        furnish(plane)
+        broker = running.enter_context(kafka())
+        listen, data = f"127.0.0.1:{free_ports(1)[0]}", plane.folder / "data"
+        options = [
+            "--kubeconfig",
+            plane.kubeconfig,
+            "--kafka",
+            broker.address,
+            "--data",
+            data,
+            "--listen",
+            listen,
+        ]
+        command = [sys.executable, "-m", "streams", "run", "--mode", "bind", *options]
+        slotstream = running.enter_context(Process("slotstream", command, plane.folder))
+        slotstream.wait_until(lambda: _is_ready(f"http://{listen}/readyz"))
+        paths = {
+            "kubeconfig": plane.kubeconfig,
+            "kubectl": plane.programs / "kubectl",
+            "data": data,
+            "slotstream": Path(sys.executable).with_name("slotstream"),
+            "python": sys.executable,
+            "log": slotstream.log,
+        }
+        quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
+        print(_GUIDE.format(url=f"http://{listen}/", brokers=broker.address, **quoted), flush=True)
+        asyncio.run(_simulate(plane, [plane.etcd, plane.apiserver, broker.process, slotstream]))
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(requests.RequestException):
+        return requests.get(url, timeout=10).ok
+    return False
+
+
+async def _simulate(plane: ControlPlane, processes: list[Process]) -> None:
+    async with KubeClient(plane.kubeconfig) as client, task_group() as tasks:
+        tasks.create_task(Kubelets(client, _KEEP_FINISHED_SECONDS).run())
+        tasks.create_task(submit_gangs(client))
+        while True:
+            for process in processes:
+                process.check()
+            await asyncio.sleep(1)
+
+
+if __name__ == "__main__":
+    # A shell starts background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        main()
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+    except (SlotstreamError, TimeoutError) as error:
+        sys.exit(f"stack: {error}")

@@ -1,0 +1,58 @@
+"""A small GPU cluster, and a steady stream of gangs that keeps it nearly full."""
+
+import asyncio
+import itertools
+import random
+
+from deploy.stack.admin import Admin, Manifest
+from deploy.stack.manifests import VOLCANO, gang, manifest, node, volcano_definitions
+from streams.connector import KubeClient, api_path
+from streams.simulator.kubelets import SECONDS
+
+_POOLS = {"training": ("NVIDIA-H100-80GB-HBM3", 8), "research": ("NVIDIA-A100-SXM4-80GB", 4)}
+_USERS = {"vision": ("alice", "bob"), "language": ("carol", "dan"), "speech": ("erin",)}
+_PRIORITIES = {"batch": 0, "urgent": 1000}
+# (pods, GPUs each), repeated by how common they are.
+_SHAPES = ((1, 1), (1, 1), (1, 2), (1, 4), (2, 4), (4, 2), (2, 8), (4, 8))
+_MEAN_SECONDS_BETWEEN_JOBS = 4
+_MAX_WAITING_PODS = 20
+
+
+def furnish(cluster: Admin) -> None:
+    cluster.install(*volcano_definitions())
+    for pool, (model, count) in _POOLS.items():
+        labels = {"slotstream/pool": pool, "nvidia.com/gpu.product": model}
+        for index in range(count):
+            cluster.create(node(f"{pool}-{index}", labels=labels))
+    for name, value in _PRIORITIES.items():
+        cluster.create(manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value))
+    for team, users in _USERS.items():
+        cluster.create(manifest("v1", "Namespace", team))
+        cluster.create(manifest(VOLCANO, "Queue", team, spec={"weight": len(users)}))
+
+
+async def submit_gangs(client: KubeClient) -> None:
+    """Until cancelled. It pauses while the line is long."""
+    chance = random.Random(1)
+    waiting = {"fieldSelector": "spec.nodeName="}
+    for number in itertools.count(1):
+        while (
+            len((await client.request("GET", api_path("v1", "pods"), query=waiting))["items"])
+            > _MAX_WAITING_PODS
+        ):
+            await asyncio.sleep(_MEAN_SECONDS_BETWEEN_JOBS)
+        for pod in _job(f"job-{number}", chance):
+            await client.request("POST", api_path("v1", "pods", pod["metadata"]["namespace"]), pod)
+        await asyncio.sleep(chance.expovariate(1 / _MEAN_SECONDS_BETWEEN_JOBS))
+
+
+def _job(name: str, chance: random.Random) -> list[Manifest]:
+    team = chance.choice(list(_USERS))
+    size, gpus = chance.choice(_SHAPES)
+    annotations = {
+        "slotstream/user": chance.choice(_USERS[team]),
+        "slotstream/queue": team,
+        SECONDS: str(chance.randint(10, 60)),
+    }
+    priority = "urgent" if chance.random() < 0.1 else "batch"
+    return gang(name, size, annotations, gpus=gpus, namespace=team, priorityClassName=priority)
