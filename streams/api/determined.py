@@ -35,8 +35,14 @@ class RawAnswer(Message):
     resource_entries: list[ResourceAllocationRawEntry]
 
 
+class AggregatedEntry(ResourceAllocationAggregatedEntry):
+    """On the wire, the period is written by name."""
+
+    period: str = ""  # type: ignore[assignment]
+
+
 class AggregatedAnswer(Message):
-    resource_entries: list[ResourceAllocationAggregatedEntry]
+    resource_entries: list[AggregatedEntry]
 
 
 def determined_routes(reader: Reader) -> list[Route]:

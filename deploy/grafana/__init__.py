@@ -1,0 +1,1 @@
+"""Grafana dashboards. `python -m deploy.grafana` writes the files in `dashboards/`."""
