@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from streams.kube.gpu import gpushare, vgpu
+from streams.kube.gpu import gpushare
+from streams.kube.gpu.catalog import SHARING_DIALECTS
 from streams.kube.gpu.details import GIB
 from streams.topnode import text
 from streams.topnode.cards import Device
@@ -10,13 +11,9 @@ from streams.topnode.gpu_node import GpuNode
 from streams.topnode.node import Node
 from streams.warehouse.nodes import StoredPod
 
-_DIALECTS: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
-    each.dialect: each for each in (gpushare.ALIBABA, gpushare.VOLCANO, vgpu.HAMI, vgpu.VOLCANO)
-}
-
 
 def is_gpu_share_node(node: Node) -> bool:
-    return node.inventory.dialect in _DIALECTS
+    return node.inventory.dialect in SHARING_DIALECTS
 
 
 class ShareNode(GpuNode):
@@ -32,7 +29,7 @@ class ShareNode(GpuNode):
 
     @property
     def cores_resource(self) -> str:
-        return _DIALECTS[self.inventory.dialect].cores
+        return SHARING_DIALECTS[self.inventory.dialect].cores
 
     @property
     def total_memory(self) -> int:

@@ -201,6 +201,11 @@ def test_gpushare_node_is_not_bound_to_when_a_free_card_cannot_be_told(manifest)
     assert (gpus.total, gpus.bindable) == (4, False)
 
 
+def test_gpushare_pod_is_not_bound_if_the_binding_cannot_say_it_all():
+    assert not Known().request(pod("p", {g.MEMORY: 3, g.CORES: 30})).bindable
+    assert not Known().request(pod("p", {g.MEMORY: 3}, {g.ALLOCATION: '{"0":{"1":3}}'})).bindable
+
+
 def test_hami_reads_the_older_register():
     register = (
         "GPU-a,10,32768,100,NVIDIA-Tesla V100,0,true:"

@@ -44,7 +44,7 @@ GPU_ANNOTATION_PREFIXES: tuple[str, ...] = (
 """Annotations that the dialects read, on any kind of object. Others are pruned."""
 
 # The dialects with a device plugin of their own for sharing. A node speaks the first that it matches.
-_SHARING: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
+SHARING_DIALECTS: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
     each.dialect: each for each in (gpushare.ALIBABA, vgpu.HAMI, vgpu.VOLCANO, gpushare.VOLCANO)
 }
 _MODEL_SUFFIX = re.compile(r"-(MIG-.*|SHARED)$")
@@ -65,7 +65,7 @@ class GpuCatalog:
         reader = NodeReader(node, self._discovery.labels(node))
         labelled = next((reader.labels[key] for key in self._model_labels if reader.labels.get(key)), "")
         model = _MODEL_SUFFIX.sub("", labelled)
-        for sharing in _SHARING.values():
+        for sharing in SHARING_DIALECTS.values():
             if found := sharing.read_node(reader, model):
                 return found
         advertised = pieces.read_node(reader, model, self._whole)
@@ -84,7 +84,9 @@ class GpuCatalog:
 
         Called once for all pods with the same spec and the same GPU annotations.
         """
-        asks = [found for sharing in _SHARING.values() if (found := sharing.read_request(pod, requests))]
+        asks = [
+            found for sharing in SHARING_DIALECTS.values() if (found := sharing.read_request(pod, requests))
+        ]
         units = pieces.read_units(requests, self._whole)
         if any(each.dialect == vgpu.HAMI.dialect for each in asks):
             units = tuple(unit for unit in units if unit[0] != NVIDIA_GPU)
@@ -114,8 +116,8 @@ class GpuCatalog:
         """What the request would take there, or None if such a node cannot serve it. Callers cache it."""
         if request.problem:
             return None
-        if request.dialect in _SHARING:
-            return _SHARING[request.dialect].demand(request, node)
+        if request.dialect in SHARING_DIALECTS:
+            return SHARING_DIALECTS[request.dialect].demand(request, node)
         if request.dialect == kai.DIALECT:
             return kai.demand(request, node)
         return pieces.demand(request, node)
@@ -127,8 +129,8 @@ class GpuCatalog:
         if not (request.portions or request.problem or pod.status.extended_resource_claim_status):
             return self._use_units(pod, request, node)
         parts = []
-        if request.dialect in _SHARING:
-            parts.append(_SHARING[request.dialect].use(pod, request, node))
+        if request.dialect in SHARING_DIALECTS:
+            parts.append(SHARING_DIALECTS[request.dialect].use(pod, request, node))
         elif request.dialect == kai.DIALECT:
             parts.append(kai.use(pod, request, node))
         if request.units and not self._claims.stands_in_for_resources(pod):

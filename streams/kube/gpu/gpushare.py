@@ -88,13 +88,15 @@ class MemorySharing:
         typical = portions.TYPICAL_CARD_MIB if memory >= _FEWEST_MIB else portions.TYPICAL_CARD_MIB // 1024
         # The plugin finds its pod by the sum over the main containers, and knows nothing of cores.
         found = memory == sum(container_amount(each, self.memory) for each in pod.spec.containers)
+        # A record of another scheduler's, as in a copied manifest, would outrank the card in the binding.
+        recorded = self.memory_annotation in pod.metadata.annotations
         return GpuRequest(
             self.dialect,
             tuple(
                 (name, str(n)) for name, n in zip(self._resources, (memory, cores, cards), strict=True) if n
             ),
             portions.nominal([asked], typical),
-            bindable=self.bindable and bool(memory) and found and not cores,
+            bindable=self.bindable and bool(memory) and found and not (cores or recorded),
             portions=(asked,),
         )
 

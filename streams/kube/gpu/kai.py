@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import portions
@@ -16,6 +17,7 @@ from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Portion
 DIALECT = "kai"
 FRACTION, MEMORY, CARDS = ANNOTATIONS = ("gpu-fraction", "gpu-memory", "gpu-fraction-num-devices")
 _GROUP_LABEL = "runai-gpu-group"
+_DISCOVERED = ("whole", "mig")
 
 
 def read_request(annotations: Mapping[str, str]) -> GpuRequest | None:
@@ -23,7 +25,7 @@ def read_request(annotations: Mapping[str, str]) -> GpuRequest | None:
         return None
     raw = tuple((key, annotations[key][:64]) for key in ANNOTATIONS if key in annotations)
     try:
-        asked = (_read_portion(annotations),)
+        asked = (_read_portion(dict(raw)),)
     except InvalidInputError as error:
         return GpuRequest(DIALECT, raw, bindable=False, problem=str(error))
     return GpuRequest(DIALECT, raw, portions.nominal(asked), bindable=False, portions=asked)
@@ -52,32 +54,48 @@ def _positive(annotations: Mapping[str, str], key: str, most: int) -> int:
     return number
 
 
-def _size(request: GpuRequest, node: NodeGpus | None) -> list[Taken] | None:
-    card = portions.smallest_card(node) if node and node.dialect in ("whole", "mig") else None
-    taken = portions.size(request.portions, card)
-    if taken and request.portions[0].memory:
+def _card_mebibytes(node: NodeGpus | None) -> int:
+    """As GPU Feature Discovery gives it, for all of the node's cards alike; 0 if unknown."""
+    return node.card_memory[0].numerator if node and node.card_memory and node.dialect in _DISCOVERED else 0
+
+
+def _size(asked: Portion, card_mebibytes: int) -> list[Taken] | None:
+    taken = portions.size([asked], Fraction(card_mebibytes))
+    if taken and asked.memory:
         return [Taken(Fraction(math.ceil(each.share * 100), 100)) for each in taken]
     return taken
 
 
 def demand(request: GpuRequest, node: NodeGpus) -> CardDemand | None:
-    return portions.demand(_size(request, node), node)
+    return portions.demand(_size(request.portions[0], _card_mebibytes(node)), node)
 
 
 def use(pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
-    details = UseDetails(DIALECT, group=pod.metadata.labels.get(_GROUP_LABEL, ""))
-    if request.problem:
-        details.warnings.append(request.problem)
+    metadata = pod.metadata
+    devices, group = metadata.annotations.get(DEVICES_ANNOTATION, ""), metadata.labels.get(_GROUP_LABEL, "")
+    return _use(
+        request.raw, devices, group, node.cards if node and node.total else None, _card_mebibytes(node)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _use(
+    raw: tuple[tuple[str, str], ...], devices: str, group: str, cards: int | None, mebibytes: int
+) -> GpuUse:
+    """Cached, because a trace can have a fraction in most of its pods."""
+    details = UseDetails(DIALECT, group=group)
+    try:
+        taken = _size(_read_portion(dict(raw)), mebibytes)
+    except InvalidInputError as error:
+        details.warnings.append(str(error))
         return GpuUse(provisional=True, details=details.as_json())
-    taken = _size(request, node)
     if taken is None:
         return portions.unsized(details)
     capped = [Taken(min(each.share, Fraction(1))) for each in taken]
-    if node is None or not node.total:
+    if cards is None:
         return portions.use({}, capped, details, provisional=True)
-    indexes = read_indexes(pod.metadata.annotations, DEVICES_ANNOTATION, node.cards, details.warnings)
-    card_bytes = [memory * MIB for memory in node.card_memory] if node.dialect == "whole" else []
-    return portions.use(*portions.locate(capped, indexes), details, card_bytes)
+    indexes = read_indexes({DEVICES_ANNOTATION: devices}, DEVICES_ANNOTATION, cards, details.warnings)
+    return portions.use(*portions.locate(capped, indexes), details, [Fraction(mebibytes * MIB)] * cards)
 
 
 def reservation(pod: Pod) -> GpuUse:
