@@ -37,12 +37,15 @@ CREATE TABLE IF NOT EXISTS ledger_allocations
     gpuRequest Map(LowCardinality(String), String),
     gpuDetails String,
     cpuMilli UInt64,
-    memoryBytes UInt64
+    memoryBytes UInt64,
+    INDEX held (start, `end`) TYPE minmax GRANULARITY 1
 )
 ENGINE = ReplacingMergeTree(version)
 PARTITION BY toYYYYMM(toDateTime64(intDiv(created, 1000), 0, 'UTC'))
 PRIMARY KEY (created)
-ORDER BY (created, cluster, uid, segment);
+ORDER BY (created, cluster, uid, segment)
+-- Small granules: one long-lived allocation makes every later report read its whole granule.
+SETTINGS index_granularity = 1024, min_compress_block_size = 8192;
 
 CREATE TABLE IF NOT EXISTS ledger_nodes
 (

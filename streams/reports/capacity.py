@@ -1,12 +1,10 @@
 """The nodes' GPU-hours, split into allocated, idle and unavailable."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+import numpy as np
 
-from streams.reports.charge import Charge
-from streams.reports.grid import Cell, Grid
+from streams.reports.grid import Grid
 from streams.reports.question import Question, Report
+from streams.reports.sums import LEFT_OUT, Tally, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
@@ -15,38 +13,26 @@ from streams.warehouse.usage import held_time, unheld_time
 CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")
 
 
-@dataclass(slots=True)
-class _Split:
-    capacity_ms: float = 0
-    allocated: Charge = field(default_factory=Charge)
-    idle: Charge = field(default_factory=Charge)
-    unavailable: Charge = field(default_factory=Charge)
-
-    def figures(self) -> dict[str, Any]:
-        parts = (self.allocated, self.idle, self.unavailable)
-        return {
-            "capacityGpuHours": self.capacity_ms / HOUR,
-            "allocatedGpuHours": self.allocated.hours,
-            "idleGpuHours": self.idle.hours,
-            "unavailableGpuHours": self.unavailable.hours,
-            "allocationPercent": 100 * self.allocated.gpu_ms / self.capacity_ms if self.capacity_ms else None,
-            "unpricedGpuHours": sum(part.unpriced_hours for part in parts),
-            "allocatedCost": self.allocated.cost,
-            "idleCost": self.idle.cost,
-            "unavailableCost": self.unavailable.cost,
-        }
-
-
 def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: Question) -> Report:
     grid = Grid(warehouse, billing, question, CAPACITY_KEYS, "pool", ["node_capacity"])
-    splits: dict[Cell, _Split] = defaultdict(_Split)
-    if grid.edges:
-        columns = grid.tariff.price_columns
-        for cell, row in grid.place(unheld_time(warehouse, grid.selection(), grid.keys, columns)):
-            splits[cell].capacity_ms += row["capacity_ms"]
-            splits[cell].idle.add(row["idle_ms"], grid.price(row))
-            splits[cell].unavailable.add(row["unavailable_ms"], grid.price(row))
-        for cell, row in grid.place(held_time(warehouse, grid.selection(), grid.keys, columns)):
-            if row["gpu_ms"]:
-                splits[cell].allocated.add(row["gpu_ms"], grid.price(row))
-    return grid.report({cell: split.figures() for cell, split in splits.items()}, list(_Split().figures()))
+    nodes = unheld_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)
+    pods = held_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)
+    node_cells, node_prices = grid.cells(nodes), grid.prices(nodes)
+    pod_cells = np.where(np.array(pods["gpu_ms"]) > 0, grid.cells(pods), LEFT_OUT)
+    tally = Tally(node_cells, pod_cells)
+    capacity = tally.sum(node_cells, nodes["capacity_ms"]) / HOUR
+    allocated = tally.sum(pod_cells, charges(pods["gpu_ms"], grid.prices(pods)))
+    idle = tally.sum(node_cells, charges(nodes["idle_ms"], node_prices))
+    unavailable = tally.sum(node_cells, charges(nodes["unavailable_ms"], node_prices))
+    figures = {
+        "capacityGpuHours": capacity,
+        "allocatedGpuHours": hours(allocated),
+        "idleGpuHours": hours(idle),
+        "unavailableGpuHours": hours(unavailable),
+        "allocationPercent": 100 * hours(allocated) / np.where(capacity > 0, capacity, np.nan),
+        "unpricedGpuHours": unpriced_hours(allocated + idle + unavailable),
+        "allocatedCost": cost(allocated),
+        "idleCost": cost(idle),
+        "unavailableCost": cost(unavailable),
+    }
+    return grid.report(tally.cells, figures)

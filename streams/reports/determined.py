@@ -138,17 +138,18 @@ def aggregated_entries(
         ResourceAllocationAggregatedEntry(period_name(edge, calendar, question.zone()), period)
         for edge, _ in pairwise(grid.edges)
     ]
-    for row in held_time(warehouse, Selection(grid.edges, grid.filters), ["user", "pool"]):
-        entry, seconds = entries[row["slice"]], row["gpu_ms"] / SECOND
+    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["user", "pool"])
+    for number, user, pool, gpu_ms in zip(
+        table["slice"], table["key_0"], table["key_1"], table["gpu_ms"], strict=True
+    ):
+        entry, seconds = entries[number], gpu_ms / SECOND
         entry.seconds += seconds
-        for sums, key in (
-            (entry.by_username, row["key_0"] or NONE),
-            (entry.by_resource_pool, row["key_1"] or NONE),
-        ):
+        for sums, key in (entry.by_username, user or NONE), (entry.by_resource_pool, pool or NONE):
             sums[key] = sums.get(key, 0) + seconds
-    for row in held_time(warehouse, Selection(grid.edges, grid.filters), ["label"]):
-        if row["key_0"]:
-            entries[row["slice"]].by_experiment_label[row["key_0"]] = row["gpu_ms"] / SECOND
+    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["label"])
+    for number, label, gpu_ms in zip(table["slice"], table["key_0"], table["gpu_ms"], strict=True):
+        if label:
+            entries[number].by_experiment_label[label] = gpu_ms / SECOND
     for entry in entries:
         entry.by_username = dict(sorted(entry.by_username.items()))
         entry.by_experiment_label = dict(sorted(entry.by_experiment_label.items()))

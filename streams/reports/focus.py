@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
 from streams.reports.grid import Grid
 from streams.reports.question import Question
+from streams.reports.sums import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, SECOND, format_time
@@ -33,27 +36,24 @@ def focus_csv(
     warehouse: Warehouse, billing: BillingSettings, question: Question
 ) -> Generator[str, None, None]:
     grid = Grid(warehouse, billing, replace(question, period="daily", by=["team"]), USAGE_KEYS, "team")
-    if grid.edges:
-        columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]
-        for _, row in grid.place(held_time(warehouse, grid.selection(), [], columns)):
-            if row["gpu_ms"]:
-                _required_price(grid, row)
+    columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]
+    table = held_time(warehouse, grid.selection(), [], columns)
+    for index in np.flatnonzero((grid.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)):
+        _required_price(grid, {name: values[index] for name, values in table.items()})
     return csv_chunks(COLUMNS, _charges(warehouse, grid, question.zone()))
 
 
 def _required_price(grid: Grid, row: Row) -> float:
-    price = grid.price(row)
+    price = grid.tariff.price(grid.cuts[row["slice"]], row)
     if price is None:
         raise InvalidInputError(
-            f"FOCUS needs a cost on every row, but model {row['model']!r} in pool {row['pool']!r} has no price"
-            f" at {format_time(grid.cuts[row['slice']])}: add one under billing.prices"
+            f"FOCUS needs a cost on every row, but model {row['model']!r} in pool {row['pool']!r}"
+            f" has no price at {format_time(grid.cuts[row['slice']])}: add one under billing.prices"
         )
     return price
 
 
 def _charges(warehouse: Warehouse, grid: Grid, zone: ZoneInfo) -> Iterator[list[Any]]:
-    if not grid.edges:
-        return
     settings = grid.tariff.settings
     months = [
         (
@@ -63,7 +63,9 @@ def _charges(warehouse: Warehouse, grid: Grid, zone: ZoneInfo) -> Iterator[list[
         for cut in grid.cuts
     ]
     with closing(allocation_slices(warehouse, grid.selection(), _READ)) as rows:
-        for row in grid.of_teams(rows):
+        for row in rows:
+            if (team := grid.team(row["slice"], row["namespace"], row["user"])) is None:
+                continue
             hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(grid, row)
             charge = {
                 "BillingAccountId": row["cluster"],
@@ -92,7 +94,7 @@ def _charges(warehouse: Warehouse, grid: Grid, zone: ZoneInfo) -> Iterator[list[
                 "AvailabilityZone": row["zone"],
                 "Tags": _tags(row["labels"]) or None,
                 "x_Username": row["user"],
-                "x_Team": row["team"],
+                "x_Team": team,
                 "x_Queue": row["queue"],
                 "x_ResourcePool": row["pool"],
                 "x_Job": row["job"],

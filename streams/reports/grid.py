@@ -1,27 +1,28 @@
 """Lays a question out as periods by keys, and gathers the warehouse's rows into its cells."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from itertools import islice, takewhile
-from operator import itemgetter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from itertools import islice, repeat, takewhile
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streams.errors import InvalidInputError
 from streams.periods import period_name, period_starts
 from streams.reports.question import Question, Report
+from streams.reports.sums import LEFT_OUT, Cells, Numbers
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, format_time
-from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.billing import find_tariff
 from streams.warehouse.clusters import gaps_within, history_span
 from streams.warehouse.selection import NONE, Selection
+from streams.warehouse.usage import Table
 
 MAX_PERIODS = 10_000
 MAX_ROWS = 1_000_000
-
-Cell = tuple[int, tuple[str, ...]]
-"""The number of a period, and a value for each key."""
 
 
 class Grid:
@@ -52,6 +53,7 @@ class Grid:
         )
         """Within a slice between two of these, period, prices and teams are constant."""
         self.period_of = [bisect_right(self.edges, cut) - 1 for cut in self.cuts]
+        self._key_numbers: dict[tuple[str, ...], int] = {}
 
     def _find_edges(
         self, start: int | None, end: int | None, cluster: str | None, more_history: Sequence[str]
@@ -68,8 +70,8 @@ class Grid:
             )
         if len(edges) > MAX_PERIODS:
             raise InvalidInputError(
-                f"the range from {format_time(edges[0])} has more than {MAX_PERIODS:,} {self._calendar} periods:"
-                " shorten it or choose longer ones"
+                f"the range from {format_time(edges[0])} has more than {MAX_PERIODS:,} {self._calendar}"
+                " periods: shorten it or choose longer ones"
             )
         return edges
 
@@ -80,58 +82,71 @@ class Grid:
         return [start, *islice(takewhile(end.__gt__, later), MAX_PERIODS), end]
 
     def selection(self) -> Selection:
-        return Selection(self.cuts, self.filters)
+        """Without periods it selects nothing."""
+        return Selection(self.cuts or [0, 0], self.filters)
 
-    def of_teams(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows that pass the filter on teams, each with its `team`. They need `team_columns`."""
-        for row in rows:
-            row["team"] = self.tariff.team(self.cuts[row["slice"]], row["namespace"], row["user"])
-            if not self.teams or (row["team"] or NONE) in self.teams:
-                yield row
+    def team(self, slice_number: int, namespace: str, user: str) -> str | None:
+        """None if the filter on teams leaves it out."""
+        team = self.tariff.team(self.cuts[slice_number], namespace, user)
+        return None if self.teams and (team or NONE) not in self.teams else team
 
-    def place(self, rows: Generator[Row, None, None]) -> Iterator[tuple[Cell, Row]]:
-        """Each row with its cell. The rows need `stored_keys` and `team_columns`."""
-        columns = ["team" if key == "team" else f"key_{self.stored_keys.index(key)}" for key in self.keys]
-        cells = set()
-        with closing(rows):
-            for row in self.of_teams(rows) if self.team_columns else rows:
-                cell = self.period_of[row["slice"]], tuple([row[column] or NONE for column in columns])
-                cells.add(cell)
-                if len(cells) > MAX_ROWS:
-                    raise InvalidInputError(
-                        f"the report has more than {MAX_ROWS:,} rows: shorten the range, or use fewer keys"
-                    )
-                yield cell, row
+    def cell(self, period: int, key: tuple[str, ...]) -> int:
+        return self._key_numbers.setdefault(key, len(self._key_numbers)) * len(self.edges) + period
 
-    def price(self, row: Row) -> float | None:
-        return self.tariff.price(self.cuts[row["slice"]], row)
+    def cells(self, table: Table) -> Cells:
+        """Of each row, which needs `stored_keys` and `team_columns`."""
+        columns = {key: table[f"key_{number}"] for number, key in enumerate(self.stored_keys)}
+        if self.team_columns:
+            columns["team"] = list(map(self.team, table["slice"], table["namespace"], table["user"]))
 
-    def report(self, cells: Mapping[Cell, dict[str, Any]], figures: Sequence[str]) -> Report:
-        """Within a period, rows are ranked by the first figure."""
+        @cache
+        def first_cell(*key: str) -> int:
+            return self.cell(0, tuple(value or NONE for value in key))
+
+        cells = np.fromiter(map(first_cell, *(columns[key] for key in self.keys)), np.int64)
+        cells += np.array(self.period_of, np.int64)[table["slice"]]
+        if self.teams:
+            cells[[team is None for team in columns["team"]]] = LEFT_OUT
+        return cells
+
+    def prices(self, table: Table) -> Numbers:
+        """Of each row, which needs the tariff's `price_columns`. NaN where there is none."""
+        names = self.tariff.price_columns
+
+        @cache
+        def price(slice_number: int, *values: str) -> float:
+            found = self.tariff.price(self.cuts[slice_number], dict(zip(names, values, strict=True)))
+            return np.nan if found is None else found
+
+        return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)
+
+    def report(self, cells: Cells, figures: Mapping[str, NDArray[Any]]) -> Report:
+        """Each figure has a value for each cell, or NaN. Within a period, the first one ranks the rows."""
+        if len(cells) > MAX_ROWS:
+            raise InvalidInputError(f"the report has over {MAX_ROWS:,} rows: shorten it or use fewer keys")
+        keys = list(self._key_numbers)
+        alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+        key_of, period_of = np.divmod(cells, len(self.edges) or 1)
+        order = np.lexsort((alphabetical[key_of], -next(iter(figures.values())), period_of))
+        key_of, period_of = key_of[order], period_of[order]
         names = [
             period_name(edge, self._calendar, self._zone) if self._calendar else "total"
             for edge in self.edges
         ]
-        times = [format_time(edge) for edge in self.edges]
-        named_keys = self.keys if len(self.keys) > 1 else []
-        ranked = sorted(
-            ((period, -values[figures[0]], key, values) for (period, key), values in cells.items()),
-            key=itemgetter(0, 1, 2),
-        )
-        rows = [
-            {
-                "period": names[period],
-                "key": " / ".join(key),
-                **(dict(zip(named_keys, key, strict=True)) if named_keys else {}),
-                **values,
-                "start": times[period],
-                "end": times[period + 1],
-            }
-            for period, _, key, values in ranked
-        ]
+        times = np.array([format_time(edge) for edge in self.edges], object)
+        columns = {
+            "period": np.array(names, object)[period_of],
+            "key": np.array([" / ".join(key) for key in keys], object)[key_of],
+        }
+        for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):
+            columns[name] = np.array([key[number] for key in keys], object)[key_of]
+        for name, values in figures.items():
+            columns[name] = np.where(np.isnan(values), np.array(None), values)[order]
+        columns |= {"start": times[period_of], "end": times[period_of + 1]}
+        lines = zip(*(column.tolist() for column in columns.values()), strict=True)
+        rows = list(map(dict, map(zip, repeat(list(columns)), lines)))
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
-        columns = ["period", "key", *named_keys, *figures, "start", "end"]
-        return Report(rows, columns, self.keys, start, end, self.tariff.settings.currency, self._gaps())
+        return Report(rows, list(columns), self.keys, start, end, self.tariff.settings.currency, self._gaps())
 
     def _gaps(self) -> list[dict[str, Any]]:
         if not self.edges:

@@ -1,33 +1,34 @@
 """How long jobs waited before they started."""
 
 from collections import defaultdict
-from math import ceil
-from statistics import fmean
-from typing import Any
 
-from streams.reports.grid import Cell, Grid
+import numpy as np
+
+from streams.reports.grid import Grid
 from streams.reports.question import Question, Report
+from streams.reports.sums import LEFT_OUT
 from streams.settings.billing import BillingSettings
 from streams.warehouse.base import Warehouse
 from streams.warehouse.clusters import JOB_STARTS
 from streams.warehouse.usage import job_waits
 
 WAIT_KEYS = ("total", "queue", "user", "team", "namespace", "cluster", "kind", "job", "workload")
-_FIGURES = ("jobs", "meanWaitSeconds", "p50WaitSeconds", "p95WaitSeconds", "maxWaitSeconds")
 
 
 def waits_report(warehouse: Warehouse, billing: BillingSettings, question: Question) -> Report:
     grid = Grid(warehouse, billing, question, WAIT_KEYS, "queue", [JOB_STARTS])
-    waits: dict[Cell, list[float]] = defaultdict(list)
-    if grid.edges:
-        for cell, row in grid.place(
-            job_waits(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
-        ):
-            waits[cell] += row["waits"]
-    return grid.report({cell: _figures(sorted(seconds)) for cell, seconds in waits.items()}, _FIGURES)
-
-
-def _figures(seconds: list[float]) -> dict[str, Any]:
-    """Percentiles are by nearest rank, so each is the wait of a real job."""
-    ranks = (float(seconds[ceil(len(seconds) * percent / 100) - 1]) for percent in (50, 95, 100))
-    return dict(zip(_FIGURES, (len(seconds), fmean(seconds), *ranks), strict=True))
+    table = job_waits(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
+    waits: dict[int, list[float]] = defaultdict(list)
+    for cell, seconds in zip(grid.cells(table).tolist(), table["waits"], strict=True):
+        waits[cell] += seconds
+    waits.pop(LEFT_OUT, None)
+    ordered = [sorted(seconds) for seconds in waits.values()]
+    figures = {
+        "jobs": np.array([len(seconds) for seconds in ordered]),
+        "meanWaitSeconds": np.array([sum(seconds) / len(seconds) for seconds in ordered]),
+    }
+    # By nearest rank, so that each is the wait of a real job.
+    for name, percent in ("p50", 50), ("p95", 95), ("max", 100):
+        ranked = [seconds[(len(seconds) * percent - 1) // 100] for seconds in ordered]
+        figures[f"{name}WaitSeconds"] = np.array(ranked, np.float64)
+    return grid.report(np.array(list(waits), np.int64), figures)

@@ -57,16 +57,16 @@ class Selection:
         if name := key.partition(":")[2]:
             prefix = self._bind(f"{name}=", "String")
             values = f"""arrayMap(
-                label -> if(length(label) > length({prefix}), substring(label, length({prefix}) + 1), '(empty)'),
+                label -> ifNull(nullIf(substring(label, length({prefix}) + 1), ''), '(empty)'),
                 arrayFilter(label -> startsWith(concat(label, '='), {prefix}), labels))"""
         return f"emptyArrayToSingle(arrayDistinct({values}))"
 
-    def keys(self, keys: Sequence[str]) -> list[str]:
+    def keys(self, keys: Sequence[str]) -> dict[str, str]:
         """A column `key_N` for each, empty where a row has no value. A row repeats for each of its labels."""
-        return [
-            f"{f'arrayJoin({self._labels(key)})' if is_label(key) else _COLUMNS[key]} AS key_{number}"
+        return {
+            f"key_{number}": f"arrayJoin({self._labels(key)})" if is_label(key) else _COLUMNS[key]
             for number, key in enumerate(keys)
-        ]
+        }
 
     def condition(self, only: Collection[str] | None = None) -> str:
         """The filters, or those on the keys in `only`."""
@@ -85,6 +85,8 @@ class Selection:
         return f"""(
             SELECT * FROM allocations
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
+                -- Implied by the above, but in terms that the index can use.
+                AND (end_ms IS NULL OR end_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
                 AND {self.condition(only)}
         )"""
 
@@ -106,10 +108,14 @@ class Selection:
         """
         first, last = "greatest(start_ms, {start:Int64})", "least(until_ms, {end:Int64})"
         if len(self.cuts) == 2:
-            return f"(SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms FROM {intervals} WHERE from_ms < to_ms)"
+            return f"""(
+                SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms
+                FROM {intervals} WHERE from_ms < to_ms
+            )"""
         cuts = self._cuts()
         return f"""(
-            SELECT *, slice, greatest(start_ms, {cuts}[slice + 1]) AS from_ms, least(until_ms, {cuts}[slice + 2]) AS to_ms
+            SELECT *, slice, greatest(start_ms, {cuts}[slice + 1]) AS from_ms,
+                least(until_ms, {cuts}[slice + 2]) AS to_ms
             FROM (SELECT * FROM {intervals} WHERE {first} < {last})
             ARRAY JOIN range({self.slice_of(first)}, {self.slice_of(f"{last} - 1")} + 1) AS slice
         )"""

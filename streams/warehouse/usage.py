@@ -1,41 +1,70 @@
-"""Sums over allocations, node capacity and jobs. Each row has its `slice`, its keys and the `columns` asked for."""
+"""Sums over allocations, node capacity and jobs, by slice of time, by `keys` and by stored `columns`."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
 
+from streams.errors import InvalidInputError
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.selection import Selection
 
+MAX_GROUPS = 2_000_000
 
-def _groups(selection: Selection, keys: Sequence[str], columns: Sequence[str]) -> str:
-    return ", ".join(["slice", *selection.keys(keys), *sorted(set(columns))])
+Table = dict[str, list[Any]]
+"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the sums."""
+
+
+def _grouped(
+    warehouse: Warehouse,
+    selection: Selection,
+    source: str,
+    keys: Sequence[str],
+    columns: Sequence[str],
+    sums: Mapping[str, str],
+) -> Table:
+    """Fetched as arrays, which Python reads many times faster than rows."""
+    selected = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **sums}
+    table: Table = {name: [] for name in selected}
+    sql = f"""
+        SELECT {", ".join(f"groupArray({name}) AS all_{name}" for name in selected)}
+        FROM (
+            SELECT {", ".join(f"{value} AS {name}" for name, value in selected.items())}
+            FROM {source} GROUP BY ALL LIMIT {MAX_GROUPS + 1}
+        )
+        GROUP BY intDiv(rowNumberInAllBlocks(), 2048)"""
+    for row in warehouse.stream(sql, selection.parameters):
+        for name, values in table.items():
+            values += row[f"all_{name}"]
+    if len(table["slice"]) > MAX_GROUPS:
+        raise InvalidInputError(f"the report sums over {MAX_GROUPS:,} groups: shorten it or use fewer keys")
+    return table
 
 
 def held_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
-) -> Generator[Row, None, None]:
+) -> Table:
     """Each resource's amount times the milliseconds for which it was held."""
-    sql = f"""
-        WITH toFloat64(to_ms - from_ms) AS held
-        SELECT {_groups(selection, keys, columns)},
-            sum(gpus * held) AS gpu_ms,
-            sum(cpu_milli * held) AS cpu_milli_ms,
-            sum(memory_bytes * held) AS byte_ms,
-            sumIf(gpus * held, estimated) AS estimated_ms,
-            sumIf(gpus * held, outcome = 'preempted') AS preempted_ms
-        FROM {selection.sliced(selection.allocations())}
-        GROUP BY ALL"""
-    return warehouse.stream(sql, selection.parameters)
+    source = (
+        f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(selection.allocations())})"
+    )
+    sums = {
+        "gpu_ms": "sum(gpus * held)",
+        "cpu_milli_ms": "sum(cpu_milli * held)",
+        "byte_ms": "sum(memory_bytes * held)",
+        "estimated_ms": "sumIf(gpus * held, estimated)",
+        "preempted_ms": "sumIf(gpus * held, outcome = 'preempted')",
+    }
+    return _grouped(warehouse, selection, source, keys, columns, sums)
 
 
 def unheld_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
-) -> Generator[Row, None, None]:
+) -> Table:
     """GPU-milliseconds that nodes had, and those of them that were idle or unavailable.
 
     It follows each node's load step by step: averages would go wrong where a node is cordoned or loses a
     card while pods still run on it.
     """
-    sql = f"""
+    source = f"""(
         WITH
             nodes AS (
                 SELECT cluster, node, pool, model, instance_type, capacity_type, zone, gpus, usable_gpus,
@@ -64,30 +93,27 @@ def unheld_time(
                 SELECT * FROM steps ASOF JOIN nodes
                     ON steps.cluster = nodes.cluster AND steps.node = nodes.node AND start_ms >= node_start
                 WHERE start_ms < node_until
-            ),
-            toFloat64(to_ms - from_ms) AS lasted
-        SELECT {_groups(selection, keys, columns)},
-            sum(gpus * lasted) AS capacity_ms,
-            sum(greatest(usable_gpus - load, 0) * lasted) AS idle_ms,
-            sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted) AS unavailable_ms
-        FROM {selection.sliced("spells")}
-        GROUP BY ALL"""
-    return warehouse.stream(sql, selection.parameters)
+            )
+        SELECT *, toFloat64(to_ms - from_ms) AS lasted FROM {selection.sliced("spells")}
+    )"""
+    sums = {
+        "capacity_ms": "sum(gpus * lasted)",
+        "idle_ms": "sum(greatest(usable_gpus - load, 0) * lasted)",
+        "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
+    }
+    return _grouped(warehouse, selection, source, keys, columns, sums)
 
 
 def job_waits(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
-) -> Generator[Row, None, None]:
+) -> Table:
     """As `waits`, the seconds that each job waited, in the slice in which it started."""
-    sql = f"""
-        SELECT {_groups(selection, keys, columns)}, groupArray(wait_seconds) AS waits
-        FROM (
-            SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
-            FROM jobs WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}}
-        )
-        WHERE {selection.condition()}
-        GROUP BY ALL"""
-    return warehouse.stream(sql, selection.parameters)
+    source = f"""(
+        SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
+        FROM jobs
+        WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
+    )"""
+    return _grouped(warehouse, selection, source, keys, columns, {"waits": "groupArray(wait_seconds)"})
 
 
 def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
@@ -98,5 +124,6 @@ def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) ->
 
 def allocation_slices(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
     """The part of each GPU allocation in each slice, in no order."""
-    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {selection.sliced(selection.allocations())} WHERE gpus > 0"
+    source = selection.sliced(selection.allocations())
+    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source} WHERE gpus > 0"
     return warehouse.stream(sql, selection.parameters)
