@@ -57,6 +57,8 @@ class App(faust.App):
             table_standby_replicas=0,
             topic_allow_declare=False,
             topic_disable_leader=True,
+            key_serializer="raw",
+            value_serializer="raw",
             web_enabled=False,
             Table=_BatchTable,
         )

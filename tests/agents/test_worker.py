@@ -14,7 +14,7 @@ from streams.agents.worker import Worker
 from streams.engine import Engine
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
-from streams.messages.frames import Delete, Frame, Put
+from streams.messages.frames import Delete, Frame, Put, Synced
 from streams.settings import Settings
 from streams.timestamps import HOUR
 from tests.support.connector import running
@@ -47,6 +47,7 @@ class Cluster:
             for shape, objects in ((Put, manifests), (Delete, gone))
             for each in objects
         ]
+        events += [] if self.sequence else [Synced()]
         self.sequence += 1
         place = {"cluster": self.name, "term": self.term, "sequence": self.sequence}
         versions = {"Pod": str(self.sequence)}

@@ -155,7 +155,7 @@ class Running(Process):
         self.wait_until(lambda: text in self.log.read_text(), f"{text!r} in the log")
 
 
-async def eventually(probe, seconds=90):
+async def eventually(probe, seconds=60):
     """Await the probe until it returns something true."""
     async with asyncio.timeout(seconds):
         while not (found := await probe()):
