@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.discovery import discover
 from streams.errors import InvalidInputError
+from streams.kube.kinds import KINDS
 from streams.training import copy_job_fields
 from streams.training.frameworks import Manifest
 from streams.training.kinds import BY_KIND, JOB_KINDS, JobKind
@@ -31,10 +33,8 @@ class Applied:
 
 async def served_version(client: KubeClient, kind: JobKind) -> str:
     """Raises InvalidInputError naming the CRD if the cluster has none."""
-    for version in kind.versions:
-        group = await _get(client, api_path(f"{kind.group}/{version}"))
-        if group and any(resource["name"] == kind.plural for resource in group["resources"]):
-            return version
+    if served := await discover(client, KINDS[f"{kind.kind}.{kind.group}"]):
+        return served.api_version.partition("/")[2]
     operator = "MPI Operator or Training Operator" if kind.name == "mpi" else "Training Operator"
     raise InvalidInputError(
         f"the cluster has no CRD {kind.plural}.{kind.group} ({' or '.join(kind.versions)}): "

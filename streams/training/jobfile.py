@@ -1,5 +1,6 @@
 """The file that `slotstream job` reads: a short spec, or a Kubeflow manifest."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ from streams.training.spec import JobLogs, KFSpec
 from streams.yamlfile import read_yaml
 
 _POLICY_FIELDS = ("backoffLimit", "activeDeadlineSeconds", "cleanPodPolicy", "ttlSecondsAfterFinished")
+_UNQUOTED = re.compile(r"Expected `str`, got `(int|float|bool|date)")
 _BOOKKEEPING = (OWNED_FIELDS, LOGS_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration")
 
 
@@ -77,7 +79,7 @@ def read_job_file(path: Path) -> JobFile:
     try:
         return from_manifest(document) if "apiVersion" in document else msgspec.convert(document, JobFile)
     except (msgspec.ValidationError, msgspec.DecodeError, InvalidInputError) as error:
-        remedy = "; put it in quotes" if str(error).startswith("Expected `str`, got") else ""
+        remedy = "; put it in quotes" if _UNQUOTED.match(str(error)) else ""
         raise InvalidInputError(f"{path}: {error}{remedy}") from None
 
 

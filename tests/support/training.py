@@ -181,3 +181,11 @@ def volcano_job_pods(manifest):
                 _pod(manifest, f"{name}-{task['name']}-{index}", task["template"], labels, annotations)
             )
     return pods
+
+
+def with_uids(manifests, generation=1):
+    """For the engine, where no API server gives them out."""
+    for each in manifests:
+        metadata = each["metadata"]
+        metadata.setdefault("uid", f"{each['kind']}-{metadata['name']}-{generation}")
+    return manifests

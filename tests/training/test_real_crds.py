@@ -5,7 +5,12 @@ import yaml
 
 from tests.support.training import KUBEFLOW_CRDS
 
-FLAGS = ["--image", "train:1", "--workers", "3", "--gpus", "8", "--cpu", "4", "--memory", "1Gi", "--shared-memory", "1Gi", "-v", "data:/data", "-e", "A=1", "-l", "team=a", "--queue", "research", "--priority", "system-cluster-critical", "--topology", "rack", "--backoff-limit", "0", "--deadline", "1h", "--ttl", "1d"]
+FLAGS = (
+    *("--image", "train:1", "--workers", 3, "--gpus", 8, "--cpu", 4, "--memory", "1Gi"),
+    *("--shared-memory", "1Gi", "-v", "data:/data", "-e", "A=1", "-l", "team=a", "--topology", "rack"),
+    *("--queue", "research", "--priority", "system-cluster-critical"),
+    *("--backoff-limit", 0, "--deadline", "1h", "--ttl", "1d"),
+)
 
 
 def install(kube, shared_data, *names):
