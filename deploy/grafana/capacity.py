@@ -26,8 +26,8 @@ _USABLE_NOTE = "Usable GPUs are healthy ones on nodes that are ready and not cor
 _NODES_AT_END = f"""(
     SELECT cluster, node, pool, model, gpus, usable_gpus, held, greatest(usable_gpus - held, 0) AS free
     FROM (SELECT * FROM node_capacity WHERE {AT_RANGE_END} AND {_PICKED}) AS nodes
-    LEFT JOIN (SELECT cluster, node, sum(gpus) AS held FROM allocations WHERE {AT_RANGE_END} GROUP BY ALL) AS pods
-    USING (cluster, node))"""
+    LEFT JOIN (SELECT cluster, node, sum(gpus) AS held FROM allocations WHERE {AT_RANGE_END} GROUP BY ALL)
+    AS pods USING (cluster, node))"""
 
 CAPACITY = dashboard(
     "capacity",
@@ -54,7 +54,7 @@ CAPACITY = dashboard(
         ),
         bars(
             "Free GPUs",
-            "At the start of each interval. Those on partly used nodes cannot take a pod that needs a whole node.",
+            "At the start of each interval. A pod that needs a whole node can use only the empty ones.",
             f"""{RANGE} SELECT time, if(taken > 0, 'on partly used nodes', 'on empty nodes') AS series,
                 sum(greatest(offered - taken, 0)) AS value
             FROM (

@@ -48,7 +48,8 @@ HEALTH = dashboard(
         table(
             "Messages set aside",
             "Input that could not be read. The view dead_letters has its content.",
-            f"{RANGE} SELECT stored_at, cluster, place, cause FROM {_SET_ASIDE} ORDER BY stored_ms DESC LIMIT 200",
+            f"""{RANGE} SELECT stored_at, cluster, place, cause FROM {_SET_ASIDE}
+            ORDER BY stored_ms DESC LIMIT 200""",
             24,
         ),
     ],

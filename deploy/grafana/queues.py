@@ -63,8 +63,9 @@ QUEUES = dashboard(
         table(
             "Shares",
             "GPUs at the end of the range.",
-            f"""{RANGE} SELECT cluster, queue, weight, allocated['gpus'] AS Allocated, pending['gpus'] AS Pending,
-                deserved['gpus'] AS Deserved, if(mapContains(capability, 'gpus'), capability['gpus'], NULL) AS `Limit`
+            f"""{RANGE} SELECT cluster, queue, weight, allocated['gpus'] AS Allocated,
+                pending['gpus'] AS Pending, deserved['gpus'] AS Deserved,
+                if(mapContains(capability, 'gpus'), capability['gpus'], NULL) AS `Limit`
             FROM (
                 SELECT * EXCEPT (line, history) FROM queue_states WHERE time_ms <= range_to AND {_PICKED}
                 ORDER BY time_ms DESC LIMIT 1 BY cluster, queue)
@@ -76,12 +77,14 @@ QUEUES = dashboard(
             "Who lost pods, and for whom.",
             f"""{RANGE} SELECT time_at, cluster, subject AS victim, JSONLength(data, 'victims') AS pods,
                 JSONExtractString(data, 'for') AS `for`, JSONExtractString(data, 'reason') AS reason
-            FROM scheduling_events WHERE {in_range("time_ms")} AND {_PREEMPTED} ORDER BY time_ms DESC LIMIT 200""",
+            FROM scheduling_events WHERE {in_range("time_ms")} AND {_PREEMPTED}
+            ORDER BY time_ms DESC LIMIT 200""",
         ),
         table(
             "Jobs that have yet to start",
             "Now, whatever the range.",
-            f"""SELECT cluster, namespace, job, user, queue, gpus, submitted_at, waiting_reason, waiting_message
+            f"""SELECT cluster, namespace, job, user, queue, gpus, submitted_at,
+                waiting_reason, waiting_message
             FROM jobs WHERE state = 'waiting' AND {_PICKED} ORDER BY submitted_at LIMIT 1000""",
             24,
         ),

@@ -111,7 +111,8 @@ EFFICIENCY = dashboard(
             "Idle holders",
             "Pods that hold GPUs now and have not used them for half an hour or more, whatever the range.",
             f"""SELECT cluster, namespace, pod, user, node, gpus, idle_since_at, idle_hours, idle_gpu_hours
-            FROM idle_holders WHERE idle_hours >= 0.5 AND {_OWNERS} ORDER BY idle_gpu_hours DESC LIMIT 1000""",
+            FROM idle_holders WHERE idle_hours >= 0.5 AND {_OWNERS}
+            ORDER BY idle_gpu_hours DESC LIMIT 1000""",
             24,
         ),
     ],

@@ -142,7 +142,8 @@ def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
     fields = msgspec.json.decode(row["description"])
     job = msgspec.convert(fields, Ending if "outcome" in fields else Description)
     ending = job if isinstance(job, Ending) else None
-    training = msgspec.convert(job.training, TrainingSummary) if job.training else None
+    # The operator writes its last phase after the last pod has ended, so `Finished` does not have it.
+    training = msgspec.json.decode(row["training"], type=TrainingSummary) if row["training"] else None
     bound, held = row.get("held_pods", 0), float(row.get("held_gpus", 0))
     waiting = None if ending else lines.explain(row, job.queue)
     if waiting and waiting.place is None and bound >= job.pods > 0:

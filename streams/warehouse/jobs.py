@@ -47,6 +47,7 @@ SELECT
     cluster, job_uid,
     argMax(subject, order) AS name,
     argMaxIf(data, (what = 'finished', order), describes) AS description,
+    argMaxIf(JSONExtractRaw(data, 'training'), order, JSONType(data, 'training') = 'Object') AS training,
     argMaxIf(data, order, what = 'waiting') AS wait,
     argMaxIf(what, order, what IN ('waiting', 'placed', 'bound', 'bind-failed', 'started')) AS last_step,
     countIf(what = 'preempted') AS preemptions

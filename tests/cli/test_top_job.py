@@ -81,6 +81,19 @@ def test_a_finished_training_job_that_still_holds_gpus_is_flagged(warehouse, top
     )
 
 
+def test_a_training_job_keeps_its_roles_and_gets_its_last_phase_after_its_end(warehouse, jobs):
+    late, deleted = (Job(name, training=pytorch("Running")) for name in ("late", "deleted"))
+    events = [late.submitted(), deleted.submitted(), late.finished("10:00", "deleted")]
+    events += [late.updated("10:01", training=pytorch("Succeeded")), deleted.updated("10:00", training=None)]
+    warehouse.store([], [*events, deleted.finished("10:00", "deleted")])
+
+    found = {name: (job["kind"], job["state"], job["phase"]) for name, job in jobs("--finished", 5).items()}
+    assert found == {
+        "late": ("PyTorchJob", "finished", "Succeeded"),
+        "deleted": ("PyTorchJob", "finished", "Deleted"),
+    }
+
+
 def test_filters_follow_a_job_that_moved_and_clusters_stay_apart(warehouse, jobs, top):
     moved, namesake = Job("train", queue="old"), Job("train", cluster="other", user="bob")
     events = [moved.submitted(), namesake.submitted()]

@@ -5,7 +5,7 @@ import { amount, count, duration } from "./format.js";
 const PHASE_STYLES = { Running: "good", Succeeded: "good", Restarting: "warn", Suspended: "warn", Failed: "bad" };
 const MOST_ROWS = 200;
 // A refresh draws the lists anew, and must not close what the reader has opened.
-const opened = new Set();
+const opened = new Map();
 
 export function showJobs(jobs, at) {
   const waiting = jobs.filter((job) => job.state === "waiting" || job.waiting);
@@ -51,11 +51,11 @@ function logLinks({ links, withheld }) {
 const definitions = (lines) => html("dl", {}, lines.flatMap(([term, text]) => [html("dt", {}, term), html("dd", {}, text)]));
 
 function expandable(key, job, tag, figures, remark, load) {
-  const body = html("div", {});
+  const body = opened.get(key) ?? html("div", {});
   const name = `${job.namespace}/${job.job}`;
   const toggle = async ({ target }) => {
     if (!target.open) return opened.delete(key);
-    opened.add(key);
+    opened.set(key, body);
     body.replaceChildren(await load().catch((error) => html("p", { class: "bad" }, error.message)));
   };
   const row = html("details", { toggle },
