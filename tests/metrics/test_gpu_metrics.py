@@ -19,6 +19,8 @@ from streams.settings import Settings
 from streams.settings.prometheus import PrometheusSettings
 from streams.timestamps import HOUR, MINUTE, SECOND
 from streams.warehouse.gpu_samples import GpuSample, store_samples
+from tests.support import gpus as g
+from tests.support.kafka import Running
 from tests.support.servers import skip_if_unavailable
 from tests.support.warehouse import allocation, at, mark, node_change
 
@@ -227,3 +229,31 @@ def test_idle_holders(sampled_day, cli, data_folder):
 
     assert idle() == [("notebook", "2026-03-01T11:00:00Z", 4)]
     assert idle("--for", "3h") == idle("--cluster", "other") == []
+
+
+def test_run_samples_a_pod_that_holds_its_gpus_by_claim(url, kube, cli, data_folder, tmp_path):
+    """A real API server also vouches for the shape of the DRA objects."""
+    claim = g.claim("pair", ["gpu-0", "gpu-1"], [])
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}
+    claim |= {"spec": {"devices": {"requests": [request]}}}
+    devices = g.resource_slice("n1")
+    kube.create(g.node("n1", {}))
+    kube.create(devices)
+    holder = kube.create(g.claiming_pod("holder", "pair"))
+    claim["status"]["reservedFor"] = [
+        {"resource": "pods", "name": "holder", "uid": holder["metadata"]["uid"]}
+    ]
+    kube.patch(kube.create(claim), {"status": claim["status"]}, "status")
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps({"prometheus": {"url": url, "sampleEvery": "1s"}}))
+    options = ["--config", config, "--data", data_folder]
+    try:
+        with Running("run", [*options, "--kubeconfig", kube.kubeconfig], tmp_path) as run:
+            run.wait_until_ready()
+            sql = "SELECT gpus, utilization FROM gpu_activity LIMIT 1"
+            rows = run.wait_until(lambda: json.loads(cli("sql", sql, "-o", "json", *options)), "a sample")
+            assert rows == [{"gpus": 2, "utilization": 0.6}]
+            assert "2/2 (100.0%)" in cli("top", "node", "--metric", *options)
+    finally:
+        kube.delete(devices)
+        kube.delete(claim)
