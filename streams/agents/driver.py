@@ -14,7 +14,7 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.messages.records import DeadLetter, QueueState, Record
+from streams.messages.records import DeadLetter, Record
 from streams.settings import Settings
 from streams.timestamps import SECOND
 
@@ -48,7 +48,6 @@ class Driver:
         self._unsaved = Unsaved()
         self._cycle_due = False
         self._checkpoint_due = False
-        self._queues: set[str] = set()
         self._applied = instruments.WATCH_EVENTS.labels(cluster)
         self._cycle_seconds = instruments.CYCLE_SECONDS.labels(cluster)
 
@@ -87,8 +86,7 @@ class Driver:
     def retire(self) -> None:
         """Withdraw the gauges, which the cluster's next owner reports."""
         instruments.STREAM_TIME.remove(self.cluster)
-        for queue in self._queues:
-            instruments.WAITING_JOBS.remove(self.cluster, queue)
+        instruments.WAITING_JOBS.remove(self.cluster)
 
     def _collect(self, outputs: Outputs) -> None:
         self._events += outputs.events
@@ -105,10 +103,7 @@ class Driver:
         self._unsaved.jobs += checkpoint.jobs
         self._unsaved.objects += checkpoint.objects
         instruments.STREAM_TIME.labels(self.cluster).set(self.engine.cursor.time / SECOND)
-        for record in checkpoint.records:
-            if isinstance(record, QueueState):
-                self._queues.add(record.queue)
-                instruments.WAITING_JOBS.labels(self.cluster, record.queue).set(record.waiting_jobs)
+        instruments.WAITING_JOBS.labels(self.cluster).set(self.engine.waiting_jobs)
 
 
 def report_dead_letters(letters: Iterable[DeadLetter]) -> None:

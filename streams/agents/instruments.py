@@ -14,7 +14,7 @@ CYCLE_SECONDS = Histogram(
     ["cluster"],
     buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
 )
-WAITING_JOBS = Gauge("slotstream_waiting_jobs", "Jobs that wait to be placed", ["cluster", "queue"])
+WAITING_JOBS = Gauge("slotstream_waiting_jobs", "Jobs that wait to be placed", ["cluster"])
 STREAM_TIME = Gauge("slotstream_stream_time_seconds", "When the last applied frame was seen", ["cluster"])
 LAG = Gauge("slotstream_lag_records", "Records not yet consumed", ["topic", "partition"])
 OUTBOX_BATCHES = Gauge("slotstream_outbox_batches", "Batches that wait on disk for ClickHouse")

@@ -26,7 +26,7 @@ Verdict = Literal["ok", "note", "warning", "failed"]
 
 _STALE_AFTER = 5 * MINUTE
 _LIBRARIES = ("faust-streaming", "aiokafka", "clickhouse-connect", "kubernetes")
-_SHOWN_PERMISSIONS = 12
+_SHOWN_FOR_OTHER_MODES = 3
 
 
 class Finding(Message):
@@ -88,11 +88,9 @@ async def _kubernetes(source: Source, to: Destination) -> AsyncIterator[Finding]
             # Observe mode does without the other kinds, and its reports lack what they would have told.
             fatal = mode != "observe" or any(each.resource in vital for each in missing)
             verdict: Verdict = "note" if mode != source.mode else "failed" if fatal else "warning"
-            more = len(missing) - _SHOWN_PERMISSIONS if verdict == "note" else 0
-            shown = ", ".join(map(str, missing[: -more if more > 0 else None]))
-            yield Finding(
-                f"Mode {mode}", verdict, f"may not {shown}" + (f" and {more} more" if more > 0 else "")
-            )
+            shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
+            more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
+            yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
 
 
 async def _kafka(hosts: str, to: Destination) -> AsyncIterator[Finding]:
@@ -140,7 +138,7 @@ def _clusters(warehouse: Warehouse) -> Iterator[Finding]:
 
 def _prometheus(to: Destination) -> Iterator[Finding]:
     if prometheus := Prometheus.configured(to.settings.prometheus):
-        cards = len(read_gpu_metrics(prometheus, to.cluster))
+        cards = sum(map(len, read_gpu_metrics(prometheus, to.cluster).values()))
         detail = (
             f"has readings of {cards} GPUs" if cards else "answers, but has no GPU metrics for this cluster"
         )
