@@ -52,10 +52,12 @@ class Pruner:
             metadata.namespace = "default"
         # Files written by hand have no UIDs.
         metadata.uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
+        # Device plugins rewrite their handshake twice a minute.
         metadata.annotations = {
             key: value
             for key, value in metadata.annotations.items()
-            if key.startswith(_ANNOTATION_PREFIXES) or key in self._configured_keys
+            if (key.startswith(_ANNOTATION_PREFIXES) and "handshake" not in key)
+            or key in self._configured_keys
         }
         if isinstance(found, Pod):
             _trim_pod(found)

@@ -1,0 +1,1 @@
+"""Turns changes of state into allocation and node-history records."""

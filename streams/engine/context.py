@@ -1,0 +1,41 @@
+"""What the parts of one engine share."""
+
+from streams.engine.facts import Facts, Stamp
+from streams.kube.gpu import GpuCatalog
+from streams.kube.objects.meta import Metadata
+from streams.ledger.attribution import Attribution
+from streams.ledger.nodes import NodeHistory
+from streams.messages.base import Mode
+from streams.messages.records import Record
+from streams.model import ClusterInfo
+from streams.scheduler.outbox import Outbox
+from streams.scheduler.scheduler import Scheduler
+from streams.settings import Settings
+
+
+class Context:
+    def __init__(self, name: str, settings: Settings, mode: Mode, facts: Facts) -> None:
+        self.settings = settings
+        self.facts = facts
+        self.stamp: Stamp = (0, 0, 0)
+        """Of the event being applied."""
+        self.cluster = ClusterInfo(settings.scheduling.node_selector)
+        self.cluster.now = facts.cursor.time
+        self.gpus = GpuCatalog(settings.gpus)
+        self.records: list[Record] = []
+        self.outbox = Outbox(name, mode, self.cluster)
+        self.attribution = Attribution(settings.accounting)
+        self.node_history = NodeHistory(name, settings.accounting, self.records)
+        self.scheduler = (
+            None
+            if mode == "observe"
+            else Scheduler(self.cluster, settings.scheduling, self.gpus, self.outbox)
+        )
+        self._namespaces = self.cluster.objects["Namespace"]
+
+    def namespace(self, name: str) -> Metadata | None:
+        found = self._namespaces.get(("", name))
+        return found.metadata if found else None
+
+    def user_of(self, subject: Metadata) -> str:
+        return self.attribution.user(subject, self.namespace(subject.namespace))

@@ -1,0 +1,118 @@
+"""Works out a job's queue, priority, minimum and topology from its pods and the objects that declare it."""
+
+from dataclasses import dataclass
+
+from streams.engine.facts import Cursor
+from streams.kube.identity import GANG, GANG_SIZE, QUEUE, TOPOLOGY, TOPOLOGY_MODE, Membership
+from streams.kube.kinds import KINDS
+from streams.kube.kubeflow import TrainingJob
+from streams.kube.objects.meta import Metadata
+from streams.kube.objects.pod import PodSpec
+from streams.kube.objects.policy import PriorityClass
+from streams.model import ClusterInfo, JobInfo
+from streams.model.job import DEFAULT_QUEUE
+from streams.scheduler.reasons import Reason
+from streams.settings.scheduling import SchedulingSettings
+
+PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
+
+
+@dataclass(slots=True)
+class Hints:
+    """What a run's pods say about it. The first word counts; of sizes and priorities, the largest."""
+
+    queue: str = ""
+    priority: int | None = None
+    priority_class: str = ""
+    gang_size: int = 0
+    lacks_size: bool = False
+    needs_group: bool = False
+    kubeflow_kind: str = ""
+    topology: str = ""
+    topology_preferred: bool = False
+
+    def learn(self, metadata: Metadata, spec: PodSpec, member: Membership) -> None:
+        annotations = metadata.annotations
+        self.queue = self.queue or named_queue(metadata)
+        self.priority_class = self.priority_class or spec.priority_class_name
+        if spec.priority is not None and (self.priority is None or spec.priority > self.priority):
+            self.priority = spec.priority
+        self.needs_group |= member.needs_group
+        if member.kubeflow:
+            self.kubeflow_kind = f"{member.workload_kind}.kubeflow.org"
+        if GANG in annotations or GANG_SIZE in annotations:
+            size = annotations.get(GANG_SIZE, "").strip()
+            self.gang_size = max(self.gang_size, int(size) if size.isdecimal() and len(size) < 8 else 0)
+            self.lacks_size = not self.gang_size
+        if TOPOLOGY in annotations and not self.topology:
+            self.topology = annotations[TOPOLOGY]
+            self.topology_preferred = annotations.get(TOPOLOGY_MODE) == "preferred"
+
+
+def named_queue(metadata: Metadata) -> str:
+    annotations = metadata.annotations
+    return (
+        annotations.get(QUEUE)
+        or metadata.labels.get(QUEUE)
+        or annotations.get("scheduling.volcano.sh/queue-name", "")
+    )
+
+
+class Definitions:
+    def __init__(self, cluster: ClusterInfo, settings: SchedulingSettings, cursor: Cursor) -> None:
+        self._cluster = cluster
+        self._namespaces = settings.namespaces
+        self._cursor = cursor
+
+    def define(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> None:
+        group = job.pod_group
+        job.min_available = group.min_member if group else hints.gang_size
+        if training and (training.late_members or not job.min_available):
+            job.min_available = min(job.min_available or training.min_members, training.min_members)
+            job.min_by_role = {}
+        job.min_available = max(1, job.min_available)
+        job.obstacle = self._obstacle(job, hints, training)
+        source = group if group and group.topology else hints
+        if source.topology or job.topology:
+            job.topology = tuple(filter(None, map(str.strip, source.topology.split(","))))
+            job.topology_preferred = source.topology_preferred
+        queue, priority = self._queue(job, hints, training), self._priority(job, hints, training)
+        if queue != job.queue or priority != job.priority:
+            self._cluster.requeue(job, queue, priority)
+
+    def _queue(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> str:
+        # The CRDs fill in `default`, so there it cannot be told from naming no queue at all.
+        for declared in (job.pod_group, training):
+            if declared and declared.queue not in ("", DEFAULT_QUEUE):
+                return declared.queue
+        mapping = self._namespaces.get(job.namespace)
+        return hints.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
+
+    def _priority(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> int:
+        classes = self._cluster.objects[PRIORITY_CLASS]
+        name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
+        found = classes.get(("", name)) if name else None
+        if found is None:
+            if hints.priority is not None:
+                return hints.priority
+            found = classes.get(("", hints.priority_class))
+        if isinstance(found, PriorityClass):
+            return found.value
+        defaults = [
+            each.value for each in classes.values() if isinstance(each, PriorityClass) and each.global_default
+        ]
+        return min(defaults, default=0)
+
+    def _obstacle(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> tuple[str, str] | None:
+        if job.pod_group:
+            return (Reason.UNSUPPORTED, job.pod_group.problem) if job.pod_group.problem else None
+        if hints.needs_group:
+            return Reason.POD_GROUP_NOT_FOUND, f"the PodGroup {job.namespace}/{job.name} does not exist"
+        if training or hints.gang_size:
+            return None
+        if hints.lacks_size:
+            return Reason.UNSUPPORTED, f"the annotation {GANG_SIZE} must be a whole number above 0"
+        if hints.kubeflow_kind in self._cursor.watched:
+            kind = KINDS[hints.kubeflow_kind].kind
+            return Reason.POD_GROUP_NOT_FOUND, f"the {kind} {job.namespace}/{job.name} does not exist"
+        return None

@@ -1,0 +1,40 @@
+"""The handshake that keeps a scheduler in bind mode from deciding on stale state."""
+
+from streams.timestamps import SECOND
+
+_REPEAT_AFTER = 5 * SECOND
+
+
+class Epochs:
+    """Decisions wait until the connector has settled its writes, acknowledged our epoch and listed afresh."""
+
+    def __init__(self, instance: str) -> None:
+        self._instance = instance
+        self._count = 0
+        self.renew()
+
+    def renew(self) -> None:
+        self._count += 1
+        self.current = f"{self._instance}-{self._count}"
+        self.established = self._acknowledged = False
+        self._sent_at: int | None = None
+
+    def note_acknowledgement(self, epoch: str) -> None:
+        if epoch == self.current:
+            self._acknowledged = True
+        elif self._acknowledged:
+            # Ours was replaced. Before ours, another's is only history being read.
+            self.renew()
+
+    def note_sync(self, epoch: str | None) -> bool:
+        """True if this completes the handshake."""
+        completes = self._acknowledged and not self.established and epoch == self.current
+        self.established |= completes
+        return completes
+
+    def is_due(self, now: int) -> bool:
+        """Whether to publish the epoch now. A request can be missed, so it is repeated."""
+        if self._acknowledged or (self._sent_at is not None and now < self._sent_at + _REPEAT_AFTER):
+            return False
+        self._sent_at = now
+        return True

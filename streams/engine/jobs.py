@@ -1,0 +1,208 @@
+"""Keeps each job in step with its pods, its PodGroup and its Kubeflow object."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from streams.engine.context import Context
+from streams.engine.definitions import Definitions, Hints, named_queue
+from streams.engine.facts import RUN, Fact, read_memo
+from streams.engine.runs import Entry, Run, announce_changes
+from streams.kube.identity import Membership, gang_key
+from streams.kube.kubeflow import TrainingJob
+from streams.kube.objects.meta import Metadata
+from streams.kube.objects.pod import Pod
+from streams.kube.readers import creation_time
+from streams.ledger.allocations import Holding
+from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
+from streams.model.task import SUCCEEDED
+
+_ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
+
+
+class Jobs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._cluster = context.cluster
+        self._definitions = Definitions(context.cluster, context.settings.scheduling, context.facts.cursor)
+        self.entries: dict[str, Entry] = {}
+        self.unsettled: dict[str, Entry] = {}
+
+    def recover(self, fact: Fact) -> None:
+        entry = self._install(fact, read_memo(fact, Run))
+        entry.counted_until = fact.stamp
+
+    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool) -> Entry:
+        """The job of a pod that is new or is read again. An unfinished pod `revives` a finished job."""
+        context, metadata = self._context, pod.metadata
+        entry = self.entries.get(member.key)
+        user = context.user_of(metadata)
+        if entry is None or (revives and entry.run.finished and context.stamp > entry.counted_until):
+            run = Run(
+                metadata.uid,
+                metadata.namespace,
+                member.name,
+                created or self._cluster.now,
+                user,
+                member.workload_kind,
+                member.workload,
+            )
+            entry = self._renew(entry, run, member) if entry else self._open(member.key, run)
+        run = entry.run
+        if not run.had_pods or run.user == run.namespace:
+            entry.job.user = run.user = user
+        if not run.had_pods:
+            run.had_pods, run.owner_uid = True, member.owner_uid
+            run.kind, run.workload = member.workload_kind, member.workload
+            self._save(entry)
+        if 0 < created < run.submitted and run.described is None:
+            entry.job.created = run.submitted = created
+        entry.hints.learn(metadata, pod.spec, member)
+        self.redefine(entry)
+        return entry
+
+    def note_holding(self, entry: Entry, holding: Holding, was_open: bool, hours_before: float) -> None:
+        """Add what a pod's allocation has just shown to its run."""
+        run, record = entry.run, holding.allocation
+        if self._context.stamp <= entry.counted_until:
+            return
+        if not run.started or record.start < run.started:
+            run.started = record.start
+            self._save(entry)
+        if record.end is None and not record.segment:
+            return
+        run.gpu_hours += holding.closed_gpu_hours - hours_before
+        run.ended = max(run.ended, record.end or 0)
+        if was_open and record.outcome == "succeeded":
+            run.successes += 1
+        elif was_open and (record.outcome == "failed" or record.outcome == "preempted"):
+            run.trouble = record.outcome
+        self._save(entry)
+
+    def note_departure(self, entry: Entry, task: TaskInfo) -> None:
+        """A gang whose finished members are cleaned up has not become short of them."""
+        if (
+            task.status is SUCCEEDED
+            and entry.job.min_available > 1
+            and self._context.stamp > entry.counted_until
+        ):
+            departed = entry.run.departed_successes
+            departed[task.role] = departed.get(task.role, 0) + 1
+            self._save(entry)
+
+    def set_group(self, metadata: Metadata, group: PodGroup) -> None:
+        entry = self._declared(metadata, "PodGroup", over=group.phase is PodGroupPhase.COMPLETED)
+        job = entry.job
+        queue = job.queue
+        job.set_pod_group(group)
+        # The sums are still under the old queue; `redefine` moves them.
+        job.queue = queue
+        job.admitted |= group.phase in _ADMITTED_PHASES
+        self.redefine(entry)
+
+    def unset_group(self, metadata: Metadata) -> None:
+        entry = self.entries.get(gang_key(metadata.namespace, metadata.name))
+        if entry and entry.job.pod_group and entry.job.pod_group.uid == metadata.uid:
+            entry.job.unset_pod_group()
+            self._after_withdrawal(entry)
+
+    def set_training(self, metadata: Metadata, kind: str, training: TrainingJob) -> None:
+        entry = self._declared(metadata, kind, over=training.finished)
+        entry.training = training
+        entry.run.kind = kind
+        entry.hints.queue = entry.hints.queue or named_queue(metadata)
+        self.redefine(entry)
+
+    def unset_training(self, metadata: Metadata) -> None:
+        entry = self.entries.get(gang_key(metadata.namespace, metadata.name))
+        if entry:
+            entry.training = None
+            self._after_withdrawal(entry)
+
+    def redefine(self, entry: Entry) -> None:
+        job = entry.job
+        self._definitions.define(job, entry.hints, entry.training)
+        self.unsettled[job.key] = entry
+        self._cluster.changed_jobs[job.key] = job
+
+    def settle(self) -> Iterable[JobInfo]:
+        """Announce changes, forget the jobs of which nothing is left, and return all that changed."""
+        context = self._context
+        entries, self.unsettled = self.unsettled, {}
+        for key, entry in entries.items():
+            job = entry.job
+            if announce_changes(entry, context.outbox, self._cluster.now):
+                self._save(entry)
+            if job_terminated(job) and entry.training is None:
+                del self.entries[key], self._cluster.jobs[key]
+                self._cluster.changed_jobs[key] = job
+                context.facts.delete(entry.fact, context.stamp)
+        return (entry.job for entry in entries.values())
+
+    def announce(self, job: JobInfo) -> None:
+        """Tell of a change that the scheduler made."""
+        entry = self.entries[job.key]
+        if announce_changes(entry, self._context.outbox, self._cluster.now):
+            self._save(entry)
+
+    def _after_withdrawal(self, entry: Entry) -> None:
+        # Operators delete the group as a job ends. Its pods stay in the queue that they ran in.
+        entry.hints.queue = entry.job.queue
+        self.redefine(entry)
+
+    def _declared(self, metadata: Metadata, kind: str, *, over: bool) -> Entry:
+        key = gang_key(metadata.namespace, metadata.name)
+        entry, created = self.entries.get(key), creation_time(metadata)
+        if entry and not (
+            entry.run.finished and not over and created > max(entry.run.ended, entry.run.submitted)
+        ):
+            return entry
+        user = self._context.user_of(metadata)
+        run = Run(
+            metadata.uid,
+            metadata.namespace,
+            metadata.name,
+            created or self._cluster.now,
+            user,
+            kind,
+            metadata.name,
+        )
+        return self._renew(entry, run, None) if entry else self._open(key, run)
+
+    def _open(self, key: str, run: Run) -> Entry:
+        fact = Fact(RUN, key, b"{}", self._context.stamp, run)
+        self._context.facts.put(fact)
+        return self._install(fact, run)
+
+    def _install(self, fact: Fact, run: Run) -> Entry:
+        key = fact.uid
+        job = self._cluster.jobs[key] = JobInfo(key, run.name, run.namespace)
+        entry = self.entries[key] = self.unsettled[key] = Entry(job, fact, run)
+        _adopt(job, run)
+        return entry
+
+    def _renew(self, entry: Entry, run: Run, member: Membership | None) -> Entry:
+        """Start another run. Earlier successes count only where a controller replaces a lost member."""
+        job, old = entry.job, entry.run
+        replaces = member is not None and member.owner_uid != "" and member.owner_uid == old.owner_uid
+        if replaces and job.ready_task_num() < job.min_available:
+            carried = Counter(task.role for task in job.tasks_in(SUCCEEDED)) + Counter(old.departed_successes)
+            run.departed_successes, run.successes = dict(carried), carried.total()
+        for task in list(job.tasks.values()):
+            self._cluster.remove_task(task)
+        admitted = job.admitted and job.pod_group is not None and member is not None
+        entry.run = entry.fact.memo = run
+        entry.hints = Hints()
+        _adopt(job, run)
+        job.admitted = admitted
+        self._save(entry)
+        return entry
+
+    def _save(self, entry: Entry) -> None:
+        entry.fact.stamp = max(entry.fact.stamp, self._context.stamp)
+        self._context.facts.changed[entry.fact] = None
+
+
+def _adopt(job: JobInfo, run: Run) -> None:
+    job.uid, job.user, job.created = run.uid, run.user, run.submitted
+    job.admitted, job.finished = run.admitted, run.finished
+    job.departed_successes = run.departed_successes

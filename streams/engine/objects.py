@@ -1,0 +1,141 @@
+"""Applies what is seen of every kind of object but pods."""
+
+from collections.abc import Iterable
+
+from streams.engine.context import Context
+from streams.engine.definitions import PRIORITY_CLASS
+from streams.engine.facts import Fact, read_memo
+from streams.engine.jobs import Jobs
+from streams.engine.pods import Pods
+from streams.kube.identity import gang_key
+from streams.kube.kinds import Kind
+from streams.kube.kubeflow import read_training_job
+from streams.kube.objects.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
+from streams.kube.objects.kubeflow import KubeflowJob
+from streams.kube.objects.meta import KubeObject, Metadata
+from streams.kube.objects.node import Node
+from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
+from streams.kube.readers import creation_time, read_pod_group, read_queue, read_quota, update_node
+from streams.messages.records import NodeChange
+from streams.model import NamespaceCollection, NodeInfo
+from streams.scheduler.queues import configured_queues
+
+_DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
+
+
+class Objects:
+    def __init__(self, context: Context, jobs: Jobs, pods: Pods) -> None:
+        self._context = context
+        self._cluster = context.cluster
+        self._jobs = jobs
+        self._pods = pods
+        self._configured_queues = configured_queues(context.settings.scheduling)
+        self._cluster.queues.update(self._configured_queues)
+
+    def put(self, kind: Kind, fact: Fact, found: KubeObject, manifest: bytes) -> None:
+        """Raises InvalidInputError, before changing anything, if the object cannot be read."""
+        metadata = found.metadata
+        named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
+        created, namesake = creation_time(metadata), named.get(key)
+        if namesake and namesake.metadata.uid != metadata.uid and creation_time(namesake.metadata) > created:
+            return
+        match found:
+            case Node():
+                self._put_node(fact, found, manifest)
+            case PodGroupObject():
+                group = read_pod_group(kind, found)
+                awaiting = self._awaiting(metadata)
+                self._jobs.set_group(metadata, group)
+                self._pods.read_again(awaiting)
+            case KubeflowJob():
+                training = read_training_job(kind.kind, found, self._context.gpus)
+                awaiting = self._awaiting(metadata)
+                self._jobs.set_training(metadata, kind.kind, training)
+                self._pods.read_again(awaiting)
+            case Queue():
+                self._cluster.queues[metadata.name] = read_queue(kind, found)
+            case ResourceQuota():
+                quota = read_quota(found)
+                name = metadata.namespace
+                self._cluster.namespaces.setdefault(name, NamespaceCollection(name)).update(quota)
+        named[key] = found
+        self._follow(kind, found, deleted=False)
+
+    def delete(self, kind: Kind, found: KubeObject, moment: int) -> None:
+        """A name never retires another UID: the namesake may already be here."""
+        metadata = found.metadata
+        named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
+        if key not in named or named[key].metadata.uid != metadata.uid:
+            return
+        match found := named.pop(key):
+            case Node():
+                self._delete_node(self._cluster.nodes[metadata.name], moment)
+            case PodGroupObject():
+                self._jobs.unset_group(metadata)
+            case KubeflowJob():
+                self._jobs.unset_training(metadata)
+            case Queue():
+                self._cluster.queues.pop(metadata.name, None)
+                self._cluster.queues = {**self._configured_queues, **self._cluster.queues}
+            case ResourceQuota():
+                self._cluster.namespaces[metadata.namespace].delete(read_quota(found))
+        self._follow(kind, found, deleted=True)
+
+    def _follow(self, kind: Kind, found: KubeObject, *, deleted: bool) -> None:
+        """Update what depends on an object that has changed."""
+        cluster, context = self._cluster, self._context
+        if kind.name == "Namespace" and not deleted:
+            self._pods.namespace_came(found.metadata.name)
+        elif kind.name == PRIORITY_CLASS:
+            for entry in self._jobs.entries.values():
+                self._jobs.redefine(entry)
+        elif isinstance(found, ResourceQuota):
+            collection = cluster.namespaces[found.metadata.namespace]
+            cluster.namespace_info[collection.name] = collection.snapshot()
+            if not collection.quotas:
+                del cluster.namespaces[collection.name], cluster.namespace_info[collection.name]
+        elif isinstance(found, _DEVICE_OBJECTS):
+            node_names, pod_uids = context.gpus.observe(found, deleted=deleted)
+            for name in sorted(node_names):
+                node = cluster.nodes[name].node if name in cluster.nodes else None
+                if node:
+                    fact = context.facts.by_kind["Node"][node.metadata.uid]
+                    self._put_node(fact, node, fact.manifest)
+                    context.facts.changed[fact] = None
+            self._pods.read_again(sorted(pod_uids))
+        if context.scheduler:
+            context.scheduler.object_changed(kind, found)
+
+    def _awaiting(self, metadata: Metadata) -> Iterable[str]:
+        """Bound pods that were charged before their job's definition was known."""
+        job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
+        return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.obstacle else ()
+
+    def _put_node(self, fact: Fact, found: Node, manifest: bytes) -> None:
+        context, name = self._context, found.metadata.name
+        node = self._cluster.nodes.get(name) or NodeInfo(name)
+        gpus_before = node.gpus
+        self._cluster.nodes[name] = update_node(node, found, context.gpus)
+        stored: NodeChange | None = read_memo(fact, NodeChange)
+        if stored:
+            context.node_history.latest.setdefault(name, stored)
+        fact.memo = context.node_history.observe(
+            node, manifest, creation_time(found.metadata), self._cluster.now
+        )
+        self._node_changed(node)
+        self._pods.node_came(name)
+        if node.gpus != gpus_before or node.gpus.details != gpus_before.details:
+            self._pods.read_again(node.tasks)
+
+    def _delete_node(self, node: NodeInfo, moment: int) -> None:
+        node.set_node(None)
+        self._context.node_history.remove(node.name, moment)
+        self._node_changed(node)
+        if not node.tasks:
+            del self._cluster.nodes[node.name]
+
+    def _node_changed(self, node: NodeInfo) -> None:
+        self._cluster.changed_nodes[node.name] = None
+        self._cluster.recount(node)
+        if self._context.scheduler:
+            self._context.scheduler.node_changed(node)

@@ -1,0 +1,208 @@
+"""Applies what is seen of pods to the model and the ledger."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from streams.engine.context import Context
+from streams.engine.facts import Fact, read_memo
+from streams.engine.jobs import Jobs
+from streams.engine.runs import Entry
+from streams.kube.identity import Membership, membership
+from streams.kube.lifetime import Lifetime, read_lifetime
+from streams.kube.objects.pod import Pod
+from streams.kube.readers import build_task
+from streams.kube.shapes import Shapes
+from streams.ledger.allocations import Holding, Ledger, Sighting
+from streams.model import JobInfo, Shape, TaskInfo
+from streams.model.gpus import NO_USE, GpuUse
+from streams.model.task import FINISHED_STATUSES
+
+_DELETED_REMEMBERED = 10_000
+
+decode_pod = msgspec.json.Decoder(Pod).decode
+
+
+class Pods:
+    def __init__(self, context: Context, jobs: Jobs) -> None:
+        self._context = context
+        self._cluster = context.cluster
+        self._jobs = jobs
+        self._shapes = Shapes(context.gpus)
+        self._ledger = Ledger(context.outbox.name, context.attribution, context.records)
+        names = context.settings.scheduling.scheduler_names
+        self._scheduler_names = frozenset(names) if context.outbox.mode == "bind" else None
+        self._tasks: dict[str, TaskInfo] = {}
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+        # Pods seen before their Namespace or Node, which are read again when it comes.
+        self._before_namespace: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._before_node: defaultdict[str, dict[str, None]] = defaultdict(dict)
+
+    def is_stale(self, pod: Pod) -> bool:
+        """A pod never returns from deletion, a final phase or a node, so such a state is a repeat."""
+        task = self._tasks.get(pod.metadata.uid)
+        if task is None:
+            return pod.metadata.uid in self._deleted
+        if task.status in FINISHED_STATUSES:
+            return pod.status.phase not in ("Succeeded", "Failed")
+        return not pod.spec.node_name and self._context.facts.by_kind["Pod"][task.uid].memo is not None
+
+    def put(
+        self, fact: Fact, pod: Pod, manifest: bytes, last_seen: int | None, *, again: bool = False
+    ) -> None:
+        """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
+        life, shape = read_lifetime(pod), self._shapes.of(pod)
+        member = membership(pod.metadata, life.created)
+        old = self._tasks.get(fact.uid)
+        holding: Holding | None = fact.memo
+        entry = self._entry(pod, life, member, old, holding, again)
+        use, model = self._use(pod, shape)
+        task = self._tasks[fact.uid] = build_task(pod, shape, life, member, use, model)
+        task.manifest = manifest
+        names = self._scheduler_names
+        task.managed = names is None or shape.spec.scheduler_name in names
+        if use is not None:
+            job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
+            holding = self._account(
+                fact, entry, self._sighting(pod, life, shape, member, job, use, last_seen)
+            )
+            task.started = task.started or holding.allocation.start
+            if use.provisional and old and old.node_name and holding.gpus_are_firm:
+                task.resreq, task.cards = old.resreq, old.cards
+        if old:
+            self._withdraw(old)
+        if entry is None:
+            return
+        scheduler = self._context.scheduler
+        if scheduler and old and scheduler.holds.carry_over(old, task) and holding and names is not None:
+            holding.preempted = True
+        self._cluster.add_task(task)
+        self._jobs.unsettled[member.key] = entry
+
+    def delete(self, fact: Fact, pod: Pod, last_seen: int | None) -> None:
+        """`pod` is its last state, which has been `put`."""
+        uid = fact.uid
+        task = self._tasks.pop(uid)
+        entry = self._withdraw(task)
+        holding: Holding | None = fact.memo
+        if holding and holding.allocation.end is None:
+            life = read_lifetime(pod)
+            member = membership(pod.metadata, life.created)
+            job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
+            use = self._use(pod, task.shape)[0] or NO_USE
+            seen = self._sighting(pod, life, task.shape, member, job, use, last_seen)
+            seen.deleted = True
+            self._account(fact, entry, seen)
+        if entry:
+            self._jobs.note_departure(entry, task)
+        if self._context.scheduler:
+            self._context.scheduler.holds.forget(task)
+        _discard(self._before_namespace, task.namespace, uid)
+        _discard(self._before_node, task.node_name, uid)
+        if last_seen is None:
+            self._deleted[uid] = None
+            if len(self._deleted) > _DELETED_REMEMBERED:
+                self._deleted.popitem(last=False)
+
+    def recover(self, fact: Fact) -> None:
+        read_memo(fact, Holding)
+        self.put(fact, decode_pod(fact.manifest), fact.manifest, None, again=True)
+
+    def read_again(self, uids: Iterable[str]) -> None:
+        """Something that these pods depend on has changed."""
+        facts = self._context.facts
+        for uid in list(uids):
+            fact = facts.by_kind["Pod"].get(uid)
+            if fact and uid in self._tasks:
+                self.recover(fact)
+                facts.changed[fact] = None
+
+    def namespace_came(self, name: str) -> None:
+        self.read_again(self._before_namespace.pop(name, ()))
+
+    def node_came(self, name: str) -> None:
+        self.read_again(self._before_node.pop(name, ()))
+
+    def _entry(
+        self,
+        pod: Pod,
+        life: Lifetime,
+        member: Membership,
+        old: TaskInfo | None,
+        holding: Holding | None,
+        again: bool,
+    ) -> Entry | None:
+        """The pod's job, or None for the stub of a run that another has followed."""
+        finished = life.status in FINISHED_STATUSES
+        entry = self._jobs.entries.get(member.key)
+        metadata = pod.metadata
+        if old is None and self._context.namespace(metadata.namespace) is None:
+            self._before_namespace[metadata.namespace][metadata.uid] = None
+        if (
+            holding
+            and holding.allocation.end is not None
+            and (not entry or entry.run.uid != holding.allocation.job_uid)
+        ):
+            return None
+        if (
+            entry
+            and old
+            and old.job == member.key
+            and not again
+            and (pod.spec.node_name or not metadata.annotations)
+        ):
+            return entry
+        return self._jobs.join(pod, member, life.created, revives=not finished)
+
+    def _use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
+        name = pod.spec.node_name
+        if not name:
+            return None, ""
+        node = self._cluster.nodes.get(name)
+        if node is None or node.node is None:
+            self._before_node[name][pod.metadata.uid] = None
+            return self._context.gpus.use(pod, shape.gpu, None), ""
+        return self._context.gpus.use(pod, shape.gpu, node.gpus), node.gpus.model
+
+    def _sighting(
+        self,
+        pod: Pod,
+        life: Lifetime,
+        shape: Shape,
+        member: Membership,
+        job: JobInfo,
+        use: GpuUse,
+        last_seen: int | None,
+    ) -> Sighting:
+        context = self._context
+        node = context.node_history.latest.get(pod.spec.node_name)
+        namespace = context.namespace(pod.metadata.namespace)
+        return Sighting(
+            pod, life, shape, member, job, use, node, namespace, self._cluster.now, False, last_seen
+        )
+
+    def _account(self, fact: Fact, entry: Entry | None, seen: Sighting) -> Holding:
+        holding: Holding | None = fact.memo
+        before = holding.allocation if holding else None
+        hours = holding.closed_gpu_hours if holding else 0
+        holding = fact.memo = self._ledger.observe(holding, seen)
+        if entry and holding.allocation is not before:
+            self._jobs.note_holding(entry, holding, before is None or before.end is None, hours)
+        return holding
+
+    def _withdraw(self, task: TaskInfo) -> Entry | None:
+        entry = self._jobs.entries.get(task.job)
+        if entry is None or task.uid not in entry.job.tasks:
+            return None
+        self._cluster.remove_task(task)
+        self._jobs.unsettled[task.job] = entry
+        return entry
+
+
+def _discard(index: dict[str, dict[str, None]], key: str, uid: str) -> None:
+    uids = index.get(key)
+    if uids is not None:
+        uids.pop(uid, None)
+        if not uids:
+            del index[key]

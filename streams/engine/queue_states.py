@@ -1,0 +1,66 @@
+"""Records each queue's shares and line when they change, for `top queue` and `explain`."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from streams.messages.records import QueueState
+from streams.model import ClusterInfo, QueueInfo, Resource
+from streams.scheduler.queues import QueueTree
+from streams.scheduler.scheduler import Scheduler
+
+
+class QueueStates:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._latest: dict[str, QueueState] = {}
+
+    def changes(self, cluster: ClusterInfo, scheduler: Scheduler | None) -> list[QueueState]:
+        if not cluster.now:
+            return []
+        tree = QueueTree(cluster)
+        # Jobs may name a queue that does not exist, and they wait in it all the same.
+        unknown = {name: QueueInfo(name, open=False) for name, use in cluster.queue_use.items() if use.jobs}
+        states = {
+            name: self._state(queue, cluster, tree, scheduler)
+            for name, queue in (unknown | cluster.queues).items()
+        }
+        changes = [
+            state
+            for name, state in states.items()
+            if name not in self._latest or replace(self._latest[name], time=state.time) != state
+        ]
+        changes += [
+            QueueState(cluster=self._name, queue=name, time=cluster.now, present=False)
+            for name in self._latest
+            if name not in states
+        ]
+        self._latest = states
+        return changes
+
+    def _state(
+        self, queue: QueueInfo, cluster: ClusterInfo, tree: QueueTree, scheduler: Scheduler | None
+    ) -> QueueState:
+        name = queue.name
+        uses = [cluster.queue_use[each] for each in tree.subtree(name)]
+        return QueueState(
+            cluster=self._name,
+            queue=name,
+            time=cluster.now,
+            parent=queue.parent,
+            open=queue.open,
+            weight=queue.weight,
+            guarantee=_wholes(queue.guarantee),
+            capability=dict.fromkeys(queue.capability, 0.0) | _wholes(queue.capability),
+            deserved=_wholes(tree.deserved().get(name, {})),
+            allocated=tree.total(name, "allocated", "releasing").in_wholes(),
+            pending=tree.total(name, "pending", "pipelined").in_wholes(),
+            running_jobs=sum(len(use.running_jobs) for use in uses),
+            waiting_jobs=sum(len(use.waiting_jobs) for use in uses),
+            line=scheduler.line(name) if scheduler else [],
+            history=scheduler.history(name) if scheduler else {},
+        )
+
+
+def _wholes(amounts: Mapping[str, int]) -> dict[str, float]:
+    return Resource.of(amounts).in_wholes()

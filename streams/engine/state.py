@@ -1,0 +1,138 @@
+"""One cluster's state: applies watch events and lists, and rebuilds itself from stored facts."""
+
+import msgspec
+
+from streams.engine.context import Context
+from streams.engine.facts import RUN, Fact, Facts, OpenList
+from streams.engine.jobs import Jobs
+from streams.engine.objects import Objects
+from streams.engine.pods import Pods
+from streams.errors import InvalidInputError
+from streams.kube.kinds import KINDS
+from streams.kube.objects.meta import KubeObject
+from streams.kube.objects.pod import Pod
+from streams.messages.base import Message, Mode
+from streams.messages.frames import Delete, Put, Unreadable, UsageSnapshot
+from streams.settings import Settings
+
+_DECODERS = {name: msgspec.json.Decoder(kind.fields).decode for name, kind in KINDS.items()}
+_USAGE = "Usage"
+
+
+class _Identity(Message):
+    uid: str = ""
+
+
+class _Identified(Message):
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+
+
+class State:
+    def __init__(self, name: str, settings: Settings, mode: Mode, facts: Facts) -> None:
+        self.context = Context(name, settings, mode, facts)
+        self._facts = facts
+        self.jobs = Jobs(self.context)
+        self._pods = Pods(self.context, self.jobs)
+        self._objects = Objects(self.context, self.jobs, self._pods)
+        self._recover()
+
+    def _recover(self) -> None:
+        by_kind = self._facts.by_kind
+        for fact in list(by_kind[RUN].values()):
+            self.jobs.recover(fact)
+        for name, kind in KINDS.items():
+            for fact in list(by_kind[name].values()):
+                if name == "Pod":
+                    self._pods.recover(fact)
+                else:
+                    self._objects.put(kind, fact, _DECODERS[name](fact.manifest), fact.manifest)
+        for fact in by_kind[_USAGE].values():
+            self.note_usage(msgspec.json.decode(fact.manifest, type=UsageSnapshot))
+
+    def note_usage(self, snapshot: UsageSnapshot) -> None:
+        if self.context.scheduler:
+            self._facts.put(Fact(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
+            self.context.scheduler.note_usage(snapshot)
+
+    def put(self, event: Put, last_seen: int | None) -> None:
+        """Raises InvalidInputError or msgspec.DecodeError for an object that cannot be read."""
+        self._put(event.kind, self._decode(event), bytes(event.object), last_seen)
+
+    def delete(self, event: Delete, last_seen: int | None) -> None:
+        """The object goes even if its last state cannot be read."""
+        last_seen = event.last_seen if event.last_seen is not None else last_seen
+        try:
+            found = self._decode(event)
+            manifest = bytes(event.object)
+            # A connector that cannot prune a deleted pod sends only its identity.
+            if isinstance(found, Pod) and found.spec.containers:
+                self._put("Pod", found, manifest, last_seen)
+        except (InvalidInputError, msgspec.DecodeError):
+            self._retire(event.kind, _uid_of(event.object), None, last_seen)
+            raise
+        fact = self._facts.by_kind[event.kind].get(found.metadata.uid)
+        self._retire(
+            event.kind, found.metadata.uid, found if fact and fact.manifest == manifest else None, last_seen
+        )
+
+    def note_seen(self, event: Put | Unreadable) -> None:
+        """Keep the last readable state of an object that a list would otherwise retire."""
+        uid = event.uid if isinstance(event, Unreadable) else _uid_of(event.object)
+        fact = self._facts.by_kind[event.kind].get(uid) if event.kind in KINDS else None
+        if fact and fact.stamp < self.context.stamp:
+            fact.stamp = self.context.stamp
+            self._facts.changed[fact] = None
+
+    def retire_unlisted(self, kind: str, listed: OpenList) -> None:
+        for fact in [fact for fact in self._facts.by_kind[kind].values() if fact.stamp < listed.began]:
+            self._retire(kind, fact.uid, None, listed.last_seen)
+
+    def _decode(self, event: Put | Delete) -> KubeObject:
+        decode = _DECODERS.get(event.kind)
+        if decode is None:
+            raise InvalidInputError(f"the kind {event.kind!r} is not one that this version watches")
+        found: KubeObject = decode(event.object)
+        if not found.metadata.uid:
+            raise InvalidInputError(f"the {event.kind} has no UID")
+        return found
+
+    def _put(self, kind: str, found: KubeObject, manifest: bytes, last_seen: int | None) -> None:
+        facts, stamp, uid = self._facts, self.context.stamp, found.metadata.uid
+        fact = facts.by_kind[kind].get(uid)
+        if fact is None:
+            if facts.deleted_since(kind, uid, stamp):
+                return
+            fact = Fact(kind, uid, b"", stamp)
+        elif fact.stamp >= stamp:
+            return
+        if manifest != fact.manifest:
+            if not isinstance(found, Pod):
+                self._objects.put(KINDS[kind], fact, found, manifest)
+                fact.manifest = manifest
+            elif not self._pods.is_stale(found):
+                self._pods.put(fact, found, manifest, last_seen)
+                fact.manifest = manifest
+        if fact.manifest:
+            fact.stamp = stamp
+            facts.put(fact)
+
+    def _retire(self, kind: str, uid: str, last_state: KubeObject | None, last_seen: int | None) -> None:
+        stamp = self.context.stamp
+        fact = self._facts.by_kind[kind].get(uid) if kind in KINDS else None
+        if fact is None or fact.stamp > stamp:
+            return
+        found = last_state or _DECODERS[kind](fact.manifest)
+        if isinstance(found, Pod):
+            self._pods.delete(fact, found, last_seen)
+        else:
+            self._objects.delete(
+                KINDS[kind], found, self.context.cluster.now if last_seen is None else last_seen
+            )
+        self._facts.delete(fact, stamp)
+
+
+def _uid_of(manifest: msgspec.Raw) -> str:
+    try:
+        return msgspec.json.decode(manifest, type=_Identified).metadata.uid
+    except (msgspec.DecodeError, UnicodeError):
+        return ""

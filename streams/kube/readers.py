@@ -1,0 +1,169 @@
+"""Turns pruned objects into the model's types."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from streams.errors import InvalidInputError
+from streams.kube.gpu import GpuCatalog
+from streams.kube.identity import QUEUE, TOPOLOGY, TOPOLOGY_MODE, Membership, membership
+from streams.kube.kinds import Kind
+from streams.kube.lifetime import Lifetime, read_lifetime
+from streams.kube.objects.meta import Metadata
+from streams.kube.objects.node import Node
+from streams.kube.objects.pod import Pod
+from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
+from streams.kube.requests import as_pod, read_amounts
+from streams.kube.shapes import Shapes
+from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
+from streams.model.gpus import GpuUse, NodeGpus
+from streams.model.queue import ROOT_QUEUE
+from streams.model.resource import GPUS, card_units
+from streams.settings.gpus import GpuSettings
+from streams.timestamps import parse_time
+
+_DEFAULT_POD_LIMIT = 110
+_PHASES = {
+    **{phase.value: phase for phase in PodGroupPhase},
+    "Scheduling": PodGroupPhase.INQUEUE,
+    "Finished": PodGroupPhase.COMPLETED,
+    "Failed": PodGroupPhase.COMPLETED,
+}
+
+
+def creation_time(metadata: Metadata) -> int:
+    return parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0
+
+
+def build_task(
+    pod: Pod, shape: Shape, life: Lifetime, member: Membership, use: GpuUse | None, model: str
+) -> TaskInfo:
+    """`use` is what the pod holds if it is bound, and `model` its node's GPU model."""
+    metadata = pod.metadata
+    if use is None:
+        resreq, cards = shape.charge(card_units(shape.gpu.nominal)), []
+    else:
+        resreq = shape.charge(card_units(use.gpus), model)
+        cards = [(index, card_units(share)) for index, share in use.shares]
+        if use.unindexed.numerator:
+            cards.append((-1, card_units(use.unindexed)))
+    return TaskInfo(
+        metadata.uid,
+        metadata.name,
+        metadata.namespace,
+        shape,
+        resreq,
+        life.status,
+        pod.spec.node_name,
+        member.key,
+        member.role,
+        metadata.labels,
+        life.created,
+        life.start,
+        tuple(cards),
+        owner_uid=member.owner_uid,
+    )
+
+
+def task_from_pod(manifest: Pod | Mapping[str, Any], gpus: GpuCatalog | None = None) -> TaskInfo:
+    """The task of a Pod, read without knowledge of its node."""
+    pod, gpus = as_pod(manifest), gpus or GpuCatalog(GpuSettings())
+    pod.metadata.uid = pod.metadata.uid or f"{pod.metadata.namespace}/{pod.metadata.name}"
+    shape, life = Shapes(gpus).of(pod), read_lifetime(pod)
+    use = gpus.use(pod, shape.gpu, None) if pod.spec.node_name else None
+    task = build_task(pod, shape, life, membership(pod.metadata, life.created), use, "")
+    task.manifest = msgspec.json.encode(pod)
+    return task
+
+
+def update_node(
+    info: NodeInfo, manifest: Node | Mapping[str, Any], gpus: GpuCatalog | None = None
+) -> NodeInfo:
+    """Give a NodeInfo the state of a Node, keeping its tasks. Nothing changes if the Node is invalid."""
+    try:
+        node = manifest if isinstance(manifest, Node) else msgspec.convert(manifest, Node)
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(f"invalid Node: {error}") from None
+    status = node.status
+    allocatable = read_amounts({"pods": _DEFAULT_POD_LIMIT, **(status.allocatable or status.capacity)})
+    capacity = read_amounts(status.capacity) or allocatable
+    inventory = (gpus or GpuCatalog(GpuSettings())).node(node)
+    info.set_node(
+        node,
+        _with_gpus(allocatable, card_units(inventory.total - inventory.unhealthy), inventory),
+        _with_gpus(capacity, card_units(inventory.total), inventory),
+        inventory,
+    )
+    return info
+
+
+def _with_gpus(amounts: Mapping[str, int], units: int, inventory: NodeGpus) -> Resource:
+    names = (GPUS, f"{GPUS}/{inventory.model}") if inventory.model else (GPUS,)
+    return Resource.of({**amounts, **dict.fromkeys(names if units else (), units)})
+
+
+def read_pod_group(kind: Kind, found: PodGroupObject) -> PodGroup:
+    metadata, spec = found.metadata, found.spec
+    problem = ""
+    if spec.network_topology and spec.network_topology.mode == "hard":
+        problem = f"a hard networkTopology is not supported; use the annotation {TOPOLOGY}"
+    elif spec.sub_group_policy:
+        problem = "subGroupPolicy is not supported"
+    # Volcano's controllers add quota keys such as `limits.cpu` and `count/pods`.
+    requests = {
+        name.removeprefix("requests."): quantity
+        for name, quantity in spec.min_resources.items()
+        if not name.startswith(("limits.", "count/"))
+    }
+    return PodGroup(
+        metadata.name,
+        metadata.namespace,
+        spec.min_member,
+        spec.queue or metadata.annotations.get(QUEUE) or metadata.labels.get(QUEUE, ""),
+        metadata.uid,
+        kind.name,
+        kind.versions[0],
+        creation_time(metadata),
+        spec.min_task_member,
+        Resource.of(read_amounts(requests)),
+        spec.priority_class_name,
+        _PHASES.get(found.status.phase, PodGroupPhase.PENDING),
+        metadata.annotations.get(TOPOLOGY, ""),
+        metadata.annotations.get(TOPOLOGY_MODE) == "preferred",
+        problem,
+    )
+
+
+def read_queue(kind: Kind, found: Queue) -> QueueInfo:
+    spec = found.spec
+    rules = (
+        (spec.affinity.node_group_affinity, spec.affinity.node_group_anti_affinity) if spec.affinity else ()
+    )
+    confined = any(rule and rule.required for rule in rules)
+    return QueueInfo(
+        found.metadata.name,
+        max(1, spec.weight),
+        "" if spec.parent == ROOT_QUEUE else spec.parent,
+        spec.priority,
+        read_amounts(spec.guarantee.resource),
+        read_amounts(spec.deserved),
+        read_amounts(spec.capability),
+        spec.reclaimable,
+        not {spec.state, found.status.state} & {"Closing", "Closed"},
+        kind.name,
+        "a required node group affinity is not supported" if confined else "",
+    )
+
+
+def read_quota(found: ResourceQuota) -> Quota:
+    spec = found.spec
+    scopes = spec.scope_selector.match_expressions if spec.scope_selector else []
+    classes = None
+    if spec.scopes or scopes:
+        # Other scopes depend on pods that do not exist yet, so such a quota holds no group back.
+        by_class = not spec.scopes and [(each.scope_name, each.operator) for each in scopes] == [
+            ("PriorityClass", "In")
+        ]
+        classes = frozenset(scopes[0].values if by_class else ())
+    return Quota(found.metadata.name, read_amounts(spec.hard), read_amounts(found.status.used), classes)

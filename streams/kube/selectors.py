@@ -1,0 +1,89 @@
+"""Label selectors, node selectors and tolerations, by Kubernetes' rules."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from streams.kube.objects.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
+from streams.kube.objects.node import Taint
+from streams.kube.objects.pod import PodSpec, Toleration
+
+Labels = Mapping[str, str]
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+def meets(requirement: Requirement, labels: Labels) -> bool:
+    """A malformed requirement matches nothing."""
+    value, values = labels.get(requirement.key), requirement.values
+    match requirement.operator:
+        case "In":
+            return value in values
+        case "NotIn":
+            return bool(values) and value not in values
+        case "Exists":
+            return not values and value is not None
+        case "DoesNotExist":
+            return not values and value is None
+        case "Gt" | "Lt" if value is not None and len(values) == 1:
+            actual, bound = _int64(value), _int64(values[0])
+            if actual is None or bound is None:
+                return False
+            return actual > bound if requirement.operator == "Gt" else actual < bound
+    return False
+
+
+def _int64(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
+
+
+def selects(selector: LabelSelector | None, labels: Labels) -> bool:
+    """A null selector matches nothing, and an empty one everything."""
+    return (
+        selector is not None
+        and selector.match_labels.items() <= labels.items()
+        and all(meets(requirement, labels) for requirement in selector.match_expressions)
+    )
+
+
+def matches_term(term: NodeSelectorTerm, node_name: str, labels: Labels) -> bool:
+    return (
+        bool(term.match_expressions or term.match_fields)
+        and all(meets(requirement, labels) for requirement in term.match_expressions)
+        and all(
+            field.operator in ("In", "NotIn")
+            and len(field.values) == 1
+            and meets(field, {"metadata.name": node_name})
+            for field in term.match_fields
+        )
+    )
+
+
+def matches_node_selector(selector: NodeSelector, node_name: str, labels: Labels) -> bool:
+    return any(matches_term(term, node_name, labels) for term in selector.node_selector_terms)
+
+
+def matches_node_affinity(spec: PodSpec, node_name: str, labels: Labels) -> bool:
+    """The pod's node selector and its required node affinity."""
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    return spec.node_selector.items() <= labels.items() and (
+        affinity is None
+        or affinity.required is None
+        or matches_node_selector(affinity.required, node_name, labels)
+    )
+
+
+def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
+    return any(
+        each.effect in ("", taint.effect)
+        and each.key in ("", taint.key)
+        and (each.operator == "Exists" or (each.operator in ("", "Equal") and each.value == taint.value))
+        for each in tolerations
+    )
+
+
+def untolerated_taint(tolerations: Iterable[Toleration], taints: Iterable[Taint]) -> Taint | None:
+    """The first taint that keeps such a pod off a node."""
+    for taint in taints:
+        if taint.effect in ("NoSchedule", "NoExecute") and not tolerates(tolerations, taint):
+            return taint
+    return None

@@ -1,0 +1,96 @@
+"""Reads the part of a pod that its siblings share, once for all of them."""
+
+import msgspec
+
+from streams.errors import InvalidInputError
+from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
+from streams.kube.objects.pod import Pod
+from streams.kube.requests import effective_request
+from streams.model.resource import Resource, is_physical
+from streams.model.task import Shape
+from streams.settings.section import parse_duration
+from streams.timestamps import SECOND
+
+TIME_LIMIT = "slotstream/time-limit"
+_PREEMPTABLE = "volcano.sh/preemptable"
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_TASK_PRIORITY = "volcano.sh/task-priority"
+_SHAPE_ANNOTATIONS = (TIME_LIMIT, _PREEMPTABLE, _DO_NOT_DISRUPT, _TASK_PRIORITY, *GPU_ANNOTATION_PREFIXES)
+_TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
+_REMEMBERED = 20_000
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Shapes:
+    def __init__(self, gpus: GpuCatalog) -> None:
+        self._gpus = gpus
+        # Two generations, so that shapes in use outlive a flood of one-off ones.
+        self._recent: dict[bytes, Shape] = {}
+        self._older: dict[bytes, Shape] = {}
+
+    def of(self, pod: Pod) -> Shape:
+        key = _key(pod)
+        shape = self._recent.get(key)
+        if shape is None:
+            shape = self._older.get(key) or self._read(pod)
+            if len(self._recent) >= _REMEMBERED:
+                self._older, self._recent = self._recent, {}
+            self._recent[key] = shape
+        return shape
+
+    def _read(self, pod: Pod) -> Shape:
+        spec, annotations = msgspec.structs.replace(pod.spec, node_name=""), pod.metadata.annotations
+        amounts = effective_request(spec, pod.status)
+        gpu = self._gpus.request(pod, amounts)
+        fitted = {
+            name: amount
+            for name, amount in amounts.items()
+            if name not in gpu.unadvertised and not is_physical(name)
+        }
+        node_affinity = spec.affinity.node_affinity if spec.affinity else None
+        preemptable = annotations.get(_PREEMPTABLE, pod.metadata.labels.get(_PREEMPTABLE, "true"))
+        shape = Shape(
+            spec,
+            Resource.of(fitted),
+            gpu,
+            node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations)),
+            preemptable=preemptable in _TRUE and annotations.get(_DO_NOT_DISRUPT, "false") == "false",
+            priority=_task_priority(pod),
+            problem=gpu.problem,
+        )
+        shape.fit_key = _encode((sorted(fitted.items()), gpu.dialect, gpu.raw)) + shape.node_rules
+        limits = [spec.active_deadline_seconds * SECOND] if spec.active_deadline_seconds else []
+        try:
+            if TIME_LIMIT in annotations:
+                text = annotations[TIME_LIMIT].strip()
+                limits.append(parse_duration(f"{text}s" if text.isdecimal() else text))
+        except InvalidInputError as error:
+            shape.problem = f"{TIME_LIMIT}: {error}"
+        shape.time_limit = min(filter(None, limits), default=None)
+        return shape
+
+
+def _key(pod: Pod) -> bytes:
+    spec, status, metadata = pod.spec, pod.status, pod.metadata
+    extras: list[object] = [metadata.labels.get(_PREEMPTABLE)]
+    for item in metadata.annotations.items():
+        if item[0].startswith(_SHAPE_ANNOTATIONS):
+            extras.append(item)
+    for each in (*status.container_statuses, *status.init_container_statuses):
+        if each.resources is not None:
+            extras.append((each.name, each.resources.requests, each.allocated_resources))
+    for condition in status.conditions:
+        if condition.reason == "Infeasible":
+            extras.append(condition.type)
+    node_name, spec.node_name = spec.node_name, ""
+    key = _encode((spec, extras))
+    spec.node_name = node_name
+    return key
+
+
+def _task_priority(pod: Pod) -> int:
+    try:
+        return int(pod.metadata.annotations[_TASK_PRIORITY])
+    except (KeyError, ValueError):
+        return 1 if pod.spec.priority is None else pod.spec.priority

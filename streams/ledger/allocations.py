@@ -1,0 +1,230 @@
+"""The accounting rules: from what is seen of a bound pod to its allocation records."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from streams.kube.identity import Membership
+from streams.kube.lifetime import Lifetime
+from streams.kube.objects.meta import Metadata
+from streams.kube.objects.pod import Pod
+from streams.ledger.attribution import Attribution
+from streams.ledger.versions import ESTIMATED, OPEN, REPORTED, RESIZED, SEEN, Closure, version
+from streams.messages.base import Message
+from streams.messages.records import Allocation, NodeChange, Outcome, Record
+from streams.model import JobInfo, Shape
+from streams.model.gpus import GpuUse
+from streams.model.task import FAILED, FINISHED_STATUSES, SUCCEEDED
+from streams.timestamps import HOUR
+
+# What was at hand when an allocation was attributed. Each is filled in once, then fixed.
+_NODE, _NAMESPACE, _JOB, _GPUS = 1, 2, 4, 8
+
+
+class Holding(Message):
+    """A bound pod's current allocation, and how well it is known. Stored with the pod's fact."""
+
+    allocation: Allocation
+    start_source: int
+    known: int
+    closure: Closure = OPEN
+    preempted: bool = False
+    earlier_gpu_hours: float = 0
+    """Of the segments before a resize."""
+
+    @property
+    def gpus_are_firm(self) -> bool:
+        return bool(self.known & _GPUS)
+
+    @property
+    def closed_gpu_hours(self) -> float:
+        record = self.allocation
+        if record.end is None:
+            return self.earlier_gpu_hours
+        held = (record.end - record.start) * record.gpu_numerator
+        return self.earlier_gpu_hours + held / (record.gpu_denominator * HOUR)
+
+
+@dataclass(slots=True)
+class Sighting:
+    """A bound pod and its surroundings at one moment."""
+
+    pod: Pod
+    life: Lifetime
+    shape: Shape
+    member: Membership
+    job: JobInfo
+    use: GpuUse
+    node: NodeChange | None
+    namespace: Metadata | None
+    now: int
+    deleted: bool
+    last_seen: int | None
+    """Set if this may be old news: the time up to which the pod was known to be as before."""
+
+
+class Ledger:
+    def __init__(self, cluster: str, attribution: Attribution, records: list[Record]) -> None:
+        self._cluster = cluster
+        self._attribution = attribution
+        self._records = records
+
+    def observe(self, holding: Holding | None, seen: Sighting) -> Holding:
+        """Bring a pod's holding up to date, and write a record for each change."""
+        is_new = holding is None
+        if holding is None:
+            holding, changes = self._open(seen), {}
+        else:
+            changes = self._corrections(holding, seen)
+            self._follow_amount(holding, seen, changes)
+        self._follow_progress(holding, seen, changes)
+        if seen.deleted or seen.life.status in FINISHED_STATUSES:
+            self._close(holding, seen, changes, is_new)
+        if changes or is_new:
+            self._write(holding, changes)
+        return holding
+
+    def _open(self, seen: Sighting) -> Holding:
+        metadata, life, job, member, use = seen.pod.metadata, seen.life, seen.job, seen.member, seen.use
+        record = Allocation(
+            cluster=self._cluster,
+            uid=metadata.uid,
+            created=life.created,
+            start=life.start or seen.now,
+            namespace=metadata.namespace,
+            pod=metadata.name,
+            node=seen.pod.spec.node_name,
+            job=job.name,
+            job_uid=job.uid,
+            workload=member.workload,
+            workload_kind=member.workload_kind,
+            role=member.role,
+            containers={container.name: "" for container in seen.shape.spec.containers},
+            user=self._attribution.user(metadata, seen.namespace),
+            queue=job.queue,
+            labels=self._attribution.labels(metadata, seen.namespace),
+            gpu_numerator=use.gpus.numerator,
+            gpu_denominator=use.gpus.denominator,
+            gpu_request=dict(seen.shape.gpu.raw),
+            gpu_details=dict(use.details),
+            cpu_milli=seen.shape.request.milli_cpu,
+            memory_bytes=seen.shape.request.memory,
+        )
+        node = seen.node
+        if node:
+            record.pool, record.model, record.zone = node.pool, node.model, node.zone
+            record.instance_type, record.capacity_type = node.instance_type, node.capacity_type
+        return Holding(record, life.start_source, _at_hand(seen))
+
+    def _corrections(self, holding: Holding, seen: Sighting) -> dict[str, Any]:
+        """What is known now and was missing at the start."""
+        changes: dict[str, Any] = {}
+        learnt = _at_hand(seen) & ~holding.known & ~_GPUS
+        holding.known |= learnt
+        metadata, node = seen.pod.metadata, seen.node
+        if node and (learnt & _NODE or (node.model and not holding.allocation.model)):
+            changes.update(
+                pool=node.pool,
+                model=node.model,
+                zone=node.zone,
+                instance_type=node.instance_type,
+                capacity_type=node.capacity_type,
+            )
+        if learnt & _NAMESPACE:
+            changes["user"] = self._attribution.user(metadata, seen.namespace)
+            changes["labels"] = self._attribution.labels(metadata, seen.namespace)
+        if learnt & _JOB:
+            changes["queue"] = seen.job.queue
+        if seen.life.start_source > holding.start_source and not holding.allocation.segment:
+            holding.start_source = seen.life.start_source
+            changes["start"] = seen.life.start
+        return changes
+
+    def _follow_amount(self, holding: Holding, seen: Sighting, changes: dict[str, Any]) -> None:
+        record, use, request = holding.allocation, seen.use, seen.shape.request
+        gpus = {"gpu_numerator": use.gpus.numerator, "gpu_denominator": use.gpus.denominator}
+        other_gpus = (record.gpu_numerator, record.gpu_denominator) != tuple(gpus.values())
+        resize: dict[str, Any] = {}
+        if not holding.gpus_are_firm:
+            if other_gpus or not use.provisional:
+                changes.update(gpus, gpu_details=dict(use.details))
+            holding.known |= 0 if use.provisional else _GPUS
+        elif not use.provisional:
+            if other_gpus:
+                resize.update(gpus, gpu_details=dict(use.details))
+            elif use.shares and use.details != record.gpu_details:
+                changes["gpu_details"] = dict(use.details)
+        if (record.cpu_milli, record.memory_bytes) != (request.milli_cpu, request.memory):
+            resize.update(cpu_milli=request.milli_cpu, memory_bytes=request.memory)
+        ending = seen.deleted or seen.life.status in FINISHED_STATUSES
+        if resize and holding.closure is OPEN and not ending:
+            moment = max(seen.now, changes.get("start", record.start))
+            holding.closure = RESIZED
+            self._write(holding, {**changes, "end": moment, "outcome": "resized"})
+            holding.earlier_gpu_hours, holding.closure = holding.closed_gpu_hours, OPEN
+            changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
+
+    def _follow_progress(self, holding: Holding, seen: Sighting, changes: dict[str, Any]) -> None:
+        """What `top node` and log links show. Not worth a record for a pod that is in neither."""
+        record, status = holding.allocation, seen.pod.status
+        holding.preempted |= seen.life.preempted
+        if holding.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
+            return
+        if record.running_at is None and (seen.life.running or status.phase == "Running"):
+            changes["running_at"] = seen.life.running or seen.now
+        if record.terminating_at is None and seen.pod.metadata.deletion_timestamp:
+            changes["terminating_at"] = seen.now
+        for each in status.container_statuses:
+            if each.container_id and record.containers.get(each.name) == "":
+                changes.setdefault("containers", dict(record.containers))[each.name] = each.container_id
+
+    def _close(self, holding: Holding, seen: Sighting, changes: dict[str, Any], is_new: bool) -> None:
+        life = seen.life
+        finished = life.status in FINISHED_STATUSES
+        if finished and life.finished:
+            closure, end = REPORTED, life.finished
+        elif finished and is_new:
+            # It may have failed weeks ago, so only what it is known to have held is charged.
+            closure, end = ESTIMATED, life.running
+        elif seen.last_seen is not None:
+            closure, end = ESTIMATED, seen.last_seen
+        else:
+            closure, end = SEEN, seen.now
+        earlier = holding.allocation.end
+        if earlier is None or (closure is REPORTED and (holding.closure is not REPORTED or end > earlier)):
+            holding.closure = closure
+            changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(holding, life))
+
+    def _write(self, holding: Holding, changes: dict[str, Any]) -> None:
+        record = holding.allocation = replace(holding.allocation, **changes)
+        # Start and end are stamped by different clocks, which may disagree.
+        if record.end is not None and record.end < record.start:
+            record.end = record.start
+        known_facts = (
+            holding.start_source
+            + holding.known.bit_count()
+            + bool(record.model)
+            + (record.running_at is not None)
+            + (record.terminating_at is not None)
+            + any(record.containers.values())
+        )
+        record.version = version(holding.closure, known_facts, record.end)
+        self._records.append(record)
+
+
+def _at_hand(seen: Sighting) -> int:
+    return (
+        (_NODE if seen.node else 0)
+        | (_NAMESPACE if seen.namespace else 0)
+        | (0 if seen.job.obstacle else _JOB)
+        | (0 if seen.use.provisional else _GPUS)
+    )
+
+
+def _outcome(holding: Holding, life: Lifetime) -> Outcome:
+    if holding.preempted:
+        return "preempted"
+    if life.status is SUCCEEDED:
+        return "succeeded"
+    return "failed" if life.status is FAILED else "deleted"

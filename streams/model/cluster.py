@@ -1,0 +1,138 @@
+"""The whole cluster. Tasks change through it alone, so that every sum stays in step."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from streams.model.job import JobInfo
+from streams.model.namespace import NamespaceCollection, NamespaceInfo
+from streams.model.node import NodeInfo
+from streams.model.queue import QueueInfo, QueueUse
+from streams.model.resource import Resource
+from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, TaskInfo
+
+if TYPE_CHECKING:
+    from streams.kube.objects.meta import KubeObject
+
+
+class TaskWatcher(Protocol):
+    """Told of unfinished tasks that come and go, even tentatively. A change is a removal and an addition."""
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None: ...
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None: ...
+
+
+class ClusterInfo:
+    def __init__(self, node_selector: Mapping[str, str] | None = None) -> None:
+        self.now = 0
+        """The stream's time."""
+        self.jobs: dict[str, JobInfo] = {}
+        self.nodes: dict[str, NodeInfo] = {}
+        """Also holds a placeholder for each unknown node that has pods."""
+        self.queues: dict[str, QueueInfo] = {}
+        self.queue_use: defaultdict[str, QueueUse] = defaultdict(QueueUse)
+        self.namespaces: dict[str, NamespaceCollection] = {}
+        """Those with quotas."""
+        self.namespace_info: dict[str, NamespaceInfo] = {}
+        self.objects: defaultdict[str, dict[tuple[str, str], KubeObject]] = defaultdict(dict)
+        """Every watched object but pods: by kind name, then by namespace and name."""
+        self.node_selector: Mapping[str, str] = node_selector or {}
+        """The labels of the nodes that this scheduler may use."""
+        self.capacity = Resource()
+        """Of those of them that are ready."""
+        self._capacities: dict[str, Resource] = {}
+        self.foreign = Resource()
+        """Held there by other schedulers' pods."""
+        self.watchers: list[TaskWatcher] = []
+        self.changed_nodes: dict[str, None] = {}
+        self.changed_jobs: dict[str, JobInfo] = {}
+        """These two collect what the public tables have yet to show."""
+
+    def node(self, name: str) -> NodeInfo:
+        """The node of that name, as a placeholder if it is unknown."""
+        node = self.nodes.get(name)
+        if node is None:
+            node = self.nodes[name] = NodeInfo(name)
+        return node
+
+    def add_task(self, task: TaskInfo) -> None:
+        """Add a task, whose job must exist and which must not be here already."""
+        job = self.changed_jobs[task.job] = self.jobs[task.job]
+        job.add_task_info(task)
+        if task.status in FINISHED_STATUSES:
+            return
+        if task.node_name:
+            self.node(task.node_name).add_task(task)
+            self.changed_nodes[task.node_name] = None
+        total = self._total_for(task, job, 1)
+        if total is not None:
+            total.add(task.resreq)
+        for watcher in self.watchers:
+            watcher.added(task, job)
+
+    def remove_task(self, task: TaskInfo) -> None:
+        """Remove a task. Neither it nor its job's queue and priority may have changed since it was added."""
+        job = self.changed_jobs[task.job] = self.jobs[task.job]
+        job.delete_task_info(task)
+        if task.status in FINISHED_STATUSES:
+            return
+        if task.node_name:
+            node = self.nodes[task.node_name]
+            node.remove_task(task)
+            self.changed_nodes[task.node_name] = None
+            if node.node is None and not node.tasks:
+                del self.nodes[task.node_name]
+        total = self._total_for(task, job, -1)
+        if total is not None:
+            total.sub(task.resreq)
+        for watcher in self.watchers:
+            watcher.removed(task, job)
+
+    def recount(self, node: NodeInfo) -> None:
+        """Bring `capacity` up to date after a node's `set_node`."""
+        foreign = [task.resreq for task in node.tasks.values() if not task.managed]
+        if node.name in self._capacities:
+            self.capacity.sub(self._capacities.pop(node.name))
+            for held in foreign:
+                self.foreign.sub(held)
+        if node.ready and self.node_selector.items() <= node.labels.items():
+            self._capacities[node.name] = node.allocatable
+            self.capacity.add(node.allocatable)
+            for held in foreign:
+                self.foreign.add(held)
+
+    def requeue(self, job: JobInfo, queue: str, priority: int) -> None:
+        """Change a job's queue or priority, moving its sums."""
+        tasks = list(job.tasks.values())
+        for task in tasks:
+            self.remove_task(task)
+        job.queue, job.priority = queue, priority
+        for task in tasks:
+            self.add_task(task)
+
+    def _total_for(self, task: TaskInfo, job: JobInfo, change: int) -> Resource | None:
+        if not task.managed:
+            return self.foreign if task.node_name in self._capacities else None
+        use, status = self.queue_use[job.queue], task.status
+        if status is PENDING or status is PIPELINED:
+            _count(use.waiting_jobs, job.key, change)
+            return use.pending if status is PENDING else use.pipelined
+        if not task.node_name:
+            return None
+        if status is RELEASING:
+            return use.releasing
+        _count(use.running_jobs, job.key, change)
+        _count(use.priorities, job.priority, change)
+        return use.allocated
+
+    def __str__(self) -> str:
+        return "\n".join(str(each) for each in (*self.nodes.values(), *self.jobs.values()))
+
+
+def _count(counts: dict[Any, int], key: object, change: int) -> None:
+    count = counts.get(key, 0) + change
+    if count:
+        counts[key] = count
+    else:
+        del counts[key]

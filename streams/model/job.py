@@ -1,0 +1,185 @@
+"""A job: the pods that are scheduled and billed together."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from streams.model.fit_errors import FitErrors, histogram
+from streams.model.pod_group import PodGroup
+from streams.model.resource import Resource
+from streams.model.task import (
+    ALLOCATED_STATUSES,
+    FAILED,
+    PENDING,
+    PIPELINED,
+    SUCCEEDED,
+    TaskInfo,
+    TaskStatus,
+)
+
+DEFAULT_QUEUE = "default"
+_READY_STATUSES = ALLOCATED_STATUSES | {SUCCEEDED}
+
+
+@dataclass(slots=True, eq=False)
+class JobInfo:
+    key: str
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    """Of the current run."""
+    queue: str = DEFAULT_QUEUE
+    user: str = ""
+    priority: int = 0
+    created: int = 0
+    min_available: int = 1
+    min_by_role: Mapping[str, int] = field(default_factory=dict)
+    pod_group: PodGroup | None = None
+    admitted: bool = False
+    finished: bool = False
+    obstacle: tuple[str, str] | None = None
+    """Reason and message, while the job's definition is missing or not understood."""
+    topology: tuple[str, ...] = ()
+    """Node labels that all its pods must, or should, share the values of."""
+    topology_preferred: bool = False
+    departed_successes: Mapping[str, int] = field(default_factory=dict)
+    """By role, members that succeeded and were then deleted. They still count towards the minimum."""
+    tasks: dict[str, TaskInfo] = field(default_factory=dict)
+    task_status_index: dict[TaskStatus, dict[str, TaskInfo]] = field(default_factory=dict)
+    allocated: Resource = field(default_factory=Resource)
+    total_request: Resource = field(default_factory=Resource)
+    job_fit_errors: str = ""
+    """Why it waits, as last announced."""
+    nodes_fit_errors: dict[str, FitErrors] = field(default_factory=dict)
+    """By UID, for the task that did not fit."""
+    nodes_fit_delta: dict[str, Resource] = field(default_factory=dict)
+    """For the node that came closest, its room less that task's request."""
+    # What each task was added with, since the task itself may change afterwards.
+    _counted: dict[str, tuple[TaskStatus, Resource]] = field(default_factory=dict)
+
+    def set_pod_group(self, group: PodGroup) -> None:
+        self.pod_group = group
+        self.name, self.namespace = group.name, group.namespace
+        self.queue = group.queue or self.queue
+        self.created = self.created or group.created
+        self.min_available = max(1, group.min_member)
+        # Volcano's rule: role minimums that exceed the total are ignored.
+        consistent = sum(group.min_task_member.values()) <= group.min_member
+        self.min_by_role = group.min_task_member if consistent else {}
+
+    def unset_pod_group(self) -> None:
+        self.pod_group = None
+
+    def add_task_info(self, task: TaskInfo) -> None:
+        """Adding a task again replaces it."""
+        uid, status = task.uid, task.status
+        if uid in self.tasks:
+            self.delete_task_info(task)
+        self.tasks[uid] = task
+        self._counted[uid] = (status, task.resreq)
+        same_status = self.task_status_index.get(status)
+        if same_status is None:
+            self.task_status_index[status] = {uid: task}
+        else:
+            same_status[uid] = task
+        self.total_request.add(task.resreq)
+        if status in ALLOCATED_STATUSES:
+            self.allocated.add(task.resreq)
+
+    def delete_task_info(self, task: TaskInfo) -> None:
+        """Give back what the task was added with. An unknown task changes nothing."""
+        uid = task.uid
+        if self.tasks.pop(uid, None) is None:
+            return
+        status, resreq = self._counted.pop(uid)
+        same_status = self.task_status_index[status]
+        del same_status[uid]
+        if not same_status:
+            del self.task_status_index[status]
+        self.total_request.sub(resreq)
+        if status in ALLOCATED_STATUSES:
+            self.allocated.sub(resreq)
+
+    def update_task_status(self, task: TaskInfo, status: TaskStatus) -> None:
+        task.status = status
+        self.add_task_info(task)
+
+    def count(self, status: TaskStatus) -> int:
+        return len(self.task_status_index.get(status, ()))
+
+    def tasks_in(self, *statuses: TaskStatus) -> list[TaskInfo]:
+        index = self.task_status_index
+        return [task for status in statuses if status in index for task in index[status].values()]
+
+    def unfinished_task_num(self) -> int:
+        return len(self.tasks) - self.count(SUCCEEDED) - self.count(FAILED)
+
+    def ready_task_num(self) -> int:
+        """Tasks that have a node or have succeeded."""
+        ready = sum(self.departed_successes.values()) if self.departed_successes else 0
+        for status, tasks in self.task_status_index.items():
+            if status in _READY_STATUSES:
+                ready += len(tasks)
+        return ready
+
+    def waiting_task_num(self) -> int:
+        return self.count(PIPELINED)
+
+    def valid_task_num(self) -> int:
+        return self.ready_task_num() + self.count(PIPELINED) + self.count(PENDING)
+
+    def role_margins(self, *also: TaskStatus) -> dict[str, int]:
+        """By how many each role with a minimum exceeds it, counting ready tasks and those statuses."""
+        if not self.min_by_role:
+            return {}
+        present = Counter(task.role for task in self.tasks_in(*_READY_STATUSES, *also))
+        present.update(self.departed_successes)
+        return {role: present[role] - minimum for role, minimum in self.min_by_role.items()}
+
+    def ready(self) -> bool:
+        """Whether enough members, of each role too, have a node."""
+        return self.ready_task_num() >= self.min_available and self._roles_met()
+
+    def pipelined(self) -> bool:
+        """Whether it will be ready once its pipelined tasks have their room."""
+        enough = self.ready_task_num() + self.waiting_task_num() >= self.min_available
+        return enough and self._roles_met(PIPELINED)
+
+    def _roles_met(self, *also: TaskStatus) -> bool:
+        return not self.min_by_role or min(self.role_margins(*also).values()) >= 0
+
+    def fit_error(self) -> str:
+        counts = {str(status): len(tasks) for status, tasks in self.task_status_index.items()}
+        summary = f"pod group is not ready, {histogram({**counts, 'minAvailable': self.min_available})}."
+        for uid, errors in self.nodes_fit_errors.items():
+            if uid in self.tasks:
+                return f"{summary} Origin reason is {self.tasks[uid].name}: {errors}"
+        return summary
+
+    def clone(self) -> "JobInfo":
+        """A copy with its own tasks and no fit errors."""
+        copy = replace(
+            self,
+            tasks={},
+            task_status_index={},
+            allocated=Resource(),
+            total_request=Resource(),
+            job_fit_errors="",
+            nodes_fit_errors={},
+            nodes_fit_delta={},
+            _counted={},
+        )
+        for task in self.tasks.values():
+            copy.add_task_info(task.clone())
+        return copy
+
+    def __str__(self) -> str:
+        return (
+            f"job {self.namespace}/{self.name}: queue {self.queue}, "
+            f"{self.ready_task_num()} of {self.min_available} ready, allocated <{self.allocated}>"
+        )
+
+
+def job_terminated(job: JobInfo) -> bool:
+    """Whether nothing is left of it, so that it can be forgotten. A finished job may still have pods."""
+    return job.pod_group is None and not job.tasks

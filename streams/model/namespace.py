@@ -1,0 +1,42 @@
+"""A namespace's weight in fair sharing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+WEIGHT_KEY = "volcano.sh/namespace.weight"
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceInfo:
+    name: str
+    weight: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """A ResourceQuota. Keys are as Kubernetes spells them; amounts are in `Resource` units."""
+
+    name: str
+    hard: Mapping[str, int]
+    used: Mapping[str, int]
+    priority_classes: frozenset[str] | None = None
+    """The only classes that it applies to; None for all pods."""
+
+
+class NamespaceCollection:
+    """The quotas of one namespace."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.quotas: dict[str, Quota] = {}
+
+    def update(self, quota: Quota) -> None:
+        self.quotas[quota.name] = quota
+
+    def delete(self, quota: Quota) -> None:
+        self.quotas.pop(quota.name, None)
+
+    def snapshot(self) -> NamespaceInfo:
+        """The weight is the largest that any quota gives, rounded up, and at least 1."""
+        weights = (-(-quota.hard.get(WEIGHT_KEY, 0) // 1000) for quota in self.quotas.values())
+        return NamespaceInfo(self.name, max(1, max(weights, default=1)))

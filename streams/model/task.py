@@ -1,0 +1,132 @@
+"""A pod, as the scheduler sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from streams.model.gpus import NO_REQUEST, GpuRequest
+from streams.model.resource import GPUS, Resource
+
+if TYPE_CHECKING:
+    from streams.kube.objects.pod import PodSpec
+
+
+class TaskStatus(IntEnum):
+    PENDING = 1
+    ALLOCATED = 2
+    """A node is chosen, within a cycle that may still be undone."""
+    PIPELINED = 4
+    """It holds room that other pods are releasing."""
+    BINDING = 8
+    """The decision is published and the binding not yet seen."""
+    BOUND = 16
+    RUNNING = 32
+    RELEASING = 64
+    SUCCEEDED = 128
+    FAILED = 256
+    UNKNOWN = 512
+
+    def __str__(self) -> str:
+        return self.name.capitalize()
+
+
+# Looking a member up on its enum is slow enough to show in profiles.
+PENDING, ALLOCATED, PIPELINED, BINDING, BOUND, RUNNING, RELEASING, SUCCEEDED, FAILED, UNKNOWN = TaskStatus
+ALLOCATED_STATUSES = frozenset((ALLOCATED, BINDING, BOUND, RUNNING))
+FINISHED_STATUSES = frozenset((SUCCEEDED, FAILED))
+
+CardShares = tuple[tuple[int, int], ...]
+"""Card indexes, each with the `CARD` parts held of it. The index -1 stands for cards not known."""
+
+
+def allocated_status(status: TaskStatus) -> bool:
+    return status in ALLOCATED_STATUSES
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    """What the pods of one template share. It is compared by identity, and fits are cached by it."""
+
+    spec: "PodSpec"
+    request: Resource
+    """What a node must have free."""
+    gpu: GpuRequest = NO_REQUEST
+    node_rules: bytes = b""
+    """Equal for shapes with the same node selector, node affinity and tolerations."""
+    fit_key: bytes = b""
+    """Equal for shapes that also have the same request."""
+    time_limit: int | None = None
+    """Milliseconds from binding."""
+    preemptable: bool = True
+    priority: int = 1
+    """Among the pods of its job."""
+    problem: str = ""
+    """A requirement that slotstream does not understand. Such a pod waits."""
+    _charges: dict[tuple[int, str], Resource] = field(default_factory=dict)
+
+    def charge(self, gpu_units: int, model: str = "") -> Resource:
+        """The request plus the physical GPUs that it amounts to. Shared, so never to be changed."""
+        charge = self._charges.get((gpu_units, model))
+        if charge is None:
+            charge = self._charges[gpu_units, model] = self.request.clone()
+            if gpu_units:
+                charge.set_scalar(GPUS, gpu_units)
+                if model:
+                    charge.set_scalar(f"{GPUS}/{model}", gpu_units)
+        return charge
+
+
+@dataclass(slots=True, eq=False)
+class TaskInfo:
+    uid: str
+    name: str
+    namespace: str
+    shape: Shape
+    resreq: Resource
+    """What is accounted: `init_resreq` plus the physical GPUs."""
+    status: TaskStatus = PENDING
+    node_name: str = ""
+    job: str = ""
+    """The key of its job in `ClusterInfo.jobs`."""
+    role: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    created: int = 0
+    started: int = 0
+    """When it was bound or placed."""
+    cards: CardShares = ()
+    managed: bool = True
+    """Whether this scheduler may bind and evict it, and counts it against its queue."""
+    owner_uid: str = ""
+    volume_ready: bool = True
+    """False while it is placed and a claim of its own has yet to be provisioned."""
+    manifest: bytes = b"{}"
+
+    @property
+    def init_resreq(self) -> Resource:
+        """What is fitted: the effective request, with init containers, sidecars and overhead."""
+        return self.shape.request
+
+    @property
+    def priority(self) -> int:
+        return self.shape.priority
+
+    @property
+    def deadline(self) -> int | None:
+        """When a placed pod's time limit runs out."""
+        limit = self.shape.time_limit
+        return None if limit is None else self.started + limit
+
+    @property
+    def pod(self) -> dict[str, Any]:
+        """The pruned Pod."""
+        pod: dict[str, Any] = orjson.loads(self.manifest)
+        return pod
+
+    def clone(self) -> "TaskInfo":
+        return replace(self, resreq=self.resreq.clone())
+
+    def __str__(self) -> str:
+        return f"task {self.namespace}/{self.name}: {self.status}, {self.resreq}"

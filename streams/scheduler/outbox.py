@@ -1,0 +1,45 @@
+"""Collects the events and requests that the engine will hand out."""
+
+from typing import Any
+
+from streams.messages.base import Mode
+from streams.messages.controls import Control
+from streams.messages.events import Event, JobData
+from streams.model import ClusterInfo, JobInfo
+from streams.timestamps import format_time
+
+
+class Outbox:
+    def __init__(self, name: str, mode: Mode, cluster: ClusterInfo) -> None:
+        self.name = name
+        self.mode = mode
+        self.epoch = ""
+        self.events: list[Event] = []
+        self.controls: list[Control] = []
+        self._cluster = cluster
+        self._source = f"/slotstream/{name}"
+        self._numbered_at = self._number = 0
+
+    def about(self, job: JobInfo) -> dict[str, Any]:
+        """The fields that every event's data has."""
+        return {
+            "cluster": self.name,
+            "mode": self.mode,
+            "job_uid": job.uid,
+            "queue": job.queue,
+            "user": job.user,
+        }
+
+    def announce(self, kind: type[Any], job: JobInfo, data: JobData, key: str = "") -> str:
+        """Publish an event and return its id. The same `key` for the same run gives the same id."""
+        now = self._cluster.now
+        if not key:
+            self._number = self._number + 1 if now == self._numbered_at else 1
+            self._numbered_at = now
+            key = f"{kind.__name__.lower()}/{self.epoch or self.mode}/{now}.{self._number}"
+        event_id = f"{self.name}/{job.uid}/{key}"
+        subject = f"{job.namespace}/{job.name}"
+        self.events.append(
+            kind(id=event_id, source=self._source, subject=subject, time=format_time(now), data=data)
+        )
+        return event_id

@@ -1,0 +1,27 @@
+"""Why a job waits."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    NOT_ENOUGH_RESOURCES = "NotEnoughResources"
+    NO_MATCHING_NODES = "NoMatchingNodes"
+    TOO_LARGE = "TooLarge"
+    WAITING_FOR_RELEASE = "WaitingForRelease"
+    QUEUE_LIMIT = "QueueLimit"
+    QUEUE_NOT_FOUND = "QueueNotFound"
+    QUEUE_CLOSED = "QueueClosed"
+    QUEUE_NOT_ALLOWED = "QueueNotAllowed"
+    RESOURCE_QUOTA = "ResourceQuota"
+    POD_GROUP_NOT_FOUND = "PodGroupNotFound"
+    NOT_ENOUGH_TASKS = "NotEnoughTasks"
+    NOT_ENOUGH_PODS_OF_TASK = "NotEnoughPodsOfTask"
+    SCHEDULING_GATED = "SchedulingGated"
+    VOLUME_NOT_READY = "VolumeNotReady"
+    UNSUPPORTED = "Unsupported"
+    BACKING_OFF = "BackingOff"
+    BUDGET_SPENT = "BudgetSpent"
+    PLUGIN_REFUSED = "PluginRefused"
+
+
+NEW_NODES_WOULD_HELP = frozenset((Reason.NOT_ENOUGH_RESOURCES, Reason.NO_MATCHING_NODES, Reason.TOO_LARGE))
