@@ -26,15 +26,17 @@ class LeaseLostError(SlotstreamError):
     """Another connector has taken over."""
 
 
+def lease_name(cluster: str, settings: KubernetesSettings) -> str:
+    return settings.lease_name or re.sub("[^a-z0-9]+", "-", f"slotstream-{cluster}".lower()).strip("-")
+
+
 class Lease:
     """Each side times the Lease on its own monotonic clock, so their clocks need not agree."""
 
     def __init__(self, client: KubeClient, cluster: str, settings: KubernetesSettings) -> None:
         self._client = client
         self._namespace = settings.lease_namespace
-        self._name = settings.lease_name or re.sub("[^a-z0-9]+", "-", f"slotstream-{cluster}".lower()).strip(
-            "-"
-        )
+        self._name = lease_name(cluster, settings)
         self._duration = math.ceil(seconds(settings.lease_duration))
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
         self._valid_until = float("-inf")

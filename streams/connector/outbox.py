@@ -17,8 +17,10 @@ MAX_FRAME_BYTES = 512 * 1024
 _ENVELOPE_BYTES = 128
 _MAX_WAITING_FRAMES = 8
 _HEARTBEAT_SECONDS = 1.0
-# A frame costs the worker far more than an event does, so a busy cluster's events wait to share one.
-_FRAME_GAP_SECONDS = 0.01
+# A frame costs the worker as much as dozens of events, so the fuller one was, the longer the next one fills.
+_MIN_GAP_SECONDS = 0.005
+_GAP_SECONDS_PER_EVENT = 0.002
+_MAX_GAP_SECONDS = 0.1
 
 
 class Outbox:
@@ -76,13 +78,14 @@ class Outbox:
         loop = asyncio.get_running_loop()
         while True:
             began = loop.time()
-            await self.flush()
-            await asyncio.sleep(began + _FRAME_GAP_SECONDS - loop.time())
+            gap = min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * len(self._events), _MAX_GAP_SECONDS)
+            await self._flush()
+            await asyncio.sleep(began + gap - loop.time())
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(began + _HEARTBEAT_SECONDS):
                     await self._has_events.wait()
 
-    async def flush(self) -> None:
+    async def _flush(self) -> None:
         """Send all that has been added so far; a heartbeat if that is nothing."""
         self._has_events.clear()
         self.cut()

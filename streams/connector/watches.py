@@ -9,7 +9,7 @@ from streams.connector.pod_watcher import PodWatcher
 from streams.connector.watcher import Feed, Watcher
 from streams.kube.kinds import Kind
 
-_ESSENTIAL = ("Namespace", "Node", "Pod")
+ESSENTIAL_KINDS = ("Namespace", "Node", "Pod")
 _PATIENCE_SECONDS = 30
 
 
@@ -26,7 +26,7 @@ class Watches:
     ) -> None:
         self._pods = PodWatcher(feed, versions.get("Pod"))
         self._others = {
-            kind.name: Watcher(feed, kind, strict or kind.name in _ESSENTIAL, versions.get(kind.name))
+            kind.name: Watcher(feed, kind, strict or kind.name in ESSENTIAL_KINDS, versions.get(kind.name))
             for kind in kinds
             if kind.name != "Pod"
         }
@@ -43,7 +43,7 @@ class Watches:
             await self._restart(watcher, afresh)
         # A pod's user, pool and queue are fixed when it is first seen, so pods come last. A broken
         # custom resource may delay the accounting, but not stop it.
-        await _all_synced(watcher for watcher in others if watcher.kind.name in _ESSENTIAL)
+        await _all_synced(watcher for watcher in others if watcher.kind.name in ESSENTIAL_KINDS)
         with suppress(TimeoutError):
             await asyncio.wait_for(_all_synced(others), _PATIENCE_SECONDS)
         await self._restart(self._pods, afresh)

@@ -10,13 +10,7 @@ from streams.messages.frames import Acknowledged, BindResult, ListEnd, Synced
 from streams.timestamps import format_time
 from tests.support.connector import CLUSTER, connected, on
 from tests.support.kubernetes import events_of, node_of, refuse_bindings
-from tests.support.proxy import binding, proxied, status
-
-
-@pytest.fixture
-async def proxy(kube, tmp_path):
-    async with proxied(kube, tmp_path) as running:
-        yield running
+from tests.support.proxy import binding, status
 
 
 def claim(kube, name):

@@ -1,22 +1,18 @@
 import asyncio
+from functools import partial
 
 import pytest
+import yaml
 
 from deploy.stack.manifests import VOLCANO, manifest, pod, volcano_definitions
 from streams.connector import reporter
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 from tests.support.connector import CLUSTER, connected, on
 from tests.support.kubernetes import definition, events_of, scheduled_condition
-from tests.support.proxy import binding, proxied, status
+from tests.support.proxy import binding, status
 
 PLUGINS = "scheduling.x-k8s.io/v1alpha1"
 OLDER = ("scheduling.sigs.dev/v1alpha2", "scheduling.incubator.k8s.io/v1alpha1")
-
-
-@pytest.fixture
-async def proxy(kube, tmp_path):
-    async with proxied(kube, tmp_path) as running:
-        yield running
 
 
 def tell_pod(stream, waiting, message, nominated=""):
@@ -40,6 +36,12 @@ def tell_group(stream, group, phase, running=0, succeeded=0, failed=0, **fields)
     stream.connector.handle(
         GroupStatus(cluster=CLUSTER, epoch=stream.epoch, kind=kind, phase=phase, **names, **counts, **fields)
     )
+
+
+def tell_queue(stream, groups, allocated):
+    fields = {"name": "lab", "state": "Open", "groups": groups, "allocated": allocated}
+    kind = "Queue.scheduling.volcano.sh"
+    stream.connector.handle(QueueStatus(cluster=CLUSTER, epoch=stream.epoch, kind=kind, **fields))
 
 
 async def status_of(stream, kube, created, **expected):
@@ -131,16 +133,36 @@ async def test_every_podgroup_api_is_watched_and_written_in_its_own_terms(kube):
 
 
 async def test_a_queues_status_is_replaced_not_merged(kube):
-    def tell(groups, allocated):
-        kind = "Queue.scheduling.volcano.sh"
-        fields = {"kind": kind, "name": "lab", "state": "Open", "groups": groups, "allocated": allocated}
-        stream.connector.handle(QueueStatus(cluster=CLUSTER, epoch=stream.epoch, **fields))
-
     kube.install(*volcano_definitions())
     queue = kube.create(manifest(VOLCANO, "Queue", "lab", spec={"weight": 2}))
     async with connected(kube.kubeconfig, "bind") as stream:
-        tell({"pending": 1}, {"cpu": "2", "nvidia.com/gpu": "8"})
+        tell_queue(stream, {"pending": 1}, {"cpu": "2", "nvidia.com/gpu": "8"})
         await status_of(stream, kube, queue, pending=1)
-        tell({"running": 1}, {"cpu": "1"})
+        tell_queue(stream, {"running": 1}, {"cpu": "1"})
         written = await status_of(stream, kube, queue, running=1)
     assert written == {"state": "Open", "running": 1, "allocated": {"cpu": "1"}}
+
+
+@pytest.fixture
+def volcanos_own_crds(kube, shared_data):
+    names = [each["metadata"]["name"] for each in volcano_definitions()]
+    kube.uninstall(*names)
+    files = sorted(shared_data.glob("manifests/crds/scheduling.volcano.sh_*.yaml"))
+    kube.install(*(yaml.safe_load(file.read_bytes()) for file in files))
+    yield
+    kube.uninstall(*names)
+
+
+async def test_volcanos_own_crds_keep_all_that_is_written(kube, volcanos_own_crds):
+    made = [manifest(VOLCANO, kind, "lab", spec={}) for kind in ("PodGroup", "Queue")]
+    group, queue = await asyncio.gather(*(asyncio.to_thread(kube.create, each) for each in made))
+    async with connected(kube.kubeconfig, "bind") as stream:
+        for result in ("written", "unchanged"):
+            tell_group(
+                stream, group, "Inqueue", failed=1, reason="NotEnoughResources", message="4 GPUs short"
+            )
+            tell_queue(stream, {"inqueue": 1}, {"cpu": "1500m"})
+            for kind in ("PodGroup", "Queue"):
+                await stream.until(partial(stream.count, "reports", kind=kind, result=result))
+    assert kube.get(group)["status"]["conditions"][0]["message"] == "4 GPUs short"
+    assert kube.get(queue)["status"]["allocated"] == {"cpu": "1500m"}

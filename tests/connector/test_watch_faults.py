@@ -9,13 +9,7 @@ from streams.errors import UnreachableError
 from streams.messages.frames import ListBegin, ListEnd, Synced, Unreadable
 from streams.settings import Settings
 from tests.support.connector import connected
-from tests.support.proxy import expired_in_stream, pod_list, pod_watch, proxied, silence, status, streaming
-
-
-@pytest.fixture
-async def proxy(kube, tmp_path):
-    async with proxied(kube, tmp_path) as running:
-        yield running
+from tests.support.proxy import expired_in_stream, pod_list, pod_watch, silence, status, streaming
 
 
 def watched_from(proxy):

@@ -1,7 +1,6 @@
 """Runs a connector, keeps its frames, and stands in for the engine."""
 
 import asyncio
-import inspect
 import time
 import uuid
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +22,7 @@ async def eventually(probe, seconds=60):
     """Poll until the probe returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"never true: {inspect.getsource(probe).strip()}"
+        assert time.monotonic() < deadline, "the probe never held"
         await asyncio.sleep(0.02)
     return found
 
@@ -68,7 +67,6 @@ class Stream:
                 self.task.result()
             return probe()
 
-        probe_while_running.__wrapped__ = probe
         return await eventually(probe_while_running)
 
     async def begin(self, epoch):

@@ -125,7 +125,7 @@ def _empty(plane):
         kinds.append((f"{spec['group']}/{version}", spec["names"]["kind"]))
     for api_version, kind in kinds:
         for item in plane.items(api_version, kind):
-            if not _is_the_servers_own(item["metadata"]["name"]):
+            if not _outlives_a_test(item["metadata"]["name"]):
                 if item["metadata"].get("finalizers"):
                     plane.send("PATCH", plane.path(item), {"metadata": {"finalizers": None}})
                 options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
@@ -137,5 +137,6 @@ def _empty(plane):
             plane.request("PUT", f"{plane.path(namespace)}/finalize", terminating | {"spec": {}})
 
 
-def _is_the_servers_own(name):
+def _outlives_a_test(name):
+    """The server's own objects; a fixture of wider scope names its own `system-...` too."""
     return name.startswith(("system-", "apiserver-", "extension-apiserver-", "kube-apiserver-"))
