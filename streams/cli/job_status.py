@@ -8,10 +8,9 @@ import msgspec
 from streams.cli.job_lookup import Target, look_up, offline_option, target_options
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import print_chunks, print_document, print_rows, table_lines
-from streams.reports.job_cost import job_charge
 from streams.terminal import printable
+from streams.training.cost import add_cost
 from streams.training.status import JobStatus, job_status
-from streams.warehouse.billing import find_tariff
 
 _LISTS = ("roles", "conditions", "pods")
 
@@ -26,12 +25,7 @@ def command(common: Common, target: Target, output: str, offline: bool) -> None:
     with look_up(common, target, offline) as found:
         status = job_status(target.namespace, target.name, found.live, found.history)
         if found.history and found.warehouse:
-            tariff = find_tariff(found.warehouse, common.settings.billing)
-            charge = job_charge(
-                found.warehouse, tariff, found.history.latest["cluster"], found.history.job_uids
-            )
-            status.cost, status.unpriced_gpu_hours = charge.cost, charge.unpriced_hours
-            status.currency = tariff.settings.currency
+            add_cost(status, found.history, found.warehouse, common.settings.billing)
     if output == "table":
         print_chunks(f"{line}\n" for line in _lines(status))
     elif output == "csv":

@@ -1,0 +1,27 @@
+"""What one job has cost."""
+
+from itertools import pairwise
+
+from streams.settings.billing import BillingSettings
+from streams.timestamps import HOUR
+from streams.training.history import JobHistory
+from streams.training.status import JobStatus
+from streams.warehouse import Warehouse
+from streams.warehouse.billing import find_tariff
+from streams.warehouse.replicas import gpu_spans_of
+
+
+def add_cost(status: JobStatus, history: JobHistory, warehouse: Warehouse, billing: BillingSettings) -> None:
+    """Of this job's runs alone: a usage report by job would add earlier jobs of the same name."""
+    tariff = find_tariff(warehouse, billing)
+    status.currency, unpriced = tariff.settings.currency, 0.0
+    for span in gpu_spans_of(warehouse, history.latest["cluster"], history.job_uids):
+        start, end = span["start_ms"], span["until_ms"]
+        cuts = sorted({start, end, *(change for change in tariff.price_changes if start < change < end)})
+        for first, last in pairwise(cuts):
+            gpu_hours, price = span["gpus"] * (last - first) / HOUR, tariff.price(first, span)
+            if price is None:
+                unpriced += gpu_hours
+            else:
+                status.cost = (status.cost or 0) + gpu_hours * price
+    status.unpriced_gpu_hours = unpriced
