@@ -13,5 +13,5 @@ def docker_compose() -> Path:
     return conda_programs("docker-compose", ["docker-compose"], ["docker-compose"]) / "docker-compose"
 
 
-def promtool() -> Path:
-    return conda_programs("prometheus", ["prometheus"], ["prometheus"]) / "promtool"
+def prometheus() -> Path:
+    return conda_programs("prometheus", ["prometheus"], ["prometheus"]) / "prometheus"

@@ -50,6 +50,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "events": ("events", "Show scheduling events."),
             "job": ("job", "Submit and follow Kubeflow training jobs."),
             "config": ("config", "Show or change the settings of a running process."),
+            "doctor": ("doctor", "Check connections, permissions and versions."),
         },
     )
 )

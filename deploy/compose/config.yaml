@@ -1,0 +1,3 @@
+# Used unless SLOTSTREAM_CONFIG names another file.
+log:
+  format: json

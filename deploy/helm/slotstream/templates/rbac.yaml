@@ -1,0 +1,83 @@
+{{- $name := include "slotstream.globalName" . }}
+{{- $groupAPIs := "scheduling.volcano.sh, scheduling.sigs.dev, scheduling.incubator.k8s.io" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "slotstream.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "slotstream.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "slotstream.labels" . | nindent 4 }}
+rules:
+  - {verbs: [list, watch], apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas]}
+  - {verbs: [list, watch], apiGroups: [scheduling.k8s.io], resources: [priorityclasses]}
+  - {verbs: [list, watch], apiGroups: [{{ $groupAPIs }}], resources: [podgroups, queues]}
+  - {verbs: [list, watch], apiGroups: [scheduling.x-k8s.io], resources: [podgroups]}
+  - {verbs: [list, watch], apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs]}
+  - {verbs: [list, watch], apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims]}
+  {{- if ne .Values.mode "observe" }}
+  - {verbs: [list, watch], apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims]}
+  - {verbs: [list, watch], apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]}
+  - {verbs: [list, watch], apiGroups: [policy], resources: [poddisruptionbudgets]}
+  {{- end }}
+  {{- if eq .Values.mode "bind" }}
+  - {verbs: [create], apiGroups: [""], resources: [pods/binding, pods/eviction, events]}
+  - {verbs: [get], apiGroups: [""], resources: [pods, persistentvolumeclaims]}
+  - {verbs: [update], apiGroups: [""], resources: [pods/status, persistentvolumeclaims]}
+  # Some versions of these CRDs have no status subresource.
+  - {verbs: [get, update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups, queues]}
+  - {verbs: [update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups/status, queues/status]}
+  - {verbs: [get, update], apiGroups: [scheduling.x-k8s.io], resources: [podgroups]}
+  - {verbs: [update], apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status]}
+  {{- end }}
+---
+{{ include "slotstream.binding" (dict "root" . "kind" "ClusterRole" "name" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}.topology
+  namespace: kube-system
+  labels: {{- include "slotstream.labels" . | nindent 4 }}
+rules:
+  - {verbs: [list, watch], apiGroups: [""], resources: [configmaps]}
+---
+{{ include "slotstream.binding" (dict "root" . "kind" "Role" "name" (print $name ".topology") "namespace" "kube-system") }}
+{{- if or .Values.kafka.brokers (eq .Values.mode "bind") }}
+{{- $namespace := dig "kubernetes" "leaseNamespace" "kube-system" .Values.config }}
+{{- $usual := regexReplaceAll "[^a-z0-9]+" (print "slotstream-" .Values.cluster | lower) "-" | trimAll "-" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}.lease
+  namespace: {{ quote $namespace }}
+  labels: {{- include "slotstream.labels" . | nindent 4 }}
+rules:
+  # Creation cannot be limited to a name.
+  - {verbs: [create], apiGroups: [coordination.k8s.io], resources: [leases]}
+  - verbs: [get, update]
+    apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ dig "kubernetes" "leaseName" $usual .Values.config | quote }}]
+---
+{{ include "slotstream.binding" (dict "root" . "kind" "Role" "name" (print $name ".lease") "namespace" $namespace) }}
+{{- end }}
+
+{{- define "slotstream.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "slotstream.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "slotstream.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,51 @@
+# observe accounts; shadow also decides; bind acts. The permissions follow the mode.
+mode: observe
+# The cluster's name in reports and topics.
+cluster: default
+
+image:
+  # Build it with deploy/Dockerfile and push it where the cluster can pull from.
+  repository: slotstream
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Without brokers, one pod does everything and keeps its state on a volume.
+kafka:
+  brokers: ""
+  # With brokers. Only one connector is active at a time. A further cluster on the same Kafka needs only
+  # connectors: give it no workers and no sinks.
+  replicas: {connector: 2, worker: 2, sink: 1}
+
+# http[s]://USER@HOST[:PORT][/DATABASE]. Sinks need it; the one pod can embed ClickHouse instead.
+clickhouse: ""
+
+storage:
+  size: 20Gi
+  className: ""
+
+# The configuration file.
+config:
+  log: {format: json}
+
+# A Secret whose keys become variables, such as SLOTSTREAM_CLICKHOUSE_PASSWORD or SLOTSTREAM_KAFKA_PASSWORD.
+envSecret: ""
+# A Secret mounted at /etc/slotstream/secrets, for the files that `config` names.
+filesSecret: ""
+# A Secret with the API's bearer token under the key `token`. By default one is generated.
+tokenSecret: ""
+
+# Volcano's PodGroup and Queue, for clusters without Volcano. They stay when the release is removed.
+installCRDs: false
+# A PodMonitor and a PrometheusRule, for the Prometheus Operator.
+monitoring:
+  enabled: false
+  labels: {}
+
+resources:
+  requests: {cpu: 500m, memory: 1Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

@@ -1,0 +1,78 @@
+"""What the connector must be allowed in each mode, and whether it is."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from streams.connector.client import KubeClient, api_path
+from streams.connector.discovery import Served, discover
+from streams.kube.kinds import KINDS
+from streams.messages.base import Mode
+
+_REVIEWS = "authorization.k8s.io/v1"
+_TO_BIND = {
+    "create": ("pods/binding", "pods/eviction", "events"),
+    "get": ("pods", "persistentvolumeclaims"),
+    "update": ("pods/status", "persistentvolumeclaims"),
+}
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    """With its subresource, such as `pods/binding`."""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource, slash, part = self.resource.partition("/")
+        qualified = f"{resource}.{self.group}".rstrip(".") + slash + part
+        return f"{self.verb} {qualified}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+async def served_kinds(client: KubeClient) -> dict[str, Served]:
+    found = await asyncio.gather(*(discover(client, kind) for kind in KINDS.values()))
+    return {name: served for name, served in zip(KINDS, found, strict=True) if served}
+
+
+def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Permission]:
+    """All but those on the Lease."""
+    for name, api in served.items():
+        kind = KINDS[name]
+        if mode != "observe" or not kind.scheduling_only:
+            yield from (
+                Permission(verb, kind.group, kind.plural, kind.namespace) for verb in ("list", "watch")
+            )
+        if mode == "bind" and kind.kind in ("PodGroup", "Queue"):
+            yield Permission("get", kind.group, kind.plural)
+            yield Permission(
+                "update", kind.group, kind.plural + ("/status" if api.status_subresource else "")
+            )
+    if mode == "bind":
+        yield from (Permission(verb, "", resource) for verb, some in _TO_BIND.items() for resource in some)
+
+
+def lease_permissions(namespace: str, name: str) -> list[Permission]:
+    return [
+        Permission(verb, "coordination.k8s.io", "leases", namespace, "" if verb == "create" else name)
+        for verb in ("get", "create", "update")
+    ]
+
+
+async def denied(client: KubeClient, permissions: Sequence[Permission]) -> list[Permission]:
+    """Asks the API server, and tries none of them."""
+
+    async def allowed(permission: Permission) -> bool:
+        resource, _, part = permission.resource.partition("/")
+        attributes = permission._asdict() | {"resource": resource, "subresource": part}
+        review = {
+            "apiVersion": _REVIEWS,
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": attributes},
+        }
+        answer = await client.request("POST", api_path(_REVIEWS, "selfsubjectaccessreviews"), review)
+        return bool(answer["status"]["allowed"])
+
+    verdicts = await asyncio.gather(*map(allowed, permissions))
+    return [permission for permission, verdict in zip(permissions, verdicts, strict=True) if not verdict]

@@ -1,0 +1,164 @@
+import json
+import tomllib
+from itertools import product
+
+import pytest
+import yaml
+
+from deploy.stack.manifests import gang, manifest, node, volcano_definitions
+from streams.connector.discovery import Served
+from streams.connector.lease import lease_name
+from streams.connector.permissions import Permission, lease_permissions, needed_permissions
+from streams.kube.kinds import KINDS
+from streams.settings import Settings
+from tests.support.helm import CHART, NAMESPACE, helm, installed, of_kind, rendered
+from tests.support.kafka import Running
+
+DISTRIBUTED = {"kafka": {"brokers": "kafka:9092"}, "clickhouse": "https://writer@clickhouse"}
+EVERY_OPTION = {
+    "mode": "bind",
+    "cluster": "007",
+    "image": {"repository": "registry.example:5000/slotstream", "tag": "1", "pullSecrets": ["pull"]},
+    "storage": {"className": "fast"},
+    "envSecret": "passwords",
+    "filesSecret": "certificates",
+    "tokenSecret": "token",
+    "priorityClassName": "system-cluster-critical",
+    "nodeSelector": {"pool": "system"},
+    "tolerations": [{"key": "system", "operator": "Exists"}],
+    "podAnnotations": {"note": "yes"},
+}
+
+
+def granted(objects):
+    return {
+        Permission(verb, group, resource, role["metadata"].get("namespace", ""), name)
+        for role in (*of_kind(objects, "ClusterRole"), *of_kind(objects, "Role"))
+        for rule in role["rules"]
+        for verb, group, resource, name in product(
+            rule["verbs"], rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""])
+        )
+    }
+
+
+@pytest.mark.parametrize("values", [{}, DISTRIBUTED | EVERY_OPTION | {"monitoring": {"enabled": True}}])
+def test_the_chart_passes_lint(values):
+    done = helm("lint", "--strict", CHART, **values)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_chart_has_the_packages_version():
+    project = tomllib.loads((CHART.parents[2] / "pyproject.toml").read_text())["project"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+@pytest.mark.parametrize("distributed", [False, True])
+@pytest.mark.parametrize("mode", ["observe", "shadow", "bind"])
+def test_each_mode_is_granted_what_it_needs_and_no_more(mode, distributed):
+    needed = {
+        permission
+        for has_status in (False, True)
+        for permission in needed_permissions(mode, dict.fromkeys(KINDS, Served("", has_status)))
+    }
+    if distributed or mode == "bind":
+        needed |= set(lease_permissions("kube-system", lease_name("EU_west.1", Settings().kubernetes)))
+    assert granted(rendered(mode=mode, cluster="EU_west.1", **DISTRIBUTED if distributed else {})) == needed
+
+
+def test_the_lease_role_follows_the_configuration():
+    objects = rendered(mode="bind", config={"kubernetes": {"leaseNamespace": "locks", "leaseName": "gpus"}})
+    assert {each for each in granted(objects) if each.resource == "leases"} == set(
+        lease_permissions("locks", "gpus")
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"mode": "binding"}, "mode"),
+        ({"mdoe": "bind"}, "mdoe"),
+        ({"kafka": {"brokers": "kafka:9092"}}, "set `clickhouse`"),
+        ({"clickhouse": "https://writer:hunter2@clickhouse"}, "leave the password out"),
+    ],
+)
+def test_bad_values_are_refused(values, cause):
+    done = helm("template", "slotstream", CHART, **values)
+    assert done.returncode
+    assert cause in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_crds_are_optional_and_outlive_the_release():
+    assert not of_kind(rendered(), "CustomResourceDefinition")
+    definitions = of_kind(rendered(installCRDs=True), "CustomResourceDefinition")
+    assert [each["spec"] for each in definitions] == [each["spec"] for each in volcano_definitions()]
+    assert all(each["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" for each in definitions)
+
+
+@pytest.mark.parametrize("profile", [{}, DISTRIBUTED])
+def test_the_server_accepts_every_option_under_the_restricted_pod_standard(kube, tmp_path, profile):
+    with installed(kube, tmp_path, **EVERY_OPTION, **profile) as (objects, _):
+        pods = {
+            each["metadata"]["name"]: kube.get(each)["spec"]["template"]["spec"]
+            for each in (*of_kind(objects, "Deployment"), *of_kind(objects, "StatefulSet"))
+        }
+    with_token = {name: pod["automountServiceAccountToken"] for name, pod in pods.items()}
+    distributed = {"slotstream-connector": True, "slotstream-worker": False, "slotstream-sink": False}
+    assert with_token == (distributed if profile else {"slotstream": True})
+
+
+@pytest.mark.parametrize("mode", ["observe", "bind"])
+def test_the_pods_command_works_under_the_charts_service_account(kube, tmp_path, cli, mode):
+    kube.create(node("a", 8))
+    elsewhere = {} if mode == "bind" else {"nodeName": "a"}
+    pods = [kube.create(pod) for pod in gang("train", 2, gpus=4, **elsewhere)]
+    too_large = kube.create(gang("large", 1, gpus=16)[0])
+
+    with installed(kube, tmp_path, mode=mode) as (objects, kubeconfig):
+        [container] = of_kind(objects, "StatefulSet")[0]["spec"]["template"]["spec"]["containers"]
+        variables = {each["name"]: each.get("value") for each in container["env"]}
+        config = tmp_path / "config.yaml"
+        config.write_text(of_kind(objects, "ConfigMap")[0]["data"]["config.yaml"])
+        # What the kubelet would mount or look up.
+        mounted = {"CONFIG": str(config), "DATA": str(tmp_path / "data"), "HTTP_TOKEN": "secret"}
+        assert {f"SLOTSTREAM_{name}" for name in mounted} <= set(variables)
+        variables |= {f"SLOTSTREAM_{name}": value for name, value in mounted.items()}
+        assert container["args"] == ["run"]
+
+        with Running("pod", ["--kubeconfig", kubeconfig], tmp_path, variables) as process:
+            process.wait_until_ready()
+            assert process.get(container["livenessProbe"]["httpGet"]["path"])[0] == 200
+            held = (
+                "sql",
+                "SELECT sum(gpus) AS held FROM allocations",
+                "--data",
+                tmp_path / "data",
+                "-o",
+                "json",
+            )
+            process.wait_until(lambda: json.loads(cli(*held)) == [{"held": 8}])
+            assert [kube.get(pod)["spec"]["nodeName"] for pod in pods] == ["a", "a"]
+            if mode == "bind":
+                process.wait_until(lambda: kube.get(too_large)["status"].get("conditions"))
+                process.wait_until(lambda: kube.items("v1", "Event"))
+            assert process.stop() == 0
+            assert "forbidden" not in process.log.read_text().lower()
+
+
+def test_an_upgrade_keeps_the_token_and_going_back_to_observe_withdraws_the_rights(kube):
+    def release(mode):
+        done = helm(
+            "upgrade", "--install", "--create-namespace", "gpus", CHART, kubeconfig=kube.kubeconfig, mode=mode
+        )
+        assert done.returncode == 0, done.stderr
+        rights = kube.get(
+            manifest("rbac.authorization.k8s.io/v1", "ClusterRole", f"gpus-slotstream.{NAMESPACE}")
+        )
+        secret = kube.get(manifest("v1", "Secret", "gpus-slotstream-token", NAMESPACE))
+        return {each.verb for each in granted([rights])}, secret["data"]["token"]
+
+    try:
+        (binding, token), (observing, later_token) = release("bind"), release("observe")
+    finally:
+        helm("uninstall", "gpus", kubeconfig=kube.kubeconfig)
+    assert ("create" in binding, observing, later_token) == (True, {"list", "watch"}, token)

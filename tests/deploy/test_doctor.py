@@ -1,0 +1,74 @@
+import asyncio
+import json
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from deploy.stack.processes import wait_until
+from streams.cli import slotstream
+from streams.messages.records import DeadLetter
+from tests.support.helm import installed
+from tests.support.warehouse import mark
+
+
+def doctor(*arguments):
+    """Each check's result and detail, and whether the command failed."""
+    result = CliRunner().invoke(slotstream, ["doctor", "-o", "json", *map(str, arguments)])
+    findings = {row["check"]: (row["result"], row["detail"]) for row in json.loads(result.stdout)}
+    assert bool(result.exit_code) == any(verdict == "failed" for verdict, _ in findings.values())
+    return findings
+
+
+def test_permissions_are_judged_by_the_mode_asked_for(kube, tmp_path):
+    with installed(kube, tmp_path, mode="shadow") as (_, kubeconfig):
+        options = ("--kubeconfig", kubeconfig, "--data", tmp_path / "new")
+        wait_until(lambda: doctor(*options)["Mode shadow"][0] == "ok", "the roles to take effect")
+        watching, binding = doctor(*options), doctor(*options, "--mode", "bind")
+
+    assert watching["Kubernetes"][1].startswith("v1.")
+    assert [watching[f"Mode {mode}"][0] for mode in ("observe", "shadow", "bind")] == ["ok", "ok", "note"]
+    verdict, detail = binding["Mode bind"]
+    assert verdict == "failed"
+    assert "create pods/binding" in detail
+    assert "update leases.coordination.k8s.io in kube-system" in detail
+    assert watching["History"][0] == "note"
+    assert not (tmp_path / "new").exists()
+
+
+def test_every_broken_connection_is_reported_in_one_run(tmp_path, closed_port, monkeypatch):
+    address = f"127.0.0.1:{closed_port}"
+    monkeypatch.setenv("SLOTSTREAM_PROMETHEUS", f"http://{address}")
+    findings = doctor(
+        "--kubeconfig", tmp_path / "absent", "--kafka", address, "--clickhouse", f"http://u:hunter2@{address}"
+    )
+    assert "there is no kubeconfig" in findings["Kubernetes"][1]
+    for check in ("Kafka", "History", "Prometheus"):
+        assert findings[check][0] == "failed"
+        assert address in findings[check][1]
+    assert "hunter2" not in str(findings)
+
+
+def test_a_stale_cluster_and_dead_letters_are_warnings(warehouse, data_folder, tmp_path):
+    marks = [
+        mark("2024-01-01", "stale", True),
+        mark(int(time.time() * 1000), "fresh", True),
+        mark("2024-01-01", "old"),
+    ]
+    warehouse.store([*marks, DeadLetter(cluster="fresh", place="line 1", cause="unreadable")])
+    findings = doctor("--data", data_folder, "--kubeconfig", tmp_path / "absent")
+    checks = ("History", "Cluster stale", "Cluster fresh", "Cluster old", "Dead letters")
+    assert [findings[check][0] for check in checks] == ["ok", "warning", "ok", "ok", "warning"]
+
+
+@pytest.mark.parametrize("created", [False, True])
+def test_kafka_is_inspected_and_no_topic_is_created(kafka, created):
+    async def create_topics():
+        async with kafka.broker():
+            pass
+
+    if created:
+        asyncio.run(create_topics())
+    for _ in range(2):
+        findings = doctor("--role", "worker", *kafka.options())
+        assert [verdict for verdict, _ in findings.values()] == ["ok", "ok", "ok" if created else "note"]
