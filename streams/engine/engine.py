@@ -62,6 +62,12 @@ class Engine:
         scheduler = self._state.context.scheduler
         return scheduler.waiting_jobs if scheduler else 0
 
+    @property
+    def next_deadline(self) -> int | None:
+        """When a cycle is next due although nothing has happened."""
+        scheduler = self._state.context.scheduler
+        return scheduler.session.timers.next if scheduler else None
+
     def apply(self, frame: Frame) -> Outputs:
         """Apply a frame, unless it is a repeat or comes from a deposed connector."""
         cursor = self.cursor

@@ -43,6 +43,9 @@ class QueueStates:
     ) -> QueueState:
         name = queue.name
         uses = [cluster.queue_use[each] for each in tree.subtree(name)]
+        line = scheduler.line(name) if scheduler else []
+        if line is None:
+            line = self._latest[name].line if name in self._latest else []
         return QueueState(
             cluster=self._name,
             queue=name,
@@ -57,7 +60,7 @@ class QueueStates:
             pending=tree.total(name, "pending", "pipelined").in_wholes(),
             running_jobs=sum(len(use.running_jobs) for use in uses),
             waiting_jobs=sum(len(use.waiting_jobs) for use in uses),
-            line=scheduler.line(name) if scheduler else [],
+            line=line,
             history=scheduler.history(name) if scheduler else {},
         )
 

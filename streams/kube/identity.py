@@ -1,5 +1,6 @@
 """Which job a pod belongs to, and the workload that a person would name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streams.kube.objects.meta import Metadata, OwnerReference
@@ -39,6 +40,7 @@ class Membership:
     workload: str
     workload_kind: str
     owner_uid: str = ""
+    owner_kind: str = ""
     role: str = ""
     needs_group: bool = False
     """The pod names a PodGroup, and may not be placed without it."""
@@ -79,7 +81,9 @@ def membership(metadata: Metadata, created: int) -> Membership:
         key, name = f"{metadata.namespace}/Pod/{metadata.uid}", metadata.name
     if kind == "Pod":
         workload = name
-    return Membership(key, name, workload, kind, owner.uid, _role(metadata), bool(group), bool(training_job))
+    return Membership(
+        key, name, workload, kind, owner.uid, owner.kind, _role(metadata), bool(group), bool(training_job)
+    )
 
 
 def _role(metadata: Metadata) -> str:
@@ -93,7 +97,7 @@ def _role(metadata: Metadata) -> str:
     return ""
 
 
-def leads_its_job(role: str, labels: dict[str, str]) -> bool:
+def leads_its_job(role: str, labels: Mapping[str, str]) -> bool:
     """A master, chief, launcher or Ray head: the job does not survive its loss."""
     return (
         role.lower() in _LEADER_ROLES

@@ -62,7 +62,7 @@ def build_task(
         life.created,
         life.start,
         tuple(cards),
-        owner_uid=member.owner_uid,
+        owner_kind=member.owner_kind,
     )
 
 

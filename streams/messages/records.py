@@ -108,6 +108,8 @@ class Shortfall(Message):
     """The most that any one node, or the limit, has left."""
     nodes: int = 0
     """How many of the nodes that the job could use lack it; 0 for a limit."""
+    limit: str = ""
+    """Whose limit it is, such as `the queue vision`."""
 
 
 class Waiter(Message):

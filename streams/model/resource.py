@@ -32,6 +32,20 @@ def card_units(gpus: Fraction) -> int:
     return gpus.numerator * CARD // gpus.denominator
 
 
+def format_amount(name: str, wholes: float) -> str:
+    """For people: sizes in GiB, all else as it is."""
+    return f"{wholes / 2**30:.4g}Gi" if units_per_whole(name) == 1 else f"{round(wholes, 3):.10g}"
+
+
+def dominant_share(held: "Resource", capacity: "Resource") -> float:
+    """The largest part that is held of the CPU, the memory or the physical GPUs."""
+    return max(
+        held.milli_cpu / (capacity.milli_cpu or 1),
+        held.memory / (capacity.memory or 1),
+        held.scalars.get(GPUS, 0) / (capacity.scalars.get(GPUS) or CARD),
+    )
+
+
 class Resource:
     """CPU in millicores, memory in bytes and named scalars. A missing dimension is zero.
 

@@ -99,7 +99,7 @@ class TaskInfo:
     cards: CardShares = ()
     managed: bool = True
     """Whether this scheduler may bind and evict it, and counts it against its queue."""
-    owner_uid: str = ""
+    owner_kind: str = ""
     volume_ready: bool = True
     """False while it is placed and a claim of its own has yet to be provisioned."""
     manifest: bytes = b"{}"

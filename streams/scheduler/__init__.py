@@ -1,0 +1,53 @@
+"""The scheduler, and the extension points that another package can fill."""
+
+from streams.scheduler.hooks import (
+    AllocatableFn,
+    BatchNodeOrderFn,
+    ByKey,
+    CompareFn,
+    EvictableFn,
+    Filter,
+    Hooks,
+    LessFn,
+    NodeMapFn,
+    NodeOrderFn,
+    NodeOrderMapFn,
+    NodeOrderReduceFn,
+    NodeReduceFn,
+    Plugin,
+    PredicateFn,
+    PreemptiveFn,
+    ValidateExFn,
+    ValidateFn,
+    ValidateResult,
+    Vote,
+    VoteFn,
+)
+from streams.scheduler.reasons import Reason
+from streams.scheduler.session import Session
+
+__all__ = [
+    "AllocatableFn",
+    "BatchNodeOrderFn",
+    "ByKey",
+    "CompareFn",
+    "EvictableFn",
+    "Filter",
+    "Hooks",
+    "LessFn",
+    "NodeMapFn",
+    "NodeOrderFn",
+    "NodeOrderMapFn",
+    "NodeOrderReduceFn",
+    "NodeReduceFn",
+    "Plugin",
+    "PredicateFn",
+    "PreemptiveFn",
+    "Reason",
+    "Session",
+    "ValidateExFn",
+    "ValidateFn",
+    "ValidateResult",
+    "Vote",
+    "VoteFn",
+]

@@ -1,6 +1,174 @@
+"""The cycle. It looks only at jobs for which something changed or a deadline passed."""
+
+from collections.abc import Iterable
 from typing import Any
+
+from streams.kube.gpu import GpuCatalog
+from streams.kube.kinds import Kind
+from streams.kube.objects.meta import KubeObject
+from streams.messages.frames import UsageSnapshot
+from streams.messages.records import Waiter
+from streams.model import ClusterInfo, JobInfo, NodeInfo
+from streams.model.task import PIPELINED
+from streams.scheduler.backlog import Backlog
+from streams.scheduler.enforcement import Enforcement
+from streams.scheduler.forecast import Forecast
+from streams.scheduler.holds import Holds
+from streams.scheduler.intake import Intake
+from streams.scheduler.order import Order
+from streams.scheduler.outbox import Outbox
+from streams.scheduler.reasons import Reason
+from streams.scheduler.reservations import Reservations
+from streams.scheduler.session import EVERYTHING, Session
+from streams.scheduler.turn import Turns
+from streams.scheduler.waits import Waits
+from streams.scheduler.write_back import WriteBack
+from streams.settings.scheduling import SchedulingSettings
+
+# Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
+_PASSES = 4
 
 
 class Scheduler:
-    def __init__(self, *arguments: Any) -> None:
-        raise NotImplementedError("shadow and bind modes are not written yet")
+    def __init__(
+        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: Outbox
+    ) -> None:
+        """Raises InvalidInputError, naming the key, if the policy cannot be built."""
+        session = self.session = Session(cluster, settings, gpus, outbox)
+        self.holds = Holds(session)
+        backlog = self._backlog = Backlog(session)
+        reservations = self._reservations = Reservations()
+        forecast = Forecast(session)
+        self._enforcement = Enforcement(session, self.holds)
+        self._write_back = WriteBack(session)
+        self._waits = Waits(session, backlog, reservations, forecast, self._write_back)
+        self._intake = Intake(session, backlog, self.holds, reservations, self._enforcement, self._waits)
+        self._turns = Turns(session, backlog, self.holds, reservations, forecast, self._enforcement)
+        self._layout = session.columns.layout
+        self._admitted: list[JobInfo] = []
+
+    @property
+    def waiting_jobs(self) -> int:
+        return self._waits.count
+
+    def line(self, queue: str) -> list[Waiter] | None:
+        """None while changes have yet to go through a cycle."""
+        return None if self.session.changed else self._waits.line(queue)
+
+    def history(self, queue: str) -> dict[str, Any]:
+        return {
+            key: value for tell in self.session.policy.hooks["history"] for key, value in tell(queue).items()
+        }
+
+    def jobs_changed(self, jobs: Iterable[JobInfo]) -> None:
+        changed = self.session.changed
+        for job in jobs:
+            changed[job.key] = job
+
+    def node_changed(self, node: NodeInfo) -> None:
+        self.session.columns.node_changed(node)
+        self.session.timers.set(EVERYTHING, 0)
+
+    def object_changed(self, kind: Kind, found: KubeObject) -> None:
+        session = self.session
+        session.version += 1
+        for observe in session.policy.hooks["object_changed"]:
+            observe(kind, found)
+        if kind.kind == "Queue":
+            session.queues_changed()
+            self._look_at_every_wait()
+        elif kind.kind == "ResourceQuota":
+            self._intake.look_again_at(Reason.RESOURCE_QUOTA)
+        elif kind.kind.startswith(("PersistentVolume", "StorageClass", "CSI")):
+            self._intake.look_again_at(Reason.VOLUME_NOT_READY, Reason.UNSUPPORTED)
+
+    def note_usage(self, snapshot: UsageSnapshot) -> None:
+        for observe in self.session.policy.hooks["usage"]:
+            observe(snapshot)
+
+    def start_epoch(self) -> None:
+        self.holds.drop_all()
+        self._write_back.start_over()
+        self.session.changed.update(self.session.cluster.jobs)
+
+    def admit(self) -> list[JobInfo]:
+        """Begin a cycle: look at what has changed, and return the jobs that are newly admitted."""
+        session = self.session
+        for begin in session.policy.hooks["cycle_begins"]:
+            begin()
+        for key in list(session.timers.due(session.cluster.now)):
+            if key == EVERYTHING:
+                session.version += 1
+                self._backlog.wake_all()
+            elif key in session.cluster.jobs:
+                session.look_again(session.cluster.jobs[key])
+        if session.columns.layout != self._layout:
+            self._layout = session.columns.layout
+            for reservation in list(self._reservations.held):
+                self._reservations.release(reservation.job)
+        self._look_at_changes()
+        admitted, self._admitted = self._admitted, []
+        return admitted
+
+    def cycle(self) -> None:
+        backlog = self._backlog
+        for number in range(_PASSES):
+            self._wake_for_room()
+            if not number:
+                backlog.wake_in_turn(self._turns.may_evict)
+            if not backlog.fresh:
+                break
+            self._take_turns()
+        self._turns.publish()
+        self._look_at_changes()
+        self._waits.announce()
+        self._write_back.send()
+
+    def _take_turns(self) -> None:
+        session = self.session
+        order = Order(session, self._backlog)
+        while ask := order.next():
+            if session.policy.job_fault(ask.job):
+                session.look_again(ask.job)
+            elif self._turns.take(ask):
+                order.note_placement()
+            if session.changed:
+                self._look_at_changes()
+            if self._reservations.vacancy:
+                self._wake_for_room()
+
+    def _look_at_changes(self) -> None:
+        session = self.session
+        while session.changed:
+            session.version += 1
+            jobs, session.changed = session.changed, {}
+            for job in jobs.values():
+                self._intake.track(job)
+            unadmitted = [job for job in jobs.values() if not job.admitted]
+            if len(unadmitted) > 1 and session.cluster.namespaces:
+                # They may compete for one quota.
+                unadmitted.sort(key=session.policy.job_key)
+            self._admitted += filter(self._intake.admit, unadmitted)
+            for job in jobs.values():
+                self._intake.assess(job)
+                self._write_back.note_group(job)
+
+    def _wake_for_room(self) -> None:
+        backlog, reservations, columns = self._backlog, self._reservations, self.session.columns
+        rows = columns.take_gains()
+        for row in rows:
+            node = columns.node_at(row)
+            for task in node.tasks.values() if node.pipelined_tasks else ():
+                if task.status is PIPELINED:
+                    backlog.wake_job(task.job)
+        rows += reservations.freed_rows
+        if rows:
+            backlog.wake_for_room(rows)
+        if reservations.vacancy:
+            backlog.wake_all(lambda need: need.reason == Reason.NOT_ENOUGH_RESOURCES and need.sample.is_large)
+        reservations.freed_rows, reservations.vacancy = set(), False
+
+    def _look_at_every_wait(self) -> None:
+        self._intake.look_again_at()
+        self.jobs_changed(asks[0].job for asks in self._backlog.asks.values())
+        self.session.timers.set(EVERYTHING, 0)

@@ -14,6 +14,7 @@ _FORM = re.compile(rf"^(?:0|(?:{_PART.pattern}){{1,5}})$")
 
 Duration = Annotated[str, msgspec.Meta(pattern=_FORM.pattern)]
 """Such as `90s`, `1h30m` or `7d`."""
+Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
 
 class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,38 @@
+"""Lets a job use reserved room when its time limit shows that it will be gone in time."""
+
+from streams.model import TaskInfo
+from streams.scheduler.actions.allocate import allocate
+from streams.scheduler.attempt import Attempt
+from streams.scheduler.reservations import Reservation
+from streams.scheduler.session import Session
+
+
+def backfill(attempt: Attempt) -> bool:
+    limit, respected = attempt.ask.time_limit, attempt.reservations
+    if limit is None:
+        return False
+    end = attempt.session.cluster.now + limit
+    attempt.reservations = [each for each in respected if each.start is None or end > each.start]
+    if len(attempt.reservations) < len(respected) and allocate(attempt):
+        for each in respected:
+            attempt.session.timers.set(each.job.key, end + 1)
+        return True
+    attempt.reservations = respected
+    return False
+
+
+def overrunning(session: Session, reservation: Reservation) -> list[TaskInfo]:
+    """Pods that went ahead of the reserving job onto its nodes, and are past their limit."""
+    job, late = reservation.job, []
+    for row in reservation.rows.tolist():
+        node = session.columns.nodes[row]
+        for task in node.tasks.values() if node else ():
+            deadline = task.deadline
+            overtook = task.started >= job.created and session.cluster.jobs[task.job].priority <= job.priority
+            if deadline is None or not overtook or task.job == job.key:
+                continue
+            if deadline < session.cluster.now:
+                late.append(task)
+            else:
+                session.timers.set(job.key, deadline + 1)
+    return late

@@ -1,0 +1,208 @@
+"""The nodes as NumPy columns, so that fit and score are computed for all of them at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streams.model import JobInfo, NodeInfo, Resource, TaskInfo
+from streams.model.gpus import NO_GPUS, NodeGpus
+from streams.model.resource import CPU, GPUS, MEMORY, is_physical
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+PODS = "pods"
+ABSENT = "(absent)"
+"""The column of every resource that no node has."""
+
+_LOWEST = -(2**60)
+_LOG_LENGTH = 100_000
+
+
+class ChangeLog:
+    """Rows in the order in which they changed. Each reader keeps its own position."""
+
+    def __init__(self) -> None:
+        self.rows: list[int] = []
+        self._dropped = 0
+
+    @property
+    def position(self) -> int:
+        return self._dropped + len(self.rows)
+
+    def since(self, position: int) -> list[int] | None:
+        """None if the log no longer reaches back that far."""
+        return self.rows[position - self._dropped :] if position >= self._dropped else None
+
+    def trim(self) -> None:
+        if len(self.rows) > _LOG_LENGTH:
+            self._dropped += _LOG_LENGTH // 2
+            del self.rows[: _LOG_LENGTH // 2]
+
+
+class Columns:
+    """One row for each node; a deleted node's row is empty until another takes it. Read after `sync`."""
+
+    def __init__(self) -> None:
+        self.names = [PODS, CPU, MEMORY, ABSENT, GPUS]
+        self.nodes: list[NodeInfo | None] = []
+        self.row_of: dict[str, int] = {}
+        self.inventories: list[NodeGpus] = [NO_GPUS]
+        self.layout = 0
+        """Rises whenever the arrays change shape."""
+        self.load_log = ChangeLog()
+        self.node_log = ChangeLog()
+        """Of changes to the Node objects themselves."""
+        self.releasing_rows: set[int] = set()
+        self.signatures: list[tuple[Any, ...]] = []
+        """Equal for rows that are alike in all that a load score may read."""
+        self.allocatable: Ints = np.zeros((0, 0), np.int64)
+        self.room: Ints = np.zeros((0, 0), np.int64)
+        """What can be taken now, without touching what pipelined tasks wait for."""
+        self.future_room: Ints = np.zeros((0, 0), np.int64)
+        self.cards: Ints = np.zeros((0, 0), np.int64)
+        """The same for each card, in `CARD` parts."""
+        self.future_cards: Ints = np.zeros((0, 0), np.int64)
+        self.inventory: Ints = np.zeros(0, np.int64)
+        """Indexes into `inventories`."""
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.version: Ints = np.zeros(0, np.int64)
+        self._sizes: dict[int, tuple[int, ...]] = {}
+        self._stale: dict[int, None] = {}
+        self._before: dict[int, tuple[Any, ...]] = {}
+        self._free_rows: list[int] = []
+        self._domains: dict[tuple[str, ...], tuple[int, Ints]] = {}
+        self._reshape(16, 0)
+
+    def column(self, name: str) -> int:
+        return self.names.index(name if name in self.names else ABSENT)
+
+    def vector(self, amounts: Mapping[str, int], pods: int = 1) -> Ints:
+        vector = np.zeros(len(self.names), np.int64)
+        for name, amount in amounts.items():
+            if name == GPUS or not is_physical(name):
+                vector[self.column(name)] = amount
+        vector[0] = pods
+        return vector
+
+    def node_at(self, row: int) -> NodeInfo:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    def domains(self, *labels: str) -> Ints:
+        """A number for each combination of these labels' values, and -1 for a node that lacks one."""
+        cached = self._domains.get(labels)
+        if cached is None or cached[0] != self.node_log.position:
+            numbers: dict[tuple[str, ...], int] = {}
+            domains = np.full(len(self.nodes), -1, np.int64)
+            for row, node in enumerate(self.nodes):
+                if node and all(label in node.labels for label in labels):
+                    domains[row] = numbers.setdefault(
+                        tuple(node.labels[each] for each in labels), len(numbers)
+                    )
+            cached = self._domains[labels] = (self.node_log.position, domains)
+        return cached[1]
+
+    def node_changed(self, node: NodeInfo) -> None:
+        row = self.row_of.get(node.name)
+        if node.node is None:
+            if row is not None:
+                del self.row_of[node.name]
+                self._free_rows.append(row)
+                self._describe(row, None)
+            return
+        unknown = [
+            name for name in node.allocatable.scalars if name not in self.names and not is_physical(name)
+        ]
+        crowded = row is None and not self._free_rows
+        if unknown or crowded or node.gpus.cards > self.cards.shape[1]:
+            self.names += unknown
+            rows = len(self.nodes) + (len(self.nodes) // 4 + 16 if crowded else 0)
+            self._reshape(rows, max(node.gpus.cards, self.cards.shape[1]))
+        if row is None:
+            row = self.row_of[node.name] = self._free_rows.pop()
+        self._describe(row, node)
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        row = self.row_of.get(task.node_name)
+        if row is not None:
+            self._stale[row] = None
+
+    removed = added
+
+    def sync(self) -> None:
+        for row in self._stale:
+            self._before.setdefault(row, self.signatures[row])
+            self._measure(row)
+        self.load_log.rows += self._stale
+        self._stale.clear()
+
+    def take_gains(self) -> list[int]:
+        """The rows that have more of something than at the last call."""
+        self.sync()
+        self.load_log.trim()
+        self.node_log.trim()
+        gained = []
+        for row, before in self._before.items():
+            now = self.signatures[row]
+            if now and (not before or any(map(int.__gt__, now[2] + now[3], before[2] + before[3]))):
+                gained.append(row)
+        self._before.clear()
+        return gained
+
+    def _reshape(self, rows: int, cards: int) -> None:
+        added = range(len(self.nodes), rows)
+        self._free_rows[:0] = reversed(added)
+        self.nodes += [None] * len(added)
+        self.signatures = [()] * rows
+        self.allocatable, self.room, self.future_room = np.zeros((3, rows, len(self.names)), np.int64)
+        self.cards, self.future_cards = np.zeros((2, rows, cards), np.int64)
+        self.inventory, self.version = np.zeros((2, rows), np.int64)
+        self.present = np.zeros(rows, np.bool_)
+        self.layout += 1
+        for row, node in enumerate(self.nodes):
+            if node:
+                self._describe(row, node)
+
+    def _describe(self, row: int, node: NodeInfo | None) -> None:
+        self.nodes[row], self.present[row] = node, node is not None
+        gpus, size = (node.gpus, node.allocatable) if node else (NO_GPUS, Resource())
+        if gpus not in self.inventories:
+            self.inventories.append(gpus)
+        self.inventory[row] = self.inventories.index(gpus)
+        self.allocatable[row] = self._sizes[row] = (size.max_task_num, *map(size.get, self.names[1:]))
+        self.node_log.rows.append(row)
+        self._stale[row] = None
+
+    def _measure(self, row: int) -> None:
+        node, size = self.nodes[row], self._sizes[row]
+        self.version[row] += 1
+        self.releasing_rows.discard(row)
+        if node is None:
+            self.room[row] = self.future_room[row] = self.cards[row] = self.future_cards[row] = 0
+            self.signatures[row] = ()
+            return
+        room = future = self._less(size, node.used, len(node.tasks) - node.pipelined_tasks)
+        padding = [0] * (self.cards.shape[1] - node.gpus.cards)
+        cards = future_cards = node.card_room(node.card_use()) + padding
+        if node.releasing_tasks or node.pipelined_tasks:
+            change = node.pipelined.clone().sub(node.releasing)
+            future = self._less(room, change, node.pipelined_tasks - node.releasing_tasks)
+            future_cards = node.card_room(node.card_use(future=True)) + padding
+            room, cards = tuple(map(min, room, future)), list(map(min, cards, future_cards))
+            if node.releasing_tasks:
+                self.releasing_rows.add(row)
+        self.room[row], self.future_room[row] = room, future
+        self.cards[row], self.future_cards[row] = cards, future_cards
+        self.signatures[row] = (size, self.inventory.item(row), room, future, *cards)
+
+    def _less(self, size: tuple[int, ...], used: Resource, pods: int) -> tuple[int, ...]:
+        left = [size[0] - pods, size[1] - used.milli_cpu, size[2] - used.memory, 0]
+        scalars, names = used.scalars, self.names
+        for column in range(4, len(size)):
+            left.append(size[column] - scalars.get(names[column], 0))
+        return tuple(left) if min(left) > _LOWEST else tuple(max(each, _LOWEST) for each in left)

@@ -1,0 +1,1 @@
+"""Hard constraints that depend on other pods or on storage."""

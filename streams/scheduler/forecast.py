@@ -1,0 +1,115 @@
+"""Where and when a blocked ask will have room, as far as time limits tell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streams.model import JobInfo, Resource, TaskInfo
+from streams.model.task import PIPELINED, RELEASING
+from streams.scheduler.asks import Ask
+from streams.scheduler.columns import Ints, Mask
+from streams.scheduler.session import Session
+
+
+@dataclass(slots=True)
+class Prospect:
+    claims: Ints
+    """For every row, what the ask would take there."""
+    start: int | None
+
+
+class Forecast:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._limited: dict[str, TaskInfo] = {}
+        self._lasting: Ints = np.zeros((0, 0), np.int64)
+        self._measured_at = -1
+        self._unmeasured: set[str] = set()
+        session.cluster.watchers.append(self)
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.shape.time_limit and task.node_name and task.status is not RELEASING:
+            self._limited[task.uid] = task
+        if not task.managed and task.node_name in self._session.columns.row_of:
+            self._unmeasured.add(task.node_name)
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        self._limited.pop(task.uid, None)
+        if not task.managed and task.node_name in self._session.columns.row_of:
+            self._unmeasured.add(task.node_name)
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self._limited)
+
+    def prospect(self, ask: Ask, allowed: Mask) -> Prospect | None:
+        """The rows that will hold the ask soonest; None if they never can."""
+        session = self._session
+        columns = session.columns
+        columns.sync()
+        usable = [session.fits.usable(shape) & allowed for shape, _ in ask.groups]
+        room = columns.future_room.copy()
+        start = self._run_clock(ask, usable, room) if self._limited else None
+        claims = self._assign(ask, usable, room, drain=start is None)
+        return None if claims is None else Prospect(claims, start)
+
+    def _run_clock(self, ask: Ask, usable: list[Mask], room: Ints) -> int | None:
+        """Add the room of limited pods in the order of their deadlines, until the ask fits."""
+        columns, now = self._session.columns, self._session.cluster.now
+        lead = self._session.fits.demand(ask.groups[0][0])
+        slots = np.where(usable[0], lead.slots(room), 0)
+        total, start = int(slots.sum()), now
+        anywhere = np.logical_or.reduce(usable)
+        for task in (*sorted(self._limited.values(), key=lambda each: each.deadline or 0), None):
+            if total >= ask.groups[0][1] and self._assign(ask, usable, room, drain=False) is not None:
+                return start
+            row = columns.row_of.get(task.node_name) if task else None
+            if task and row is not None and anywhere[row] and task.status is not PIPELINED:
+                start = max(start, task.deadline or 0)
+                room[row] += columns.vector(task.resreq.amounts())
+                if usable[0][row]:
+                    gained = int(lead.slots(room[row : row + 1])[0] - slots[row])
+                    slots[row], total = slots[row] + gained, total + gained
+        return None
+
+    def _assign(self, ask: Ask, usable: list[Mask], room: Ints, *, drain: bool) -> Ints | None:
+        """Spread the ask over that room; with `drain`, the rest over the nodes that are closest to holding it."""
+        claims = np.zeros_like(room)
+        for (shape, members), rows in zip(ask.groups, map(np.flatnonzero, usable), strict=True):
+            demand = self._session.fits.demand(shape)
+            left = room[rows] - claims[rows]
+            free = demand.slots(left)
+            taken = _take_in_order(free, np.argsort(-free, kind="stable"), members)
+            missing = members - int(taken.sum())
+            if missing and drain:
+                size = self._lasting_size()[rows]
+                lacking = (np.outer(free + 1, demand.vector) - left) / np.maximum(size, 1)
+                more = np.maximum(demand.slots(size - claims[rows]) - free, 0)
+                taken += _take_in_order(more, np.argsort(lacking.max(axis=1), kind="stable"), missing)
+            if taken.sum() < members:
+                return None
+            claims[rows] += np.outer(taken, demand.vector)
+        return claims
+
+    def _lasting_size(self) -> Ints:
+        """Allocatable, less what other schedulers' pods hold without a time limit."""
+        columns = self._session.columns
+        changed = columns.node_log.since(self._measured_at)
+        if changed is None or self._lasting.shape != columns.allocatable.shape:
+            self._lasting, changed = np.zeros_like(columns.allocatable), list(columns.row_of.values())
+        for row in {*changed, *(columns.row_of[name] for name in self._unmeasured if name in columns.row_of)}:
+            node, held = columns.nodes[row], Resource()
+            for task in node.tasks.values() if node else ():
+                if not task.managed and not task.shape.time_limit:
+                    held.add(task.resreq)
+            self._lasting[row] = columns.allocatable[row] - columns.vector(held.amounts(), pods=0)
+        self._measured_at = columns.node_log.position
+        self._unmeasured.clear()
+        return self._lasting
+
+
+def _take_in_order(available: Ints, order: Ints, wanted: int) -> Ints:
+    taken = np.zeros_like(available)
+    before = np.cumsum(available[order]) - available[order]
+    taken[order] = np.clip(wanted - before, 0, available[order])
+    return taken

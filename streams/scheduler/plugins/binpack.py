@@ -1,0 +1,34 @@
+"""Fills busy nodes first, which keeps whole nodes free for large jobs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streams.model.resource import CPU, GPUS, MEMORY
+from streams.scheduler.columns import Floats, Ints
+from streams.scheduler.demand import Demand
+from streams.scheduler.hooks import Hooks
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section, Weight
+
+
+class Arguments(Section, frozen=True):
+    weight: Weight = 1
+    resources: dict[str, Weight] = msgspec.field(default_factory=lambda: {CPU: 1, MEMORY: 1, GPUS: 10})
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    chosen, columns = read_arguments(arguments, Arguments), session.columns
+
+    def score(demand: Demand, rows: Ints, future: bool) -> Floats:
+        """The weighted mean, over the resources asked for, of how full the node would be: 0 to 100."""
+        weights = np.array([chosen.resources.get(name, 0) for name in columns.names]) * (demand.vector > 0)
+        left = (columns.future_room if future else columns.room)[rows] - demand.vector
+        fullness = 1 - left / np.maximum(columns.allocatable[rows], 1)
+        scores: Floats = (fullness * weights).sum(axis=1) * (100 * chosen.weight / (weights.sum() or 1))
+        return scores
+
+    return Hooks(load_score=score)

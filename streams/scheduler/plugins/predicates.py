@@ -1,0 +1,36 @@
+"""Kubernetes' hard filters. Resources and the pod count are checked by the scheduler itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streams.kube.objects.node import Taint
+from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
+from streams.model import NodeInfo, Shape
+from streams.scheduler.hooks import Hooks
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    read_arguments(arguments, Section)
+    own_pool = session.settings.node_selector.items()
+
+    def rule(shape: Shape, node: NodeInfo) -> str:
+        """Selectors come first, so that nothing is said against nodes that the pod never wanted."""
+        assert node.node
+        spec, labels = shape.spec, node.labels
+        if not own_pool <= labels.items():
+            return "node(s) were outside the scheduler's pool"
+        if not matches_node_affinity(spec, node.name, labels):
+            return "node(s) didn't match Pod's node affinity/selector"
+        if node.node.spec.unschedulable and not tolerates(spec.tolerations, _CORDON):
+            return "node(s) were unschedulable"
+        if not node.ready:
+            return "node(s) were not ready"
+        taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
+        return f"node(s) had untolerated taint {taint.key}" if taint else ""
+
+    return Hooks(node_rule=rule)

@@ -1,0 +1,50 @@
+"""Queue shares: who goes first, hard limits, and how much a queue may reclaim."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streams.messages.records import Shortfall
+from streams.model import JobInfo, QueueInfo, Resource
+from streams.model.resource import dominant_share, units_per_whole
+from streams.scheduler.hooks import ByKey, Hooks
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section
+
+
+class _Shares:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def rank(self, queue: QueueInfo) -> tuple[int, bool, float]:
+        """By priority; then those below their guarantee; then by dominant share for their weight."""
+        held = self._session.queues.total(queue.name, "allocated", "pipelined")
+        satisfied = any(held.get(name) >= amount for name, amount in queue.guarantee.items() if amount)
+        share = dominant_share(held, self._session.cluster.capacity) / queue.weight
+        return -queue.priority, satisfied or not queue.guarantee, share
+
+    def limit(self, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
+        tree = self._session.queues
+        for queue in tree.path(job.queue):
+            if not queue.capability:
+                continue
+            held = tree.total(queue.name, "allocated", "pipelined")
+            if not future:
+                held.set_max_resource(tree.total(queue.name, "allocated", "releasing"))
+            for name, most in queue.capability.items():
+                wanted, left = charge.get(name), max(0, most - held.get(name))
+                if wanted > left:
+                    units = units_per_whole(name)
+                    return Shortfall(name, wanted / units, left / units, limit=f"the queue {queue.name}")
+        return None
+
+    def within_deserved(self, job: JobInfo, charge: Resource) -> bool:
+        deserved = self._session.deserved().get(job.queue, {})
+        held = self._session.queues.total(job.queue, "allocated", "pipelined").add(charge)
+        return all(held.get(name) <= deserved.get(name, 0) for name in charge.amounts())
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    read_arguments(arguments, Section)
+    shares = _Shares(session)
+    return Hooks(queue_order=ByKey(shares.rank), allocatable=shares.limit, preemptive=shares.within_deserved)

@@ -1,0 +1,56 @@
+"""What actions and plugins share. It lasts as long as the scheduler, not for one cycle."""
+
+from streams.kube.gpu import GpuCatalog
+from streams.model import ClusterInfo, JobInfo
+from streams.scheduler.columns import Columns
+from streams.scheduler.fits import Fits
+from streams.scheduler.outbox import Outbox
+from streams.scheduler.policy import Policy
+from streams.scheduler.queues import Amounts, QueueTree
+from streams.scheduler.registry import load_tiers
+from streams.scheduler.timers import Timers
+from streams.settings.scheduling import SchedulingSettings
+
+EVERYTHING = ""
+"""The timer key that has every blocked job tried again."""
+
+
+class Session:
+    def __init__(
+        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: Outbox
+    ) -> None:
+        self.cluster = cluster
+        self.settings = settings
+        self.gpus = gpus
+        self.outbox = outbox
+        self.binding = outbox.mode == "bind"
+        self.columns = Columns()
+        cluster.watchers.append(self.columns)
+        self.timers = Timers()
+        """Keyed by the job to look at again, or `EVERYTHING`."""
+        self.changed: dict[str, JobInfo] = {}
+        """Jobs to look at again in the next cycle."""
+        self.version = 0
+        """Rises with every lasting change to the cluster."""
+        self._tree: QueueTree | None = None
+        self._deserved: tuple[int, dict[str, Amounts]] = (-1, {})
+        self.policy = Policy(load_tiers(self), cluster)
+        self.fits = Fits(self.columns, self.policy, gpus, binding=self.binding)
+
+    @property
+    def queues(self) -> QueueTree:
+        if self._tree is None:
+            self._tree = QueueTree(self.cluster)
+        return self._tree
+
+    def queues_changed(self) -> None:
+        self._tree = None
+
+    def deserved(self) -> dict[str, Amounts]:
+        """Call it before making tentative changes: the answer is kept until `version` rises."""
+        if self._deserved[0] != self.version:
+            self._deserved = (self.version, self.queues.deserved())
+        return self._deserved[1]
+
+    def look_again(self, job: JobInfo) -> None:
+        self.changed[job.key] = job

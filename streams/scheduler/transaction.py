@@ -1,0 +1,55 @@
+"""Tentative changes to the live state, each with its undo. A cycle copies nothing."""
+
+from typing import NamedTuple
+
+from streams.model import ClusterInfo, Resource, TaskInfo, TaskStatus
+from streams.model.resource import card_units
+from streams.model.task import PENDING, CardShares
+
+
+class Standing(NamedTuple):
+    """The part of a task that scheduling changes."""
+
+    status: TaskStatus
+    node_name: str
+    resreq: Resource
+    cards: CardShares
+    started: int
+
+
+def standing(task: TaskInfo) -> Standing:
+    return Standing(task.status, task.node_name, task.resreq, task.cards, task.started)
+
+
+def unplaced(task: TaskInfo) -> Standing:
+    return Standing(PENDING, "", task.shape.charge(card_units(task.shape.gpu.nominal)), (), 0)
+
+
+def move(cluster: ClusterInfo, task: TaskInfo, to: Standing) -> None:
+    cluster.remove_task(task)
+    task.status, task.node_name, task.resreq, task.cards, task.started = to
+    cluster.add_task(task)
+
+
+class Transaction:
+    def __init__(self, cluster: ClusterInfo) -> None:
+        self._cluster = cluster
+        self._undo: list[tuple[TaskInfo, Standing]] = []
+
+    def move(self, task: TaskInfo, to: Standing) -> None:
+        self._undo.append((task, standing(task)))
+        move(self._cluster, task, to)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def roll_back(self, mark: int = 0) -> None:
+        while len(self._undo) > mark:
+            move(self._cluster, *self._undo.pop())
+
+    def moved(self, since: int = 0) -> dict[TaskInfo, Standing]:
+        """Each task that has moved, with where it stood before, in order."""
+        before: dict[TaskInfo, Standing] = {}
+        for task, stood in self._undo[since:]:
+            before.setdefault(task, stood)
+        return before

@@ -1,0 +1,101 @@
+from streams.messages import events
+from tests.support.builders import bound, gang, node, pod, stamp
+from tests.support.scenario import Scenario
+
+NO_EVICTION = ["enqueue", "allocate", "backfill", "reserve"]
+
+
+def limited(name, gpus, limit, **options):
+    return pod(name, gpus, annotations={"slotstream/time-limit": limit}, **options)
+
+
+def test_a_large_job_is_not_starved_by_small_ones():
+    """https://github.com/volcano-sh/volcano/issues/748"""
+    held = [bound(pod(name, 4), "n") for name in ("first", "second")]
+    cluster = Scenario(node("n"), held, start="10:00", actions=NO_EVICTION)
+    cluster.apply(pod("large", 8, priority=100))
+    cluster.apply(pod("small-1", 4), time="10:05")
+
+    assert cluster.finish("first", time="10:10").bindings == {}
+    cluster.apply(pod("small-2", 4), time="10:15")
+    assert cluster.last_wait("small-2").nodes == {"node(s) were reserved for ml/large": 1}
+    assert cluster.finish("second", time="10:20").bindings == {"large": "n"}
+
+
+def test_without_the_action_small_jobs_go_ahead():
+    cluster = Scenario(node("n"), bound(pod("held", 4), "n"), actions=["allocate"])
+
+    assert cluster.apply(pod("large", 8), pod("small", 4)).bindings == {"small": "n"}
+
+
+def test_only_what_the_gang_needs_is_reserved():
+    cluster = Scenario(node("a"), node("b"), bound(pod("x", 2), "a"), bound(pod("y", 6), "b"))
+    cluster.apply(pod("large", 8))
+
+    assert cluster.apply(pod("small", 2), pod("cpu-only", 0, cpu=1)).bindings == {
+        "small": "b",
+        "cpu-only": "a",
+    }
+
+
+def test_a_job_that_can_never_fit_reserves_nothing():
+    cluster = Scenario(node("a"), node("b"), bound(pod("foreign", 1, schedulerName="other"), "a"))
+
+    outcome = cluster.apply(gang("huge", 3, 8), gang("blocked", 2, 8), pod("small", 8))
+
+    assert outcome.waiting == {"huge": "TooLarge", "blocked": "NotEnoughResources"}
+    assert outcome.bindings == {"small": "b"}
+
+
+def test_a_reservation_ends_with_its_job_and_yields_to_higher_priority():
+    cluster = Scenario(node("n"), bound(pod("held", 4), "n"), actions=NO_EVICTION)
+    cluster.apply(pod("large", 8), pod("small", 1))
+
+    assert cluster.apply(pod("important", 1, priority=9)).bindings == {"important": "n"}
+    assert cluster.delete("large").bindings == {"small": "n"}
+
+
+def backfill_cluster():
+    cluster = Scenario(node("n"), bound(pod("held", 4, activeDeadlineSeconds=7200), "n", "08:00"))
+    cluster.apply(pod("large", 8))
+    return cluster
+
+
+def test_time_limits_give_an_expected_start():
+    assert backfill_cluster().last_wait("large").expected_start == stamp("10:00")
+
+
+def test_only_jobs_that_will_be_gone_in_time_are_backfilled():
+    outcome = backfill_cluster().apply(
+        pod("unlimited"), limited("long", 1, "2h1s"), limited("short", 1, "2h")
+    )
+
+    assert outcome.bindings == {"short": "n"}
+
+
+def test_a_backfilled_pod_that_overruns_is_evicted():
+    cluster = backfill_cluster()
+    cluster.start(limited("short", 1, "1h"))
+
+    assert cluster.advance("09:00").victims == set()
+    late = cluster.advance(1)
+
+    assert late.victims == {"short"}
+    data = late.of(events.Preempted)[0].data
+    assert (data.reason, data.beneficiary) == ("TimeLimitExceeded", "ml/large")
+
+
+def test_a_pod_past_its_limit_is_left_alone_where_nobody_waits():
+    cluster = Scenario(node("n"))
+    cluster.start(limited("slow", 1, "1h"))
+
+    assert cluster.apply(pod("large", 8), time="12:00").victims == set()
+
+
+def test_the_node_that_time_limits_free_first_is_reserved():
+    late, soon = bound(limited("late", 1, "9h"), "a", "08:00"), bound(limited("soon", 7, "1h"), "b", "08:00")
+    cluster = Scenario(node("a"), node("b"), late, soon)
+    cluster.apply(pod("large", 8))
+
+    assert cluster.last_wait("large").expected_start == stamp("09:00")
+    assert cluster.apply(pod("small")).bindings == {"small": "a"}
