@@ -16,7 +16,7 @@ from streams.timestamps import SECOND
 from streams.training import KFSpec
 from streams.training.generate import USER_ANNOTATION
 from streams.training.jobfile import JobFile, read_job_file
-from streams.training.rules import require
+from streams.training.rules import check_text, require
 from streams.training.shorthand import expand
 
 
@@ -129,6 +129,7 @@ def read_request(settings: Settings, file: Path | None, **options: Any) -> Reque
         for field, value in options.items()
         if value not in (None, ())
     }
+    check_text(flags)
     written = read_job_file(file) if file else JobFile()
     name = flags.get("name", written.name)
     require(name, "give the job a name, as the first argument or as `name` in its file")

@@ -1,6 +1,7 @@
 """A training job as the history has it, also after the job and its pods are deleted."""
 
 from dataclasses import dataclass
+from math import fsum
 
 import msgspec
 
@@ -75,7 +76,7 @@ def _history(warehouse: Warehouse, runs: list[Row]) -> JobHistory:
                 node=row["node_name"],
                 start=row["first_ms"],
                 end=row["last_ms"],
-                gpus=row["held_gpus"],
+                gpus=float(row["held_gpus"]),
             )
         )
-    return JobHistory(latest, job_uids, summary, replicas, sum(row["total_gpu_hours"] for row in rows))
+    return JobHistory(latest, job_uids, summary, replicas, fsum(row["total_gpu_hours"] for row in rows))

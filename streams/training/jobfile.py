@@ -12,7 +12,7 @@ from streams.kube.objects.meta import Fields
 from streams.training.frameworks import Manifest, MpiVersion, framework_of
 from streams.training.generate import USER_ANNOTATION, created_together, plain_copy, roles_of
 from streams.training.reconcile import OWNED_FIELDS
-from streams.training.rules import require
+from streams.training.rules import check_text, require
 from streams.training.spec import JobLogs, KFSpec
 from streams.yamlfile import read_yaml
 
@@ -77,6 +77,7 @@ class _Manifest(Fields):
 def read_job_file(path: Path) -> JobFile:
     document = read_yaml(path, dict[str, Any])
     try:
+        check_text(document)
         return from_manifest(document) if "apiVersion" in document else msgspec.convert(document, JobFile)
     except (msgspec.ValidationError, msgspec.DecodeError, InvalidInputError) as error:
         remedy = "; put it in quotes" if _UNQUOTED.match(str(error)) else ""

@@ -1,5 +1,6 @@
 """What the operators would refuse, or accept and then never run. Their CRDs check little of it."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -27,6 +28,15 @@ _SINGLE_ROLES = ("Master", "Chief", "Launcher")
 def require(condition: object, rule: str) -> None:
     if not condition:
         raise InvalidInputError(rule)
+
+
+def check_text(document: object) -> None:
+    """Half of a surrogate pair, from an escape or from an argument that is not UTF-8, cannot be sent."""
+    try:
+        json.dumps(document, ensure_ascii=False, skipkeys=True, default=str).encode()
+    except UnicodeEncodeError as error:
+        near = ascii(error.object[max(0, error.start - 20) : error.end])
+        raise InvalidInputError(f"the text {near} is not valid Unicode: write it in plain UTF-8") from None
 
 
 def check_namespace(namespace: str) -> None:

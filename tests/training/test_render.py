@@ -175,6 +175,7 @@ def test_pods_are_attributed_under_the_configured_key(render, write, monkeypatch
         (SPEC + "template: {spec: {containers: [{env: [1]}]}}", r"the template of Master.*env\[0\]"),
         (SPEC + "options: {runPolicy: [1]}", "runPolicy: Expected `object`"),
         (SPEC + "logs: {templates: [{displayName: a, templateUris: ['file:///x']}]}", "must begin with http"),
+        (SPEC + 'topology: "\\ud800"', "not valid Unicode"),
         ("name: tune", "needs an image"),
         ("", "give the job a name"),
         ("- tune", "Expected `object`"),
@@ -193,6 +194,8 @@ def test_bad_flags_are_refused_with_the_cause(render):
         render("tune")
     with pytest.raises(click.BadParameter, match="KEY=VALUE"):
         render("tune", "--image", "i", "-e", "A")
+    with pytest.raises(InvalidInputError, match="not valid Unicode"):
+        render("tune", "--image", "i", "--", "caf\udce9")
     with pytest.raises(InvalidInputError, match="not a duration"):
         render("tune", "--image", "i", "--deadline", "60")
 
