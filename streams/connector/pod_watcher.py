@@ -15,8 +15,11 @@ from streams.connector.clock import now
 from streams.connector.watcher import SILENCE_GRACE_SECONDS, Feed, Watcher
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
+from streams.timestamps import SECOND
 
 _WATCH_SECONDS = 2
+# A sound watch is proven at least this often.
+MAX_HEALTHY_LAG = 4 * _WATCH_SECONDS * SECOND
 # Reads one key that need not exist, however many pods there are.
 _PROBE_PATH = api_path("v1", "pods", "default")
 _PROBE_QUERY = {"fieldSelector": "metadata.name=slotstream-probe"}
@@ -70,6 +73,11 @@ class PodWatcher(Watcher):
         super()._reach(version)
         while self._probes and self._probes[0].version <= _number(version):
             self._prove(self._probes.popleft().time)
+
+    def _last_seen(self) -> int | None:
+        # A watch that is catching up tells of deletions, but not when they happened.
+        healthy = self._outbox.healthy
+        return healthy if healthy and now() - healthy > MAX_HEALTHY_LAG else None
 
     def _prove(self, time: int) -> None:
         self._outbox.healthy = max(self._outbox.healthy, time)

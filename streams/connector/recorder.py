@@ -36,9 +36,9 @@ class Recorder:
             match event:
                 case Put(kind, pruned):
                     self._put(kind, bytes(pruned))
-                case Delete(kind, pruned):
+                case Delete(kind, pruned, last_seen):
                     self._objects[kind].pop(_uid(bytes(pruned)), None)
-                    self._line("DELETED", kind, bytes(pruned))
+                    self._line("DELETED", kind, bytes(pruned), last_seen)
                 case Unreadable(kind, uid, cause):
                     self._unlisted[kind].discard(uid)
                     log.warning("not recorded: %s", cause)
@@ -69,11 +69,11 @@ class Recorder:
             self._line("MODIFIED" if before else "ADDED", kind, pruned)
 
     def _retire(self, kind: str) -> None:
-        last_seen = format_time(self._healthy or self._written)
         for uid in sorted(self._unlisted[kind]):
-            self._line("DELETED", kind, self._objects[kind].pop(uid), lastSeen=last_seen)
+            self._line("DELETED", kind, self._objects[kind].pop(uid), self._healthy or self._written)
 
-    def _line(self, change: str, name: str, pruned: bytes, **extra: str) -> None:
+    def _line(self, change: str, name: str, pruned: bytes, last_seen: int | None = None) -> None:
+        extra = {"lastSeen": format_time(last_seen)} if last_seen else {}
         kind = KINDS[name]
         header = {"apiVersion": f"{kind.group}/{kind.versions[0]}".lstrip("/"), "kind": kind.kind}
         manifest = header | msgspec.json.decode(pruned)

@@ -210,5 +210,9 @@ class Watcher:
             identity = {key: metadata.get(key, "") for key in ("name", "namespace", "uid")}
             pruned = self._pruner.prune(self.kind, {"metadata": identity, "spec": {}})
         self._digests.pop(metadata["uid"], None)
-        self._outbox.add(Delete(self._name, msgspec.Raw(pruned)))
+        self._outbox.add(Delete(self._name, msgspec.Raw(pruned), self._last_seen()))
         self._sent.inc()
+
+    def _last_seen(self) -> int | None:
+        """None if a deletion that arrives now has just happened."""
+        return None

@@ -13,7 +13,7 @@ from deploy.stack.manifests import node, pod
 from deploy.stack.processes import free_ports
 from streams.connector.recorder import Recorder
 from streams.errors import InvalidInputError, UnreachableError
-from streams.messages.frames import Frame, ListBegin, ListEnd, Put, Unreadable
+from streams.messages.frames import Delete, Frame, ListBegin, ListEnd, Put, Unreadable
 from streams.timestamps import SECOND, format_time
 
 
@@ -58,6 +58,11 @@ def test_a_relist_records_only_what_changed_and_when_the_missing_were_last_seen(
         lines[4]["time"],
         format_time(900 * SECOND),
     )
+
+
+def test_a_deletion_that_was_learnt_late_keeps_its_last_sighting():
+    late = Delete("Pod", put("a").object, last_seen=5 * SECOND)
+    assert recorded((1, 0, listed(put("a"))), (90, 5, [late]))[-1]["lastSeen"] == format_time(5 * SECOND)
 
 
 def test_the_first_list_has_one_time_and_an_unfinished_one_deletes_nothing():

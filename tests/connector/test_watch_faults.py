@@ -1,12 +1,13 @@
 import asyncio
+import itertools
 
 import pytest
 
 from deploy.stack.manifests import node, pod
-from streams.connector import Connector, KubeClient, watcher
+from streams.connector import Connector, KubeClient, pod_watcher, watcher
 from streams.connector.clock import now
 from streams.errors import UnreachableError
-from streams.messages.frames import ListBegin, ListEnd, Synced, Unreadable
+from streams.messages.frames import Delete, ListBegin, ListEnd, Synced, Unreadable
 from streams.settings import Settings
 from tests.support.connector import connected
 from tests.support.proxy import expired_in_stream, pod_list, pod_watch, silence, status, streaming
@@ -19,13 +20,19 @@ def watched_from(proxy):
 async def test_a_silent_connection_is_given_up_and_bills_nobody(kube, proxy, monkeypatch):
     """https://github.com/kubernetes-client/python/issues/1148"""
     monkeypatch.setattr(watcher, "SILENCE_GRACE_SECONDS", 1)
+    monkeypatch.setattr(pod_watcher, "MAX_HEALTHY_LAG", 2000)
+    old = kube.create(pod("old"))
     proxy.fail(pod_watch, silence)
     async with connected(proxy.kubeconfig) as stream:
+        silent = now()
+        kube.delete(old)
         kube.create(pod("new"))
-        await stream.until(lambda: stream.names("Pod") == ["new"])
+        await stream.until(lambda: "new" in stream.names("Pod"))
     assert watched_from(proxy)[0] == watched_from(proxy)[1]
     assert len(proxy.seen(pod_list)) == 1
-    assert len({frame.healthy for frame in stream.frames[:-1]} - {0}) == 1
+    (deletion,) = stream.events(Delete)
+    before = itertools.takewhile(lambda frame: deletion not in frame.events, stream.frames)
+    assert max(frame.healthy for frame in before) <= deletion.last_seen <= silent
 
 
 async def test_a_watch_that_is_catching_up_is_neither_healthy_nor_synced(kube, proxy):

@@ -46,6 +46,7 @@ async def test_sends_changes_pruned_and_drops_those_that_change_nothing(kube):
     first, second, *_ = stream.objects("Pod")
     assert ("labels" in first["metadata"], second["metadata"]["labels"]) == (False, {"team": "vision"})
     assert stream.count("objects", kind="Pod", result="unchanged") == 1
+    assert stream.events(Delete)[0].last_seen is None
     assert b"hunter2" not in encode(stream.frames)
     assert {end.kind for end in stream.events(ListEnd)} == set(KINDS)
 
