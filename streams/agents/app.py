@@ -1,9 +1,11 @@
 """The Faust application: group membership, assignment, and who owns which tables."""
 
+import logging
 from typing import Any, cast
 
 import faust
 from faust.app import BootStrategy
+from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as kafka_driver
 from faust.types import TP
 
@@ -13,8 +15,25 @@ from streams.settings.kafka import KafkaSettings
 from streams.settings.section import parse_duration
 from streams.timestamps import SECOND
 
+_LONG_POLL_MS = 200
+
+# Faust's services log under the name of their class's module, and say much about starting and stopping.
+for _name in (__name__, BatchStore.__module__):
+    logging.getLogger(_name).setLevel(logging.WARNING)
+
+
+class _ConsumerThread(kafka_driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: kafka_driver.Transport) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        # Faust fixes 1.5 s. Each step of recovery, and a busy partition beside idle ones, waits one out.
+        consumer._fetch_max_wait_ms = _LONG_POLL_MS
+        return consumer
+
 
 class Consumer(kafka_driver.Consumer):
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
     async def commit_offset(self, partition: TP, offset: int) -> bool:
         """Faust's own commits follow acknowledgements, and can pass a record that has none."""
         return partition in self.assignment() and await self._commit({partition: offset})
@@ -30,6 +49,13 @@ class _Transport(kafka_driver.Transport):
 class _BatchTable(faust.Table[str, bytes]):
     def _new_store(self) -> BatchStore:
         return BatchStore("batch://changelog", self.app, self, options=self.options, loop=self.loop)
+
+
+class _TableManager(TableManager):
+    async def on_start(self) -> None:
+        """Faust first sleeps a second in case more tables are declared."""
+        await self._update_channels()
+        await self.recovery.start()
 
 
 class _WithoutProducer(BootStrategy):
@@ -61,6 +87,7 @@ class App(faust.App):
             value_serializer="raw",
             web_enabled=False,
             Table=_BatchTable,
+            TableManager=_TableManager,
         )
         self._broker = broker
 

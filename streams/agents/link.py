@@ -66,7 +66,7 @@ class Link:
         """Pass on what has been published since `subscribe`, until cancelled."""
         broker = self._broker
         decoders = {broker.topics.control: decode_control, broker.topics.events: decode_event}
-        async with broker.consumer(auto_offset_reset="latest", fetch_max_wait_ms=5000) as consumer:
+        async with broker.consumer(auto_offset_reset="latest") as consumer:
             consumer.assign(list(self._starts))
             for source, offset in self._starts.items():
                 consumer.seek(source, offset)
@@ -93,7 +93,7 @@ class Link:
     async def _stored_position(self) -> Position | None:
         objects = Shard(self._broker, self._broker.partition_of(self._broker.topics.objects, self._cluster))
         await objects.load()
-        cursor = read_cursor(self._cluster, objects.of_cluster(self._cluster))
+        cursor = read_cursor(self._cluster, await objects.take(self._cluster))
         if not cursor.term:
             return None
         replay = None if cursor.live else "observe"

@@ -128,7 +128,7 @@ class Partition:
     async def _note_lost(self, count: int) -> None:
         log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
         LOST_FRAMES.inc(count)
-        for cluster in {key.partition("/")[0] for key in self._tables.objects.rows} | self._drivers.keys():
+        for cluster in self._tables.objects.clusters() | self._drivers.keys():
             (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
 
     async def _driver_for(self, frame: Frame, headers: Headers) -> Driver:
@@ -143,12 +143,14 @@ class Partition:
         return await self._recover(frame.cluster, mode)
 
     async def _recover(self, cluster: str, mode: Mode) -> Driver:
-        facts = self._tables.objects.of_cluster(cluster)
+        facts = await self._tables.objects.take(cluster)
+        self._tables.nodes.forget(cluster)
+        self._tables.jobs.forget(cluster)
         if former := self._drivers.pop(cluster, None):
             former.retire()
         # In a thread: a large cluster takes seconds, and the connector may share this loop.
         driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
-        log.info("Took up cluster %s in %s mode from %d facts", cluster, mode, len(facts))
+        log.info("Took up cluster %s in %s mode", cluster, mode)
         self._drivers[cluster] = driver
         self._recovered.add(cluster)
         return driver
@@ -160,7 +162,7 @@ class Partition:
             self._recovered.remove(driver.cluster)
             for table, writes in (self._tables.nodes, unsaved.nodes), (self._tables.jobs, unsaved.jobs):
                 known = dict(writes)
-                writes += [(key, None) for key, _ in table.of_cluster(driver.cluster) if key not in known]
+                writes += [(key, None) for key in table.keys_of(driver.cluster) if key not in known]
         return unsaved
 
     def _decide(self) -> list[_Messages]:

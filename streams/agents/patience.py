@@ -31,7 +31,9 @@ class Patience:
             assert state.outcome
             self._outages[this_call] = cause = str(state.outcome.exception())
             RETRIES.labels(service).inc()
-            log.warning("%s; trying again in %.1f s", cause, state.upcoming_sleep)
+            # One failure is routine, as when a new broker elects a coordinator.
+            level = logging.WARNING if state.attempt_number > 1 else logging.DEBUG
+            log.log(level, "%s; trying again in %.1f s", cause, state.upcoming_sleep)
 
         async def attempt() -> T:
             return await call()

@@ -44,19 +44,13 @@ class BatchStore(Store[str, bytes]):
     def reset_state(self) -> None:
         self.shards = {}
 
-    def __getitem__(self, key: str) -> bytes:
-        for shard in self.shards.values():
-            if key in shard.rows:
-                return shard.rows[key]
-        raise KeyError(key)
-
     def __iter__(self) -> Iterator[str]:
-        return (key for shard in self.shards.values() for key in shard.rows)
+        return (key for shard in self.shards.values() for key in shard.hashes)
 
     def __len__(self) -> int:
-        return sum(len(shard.rows) for shard in self.shards.values())
+        return sum(len(shard.hashes) for shard in self.shards.values())
 
     def _refuse(self, *_: object, **__: object) -> Any:
-        raise NotImplementedError("the changelog is the only copy, and is written through a Shard")
+        raise NotImplementedError("rows are read and written through a Shard")
 
-    __setitem__ = __delitem__ = backup_partition = restore_backup = _refuse
+    __getitem__ = __setitem__ = __delitem__ = backup_partition = restore_backup = _refuse
