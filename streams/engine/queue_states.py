@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from streams.messages.records import QueueState
-from streams.model import ClusterInfo, QueueInfo, Resource
+from streams.model import ClusterInfo, QueueInfo
+from streams.model.resource import units_per_whole
 from streams.scheduler.queues import QueueTree
 from streams.scheduler.scheduler import Scheduler
 
@@ -53,8 +54,8 @@ class QueueStates:
             parent=queue.parent,
             open=queue.open,
             weight=queue.weight,
-            guarantee=_wholes(queue.guarantee),
-            capability=dict.fromkeys(queue.capability, 0.0) | _wholes(queue.capability),
+            guarantee=_wholes(tree.physical(queue.guarantee)),
+            capability=_wholes({**tree.physical(queue.capability), **queue.capability}),
             deserved=_wholes(tree.deserved().get(name, {})),
             allocated=tree.total(name, "allocated", "releasing").in_wholes(),
             pending=tree.total(name, "pending", "pipelined").in_wholes(),
@@ -66,4 +67,4 @@ class QueueStates:
 
 
 def _wholes(amounts: Mapping[str, int]) -> dict[str, float]:
-    return Resource.of(amounts).in_wholes()
+    return {name: amount / units_per_whole(name) for name, amount in amounts.items()}

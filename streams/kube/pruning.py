@@ -44,8 +44,8 @@ class Pruner:
     def read(self, kind: Kind, manifest: Any) -> KubeObject:
         """The fields in use, typed. Raises InvalidInputError naming the field at fault."""
         try:
-            found = msgspec.convert(manifest, kind.fields)
-        except msgspec.ValidationError as error:
+            found = _convert(manifest, kind.fields)
+        except (msgspec.ValidationError, RecursionError) as error:
             raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
         metadata = found.metadata
         if kind.namespaced and not metadata.namespace:
@@ -68,6 +68,20 @@ class Pruner:
             if metadata.labels.get(label) != value:
                 found.data = {}
         return found
+
+
+def _convert(manifest: Any, fields: type[KubeObject]) -> KubeObject:
+    try:
+        return msgspec.convert(manifest, fields)
+    except msgspec.ValidationError:
+        # To Kubernetes a null is an absent field. They are rare, so only a failure pays for the walk.
+        return msgspec.convert(_without_nulls(manifest), fields)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _trim_pod(pod: Pod) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Protocol
 
 from streams.model.job import JobInfo
@@ -42,6 +43,8 @@ class ClusterInfo:
         self.capacity = Resource()
         """Of those of them that are ready."""
         self._capacities: dict[str, Resource] = {}
+        self.gpu_resources: dict[str, Fraction] = {}
+        """The resources that count GPUs, each with the most that one unit of it is on any node."""
         self.foreign = Resource()
         """Held there by other schedulers' pods."""
         self.watchers: list[TaskWatcher] = []
@@ -91,6 +94,10 @@ class ClusterInfo:
 
     def recount(self, node: NodeInfo) -> None:
         """Bring `capacity` up to date after a node's `set_node`."""
+        for name, numerator, denominator in node.gpus.rates:
+            self.gpu_resources[name] = max(
+                Fraction(numerator, denominator), self.gpu_resources.get(name, Fraction(0))
+            )
         foreign = [task.resreq for task in node.tasks.values() if not task.managed]
         if node.name in self._capacities:
             self.capacity.sub(self._capacities.pop(node.name))

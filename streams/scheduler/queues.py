@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from streams.kube.requests import read_amounts
 from streams.model import ClusterInfo, QueueInfo, Resource
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
-from streams.model.resource import GPUS
+from streams.model.resource import GPUS, card_units
 from streams.settings.scheduling import SchedulingSettings
 
 Part = Literal["pending", "pipelined", "allocated", "releasing"]
@@ -38,7 +39,13 @@ class QueueTree:
 
     def __init__(self, cluster: ClusterInfo) -> None:
         self._cluster = cluster
-        self.queues = {name: queue for name, queue in cluster.queues.items() if name != ROOT_QUEUE}
+        self.queues = {
+            name: replace(
+                queue, guarantee=self.physical(queue.guarantee), deserved=self.physical(queue.deserved)
+            )
+            for name, queue in cluster.queues.items()
+            if name != ROOT_QUEUE
+        }
         self._paths = {name: self._climb(queue) for name, queue in self.queues.items()}
         self.children: defaultdict[str, list[QueueInfo]] = defaultdict(list)
         self._subtrees: defaultdict[str, list[str]] = defaultdict(list)
@@ -57,6 +64,13 @@ class QueueTree:
             path.insert(0, parent)
         return path
 
+    def physical(self, amounts: Mapping[str, int]) -> Amounts:
+        """GPUs are shared as physical ones, however they are spelt: `nvidia.com/gpu: 4` means `gpus: 4`."""
+        rates = self._cluster.gpu_resources
+        spelt = [card_units(amount * rates[name] / 1000) for name, amount in amounts.items() if name in rates]
+        others = {name: amount for name, amount in amounts.items() if name not in rates}
+        return {GPUS: sum(spelt), **others} if spelt else others
+
     def path(self, name: str) -> list[QueueInfo]:
         """From the top down to the queue. Empty if it or an ancestor is missing, or if they form a ring."""
         return self._paths.get(name, [])
@@ -74,7 +88,7 @@ class QueueTree:
 
     def shared_capacity(self) -> Amounts:
         """What the queues divide: the usable nodes, less what other schedulers' pods hold."""
-        room = self._cluster.capacity.clone().sub(self._cluster.foreign).amounts()
+        room = self.physical(self._cluster.capacity.clone().sub(self._cluster.foreign).amounts())
         return {
             name: amount for name, amount in room.items() if amount > 0 and not name.startswith(f"{GPUS}/")
         }
@@ -103,9 +117,9 @@ class QueueTree:
             demand.add(use.allocated).add(use.pipelined).add(use.pending)
         for child in self.children.get(queue.name, ()):
             demand.add(self._demand(child, demands))
-        demands[queue.name] = capped = {
-            name: min(amount, queue.capability.get(name, amount)) for name, amount in demand.amounts().items()
-        }
+        most = self.physical(queue.capability)
+        capped = {name: min(amount, most.get(name, amount)) for name, amount in demand.amounts().items()}
+        demands[queue.name] = capped
         return Resource.of(capped)
 
 

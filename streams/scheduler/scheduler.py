@@ -67,6 +67,7 @@ class Scheduler:
 
     def node_changed(self, node: NodeInfo) -> None:
         self.session.columns.node_changed(node)
+        self.session.queues_changed()
         self.session.timers.set(EVERYTHING, 0)
 
     def object_changed(self, kind: Kind, found: KubeObject) -> None:

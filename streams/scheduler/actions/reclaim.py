@@ -44,12 +44,13 @@ def grounds(session: Session, ask: Ask) -> Grounds | None:
 
     def permit(units: Sequence[Unit], short: Collection[str]) -> bool:
         held: dict[str, Resource] = {}
+        shared = tree.physical(dict.fromkeys(short, 0))
         for unit in units:
             freed = Resource()
             for task in unit.tasks:
                 freed.add(task.resreq)
             # A node that is short only of pod slots can take any surplus.
-            relevant = [name for name in freed.amounts() if name in short] or list(freed.amounts())
+            relevant = [name for name in freed.amounts() if name in shared] or list(freed.amounts())
             for queue in branches[unit.job.queue]:
                 before = held.get(queue.name) or held.setdefault(queue.name, _held(session, queue))
                 if not _above(before, deserved[queue.name], relevant):

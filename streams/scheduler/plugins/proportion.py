@@ -41,7 +41,7 @@ class _Shares:
     def within_deserved(self, job: JobInfo, charge: Resource) -> bool:
         deserved = self._session.deserved().get(job.queue, {})
         held = self._session.queues.total(job.queue, "allocated", "pipelined").add(charge)
-        return all(held.get(name) <= deserved.get(name, 0) for name in charge.amounts())
+        return all(held.get(name) <= share for name, share in deserved.items() if charge.get(name))
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
