@@ -70,7 +70,9 @@ class Pods:
             task.started = task.started or holding.allocation.start
             if use.provisional and old and old.node_name and holding.gpus_are_firm:
                 task.resreq, task.cards = old.resreq, old.cards
-        if old:
+        if old and entry and old.job == member.key and old.uid in entry.job.tasks:
+            self._cluster.discharge(old)
+        elif old:
             self._withdraw(old)
         if entry is None:
             return

@@ -60,7 +60,7 @@ class ClusterInfo:
         return node
 
     def add_task(self, task: TaskInfo) -> None:
-        """Add a task, whose job must exist and which must not be here already."""
+        """Add a task that is new or has been discharged. Its job must exist."""
         job = self.changed_jobs[task.job] = self.jobs[task.job]
         job.add_task_info(task)
         if task.status in FINISHED_STATUSES:
@@ -76,8 +76,13 @@ class ClusterInfo:
 
     def remove_task(self, task: TaskInfo) -> None:
         """Remove a task. Neither it nor its job's queue and priority may have changed since it was added."""
+        self.discharge(task)
         job = self.changed_jobs[task.job] = self.jobs[task.job]
         job.delete_task_info(task)
+
+    def discharge(self, task: TaskInfo) -> None:
+        """The first half of changing a task, which `add_task` completes. Its job keeps it meanwhile."""
+        job = self.jobs[task.job]
         if task.status in FINISHED_STATUSES:
             return
         if task.node_name:
@@ -113,7 +118,7 @@ class ClusterInfo:
         """Change a job's queue or priority, moving its sums."""
         tasks = list(job.tasks.values())
         for task in tasks:
-            self.remove_task(task)
+            self.discharge(task)
         job.queue, job.priority = queue, priority
         for task in tasks:
             self.add_task(task)

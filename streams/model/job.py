@@ -72,19 +72,25 @@ class JobInfo:
 
     def add_task_info(self, task: TaskInfo) -> None:
         """Adding a task again replaces it."""
-        uid, status = task.uid, task.status
-        if uid in self.tasks:
-            self.delete_task_info(task)
+        uid, status, resreq = task.uid, task.status, task.resreq
+        counted = self._counted.get(uid)
+        was_allocated = False
+        if counted is not None and counted[1] is resreq:
+            was_allocated = counted[0] in ALLOCATED_STATUSES
+            self._unindex(uid, counted[0])
+        else:
+            if counted is not None:
+                self.delete_task_info(task)
+            self.total_request.add(resreq)
         self.tasks[uid] = task
-        self._counted[uid] = (status, task.resreq)
+        self._counted[uid] = (status, resreq)
         same_status = self.task_status_index.get(status)
         if same_status is None:
             self.task_status_index[status] = {uid: task}
         else:
             same_status[uid] = task
-        self.total_request.add(task.resreq)
-        if status in ALLOCATED_STATUSES:
-            self.allocated.add(task.resreq)
+        if (status in ALLOCATED_STATUSES) != was_allocated:
+            (self.allocated.sub if was_allocated else self.allocated.add)(resreq)
 
     def delete_task_info(self, task: TaskInfo) -> None:
         """Give back what the task was added with. An unknown task changes nothing."""
@@ -92,13 +98,16 @@ class JobInfo:
         if self.tasks.pop(uid, None) is None:
             return
         status, resreq = self._counted.pop(uid)
+        self._unindex(uid, status)
+        self.total_request.sub(resreq)
+        if status in ALLOCATED_STATUSES:
+            self.allocated.sub(resreq)
+
+    def _unindex(self, uid: str, status: TaskStatus) -> None:
         same_status = self.task_status_index[status]
         del same_status[uid]
         if not same_status:
             del self.task_status_index[status]
-        self.total_request.sub(resreq)
-        if status in ALLOCATED_STATUSES:
-            self.allocated.sub(resreq)
 
     def update_task_status(self, task: TaskInfo, status: TaskStatus) -> None:
         task.status = status
@@ -138,15 +147,15 @@ class JobInfo:
 
     def ready(self) -> bool:
         """Whether enough members, of each role too, have a node."""
-        return self.ready_task_num() >= self.min_available and self._roles_met()
+        return self.ready_task_num() >= self.min_available and (not self.min_by_role or self._roles_met())
 
     def pipelined(self) -> bool:
         """Whether it will be ready once its pipelined tasks have their room."""
         enough = self.ready_task_num() + self.waiting_task_num() >= self.min_available
-        return enough and self._roles_met(PIPELINED)
+        return enough and (not self.min_by_role or self._roles_met(PIPELINED))
 
     def _roles_met(self, *also: TaskStatus) -> bool:
-        return not self.min_by_role or min(self.role_margins(*also).values()) >= 0
+        return min(self.role_margins(*also).values()) >= 0
 
     def fit_error(self) -> str:
         counts = {str(status): len(tasks) for status, tasks in self.task_status_index.items()}

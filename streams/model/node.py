@@ -156,14 +156,14 @@ class NodeInfo:
                     use[index] = use.get(index, 0) + sign * units
         return use
 
-    def card_room(self, use: dict[int, int]) -> list[int]:
-        """The free `CARD` parts of each card under that use. An unhealthy card has none."""
+    def card_room(self, use: dict[int, int] | None = None) -> list[int]:
+        """The free `CARD` parts of each card, under that use or the present one. An unhealthy card has none."""
         count = self.gpus.cards
         room = [CARD] * count
         unplaced = 0
-        for index, units in use.items():
+        for index, units in (self._card_use if use is None else use).items():
             if 0 <= index < count:
-                room[index] = max(0, CARD - units)
+                room[index] = CARD - units if units < CARD else 0
             else:
                 unplaced += units
         for index in self.gpus.unhealthy_cards:

@@ -39,6 +39,8 @@ def format_amount(name: str, wholes: float) -> str:
 
 def dominant_share(held: "Resource", capacity: "Resource") -> float:
     """The largest part that is held of the CPU, the memory or the physical GPUs."""
+    if not (held.milli_cpu or held.memory or held.scalars):
+        return 0
     return max(
         held.milli_cpu / (capacity.milli_cpu or 1),
         held.memory / (capacity.memory or 1),

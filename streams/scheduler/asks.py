@@ -59,7 +59,9 @@ class Ask:
 
     @property
     def time_limit(self) -> int | None:
-        limits = [task.shape.time_limit for task in (self.tasks if self.is_gang else (self.lead,))]
+        if not self.is_gang:
+            return self.lead.shape.time_limit
+        limits = [task.shape.time_limit for task in self.tasks]
         return None if None in limits else max(filter(None, limits))
 
     def charge(self, session: Session) -> Resource:
@@ -158,7 +160,7 @@ def _eligible_groups(
                     held_back.setdefault(backing_off[task.uid], []).append(task)
             tasks = [task for task in tasks if task.uid not in backing_off]
         # An ephemeral volume's claim is the pod's own, so such pods are not interchangeable.
-        apart = any(volume.ephemeral for volume in shape.spec.volumes)
+        apart = shape.spec.volumes and any(volume.ephemeral for volume in shape.spec.volumes)
         for group in [[task] for task in tasks] if apart else filter(None, [tasks]):
             obstacle = _obstacle(group[0], session)
             if obstacle:

@@ -126,7 +126,7 @@ class Attempt:
     def _refused_with(self, task: TaskInfo, demand: Demand, row: int, future: bool) -> Mask | None:
         """If the row is refused, all rows that are refused for the same cause."""
         columns, policy = self.session.columns, self.session.policy
-        if any(row in each.row_set for each in self.reservations):
+        if self.reservations and any(row in each.row_set for each in self.reservations):
             reserved = self.reserved_rows(demand, future=future)
             if reserved[row]:
                 return reserved

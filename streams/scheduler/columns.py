@@ -188,7 +188,7 @@ class Columns:
             return
         room = future = self._less(size, node.used, len(node.tasks) - node.pipelined_tasks)
         padding = [0] * (self.cards.shape[1] - node.gpus.cards)
-        cards = future_cards = node.card_room(node.card_use()) + padding
+        cards = future_cards = node.card_room() + padding
         if node.releasing_tasks or node.pipelined_tasks:
             change = node.pipelined.clone().sub(node.releasing)
             future = self._less(room, change, node.pipelined_tasks - node.releasing_tasks)

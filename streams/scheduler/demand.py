@@ -41,6 +41,9 @@ class Demand:
         self.least = shape.charge(min(served, default=card_units(shape.gpu.nominal)))
         """The smallest charge on any node."""
         self.vector = columns.vector(self.least.amounts())
+        self._charged = [
+            (column, amount) for column, amount in enumerate(self.vector.tolist()) if column and amount
+        ]
 
     def take_at(self, row: int) -> Take:
         return self.takes[self._columns.inventory.item(row)]
@@ -58,9 +61,10 @@ class Demand:
 
     def slots(self, room: Ints) -> Ints:
         """At most how many such pods each row of that room holds."""
-        asked = np.flatnonzero(self.vector)
-        slots: Ints = np.maximum(room[:, asked] // self.vector[asked], 0).min(axis=1)
-        return slots
+        slots: Ints = np.maximum(room[:, 0], 0)
+        for column, amount in self._charged:
+            np.minimum(slots, room[:, column] // amount, out=slots)
+        return np.maximum(slots, 0, out=slots)
 
 
 def _take(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> Take:

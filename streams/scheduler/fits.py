@@ -37,6 +37,8 @@ class Fit:
         self.scores: Floats = np.full(len(rules.causes), UNFIT)
         """For placing now. `UNFIT` where the pod does not fit."""
         self.position = -1
+        self.usable: Mask = np.zeros(0, np.bool_)
+        self.usable_at = -1
         self.by_state: dict[tuple[Any, ...], float] = {}
 
 
@@ -72,9 +74,11 @@ class Fits:
     def usable(self, shape: Shape) -> Mask:
         """The rows that the pod could use if they were empty and large enough."""
         fit = self._cached(shape)
-        self._refresh_rules(fit)
-        usable: Mask = (fit.rules.scores > UNFIT) & fit.demand.served[self._columns.inventory]
-        return usable
+        if fit.usable_at != self._columns.node_log.position:
+            self._refresh_rules(fit)
+            fit.usable = (fit.rules.scores > UNFIT) & fit.demand.served[self._columns.inventory]
+            fit.usable_at = self._columns.node_log.position
+        return fit.usable.copy()
 
     def future_scores(self, fit: Fit) -> Floats:
         """For the rows that fit only once their releasing pods have gone."""

@@ -10,11 +10,15 @@ from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Ints, Mask
 from streams.scheduler.session import Session
 
+_SHORTLIST_PER_POD = 4
+_SHORTLIST_LEAST = 32
+
 
 @dataclass(slots=True)
 class Prospect:
+    rows: Ints
     claims: Ints
-    """For every row, what the ask would take there."""
+    """For each of `rows`, what the ask would take there."""
     start: int | None
 
 
@@ -48,10 +52,30 @@ class Forecast:
         columns = session.columns
         columns.sync()
         usable = [session.fits.usable(shape) & allowed for shape, _ in ask.groups]
-        room = columns.future_room.copy()
-        start = self._run_clock(ask, usable, room) if self._limited else None
-        claims = self._assign(ask, usable, room, drain=start is None)
-        return None if claims is None else Prospect(claims, start)
+        room, start = columns.future_room, None
+        if self._limited:
+            room = room.copy()
+            start = self._run_clock(ask, usable, room)
+        everywhere = [np.flatnonzero(rows) for rows in usable]
+        shortlists = [self._emptiest(ask, group, rows, room) for group, rows in enumerate(everywhere)]
+        for candidates in (shortlists, everywhere):
+            claims = self._assign(ask, candidates, room, drain=start is None)
+            if claims is not None:
+                return Prospect(np.array(list(claims), np.int64), np.array(list(claims.values())), start)
+        return None
+
+    def _emptiest(self, ask: Ask, group: int, rows: Ints, room: Ints) -> Ints:
+        """A few of the rows for each pod, so that a large cluster costs little more than a small one."""
+        most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * ask.count
+        if len(rows) <= most:
+            return rows
+        demand = self._session.fits.demand(ask.groups[group][0])
+        scarcest = np.ones(len(rows))
+        for column in np.flatnonzero(demand.vector).tolist():
+            np.minimum(scarcest, room[:, column][rows] / demand.vector[column], out=scarcest)
+        # Ties go to the lower row, so that the choice is the same from one cycle to the next.
+        emptiest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 - scarcest, most)[:most])]
+        return emptiest
 
     def _run_clock(self, ask: Ask, usable: list[Mask], room: Ints) -> int | None:
         """Add the room of limited pods in the order of their deadlines, until the ask fits."""
@@ -59,9 +83,9 @@ class Forecast:
         lead = self._session.fits.demand(ask.groups[0][0])
         slots = np.where(usable[0], lead.slots(room), 0)
         total, start = int(slots.sum()), now
-        anywhere = np.logical_or.reduce(usable)
+        anywhere, candidates = np.logical_or.reduce(usable), [np.flatnonzero(rows) for rows in usable]
         for task in (*sorted(self._limited.values(), key=lambda each: each.deadline or 0), None):
-            if total >= ask.groups[0][1] and self._assign(ask, usable, room, drain=False) is not None:
+            if total >= ask.groups[0][1] and self._assign(ask, candidates, room, drain=False) is not None:
                 return start
             row = columns.row_of.get(task.node_name) if task else None
             if task and row is not None and anywhere[row] and task.status is not PIPELINED:
@@ -72,23 +96,27 @@ class Forecast:
                     slots[row], total = slots[row] + gained, total + gained
         return None
 
-    def _assign(self, ask: Ask, usable: list[Mask], room: Ints, *, drain: bool) -> Ints | None:
+    def _assign(self, ask: Ask, candidates: list[Ints], room: Ints, *, drain: bool) -> dict[int, Ints] | None:
         """Spread the ask over that room; with `drain`, the rest over the nodes that are closest to holding it."""
-        claims = np.zeros_like(room)
-        for (shape, members), rows in zip(ask.groups, map(np.flatnonzero, usable), strict=True):
+        claims: dict[int, Ints] = {}
+        for (shape, members), rows in zip(ask.groups, candidates, strict=True):
             demand = self._session.fits.demand(shape)
-            left = room[rows] - claims[rows]
+            claimed = np.zeros((len(rows), room.shape[1]), np.int64)
+            for row, claim in claims.items():
+                claimed[rows == row] = claim
+            left = room[rows] - claimed
             free = demand.slots(left)
             taken = _take_in_order(free, np.argsort(-free, kind="stable"), members)
             missing = members - int(taken.sum())
             if missing and drain:
                 size = self._lasting_size()[rows]
-                lacking = (np.outer(free + 1, demand.vector) - left) / np.maximum(size, 1)
-                more = np.maximum(demand.slots(size - claims[rows]) - free, 0)
+                lacking = ((free + 1)[:, None] * demand.vector - left) / np.maximum(size, 1)
+                more = np.maximum(demand.slots(size - claimed) - free, 0)
                 taken += _take_in_order(more, np.argsort(lacking.max(axis=1), kind="stable"), missing)
             if taken.sum() < members:
                 return None
-            claims[rows] += np.outer(taken, demand.vector)
+            for index in np.flatnonzero(taken).tolist():
+                claims[rows.item(index)] = claimed[index] + taken[index] * demand.vector
         return claims
 
     def _lasting_size(self) -> Ints:
@@ -111,5 +139,5 @@ class Forecast:
 def _take_in_order(available: Ints, order: Ints, wanted: int) -> Ints:
     taken = np.zeros_like(available)
     before = np.cumsum(available[order]) - available[order]
-    taken[order] = np.clip(wanted - before, 0, available[order])
+    taken[order] = np.minimum(np.maximum(wanted - before, 0), available[order])
     return taken

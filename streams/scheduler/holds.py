@@ -54,6 +54,7 @@ class Holds:
         self._decision_timeout = parse_duration(session.settings.decision_timeout)
         self._bindings: dict[str, _Binding] = {}
         self._victims: dict[str, _Victim] = {}
+        self._evicted_for: dict[str, list[str]] = {}
         self._refusals: dict[str, tuple[int, int, str]] = {}
         """By pod UID: how often its binding was refused, until when it backs off, and why."""
         self.spared: dict[str, int] = {}
@@ -81,6 +82,8 @@ class Holds:
     def evict(self, victims: dict[TaskInfo, TaskStatus], beneficiary: JobInfo, reason: str) -> None:
         """Publish the eviction of tasks already marked as releasing, given with their observed status."""
         outbox = self._session.outbox
+        if not self._session.binding:
+            self._evicted_for.setdefault(beneficiary.key, []).extend(task.uid for task in victims)
         by_job: dict[str, list[TaskInfo]] = {}
         for task in victims:
             by_job.setdefault(task.job, []).append(task)
@@ -162,8 +165,10 @@ class Holds:
 
     def drop_assumed_evictions(self, beneficiary: JobInfo) -> None:
         """In shadow mode nobody evicts, so victims count as leaving only while a job waits for them."""
-        for victim in [each for each in self._victims.values() if each.beneficiary is beneficiary]:
-            self._reprieve(victim)
+        for uid in self._evicted_for.pop(beneficiary.key, ()):
+            victim = self._victims.get(uid)
+            if victim and victim.beneficiary is beneficiary:
+                self._reprieve(victim)
 
     def _placement(self, task: TaskInfo) -> Placement:
         session = self._session

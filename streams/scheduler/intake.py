@@ -75,15 +75,16 @@ class Intake:
             or job.key in self._unadmitted
         ):
             wishes = self._wishes(job)
-        if not any(ask.urgent for ask in wishes.asks):
+        asks = wishes.asks
+        # A repair is the job's only ask. Its clock starts if it fails.
+        if not (asks and asks[0].urgent):
             self._enforcement.watch_gang(job)
-        if not any((ask.is_large or ask.urgent) and not ask.pipelined for ask in wishes.asks):
+        reserved = bool(self._reservations.held and self._reservations.of(job))
+        if reserved and not any((ask.is_large or ask.urgent) and not ask.pipelined for ask in asks):
             self._reservations.release(job)
         if not self._session.binding and PIPELINED not in job.task_status_index:
             self._holds.drop_assumed_evictions(job)
-        self._backlog.replace(
-            job, wishes.asks, alone=bool(self._reservations.held and self._reservations.of(job))
-        )
+        self._backlog.replace(job, asks, alone=reserved)
         self._waits.hold_back(job, wishes.held_back)
 
     def _exists(self, job: JobInfo) -> bool:
@@ -91,7 +92,7 @@ class Intake:
 
     def _wishes(self, job: JobInfo) -> Wishes:
         obstacle = self._obstacle(job)
-        if obstacle or not job.pipelined():
+        if PIPELINED in job.task_status_index and (obstacle or not job.pipelined()):
             for task in job.tasks_in(PIPELINED):
                 move(self._session.cluster, task, unplaced(task))
         if obstacle:

@@ -77,4 +77,6 @@ class Order:
 
 def line_key(session: Session, line: Line) -> list[Any]:
     _, arrival, _, ask = line.first
-    return [*session.policy.job_key(ask.job), arrival]
+    key = session.policy.job_key(ask.job)
+    key.append(arrival)
+    return key

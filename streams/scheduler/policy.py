@@ -1,7 +1,7 @@
 """Combines the hooks of all plugins, by the rule of each extension point."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cmp_to_key
+from functools import cmp_to_key, lru_cache
 from typing import Any
 
 from streams.messages.records import Shortfall
@@ -36,6 +36,8 @@ class Policy:
         self.keeps_arrival_order = all(
             isinstance(order, ByKey) and order.keeps_arrival_order for order in self.hooks["job_order"]
         )
+        starving = ([each.job_starving for each in tier.values() if each.job_starving] for tier in tiers)
+        self._starving = next(filter(None, starving), [])
         self._queue_keys = [_key(order) for order in self.hooks["queue_order"]]
         self._task_keys = [_key(order) for order in self.hooks["task_order"]]
         self._job_keys: list[Callable[[JobInfo], Any]] = []
@@ -52,7 +54,9 @@ class Policy:
         return [key(queue) for key in self._queue_keys]
 
     def job_key(self, job: JobInfo) -> list[Any]:
-        return [*[key(job) for key in self._job_keys], job.created]
+        parts = [key(job) for key in self._job_keys]
+        parts.append(job.created)
+        return parts
 
     def task_key(self, task: TaskInfo) -> list[Any]:
         # Shorter names first, so that `worker-2` precedes `worker-10`.
@@ -66,7 +70,7 @@ class Policy:
         return None
 
     def job_ready(self, job: JobInfo) -> bool:
-        return all(ready(job) for ready in self.hooks["job_ready"])
+        return False not in [ready(job) for ready in self.hooks["job_ready"]]
 
     def job_pipelined(self, job: JobInfo) -> bool:
         return self._vote("job_pipelined", job)
@@ -75,11 +79,8 @@ class Policy:
         return self._vote("job_enqueueable", job)
 
     def job_starving(self, job: JobInfo) -> bool:
-        for tier in self._tiers:
-            answers = [hooks.job_starving(job) for hooks in tier.values() if hooks.job_starving]
-            if answers:
-                return all(answers)
-        return False
+        answers = [starving(job) for starving in self._starving]
+        return bool(answers) and all(answers)
 
     def overused(self, queue: QueueInfo) -> bool:
         return any(overused(queue) for overused in self.hooks["overused"])
@@ -136,7 +137,8 @@ class Policy:
 
     def _by_namespace(self, key: Callable[[NamespaceInfo], Any]) -> Callable[[JobInfo], Any]:
         weighted = self._cluster.namespace_info
-        return lambda job: key(weighted.get(job.namespace) or NamespaceInfo(job.namespace))
+        unweighted = lru_cache(maxsize=4096)(NamespaceInfo)
+        return lambda job: key(weighted.get(job.namespace) or unweighted(job.namespace))
 
 
 def _key(order: CompareFn[Any]) -> Callable[[Any], Any]:

@@ -26,7 +26,7 @@ def unplaced(task: TaskInfo) -> Standing:
 
 
 def move(cluster: ClusterInfo, task: TaskInfo, to: Standing) -> None:
-    cluster.remove_task(task)
+    cluster.discharge(task)
     task.status, task.node_name, task.resreq, task.cards, task.started = to
     cluster.add_task(task)
 

@@ -1,6 +1,5 @@
 """Keeps nodes for a large job that cannot start, choosing anew as pods leave."""
 
-import numpy as np
 
 from streams.scheduler.asks import Ask
 from streams.scheduler.forecast import Forecast
@@ -27,12 +26,12 @@ def reserve(session: Session, reservations: Reservations, forecast: Forecast, as
         prospect = forecast.prospect(ask, free if domain is None else free & domain)
         if prospect is None:
             continue
-        rows = np.flatnonzero(prospect.claims[:, 0])
+        rows = prospect.rows
         if ahead and len(rows) + sum(len(each.rows) for each in ahead) > settings.max_share * len(
             columns.row_of
         ):
             return None
-        reservation = Reservation(job, rows, frozenset(rows.tolist()), prospect.claims[rows], prospect.start)
+        reservation = Reservation(job, rows, frozenset(rows.tolist()), prospect.claims, prospect.start)
         reservations.set(reservation, settings.max_jobs)
         return reservation
     return None
