@@ -112,6 +112,11 @@ def report_dead_letters(letters: Iterable[DeadLetter]) -> None:
         log.warning("Set aside %s of cluster %s: %s", letter.place, letter.cluster, letter.cause)
 
 
+def check_policy(settings: Settings) -> None:
+    """Refuse a bad scheduling policy at start, and not when the first cluster needs it."""
+    Engine("check", settings, mode="shadow")
+
+
 def relax_garbage_collection() -> None:
     """An engine holds millions of objects, which Python's default would walk again and again."""
     gc.set_threshold(20_000, 20, 100)

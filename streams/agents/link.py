@@ -74,6 +74,7 @@ class Link:
                 async with broker.translated():
                     batches = await consumer.getmany(timeout_ms=60_000)
                 for record in (record for records in batches.values() for record in records):
+                    self._starts[TopicPartition(record.topic, record.partition)] = record.offset + 1
                     if record.key != self._key:
                         continue
                     try:

@@ -58,6 +58,8 @@ class Partition:
         self._drivers: dict[str, Driver] = {}
         self._recovered: set[str] = set()
         """Clusters whose public rows have not yet been compared with their engine's."""
+        self._early: dict[str, Frame] = {}
+        """Usage snapshots that wait for the frame which tells their cluster's mode."""
         self._letters: list[DeadLetter] = []
         self._publishing = asyncio.Lock()
         self._saving = asyncio.Lock()
@@ -122,7 +124,10 @@ class Partition:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             self._letters.append(unreadable(record, error))
         else:
-            (await self._driver_for(frame, record.headers)).apply(frame)
+            if frame.term == 0 and frame.cluster not in self._drivers:
+                self._early[frame.cluster] = frame
+            else:
+                (await self._driver_for(frame, record.headers)).apply(frame)
         self.next_offset = record.offset + 1
 
     async def _note_lost(self, count: int) -> None:
@@ -144,13 +149,13 @@ class Partition:
 
     async def _recover(self, cluster: str, mode: Mode) -> Driver:
         facts = await self._tables.objects.take(cluster)
-        self._tables.nodes.forget(cluster)
-        self._tables.jobs.forget(cluster)
         if former := self._drivers.pop(cluster, None):
             former.retire()
         # In a thread: a large cluster takes seconds, and the connector may share this loop.
         driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
         log.info("Took up cluster %s in %s mode", cluster, mode)
+        if early := self._early.pop(cluster, None):
+            driver.apply(early)
         self._drivers[cluster] = driver
         self._recovered.add(cluster)
         return driver

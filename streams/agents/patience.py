@@ -1,5 +1,6 @@
 """Retries with back-off, and knows what the process is waiting for."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -11,6 +12,7 @@ from streams.errors import UnreachableError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_RECOVERED_SECONDS = 35
 
 
 class Patience:
@@ -36,7 +38,14 @@ class Patience:
             log.log(level, "%s; trying again in %.1f s", cause, state.upcoming_sleep)
 
         async def attempt() -> T:
-            return await call()
+            # A call that runs for ever, such as a consumer, has recovered once it has lasted a while.
+            forget = asyncio.get_running_loop().call_later(
+                _RECOVERED_SECONDS, self._outages.pop, this_call, None
+            )
+            try:
+                return await call()
+            finally:
+                forget.cancel()
 
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(on),

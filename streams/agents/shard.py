@@ -3,13 +3,17 @@
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import chain
 
+import cramjam
+import msgspec
 from aiokafka import TopicPartition
 
 from streams.agents.broker import Broker
 from streams.engine.outputs import TableWrite
 
 log = logging.getLogger(__name__)
+_unpack = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
 
 class Shard:
@@ -18,7 +22,8 @@ class Shard:
     def __init__(self, broker: Broker, changelog: TopicPartition) -> None:
         self._broker = broker
         self._changelog = changelog
-        self._loaded: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self._keeps_rows = changelog.topic == broker.topics.objects
+        self._loaded: defaultdict[str, list[bytes]] = defaultdict(list)
         """By cluster, the rows that no engine has taken yet."""
         self.hashes: dict[str, int] = {}
         self.end = 0
@@ -29,12 +34,9 @@ class Shard:
     async def load(self) -> None:
         self.end = await self._broker.end_offset(self._changelog)
         async for writes in self._read(0, self.end):
-            for key, value in self._note(writes):
-                rows = self._loaded[key.partition("/")[0]]
-                if value is None:
-                    del rows[key]
-                else:
-                    rows[key] = value
+            self._note(writes)
+            if self._keeps_rows:
+                _pack(writes, self._loaded)
 
     def clusters(self) -> set[str]:
         return {key.partition("/")[0] for key in self.hashes}
@@ -44,13 +46,9 @@ class Shard:
         return [key for key in self.hashes if key.startswith(prefix)]
 
     async def take(self, cluster: str) -> Iterator[tuple[str, bytes]]:
-        """A cluster's rows, each let go as it is read. A second taker has them read from the changelog."""
-        rows = self._loaded.pop(cluster, None) or await self._recall(self.keys_of(cluster))
-        return ((key, rows.pop(key)) for key in list(rows))
-
-    def forget(self, cluster: str) -> None:
-        """For a table whose rows nobody will take."""
-        self._loaded.pop(cluster, None)
+        """A cluster's rows. A second taker has them read from the changelog again."""
+        keys = self.keys_of(cluster)
+        return self._current(keys, self._loaded.pop(cluster, None) or await self._reread(keys))
 
     async def write(self, writes: Iterable[TableWrite]) -> None:
         """In order, and confirmed. Those that change nothing are left out."""
@@ -68,8 +66,8 @@ class Shard:
                 "Restoring %d keys that a former owner wrote to %s", len(wrong), self._changelog.topic
             )
             deleted = [(key, None) for key in wrong if key not in self.hashes]
-            restored = await self._recall([key for key in wrong if key in self.hashes])
-            await self._append([*restored.items(), *deleted])
+            kept = [key for key in wrong if key in self.hashes]
+            await self._append([*self._current(kept, await self._reread(kept)), *deleted])
 
     def _note(self, writes: Iterable[TableWrite]) -> list[TableWrite]:
         """Returns the writes that make a difference."""
@@ -84,12 +82,20 @@ class Shard:
                 changes.append(write)
         return changes
 
-    async def _recall(self, keys: list[str]) -> dict[str, bytes]:
-        """Our own values of these keys, whatever was written after them."""
-        wanted, rows = {key: self.hashes[key] for key in keys}, {}
+    async def _reread(self, keys: list[str]) -> list[bytes]:
+        wanted, packs = set(keys), defaultdict[str, list[bytes]](list)
         async for writes in self._read(0, await self._broker.end_offset(self._changelog) if keys else 0):
-            rows.update((key, value) for key, value in writes if value and wanted.get(key) == hash(value))
-        return rows
+            _pack((write for write in writes if write[0] in wanted), packs)
+        return list(chain(*packs.values()))
+
+    def _current(self, keys: list[str], packs: list[bytes]) -> Iterator[tuple[str, bytes]]:
+        """Our own values of these keys, whatever was written before or after them."""
+        wanted = {key: self.hashes[key] for key in keys}
+        for pack in packs:
+            for key, value in _unpack(cramjam.zstd.decompress(pack)):
+                if wanted.get(key) == hash(value):
+                    del wanted[key]
+                    yield key, value
 
     async def _read(self, start: int, end: int) -> AsyncIterator[list[TableWrite]]:
         async for records in self._broker.read(self._changelog, start, end):
@@ -101,3 +107,13 @@ class Shard:
             self.end = offsets.stop
         else:
             self.intruded = True
+
+
+def _pack(writes: Iterable[TableWrite], packs: defaultdict[str, list[bytes]]) -> None:
+    """Rows wait compressed, as memory that they took in full would not be given back."""
+    by_cluster = defaultdict(list)
+    for write in writes:
+        if write[1] is not None:
+            by_cluster[write[0].partition("/")[0]].append(write)
+    for cluster, rows in by_cluster.items():
+        packs[cluster].append(bytes(cramjam.zstd.compress(msgspec.msgpack.encode(rows), level=1)))

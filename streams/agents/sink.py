@@ -48,8 +48,9 @@ class Sink:
                 await self._store(record for records in batches.values() for record in records)
                 _report_lag(consumer, offsets)
                 # After a rebalance the rows are stored again, which changes nothing.
-                with suppress(errors.CommitFailedError, errors.IllegalStateError):
-                    await consumer.commit(offsets)
+                async with broker.translated():
+                    with suppress(errors.CommitFailedError, errors.IllegalStateError):
+                        await consumer.commit(offsets)
 
     async def _store(self, batch: Iterable[ConsumerRecord]) -> None:
         topics = self._broker.topics

@@ -13,11 +13,22 @@ from streams.messages.records import DeadLetter, Record
 from streams.warehouse import Warehouse
 
 T = TypeVar("T")
+_LAST_CALL_SECONDS = 10
 
 
 async def ask_patiently(patience: Patience, question: Callable[[], T]) -> T:
     """A refusal is retried too: a full disk or a withdrawn right must not stop scheduling."""
-    return await patience.retry("clickhouse", lambda: asyncio.to_thread(question), on=SlotstreamError)
+    return await patience.retry("clickhouse", lambda: _in_thread(question), on=SlotstreamError)
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    """When cancelled it lets the call end, so that the warehouse is not closed under it."""
+    running = asyncio.ensure_future(asyncio.to_thread(call))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.wait([running], timeout=_LAST_CALL_SECONDS)
+        raise
 
 
 async def store_patiently(

@@ -71,11 +71,11 @@ class Worker:
         return [f"the worker has made no progress for {idle:.0f} s"] if idle > _STUCK_SECONDS else []
 
     async def _serve(self) -> None:
-        await self._app.start()
-        await self._app.wait_for_stopped()
-        if not self._app._stopped.is_set():
-            async with self._broker.translated():
-                raise self._app.crash_reason or RuntimeError("Faust stopped without a cause")
+        async with self._broker.translated():
+            await self._app.start()
+            await self._app.wait_for_stopped()
+            if self._app.crash_reason:
+                raise self._app.crash_reason
 
     async def _consume(self, stream: StreamT[bytes]) -> None:
         began = None

@@ -1,8 +1,10 @@
 """`slotstream replay`."""
 
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -55,6 +57,8 @@ def command(
 
     recording = Recording(files, common.settings, set_aside)
     with ExitStack() as held:
+        if "-" in files:
+            held.enter_context(_first_interrupt_ignored())
         on_event = _event_writer(events, files, held) if events else None
         advance = held.enter_context(progress("Replaying", recording.size))
         replay(
@@ -72,6 +76,24 @@ def command(
     note(f"Replayed {recording.events:,} events into cluster {cluster}.")
     if faults:
         raise SlotstreamError(f"{faults:,} of the lines or objects had to be set aside; the rest is stored")
+
+
+@contextmanager
+def _first_interrupt_ignored() -> Iterator[None]:
+    """Ctrl-C also ends the `kubectl get --watch` that feeds the pipe, and what it sent should be stored."""
+
+    def finish(*_: object) -> None:
+        signal.signal(signal.SIGINT, previous)
+        note("Storing the input when it ends. Press Ctrl-C again to give up.")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, finish)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _with_progress(recording: "Recording", advance: Callable[[float], None]) -> Iterator["Step"]:

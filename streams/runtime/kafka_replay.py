@@ -1,6 +1,7 @@
 """Replays steps over Kafka, and waits until whoever owns the partitions has stored them."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -51,7 +52,9 @@ class KafkaReplay:
             last = await link.last_position()
             if (last and not last.replay) or self.cluster in live_clusters(self.warehouse):
                 raise LiveClusterError(self.cluster)
-            framer = Framer(self.cluster, last.term + 1 if last else 1, self.mode)
+            # From the clock, as a connector's is, so that two writers never share one.
+            term = max(last.term + 1 if last else 1, time.time_ns() // 1_000_000)
+            framer = Framer(self.cluster, term, self.mode)
             sinks = broker.topics.sink_group(identity(self.warehouse))
             await run_together(
                 self._play(broker, link, framer, steps, sinks),
@@ -59,6 +62,11 @@ class KafkaReplay:
                 _stand_in(broker, sinks, lambda: self._store(broker, sinks)),
                 broker.watch(),
             )
+            if (last := await link.last_position()) and last.term > term:
+                raise SlotstreamError(
+                    f"another replay or a connector took over cluster {self.cluster} meanwhile, "
+                    "so events may be missing: choose another --cluster"
+                )
 
     async def _play(
         self, broker: Broker, link: Link, framer: Framer, steps: Iterable[Step], sinks: str

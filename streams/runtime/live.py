@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from streams.agents.driver import relax_garbage_collection
+from streams.agents.driver import check_policy, relax_garbage_collection
 from streams.agents.patience import Patience
 from streams.agents.storing import ask_patiently
 from streams.agents.tasks import run_together
@@ -63,6 +63,7 @@ class LiveProcess:
 
     async def run(self, listen: str | None) -> None:
         """Until SIGTERM or SIGINT, or an error that retrying cannot cure."""
+        check_policy(self._to.settings)
         relax_garbage_collection()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -139,12 +140,7 @@ class LiveProcess:
             connector = self._add_connector(client, send, resume)
             self._parts.append(partial(retry, partial(link.receive, connector.handle)))
         if self._role in ("all", "worker"):
-            from streams.agents.worker import Worker
-
-            worker = Worker(broker, to.settings)
-            self._parts.append(worker.run)
-            self._faults.append(worker.faults)
-            self._waiting.append(worker.waiting_for)
+            self._add_worker(broker)
         if warehouse:
 
             async def store() -> None:
@@ -156,6 +152,23 @@ class LiveProcess:
             self._add_usage_feed(warehouse, send)
             self._parts.append(store)
         self._parts.append(broker.watch)
+
+    def _add_worker(self, broker: "Broker") -> None:
+        from streams.agents.worker import Worker
+
+        worker = Worker(broker, self._to.settings)
+
+        async def work() -> None:
+            nonlocal worker
+            try:
+                await worker.run()
+            except UnreachableError:
+                worker = Worker(broker, self._to.settings)  # A Faust application starts only once.
+                raise
+
+        self._parts.append(partial(self._patience.retry, "kafka", work))
+        self._faults.append(lambda: worker.faults())
+        self._waiting.append(lambda: worker.waiting_for())
 
     def _add_connector(
         self,

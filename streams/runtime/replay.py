@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from streams.agents.driver import relax_garbage_collection
+from streams.agents.driver import check_policy, relax_garbage_collection
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter
 from streams.runtime.destination import Destination
@@ -21,6 +21,8 @@ def replay(
     on_dead_letter: Callable[[DeadLetter], None],
 ) -> None:
     """Returns once everything is stored."""
+    if mode == "shadow":
+        check_policy(to.settings)
     relax_garbage_collection()
     held_elsewhere = False
     if not to.clickhouse and find_holder(to.data_folder):

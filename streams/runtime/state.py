@@ -60,9 +60,9 @@ class StateFile:
         with self._lock:
             self._db.close()
 
-    def facts(self) -> list[tuple[str, bytes]]:
+    def facts(self) -> Iterator[tuple[str, bytes]]:
         with self._transaction():
-            return self._db.execute("SELECT key, value FROM objects ORDER BY rowid").fetchall()
+            yield from self._db.execute("SELECT key, value FROM objects ORDER BY rowid")
 
     def save(
         self, objects: Sequence[TableWrite], records: Sequence[Record | DeadLetter], events: Sequence[Event]

@@ -1,8 +1,12 @@
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from deploy.stack.manifests import node
+from deploy.stack.processes import wait_until
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.records import Mark
 from streams.runtime.state import StateFile
@@ -111,6 +115,26 @@ def test_a_live_clusters_name_is_refused(cli, write, data, warehouse, path):
 def test_a_cluster_that_another_process_runs_is_refused(cli, write, data, data_folder):
     with StateFile(data_folder, "default"), pytest.raises(InvalidInputError, match="live in another process"):
         cli("replay", write([]), *data)
+
+
+def test_interrupting_a_watch_stores_what_it_has_sent(cli, data_folder, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "streams",
+        "replay",
+        "-",
+        "--data",
+        data_folder,
+        "--events",
+        tmp_path / "out",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as process:
+        wait_until((tmp_path / "out").exists, "replay to start")
+        process.stdin.write(jsonl([line("ADDED", pod("a"), MONDAY), {"time": format_time(MONDAY + HOUR)}]))
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    assert reported_sums(cli, "--data", data_folder) == {("2026-03-02", "ml"): 1}
 
 
 def test_events_may_not_overwrite_the_input(cli, write, data):
