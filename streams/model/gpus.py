@@ -103,6 +103,8 @@ class GpuUse:
     """JSON for `top node`, stored with the allocation."""
     group: str = ""
     """Pods of one node with the same group have their `unindexed` share on the same card."""
+    fractions: tuple[Fraction, ...] = ()
+    """The parts of `unindexed` that are less than a card; each is on one card."""
 
 
 NO_GPUS = NodeGpus()

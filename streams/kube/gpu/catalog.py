@@ -210,4 +210,5 @@ def _together(parts: Sequence[GpuUse], warning: str) -> GpuUse:
         sum((part.unindexed for part in parts), Fraction(0)),
         any(part.provisional for part in parts),
         details,
+        fractions=tuple(share for part in parts for share in part.fractions),
     )

@@ -85,6 +85,7 @@ def use(
         provisional,
         details.as_json(),
         details.group,
+        tuple(each.room for each in elsewhere if 0 < each.room < 1),
     )
 
 
