@@ -87,7 +87,7 @@ def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:
         for amount in (shortfall.needed, shortfall.available, shortfall.needed - shortfall.available)
     )
     if not shortfall.nodes:
-        return f"{resource}, by {missing}: it needs {needed} and {left} is left"
+        return f"{resource}, by {missing}: it needs {needed}, and {shortfall.limit or 'its limit'} has {left} left"
     return (
         f"{resource}, by {missing} or more on {shortfall.nodes} of the {_count(usable_nodes, 'node')}"
         f" it could use: a pod needs {needed}, and the most free on any of those is {left}"

@@ -36,12 +36,12 @@ def test_says_what_is_short_by_how_much_and_where(warehouse, explain):
 
 def test_a_job_behind_the_recorded_line_is_explained_by_its_last_event(warehouse, explain):
     job = Job("train")
-    wait = job.waiting("09:00", "QueueLimit", shortfalls=[Shortfall("gpus", 4, 1)])
+    wait = job.waiting("09:00", "QueueLimit", shortfalls=[Shortfall("gpus", 4, 1, limit="the queue default")])
     line = queue_state("default", "09:00", [Job("ahead").waiter()], waiting_jobs=500)
     warehouse.store([line], [job.submitted(), wait])
 
     text = explain("ml/train")
-    assert "gpus, by 3: it needs 4 and 1 is left" in text
+    assert "gpus, by 3: it needs 4, and the queue default has 1 left" in text
     assert "one of 500 in queue default" in text
     assert "Expected start: unknown" in text
 

@@ -1,0 +1,80 @@
+"""`slotstream demo`."""
+
+import asyncio
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import click
+
+from streams.cli.options import Common, common_options
+from streams.cli.output import note, print_chunks, progress
+from streams.cli.usage_table import print_report
+from streams.reports import Question, usage_report
+from streams.reports.jobs import list_jobs
+from streams.settings import Settings
+from streams.timestamps import MINUTE
+from streams.topnode import build_nodes, display_node_summary
+from streams.warehouse import Warehouse, open_warehouse
+from streams.warehouse.jobs import JobFilter
+
+
+@click.command("demo")
+@common_options
+@click.option("--serve", is_flag=True, help="Keep the page and the HTTP API up afterwards.")
+@click.option("--listen", envvar="SLOTSTREAM_LISTEN", metavar="ADDR", help="HOST:PORT, with --serve.")
+def command(common: Common, serve: bool, listen: str | None) -> None:
+    """Run a generated week on a mixed GPU cluster through the engine, and show the reports."""
+    from streams.simulator.demo import store_week
+    from streams.simulator.demo_cluster import WEEK
+
+    cluster, billing = common.cluster or "demo", common.settings.billing
+    folder = common.data or Path(click.get_app_dir("slotstream")) / "demo"
+    now = time.time_ns() // 10**6 // MINUTE * MINUTE
+    with open_warehouse(folder, common.clickhouse, common.settings, write=True) as warehouse:
+        with progress("Scheduling a week", WEEK) as advance:
+            jobs = store_week(warehouse, cluster, now, advance)
+        note(f"Scheduled {jobs} generated jobs over the last 7 days, as cluster {cluster}.")
+        print_chunks(["\n"])
+        print_report(
+            usage_report(warehouse, billing, Question(cluster=cluster)),
+            usage_report(warehouse, billing, Question(cluster=cluster, by=["total"])),
+        )
+        print_chunks(["\n", display_node_summary(build_nodes(warehouse, cluster=cluster)), "\n"])
+        _suggest(
+            warehouse,
+            cluster,
+            "--clickhouse URL" if common.clickhouse else f"--data {shlex.quote(str(folder))}",
+        )
+        if serve:
+            asyncio.run(_serve(warehouse, common.settings, listen))
+        else:
+            note("`slotstream demo --serve` shows all this on a page.")
+
+
+def _suggest(warehouse: Warehouse, cluster: str, place: str) -> None:
+    waiting = [job for job in list_jobs(warehouse, JobFilter(cluster)) if job.state == "waiting"]
+    largest = sorted(waiting, key=lambda job: job.requested_gpus)[-1:]
+    note("Ask it more:")
+    for words in (
+        "usage --by label:project --period daily",
+        "top job",
+        "top queue",
+        *(f"explain {job.namespace}/{job.job}" for job in largest),
+        "events --type preempted",
+    ):
+        note(f"  slotstream {words} {place}")
+
+
+async def _serve(warehouse: Warehouse, settings: Settings, listen: str | None) -> None:
+    from streams.api import serve
+    from streams.logs import configure_logging
+
+    configure_logging(settings.log)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serve(warehouse, settings, listen) as address:
+        note(f"The page is at {address}/ until you press Ctrl-C.")
+        await stop.wait()

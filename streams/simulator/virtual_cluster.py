@@ -1,0 +1,181 @@
+"""A cluster that exists only as events. It carries out the real engine's decisions, on a virtual clock."""
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from streams.engine import Engine
+from streams.engine.outputs import Outputs
+from streams.errors import InvalidInputError
+from streams.kube.gpu import DEVICES_ANNOTATION
+from streams.kube.kinds import kind_of
+from streams.kube.objects.meta import Condition
+from streams.kube.objects.pod import ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated
+from streams.kube.pruning import Pruner
+from streams.messages.base import encode
+from streams.messages.events import Placed, Placement, Preempted
+from streams.messages.frames import Cycle, Delete, Frame, FrameEvent, Put
+from streams.settings import Settings
+from streams.timestamps import LATEST, format_time
+
+_EVICTED = Condition("DisruptionTarget", "True", "PreemptionByScheduler")
+
+
+@dataclass(slots=True, eq=False)
+class VirtualPod:
+    """A pod, and the replacements that its controller makes when it is evicted."""
+
+    template: Pod
+    """Unbound, with a UID. Replacements add `.1`, `.2` and so on to that."""
+    duration: int | None
+    """How long it runs once bound; None for ever."""
+    succeeds: bool = True
+    keeps_progress: bool = False
+    """A replacement runs for the time that was left, not for all of it again."""
+    on_start: Callable[[], None] | None = None
+    on_end: Callable[[], None] | None = None
+    evictions: int = field(default=0, init=False)
+    started: int = field(default=0, init=False)
+    current: Pod = field(init=False)
+
+
+class VirtualCluster:
+    """Fill its agenda with `at`, then iterate over `run`. `put`, `delete` and `submit` act at `now`."""
+
+    def __init__(self, name: str, settings: Settings, start: int, eviction_delay: int = 0) -> None:
+        """An evicted pod holds its node for `eviction_delay` more."""
+        self.engine = Engine(name, settings, "shadow")
+        self.now = start
+        self._name = name
+        self._eviction_delay = eviction_delay
+        self._pruner = Pruner(settings)
+        self._agenda: list[tuple[int, int, Callable[[], None]]] = []
+        self._order, self._sequence = count(), count(1)
+        self._events: list[FrameEvent] = []
+        self._pods: dict[str, VirtualPod] = {}
+        """By the UID of its current pod, until that ends or is evicted."""
+
+    def at(self, time: int, action: Callable[[], None]) -> None:
+        """Actions of one time run in the order given, and one scheduling cycle follows them all."""
+        heapq.heappush(self._agenda, (time, next(self._order), action))
+
+    def put(self, manifest: Mapping[str, Any]) -> None:
+        """Create or change an object, such as a node, a queue or a training job."""
+        self._events.append(Put(*self._pruned(manifest)))
+
+    def delete(self, manifest: Mapping[str, Any]) -> None:
+        self._events.append(Delete(*self._pruned(manifest)))
+
+    def submit(self, pods: Sequence[VirtualPod]) -> None:
+        for pod in pods:
+            metadata = pod.template.metadata
+            uid = f"{metadata.uid}.{pod.evictions}" if pod.evictions else metadata.uid
+            self._pods[uid] = pod
+            created = replace(metadata, uid=uid, creation_timestamp=format_time(self.now))
+            self._show(Put, pod, replace(pod.template, metadata=created))
+
+    def run(self, until: int | None = None) -> Iterator[Outputs]:
+        """The outputs of each step: up to a time, or until nothing more can happen.
+
+        Queue states and the mark come from `engine.checkpoint()`, which may be called between steps.
+        """
+        last = LATEST - 1 if until is None else until
+        while (due := self._next_due()) <= last:
+            yield self._step(due)
+        if until is not None and self.now < until:
+            yield self._step(until)
+            yield from self.run(until)
+
+    def _next_due(self) -> int:
+        if self._events:
+            return self.now
+        return min(self._agenda[0][0] if self._agenda else LATEST, self.engine.next_deadline or LATEST)
+
+    def _step(self, time: int) -> Outputs:
+        self.now = max(self.now, time)
+        while self._agenda and self._agenda[0][0] <= self.now:
+            heapq.heappop(self._agenda)[2]()
+        events, self._events = [*self._events, Cycle()], []
+        sequence = next(self._sequence)
+        outputs = self.engine.apply(
+            Frame(
+                cluster=self._name, term=1, sequence=sequence, time=self.now, replay="shadow", events=events
+            )
+        )
+        if outputs.dead_letters:
+            raise InvalidInputError(f"the engine refused a generated object: {outputs.dead_letters[0].cause}")
+        for event in outputs.events:
+            if isinstance(event, Placed):
+                for placement in event.data.placements:
+                    self._start(placement)
+            elif isinstance(event, Preempted):
+                for victim in event.data.victims:
+                    self._evict(victim.uid)
+        return outputs
+
+    def _start(self, placement: Placement) -> None:
+        pod, time = self._pods[placement.uid], format_time(self.now)
+        pending = pod.current
+        annotations = pending.metadata.annotations | placement.annotations
+        if placement.devices:
+            annotations[DEVICES_ANNOTATION] = ",".join(map(str, placement.devices))
+        status = PodStatus(
+            "Running",
+            conditions=[Condition("PodScheduled", "True", last_transition_time=time)],
+            container_statuses=_containers(pending, ContainerState(running=Running(time))),
+        )
+        metadata = replace(pending.metadata, annotations=annotations)
+        self._show(Put, pod, Pod(metadata, replace(pending.spec, node_name=placement.node), status))
+        pod.started = self.now
+        if pod.duration is not None:
+            self.at(self.now + pod.duration, partial(self._end, placement.uid))
+        if pod.on_start:
+            pod.on_start()
+
+    def _end(self, uid: str) -> None:
+        pod = self._pods.pop(uid, None)
+        if pod is None:  # It was evicted.
+            return
+        state = ContainerState(terminated=Terminated(format_time(pod.started), format_time(self.now)))
+        phase = "Succeeded" if pod.succeeds else "Failed"
+        status = replace(pod.current.status, phase=phase, container_statuses=_containers(pod.current, state))
+        self._show(Delete, pod, replace(pod.current, status=status))
+        if pod.on_end:
+            pod.on_end()
+
+    def _evict(self, uid: str) -> None:
+        pod = self._pods.pop(uid, None)
+        if pod is None:  # It is leaving already.
+            return
+        running, gone = pod.current, self.now + self._eviction_delay
+        metadata = replace(running.metadata, deletion_timestamp=format_time(gone))
+        status = replace(running.status, conditions=[*running.status.conditions, _EVICTED])
+        self._show(Put, pod, Pod(metadata, running.spec, status))
+        pod.evictions += 1
+        if pod.keeps_progress and pod.duration is not None:
+            pod.duration -= self.now - pod.started
+        self.at(gone, partial(self._replace, pod))
+
+    def _replace(self, pod: VirtualPod) -> None:
+        self._show(Delete, pod, pod.current)
+        self.submit([pod])
+
+    def _show(self, change: type[Put | Delete], pod: VirtualPod, state: Pod) -> None:
+        pod.current = state
+        self._events.append(change("Pod", msgspec.Raw(encode(state))))
+
+    def _pruned(self, manifest: Mapping[str, Any]) -> tuple[str, msgspec.Raw]:
+        kind = kind_of(manifest["apiVersion"], manifest["kind"])
+        if kind is None:
+            raise InvalidInputError(f"objects of kind {manifest['kind']} are not watched")
+        return kind.name, msgspec.Raw(self._pruner.prune(kind, manifest))
+
+
+def _containers(pod: Pod, state: ContainerState) -> list[ContainerStatus]:
+    return [ContainerStatus(container.name, state=state) for container in pod.spec.containers]
