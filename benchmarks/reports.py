@@ -26,9 +26,9 @@ START, END = parse_time("2025-01-01T00:00:00Z"), parse_time("2026-01-01T00:00:00
 # Durations are log-normal with a median of 20 minutes. One allocation in 5,000 lives for up to a year, so
 # that December's report must find some from every earlier month.
 FILL = f"""
-    INSERT INTO ledger_allocations (cluster, uid, version, created, start, `end`, outcome, namespace, pod, node,
-        job, jobUid, workload, workloadKind, user, queue, labels, pool, model, gpuNumerator, gpuDenominator,
-        cpuMilli, memoryBytes)
+    INSERT INTO ledger_allocations (cluster, uid, version, created, start, `end`, outcome, namespace, pod,
+        node, job, jobUid, workload, workloadKind, user, queue, labels, pool, model, gpuNumerator,
+        gpuDenominator, cpuMilli, memoryBytes)
     WITH
         {START} + intDiv(number * {END - START}, {{count:UInt64}}) AS made,
         (n -> (cityHash64(number, n) % 1000000 + 0.5) / 1000000) AS uniform,
@@ -38,7 +38,8 @@ FILL = f"""
         cityHash64(number, 4) % 500 AS person,
         concat('job-', toString(intDiv(number, 4))) AS name
     SELECT 'bench', hex(sipHash128(number)), 1 + is_closed, made, made + 5000, if(is_closed, ended, NULL),
-        if(is_closed, if(number % 50 = 1, 'preempted', 'succeeded'), ''), concat('team-', toString(person % 40)),
+        if(is_closed, if(number % 50 = 1, 'preempted', 'succeeded'), ''),
+        concat('team-', toString(person % 40)),
         concat(name, '-', toString(number % 4)), concat('node-', toString(cityHash64(number, 5) % 1000)),
         name, name, name, 'Job', concat('user-', toString(person)), 'default',
         [concat('project=', toString(person % 70))], concat('pool-', toString(number % 5)), 'A100',
@@ -96,7 +97,7 @@ def export_memory(folder: Path, count: int) -> tuple[int, float]:
 
         def watch() -> None:
             nonlocal peak
-            while not done.wait(0.005):
+            while not done.wait(0.02):
                 peak = max(peak, process.memory_info().rss)
 
         watcher = threading.Thread(target=watch)

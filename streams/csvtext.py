@@ -10,6 +10,7 @@ import msgspec
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _ROWS_PER_CHUNK = 1000
+_encode = msgspec.json.Encoder().encode
 
 
 def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Generator[str, None, None]:
@@ -31,4 +32,4 @@ def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Generato
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
-    return "" if value is None else msgspec.json.encode(value).decode()
+    return "" if value is None else _encode(value).decode()

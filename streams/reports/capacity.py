@@ -20,10 +20,10 @@ def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: Qu
     node_cells, node_prices = grid.cells(nodes), grid.prices(nodes)
     pod_cells = np.where(np.array(pods["gpu_ms"]) > 0, grid.cells(pods), LEFT_OUT)
     tally = Tally(node_cells, pod_cells)
-    capacity = tally.sum(node_cells, nodes["capacity_ms"]) / HOUR
-    allocated = tally.sum(pod_cells, charges(pods["gpu_ms"], grid.prices(pods)))
-    idle = tally.sum(node_cells, charges(nodes["idle_ms"], node_prices))
-    unavailable = tally.sum(node_cells, charges(nodes["unavailable_ms"], node_prices))
+    capacity = tally.sum(nodes["capacity_ms"]) / HOUR
+    allocated = tally.sum(charges(pods["gpu_ms"], grid.prices(pods)), table=1)
+    idle = tally.sum(charges(nodes["idle_ms"], node_prices))
+    unavailable = tally.sum(charges(nodes["unavailable_ms"], node_prices))
     figures = {
         "capacityGpuHours": capacity,
         "allocatedGpuHours": hours(allocated),

@@ -85,6 +85,11 @@ def experiment_id(row: Row) -> int:
     return _stable_number(row["cluster"], row["namespace"], row["job"])
 
 
+def short_time(time: str | None) -> str | None:
+    """ClickHouse writes milliseconds even where there are none."""
+    return time and time.replace(".000Z", "Z")
+
+
 def seconds_within(row: Row, after: int, before: int) -> float:
     return float(max(0, min(row["until_ms"], before) - max(row["start_ms"], after)) / SECOND)
 
@@ -94,7 +99,7 @@ def window_rows(
 ) -> Generator[Row, None, None]:
     if after < before:
         selection = Selection([after, before], Question(cluster=cluster).wanted(KEYS))
-        shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, end_ms, until_ms"
+        shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, until_ms, start_at, end_at"
         yield from allocation_rows(warehouse, selection, f"{shared}, {columns}")
 
 
@@ -106,8 +111,8 @@ def raw_entries(
         for row in rows:
             yield ResourceAllocationRawEntry(
                 kind=row["workload_kind"],
-                start_time=format_time(row["start_ms"]),
-                end_time=None if row["end_ms"] is None else format_time(row["end_ms"]),
+                start_time=short_time(row["start_at"]),
+                end_time=short_time(row["end_at"]),
                 experiment_id=experiment_id(row),
                 username=row["user"],
                 user_id=_stable_number(row["user"]),

@@ -21,9 +21,10 @@ from streams.reports.determined import (
     experiment_id,
     raw_entries,
     seconds_within,
+    short_time,
     window_rows,
 )
-from streams.timestamps import SECOND, format_time, parse_time
+from streams.timestamps import SECOND, parse_time
 from streams.warehouse.base import Row, Warehouse
 
 Body = Generator[str, None, None]
@@ -147,8 +148,8 @@ def _allocation_line(row: Row, after: int, before: int) -> tuple[Any, ...]:
         row["namespace"],
         experiment_id(row),
         row["gpus"],
-        format_time(row["start_ms"]),
-        None if row["end_ms"] is None else format_time(row["end_ms"]),
+        short_time(row["start_at"]),
+        short_time(row["end_at"]),
         *(f"{number:.6f}" if number else "0.0" for number in (pulling, slot_hours)),
         row["pool"],
     )

@@ -14,18 +14,19 @@ LEFT_OUT = -1
 
 
 class Tally:
-    """The distinct cells among several lists of them."""
+    """Sums by cell, over the rows of one or more tables. Each list gives the cells of one table's rows."""
 
     def __init__(self, *lists: Cells) -> None:
-        cells = np.unique(np.concatenate(lists))
-        self.cells: Cells = cells[cells != LEFT_OUT]
+        cells, places = np.unique(np.concatenate([[LEFT_OUT], *lists]), return_inverse=True)
+        self.cells: Cells = cells[1:]
+        self._places = np.split(places[1:], np.cumsum([len(each) for each in lists]))
 
-    def sum(self, cells: Cells, values: Numbers | Sequence[float]) -> Numbers:
-        """For each distinct cell, the sum of the values in it. Charges are summed part by part."""
+    def sum(self, values: Numbers | Sequence[float], table: int = 0) -> Numbers:
+        """For each cell, the sum of the values of that table's rows. Charges are summed part by part."""
         numbers = np.asarray(values, np.float64)
-        kept = cells != LEFT_OUT
-        places = np.searchsorted(self.cells, cells[kept])
-        sums = [np.bincount(places, part[kept], len(self.cells)) for part in np.atleast_2d(numbers)]
+        sums = [
+            np.bincount(self._places[table], part, len(self.cells) + 1)[1:] for part in np.atleast_2d(numbers)
+        ]
         return np.array(sums if numbers.ndim > 1 else sums[0], np.float64)
 
 

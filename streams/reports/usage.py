@@ -33,18 +33,18 @@ def usage_report(
     cells = grid.cells(table)
     idle_cells, shares = _share_idle(warehouse, grid, table, cells) if share_idle else (cells[:0], None)
     tally = Tally(cells, idle_cells)
-    used = tally.sum(cells, charges(table["gpu_ms"], grid.prices(table)))
+    used = tally.sum(charges(table["gpu_ms"], grid.prices(table)))
     figures = {
         "gpuHours": hours(used),
-        "cpuHours": tally.sum(cells, table["cpu_milli_ms"]) / (1000 * HOUR),
-        "memoryGibHours": tally.sum(cells, table["byte_ms"]) / (2**30 * HOUR),
-        "estimatedGpuHours": tally.sum(cells, table["estimated_ms"]) / HOUR,
-        "preemptedGpuHours": tally.sum(cells, table["preempted_ms"]) / HOUR,
+        "cpuHours": tally.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
+        "memoryGibHours": tally.sum(table["byte_ms"]) / (2**30 * HOUR),
+        "estimatedGpuHours": tally.sum(table["estimated_ms"]) / HOUR,
+        "preemptedGpuHours": tally.sum(table["preempted_ms"]) / HOUR,
         "unpricedGpuHours": unpriced_hours(used),
         "cost": cost(used),
     }
     if shares is not None:
-        idle = tally.sum(idle_cells, shares)
+        idle = tally.sum(shares, table=1)
         figures |= {
             "unpricedGpuHours": unpriced_hours(used + idle),
             "idleGpuHours": hours(idle),

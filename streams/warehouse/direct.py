@@ -34,6 +34,7 @@ _WRITE_SETTINGS = {
     # A row counts as stored once the call returns, whatever the server's defaults are.
     "async_insert": 0,
 }
+_NOT_A_ROW = re.compile(rb'\n(?:[^{]|\{"exception": )')
 _NOISE = re.compile(
     r"^.*?DB::Exception: |Code: \d+\. DB::Exception: | \(version .*| \(for url .*|\.? In scope .*"
     r"| Expected one of: .*",
@@ -46,7 +47,12 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
         "output_format_json_quote_64bit_integers": 0,
         "output_format_json_validate_utf8": 1,
         "date_time_output_format": "iso",
+        # Small blocks and sorting on disk keep an export's memory flat.
         "max_block_size": 16384,
+        "max_bytes_before_external_sort": 32 * 2**20,
+        "max_bytes_ratio_before_external_sort": 0,
+        # All versions of a row share a partition.
+        "do_not_merge_across_partitions_select_final": 1,
         "max_execution_time": parse_duration(settings.query_timeout) // SECOND,
         "max_memory_usage": settings.query_memory_mib * 2**20,
         # Last, as no setting can be changed after it.
@@ -102,7 +108,7 @@ class DirectWarehouse(Warehouse):
         with self._client("read") as client:
             result = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="JSONEachRow"))
             with closing(result):
-                yield from whole_lines(result, self._place)
+                yield from _whole_lines(result, self._place)
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
         with self._client("read") as client:
@@ -127,19 +133,16 @@ class DirectWarehouse(Warehouse):
             self._held.close()
 
 
-_NOT_A_ROW = re.compile(rb'^(?:[^{]|\{"exception": )', re.MULTILINE)
-
-
-def whole_lines(result: IO[bytes], place: str) -> Iterator[bytes]:
+def _whole_lines(result: IO[bytes], place: str) -> Iterator[bytes]:
     """Cut a result at line ends. A server that fails after its first rows says so among them."""
     rest = b""
     while chunk := result.read(_PIECE_BYTES):
-        piece, newline, rest = (rest + chunk).rpartition(b"\n")
+        lines, newline, rest = (rest + chunk).rpartition(b"\n")
         if not newline:
             continue
-        if failure := _NOT_A_ROW.search(piece + newline[: not piece]):
-            text = (piece[failure.start() :] + rest).decode(errors="replace")
+        if failure := _NOT_A_ROW.search(b"\n" + lines + newline):
+            text = (lines[failure.start() :] + rest).decode(errors="replace")
             raise QueryError(f"{place}: {_NOISE.sub('', text)[:500]}")
-        yield piece + newline
+        yield lines + newline
     if rest:
         raise UnreachableError(f"{place} broke off its answer")

@@ -82,13 +82,23 @@ class Selection:
 
     def allocations(self, only: Collection[str] | None = None) -> str:
         """A subquery of the allocations that pass the filters and overlap the whole, or lie within it."""
+        # The table is sorted by creation. Most of what overlaps was created within the same time; the rest,
+        # however old, is found among the stored versions by their index.
         return f"""(
             SELECT * FROM allocations
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
-                -- Implied by the above, but in terms that the index can use.
-                AND (end_ms IS NULL OR end_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
                 AND {self.condition(only)}
+                AND (created_ms BETWEEN {{start:Int64}} AND {{end:Int64}} OR created_ms IN (
+                    SELECT created FROM ledger_allocations
+                    WHERE created NOT BETWEEN {{start:Int64}} AND {{end:Int64}} AND start < {{end:Int64}}
+                        AND (`end` IS NULL OR `end` > {{start:Int64}} OR start >= {{start:Int64}})))
         )"""
+
+    def _even_step(self) -> tuple[int, int] | None:
+        """An origin and a length, if all slices but the outer two have that length and those are no longer."""
+        lengths = [later - earlier for earlier, later in pairwise(self.cuts)]
+        step = max(lengths)
+        return (self.cuts[1] - step, step) if step and set(lengths[1:-1]) <= {step} else None
 
     def _cuts(self) -> str:
         # As differences they take half the room, and a server limits the size of a parameter.
@@ -97,8 +107,14 @@ class Selection:
 
     def slice_of(self, instant: str) -> str:
         """The number, from 0, of the slice that holds an instant."""
+        if even := self._even_step():  # Dividing is faster than searching.
+            return f"toUInt32(intDiv({instant} - {even[0]}, {even[1]}))"
         cuts = self._cuts()
         return f"transform(roundDown({instant}, {cuts}), {cuts}, range({len(self.cuts)}), 0)"
+
+    def _start_of(self, number: str) -> str:
+        even = self._even_step()
+        return f"{even[0]} + toInt64({number}) * {even[1]}" if even else f"{self._cuts()}[{number} + 1]"
 
     def sliced(self, intervals: str) -> str:
         """A subquery with a row for each slice that a row of `intervals` overlaps.
@@ -112,10 +128,9 @@ class Selection:
                 SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms
                 FROM {intervals} WHERE from_ms < to_ms
             )"""
-        cuts = self._cuts()
         return f"""(
-            SELECT *, slice, greatest(start_ms, {cuts}[slice + 1]) AS from_ms,
-                least(until_ms, {cuts}[slice + 2]) AS to_ms
-            FROM (SELECT * FROM {intervals} WHERE {first} < {last})
-            ARRAY JOIN range({self.slice_of(first)}, {self.slice_of(f"{last} - 1")} + 1) AS slice
+            SELECT *, slice, greatest(first_ms, {self._start_of("slice")}) AS from_ms,
+                least(last_ms, {self._start_of("slice + 1")}) AS to_ms
+            FROM (SELECT *, {first} AS first_ms, {last} AS last_ms FROM {intervals} WHERE first_ms < last_ms)
+            ARRAY JOIN range({self.slice_of("first_ms")}, {self.slice_of("last_ms - 1")} + 1) AS slice
         )"""
