@@ -45,16 +45,24 @@ def selects(selector: LabelSelector | None, labels: Labels) -> bool:
     )
 
 
+def requirements_of(selector: LabelSelector | None) -> list[Requirement]:
+    """The selector as a new list of requirements, all of which must be met."""
+    if selector is None:
+        return [Requirement(operator="In")]
+    pairs = [Requirement(key, "In", [value]) for key, value in selector.match_labels.items()]
+    return pairs + selector.match_expressions
+
+
+def names_one_node(field: Requirement) -> bool:
+    """Whether an entry of `matchFields` is well formed."""
+    return field.key == "metadata.name" and field.operator in ("In", "NotIn") and len(field.values) == 1
+
+
 def matches_term(term: NodeSelectorTerm, node_name: str, labels: Labels) -> bool:
     return (
         bool(term.match_expressions or term.match_fields)
         and all(meets(requirement, labels) for requirement in term.match_expressions)
-        and all(
-            field.operator in ("In", "NotIn")
-            and len(field.values) == 1
-            and meets(field, {"metadata.name": node_name})
-            for field in term.match_fields
-        )
+        and all(names_one_node(field) and meets(field, {field.key: node_name}) for field in term.match_fields)
     )
 
 

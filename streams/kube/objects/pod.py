@@ -98,14 +98,23 @@ class Present(Fields):
     """A field of which only the presence matters."""
 
 
-class Volume(Fields):
+class Disks(Fields, kw_only=True):
+    """The built-in kinds of disk that CSI drivers have taken over."""
+
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    portworx_volume: Present | None = None
+    vsphere_volume: Present | None = None
+
+
+class Volume(Disks):
+    """Only claims and disks bear on placement. The rules for a disk named here are not implemented."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
-    # Disks named in the pod itself, whose conflict rules are not implemented.
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    gce_persistent_disk: Present | None = None
     iscsi: Present | None = None
     rbd: Present | None = None
 

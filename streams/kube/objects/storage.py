@@ -3,7 +3,27 @@
 import msgspec
 
 from streams.kube.objects.meta import Fields, KubeObject, LabelSelector, NodeSelector, Requirement
-from streams.kube.objects.pod import Resources
+from streams.kube.objects.pod import Disks, Resources
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+# A field of `Disks`, its provisioner, and the CSI driver that has taken both over.
+_MIGRATED = (
+    ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+    ("vsphere_volume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+)
+
+
+def driver_of_disk(source: Disks) -> str:
+    return next((driver for field, _, driver in _MIGRATED if getattr(source, field)), "")
+
+
+def driver_of_provisioner(name: str) -> str:
+    return next((driver for _, provisioner, driver in _MIGRATED if provisioner == name), name)
 
 
 class ClaimSpec(Fields):
@@ -11,6 +31,7 @@ class ClaimSpec(Fields):
     storage_class_name: str | None = None
     access_modes: list[str] = []
     resources: Resources | None = None
+    selector: LabelSelector | None = None
 
 
 class ClaimStatus(Fields):
@@ -30,7 +51,14 @@ class CsiSource(Fields):
     driver: str = ""
 
 
-class VolumeSpec(Fields):
+class ClaimReference(Fields):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class VolumeSpec(Disks):
+    claim_ref: ClaimReference | None = None
     node_affinity: VolumeAffinity | None = None
     csi: CsiSource | None = None
 
@@ -56,6 +84,7 @@ class AttachLimit(Fields):
 class NodeDriver(Fields):
     name: str = ""
     allocatable: AttachLimit | None = None
+    topology_keys: list[str] | None = None
 
 
 class CsiNodeSpec(Fields):

@@ -1,10 +1,13 @@
-"""Soft wishes about nodes: preferred affinities, and taints that only discourage."""
+"""Soft wishes: preferred affinities to nodes and pods, `ScheduleAnyway` spread, and taints that only discourage."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from streams.kube.selectors import matches_term, tolerates
-from streams.model import NodeInfo, Shape
+from streams.model import NodeInfo, Shape, TaskInfo
+from streams.scheduler.columns import Floats
+from streams.scheduler.filters.census import Census
+from streams.scheduler.filters.preferences import PodPreferences
 from streams.scheduler.hooks import Hooks
 from streams.scheduler.registry import read_arguments
 from streams.scheduler.session import Session
@@ -14,6 +17,8 @@ from streams.settings.section import Section, Weight
 class Arguments(Section, frozen=True):
     node_affinity: Weight = 2
     taint_toleration: Weight = 3
+    pod_affinity: Weight = 2
+    topology_spread: Weight = 2
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
@@ -30,4 +35,15 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
                 score -= weights.taint_toleration
         return 100 * score
 
-    return Hooks(node_preference=preference)
+    census = Census(session)
+    pods = PodPreferences(session, census)
+
+    def placement_score(task: TaskInfo) -> Floats | None:
+        near, spread = pods.affinity(task), pods.spread(task)
+        if spread is None:
+            return None if near is None else weights.pod_affinity * near
+        return weights.topology_spread * spread + (0 if near is None else weights.pod_affinity * near)
+
+    return Hooks(
+        node_preference=preference, placement_score=placement_score, object_changed=census.object_changed
+    )

@@ -3,9 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+from streams.kube.kinds import Kind
+from streams.kube.objects.meta import KubeObject
 from streams.kube.objects.node import Taint
 from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
 from streams.model import NodeInfo, Shape
+from streams.scheduler.filters.attach_limits import AttachLimits
+from streams.scheduler.filters.census import Census
+from streams.scheduler.filters.claims import Claims
+from streams.scheduler.filters.node_labels import NodeLabels
+from streams.scheduler.filters.pod_affinity import PodAffinity
+from streams.scheduler.filters.ports import HostPorts
+from streams.scheduler.filters.spread import TopologySpread
+from streams.scheduler.filters.storage_capacity import StorageCapacity
+from streams.scheduler.filters.volumes import Volumes
 from streams.scheduler.hooks import Hooks
 from streams.scheduler.registry import read_arguments
 from streams.scheduler.session import Session
@@ -33,4 +44,23 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
         return f"node(s) had untolerated taint {taint.key}" if taint else ""
 
-    return Hooks(node_rule=rule)
+    node_labels, census, claims = NodeLabels(session.columns), Census(session), Claims(session)
+    capacity, limits = StorageCapacity(session, node_labels), AttachLimits(session, claims)
+    volumes = Volumes(session, node_labels, claims, capacity)
+
+    def object_changed(kind: Kind, found: KubeObject) -> None:
+        for each in (census, claims, capacity, limits):
+            each.object_changed(kind, found)
+
+    return Hooks(
+        node_rule=rule,
+        filters=(
+            HostPorts(session),
+            volumes,
+            limits,
+            TopologySpread(session, node_labels, census),
+            PodAffinity(session, node_labels, census),
+        ),
+        volumes_to_provision=volumes.to_provision,
+        object_changed=object_changed,
+    )

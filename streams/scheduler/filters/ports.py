@@ -1,0 +1,64 @@
+"""Two pods on a node cannot listen on one host port."""
+
+from collections.abc import Sequence
+
+from streams.kube.objects.pod import PodSpec
+from streams.model import JobInfo, TaskInfo
+from streams.scheduler.columns import Mask
+from streams.scheduler.filters.counts import Counts, add_up, effective, start_watching
+from streams.scheduler.session import Session
+
+_EVERY_ADDRESS = "0.0.0.0"
+_CAUSE = "node(s) didn't have free ports for the requested pod ports"
+
+HostPort = tuple[tuple[int, str], str]
+"""Number and protocol, and address."""
+
+
+def host_ports(spec: PodSpec) -> list[HostPort]:
+    found = []
+    for container in spec.containers + spec.init_containers if spec.init_containers else spec.containers:
+        if container.ports and (container.restart_policy == "Always" or container in spec.containers):
+            for port in container.ports:
+                number = port.host_port or (port.container_port if spec.host_network else 0)
+                if number > 0:
+                    found.append(((number, port.protocol or "TCP"), port.host_ip or _EVERY_ADDRESS))
+    return found
+
+
+class HostPorts:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._listeners: dict[tuple[int, str], dict[str, Counts]] = {}
+
+    def obstacle(self, task: TaskInfo) -> None:
+        return None
+
+    def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
+        wanted = host_ports(task.shape.spec)
+        if not wanted:
+            return ()
+        cluster, columns = self._session.cluster, self._session.columns
+        if self not in cluster.watchers:
+            start_watching(cluster, self)
+        rivals = [
+            (counts, 1)
+            for port, address in wanted
+            for other, counts in self._listeners.get(port, {}).items()
+            if address == other or _EVERY_ADDRESS in (address, other)
+        ]
+        return effective(columns, [(_CAUSE, add_up(columns, rivals, leaving=not future, coming=True) > 0)])
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        for port, address in host_ports(task.shape.spec) if task.node_name else ():
+            by_address = self._listeners.setdefault(port, {})
+            by_address.setdefault(address, Counts(self._session.columns)).change(task, 1)
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        for port, address in host_ports(task.shape.spec) if task.node_name else ():
+            by_address = self._listeners[port]
+            by_address[address].change(task, -1)
+            if not by_address[address]:
+                del by_address[address]
+            if not by_address:
+                del self._listeners[port]

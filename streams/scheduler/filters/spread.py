@@ -1,0 +1,107 @@
+"""Topology spread constraints."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.kube.objects.meta import LabelSelector
+from streams.kube.objects.pod import SpreadConstraint
+from streams.kube.selectors import untolerated_taint
+from streams.model import Shape, TaskInfo
+from streams.scheduler.columns import Floats, Ints, Mask
+from streams.scheduler.filters.census import Census
+from streams.scheduler.filters.counts import Counts, Rejections, effective
+from streams.scheduler.filters.node_labels import NodeLabels
+from streams.scheduler.filters.pod_sets import spread_pods
+from streams.scheduler.session import Session
+
+_SKEWED = "node(s) didn't match pod topology spread constraints"
+_UNLABELLED = f"{_SKEWED} (missing required label)"
+_SHAPES_KEPT = 256
+
+
+class Layout(NamedTuple):
+    """What the Node objects say about one constraint."""
+
+    constraint: SpreadConstraint
+    domains: Ints
+    labelled: Mask
+    """The rows that have the keys of all the pod's constraints of this strength."""
+    counted: Mask
+    """Of those, the ones whose pods count."""
+    eligible: Ints
+    """The domains of the counted rows."""
+
+    def totals(self, counts: Counts, future: bool) -> Floats:
+        """By domain. Terminating pods never count."""
+        here = counts.at(future, leaving=False) * self.counted
+        return np.bincount(self.domains, here).astype(np.float64, copy=False)
+
+
+class Layouts:
+    """For either the hard constraints or the `ScheduleAnyway` ones."""
+
+    def __init__(self, session: Session, labels: NodeLabels, *, hard: bool) -> None:
+        self._session = session
+        self._labels = labels
+        self._hard = hard
+        self._cached = lru_cache(_SHAPES_KEPT)(lambda shape, _position: list(self._read(shape)))
+
+    def of(self, shape: Shape) -> list[Layout]:
+        return self._cached(shape, self._session.columns.node_log.position)
+
+    def _read(self, shape: Shape) -> Iterator[Layout]:
+        constraints = [
+            each
+            for each in shape.spec.topology_spread_constraints
+            if (each.when_unsatisfiable != "ScheduleAnyway") == self._hard
+        ]
+        keyed = [self._labels.domains(each.topology_key) for each in constraints]
+        labelled = np.logical_and.reduce([domains > 0 for domains in keyed])
+        for constraint, domains in zip(constraints, keyed, strict=True):
+            counted = labelled
+            if constraint.node_affinity_policy != "Ignore":
+                counted = counted & self._wanted(shape)
+            if constraint.node_taints_policy == "Honor":
+                counted = counted & self._tolerated(shape)
+            eligible = np.flatnonzero(np.bincount(domains, counted))
+            yield Layout(constraint, domains, labelled, counted, eligible)
+
+    def _wanted(self, shape: Shape) -> Mask:
+        """The scheduler's pool acts as a node selector: a domain outside it would stay empty for ever."""
+        spec, labels = shape.spec, self._labels
+        rows = labels.selected(LabelSelector(spec.node_selector))
+        rows &= labels.selected(LabelSelector(self._session.settings.node_selector))
+        affinity = spec.affinity.node_affinity if spec.affinity else None
+        return rows & labels.matching(affinity.required) if affinity and affinity.required else rows
+
+    def _tolerated(self, shape: Shape) -> Mask:
+        taints = (node.node.spec.taints if node and node.node else () for node in self._session.columns.nodes)
+        return np.array([not (each and untolerated_taint(shape.spec.tolerations, each)) for each in taints])
+
+
+class TopologySpread:
+    def __init__(self, session: Session, labels: NodeLabels, census: Census) -> None:
+        self._session = session
+        self._census = census
+        self._layouts = Layouts(session, labels, hard=True)
+
+    def obstacle(self, task: TaskInfo) -> None:
+        return None
+
+    def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
+        if not task.shape.spec.topology_spread_constraints:
+            return ()
+        layouts = self._layouts.of(task.shape)
+        found: Rejections = [(_UNLABELLED, ~layouts[0].labelled)] if layouts else []
+        for layout in layouts:
+            constraint, pods = layout.constraint, spread_pods(task, layout.constraint)
+            counts, itself = self._census.of(pods), pods.holds(task, self._session.cluster)
+            for moment in counts.moments(future):
+                totals = layout.totals(counts, moment)
+                too_few = len(layout.eligible) < max(1, constraint.min_domains)
+                least = 0 if too_few else totals[layout.eligible].min()
+                found.append((_SKEWED, (totals + itself - least > constraint.max_skew)[layout.domains]))
+        return effective(self._session.columns, found)
