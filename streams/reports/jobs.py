@@ -111,18 +111,20 @@ class _Lines:
     def __init__(self, queues: list[Row]) -> None:
         self._lengths = {(row["cluster"], row["queue"]): row["waiting_jobs"] for row in queues}
         self._places = {
-            (row["cluster"], waiter.job_uid): (place, waiter)
+            (row["cluster"], waiter.job_uid): (place, waiter, row["time_ms"])
             for row in queues
             for place, waiter in enumerate(queue_line(row), start=1)
         }
 
     def explain(self, row: Row, queue: str) -> Explanation | None:
         wait: Waiter | Wait
-        if found := self._places.get((row["cluster"], row["job_uid"])):
-            place, wait = found
-            expected = None if wait.expected_start is None else format_time(wait.expected_start)
+        place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), (None, None, 0))
+        # Lines are recorded every few seconds, so an event can overtake one.
+        if waiter and recorded >= row["last_step_ms"]:
+            wait = waiter
+            expected = None if waiter.expected_start is None else format_time(waiter.expected_start)
         elif row["wait"] and row["last_step"] in ("waiting", "bind-failed"):
-            place, wait = None, msgspec.json.decode(row["wait"], type=Wait)
+            wait = msgspec.json.decode(row["wait"], type=Wait)
             expected = wait.expected_start
         else:
             return None
@@ -167,10 +169,10 @@ def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
         phase=_phase(state, training, ending),
         outcome=ending.outcome if ending else None,
         min_members=job.min_members,
-        pods=job.pods,
+        pods=max(job.pods, bound),
         bound_pods=bound,
         nodes=row.get("nodes", []),
-        requested_gpus=job.gpus,
+        requested_gpus=max(job.gpus, held),
         allocated_gpus=held,
         gpu_hours=float(row.get("total_hours", ending.gpu_hours if ending else 0)),
         preemptions=row["preemptions"],

@@ -20,6 +20,7 @@ from streams.warehouse.gpu_samples import GpuSample, store_samples
 from streams.warehouse.jobs import query_clusters, query_labelled_clusters
 
 _GRACE_PERIOD = 30 * SECOND
+_QUEUE_STATES_EVERY = HOUR
 _SAMPLE_EVERY = HOUR
 _FULL_MEMORY = 40 * 2**30
 
@@ -53,13 +54,15 @@ def _run_week(
         cluster.at(start + plan.submitted, partial(submit, cluster, plan))
     records: list[Record] = []
     events: list[Event] = []
-    reached = start
+    reported = start
     for outputs in cluster.run(start + WEEK):
-        records += (*outputs.records, *cluster.engine.checkpoint().records)
+        records += outputs.records
         events += outputs.events
-        advance(cluster.now - reached)
-        reached = cluster.now
-    return records, events
+        if cluster.now >= reported + _QUEUE_STATES_EVERY:
+            records += cluster.engine.checkpoint().records
+            advance(cluster.now - reported)
+            reported = cluster.now
+    return records + cluster.engine.checkpoint().records, events
 
 
 def _samples(records: Iterable[Record], plans: list[Plan], end: int) -> Iterator[GpuSample]:

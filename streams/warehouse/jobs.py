@@ -42,14 +42,16 @@ _JOBS = """
 WITH
     substringIndex(type, '.', -1) AS what,
     (time_ms, position) AS order,
-    what IN ('submitted', 'admitted', 'started', 'updated', 'finished') AS describes
+    what IN ('submitted', 'admitted', 'started', 'updated', 'finished') AS describes,
+    what IN ('waiting', 'placed', 'bound', 'bind-failed', 'started') AS is_step
 SELECT
     cluster, job_uid,
     argMax(subject, order) AS name,
     argMaxIf(data, (what = 'finished', order), describes) AS description,
     argMaxIf(JSONExtractRaw(data, 'training'), order, JSONType(data, 'training') = 'Object') AS training,
     argMaxIf(data, order, what = 'waiting') AS wait,
-    argMaxIf(what, order, what IN ('waiting', 'placed', 'bound', 'bind-failed', 'started')) AS last_step,
+    argMaxIf(what, order, is_step) AS last_step,
+    maxIf(time_ms, is_step) AS last_step_ms,
     countIf(what = 'preempted') AS preemptions
 FROM scheduling_events
 WHERE time_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})

@@ -56,6 +56,17 @@ def test_the_current_run_is_preferred_and_an_old_reason_is_not_repeated(warehous
     assert "Reason" not in explain("ml/train")
 
 
+def test_an_event_overtakes_the_line_that_was_recorded_before_it(warehouse, explain):
+    job = Job("train")
+    warehouse.store(
+        [queue_state("default", "09:00", [job.waiter()])],
+        [job.submitted(), job.waiting("10:00", "QueueClosed")],
+    )
+    assert "Reason: QueueClosed" in explain("ml/train")
+    warehouse.store([], [job.placed("11:00")])
+    assert "State: placed" in explain("ml/train")
+
+
 def test_observe_mode_says_why_it_has_no_reason(warehouse, explain):
     job = Job("train")
     job.common["mode"] = "observe"

@@ -1,16 +1,22 @@
 import { get } from "./api.js";
 import { $, html, nothing, show } from "./dom.js";
-import { amount, count, duration } from "./format.js";
+import { amount, count, duration, sum } from "./format.js";
 
 const PHASE_STYLES = { Running: "good", Succeeded: "good", Restarting: "warn", Suspended: "warn", Failed: "bad" };
 const MOST_ROWS = 200;
 // A refresh draws the lists anew, and must not close what the reader has opened.
 const opened = new Map();
 
+/** Those that have not started, then those of which some pods still wait. */
+export const waitingOf = (jobs) => [
+  ...jobs.filter((job) => job.state === "waiting"),
+  ...jobs.filter((job) => job.state !== "waiting" && job.waiting),
+];
+export const pendingGpus = (jobs) => sum(jobs, "requestedGpus") - sum(jobs, "allocatedGpus");
+
 export function showJobs(jobs, at) {
-  const waiting = jobs.filter((job) => job.state === "waiting" || job.waiting);
   const training = jobs.filter((job) => job.training);
-  list("#waiting", waiting, "No job waits.", (job) => waitingRow(job, at));
+  list("#waiting", waitingOf(jobs), "No job waits.", (job) => waitingRow(job, at));
   list("#training", training, "No Kubeflow job is known.", trainingRow);
 }
 
@@ -23,8 +29,8 @@ function waitingRow(job, at) {
   const place = job.waiting?.place ? `#${job.waiting.place} in ${job.queue}` : job.queue;
   return expandable(`waiting ${job.jobUid}`, job,
     job.waiting && html("span", { class: "tag warn" }, job.waiting.reason),
-    `${count(job.requestedGpus, "GPU")} · ${place} · ${duration(job.ageSeconds)}`,
-    html("p", { class: "faint" }, job.waiting?.message ?? "No reason is recorded."),
+    `${count(pendingGpus([job]), job.boundPods ? "more GPU" : "GPU")} · ${place} · ${duration(job.ageSeconds)}`,
+    html("p", { class: "faint name" }, job.waiting?.message ?? "No reason is recorded."),
     async () => {
       const { lines } = await get("explain", { job: `${job.namespace}/${job.job}`, cluster: job.cluster, at });
       return definitions(lines);

@@ -3,7 +3,7 @@
 import { TokenNeeded, get, keepToken } from "./api.js";
 import { $, html, show } from "./dom.js";
 import { DAY, amount, count, day, duration, minute, percent, sum } from "./format.js";
-import { showJobs } from "./jobs.js";
+import { pendingGpus, showJobs, waitingOf } from "./jobs.js";
 import { showMap } from "./map.js";
 import { ranked, showUsage } from "./usage.js";
 
@@ -74,7 +74,7 @@ function showFigures({ users, capacity, waits, nodes, jobs }, money) {
   const figure = (title, value, remark) =>
     html("div", { class: "card" }, html("span", {}, title), html("strong", {}, value), html("span", {}, remark));
   const [held, all] = [sum(nodes, "allocatedGPUs"), sum(nodes, "totalGPUs")];
-  const waiting = jobs.filter((job) => job.state === "waiting");
+  const waiting = waitingOf(jobs);
   const [unpriced, estimated] = [sum(users.rows, "unpricedGpuHours"), sum(users.rows, "estimatedGpuHours")];
   const share = percent(sum(capacity.rows, "allocatedGpuHours"), sum(capacity.rows, "capacityGpuHours"));
   const wait = waits.rows.find((row) => row.jobs > 0);
@@ -86,7 +86,7 @@ function showFigures({ users, capacity, waits, nodes, jobs }, money) {
     figure("Median wait", wait ? duration(wait.p50WaitSeconds) : "–",
       wait ? `95% of ${count(wait.jobs, "job")} within ${duration(wait.p95WaitSeconds)}` : "no job started"),
     figure("GPUs held", `${amount(held)} of ${amount(all)}`, `on ${count(nodes.length, "node")}`),
-    figure("Waiting jobs", amount(waiting.length), `asking for ${count(sum(waiting, "requestedGpus"), "GPU")}`));
+    figure("Waiting jobs", amount(waiting.length), `asking for ${count(pendingGpus(waiting), "GPU")}`));
 }
 
 function showReports(view, reports) {
