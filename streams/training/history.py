@@ -12,7 +12,7 @@ from streams.timestamps import parse_time
 from streams.training.links import LogLinks, job_links
 from streams.training.replicas import Replica
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.replicas import find_run, replicas_of, runs_named
+from streams.warehouse.replicas import find_run, last_training_summary, replicas_of, runs_named
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ def job_log_links(warehouse: Warehouse, settings: Settings, cluster: str, job_ui
     run = find_run(warehouse, cluster, job_uid)
     if run is None:
         return LogLinks()
-    history = _history(warehouse, [run])
+    history = _history(warehouse, [run], _summary(warehouse, run))
     return job_links(run["job"], run["namespace"], history.summary, history.replicas, settings.training.links)
 
 
@@ -44,20 +44,20 @@ def find_history(
         raise InvalidInputError(f"{namespace}/{name} is in {' and '.join(clusters)}: choose with --cluster")
     if not runs:
         return None
-    summary = _summary(runs[-1])
+    summary = _summary(warehouse, runs[-1])
     created = created or (summary.created if summary else None)
     since = parse_time(created) if created else runs[-1]["submitted_ms"]
     runs = [run for run in runs if run["submitted_ms"] >= since]
-    return _history(warehouse, runs) if runs else None
+    return _history(warehouse, runs, summary) if runs else None
 
 
-def _summary(run: Row) -> TrainingSummary | None:
-    return msgspec.json.decode(run["training"], type=TrainingSummary) if run["training"] else None
+def _summary(warehouse: Warehouse, run: Row) -> TrainingSummary | None:
+    stored = last_training_summary(warehouse, run["cluster"], run["job_uid"])
+    return msgspec.json.decode(stored, type=TrainingSummary) if stored else None
 
 
-def _history(warehouse: Warehouse, runs: list[Row]) -> JobHistory:
+def _history(warehouse: Warehouse, runs: list[Row], summary: TrainingSummary | None) -> JobHistory:
     latest, job_uids = runs[-1], [run["job_uid"] for run in runs]
-    summary = _summary(latest)
     containers = {each.role: each.container for each in summary.roles} if summary else {}
     rows = replicas_of(warehouse, latest["cluster"], job_uids)
     replicas = []

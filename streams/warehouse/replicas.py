@@ -7,7 +7,7 @@ from streams.warehouse.base import Row, Warehouse
 
 _RUN = """
 SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, outcome, gpus, submitted_ms,
-    waiting_message, training
+    waiting_message
 FROM jobs
 """
 
@@ -41,6 +41,17 @@ def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: s
         " AND ({cluster:String} = '' OR cluster = {cluster:String}) ORDER BY submitted_ms, last_event_ms",
         {"cluster": cluster or "", "namespace": namespace, "job": job},
     )
+
+
+def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> str:
+    """As JSON, or empty. The last phase may come after the run's end, and a deleted job's end has none."""
+    rows = warehouse.query(
+        """SELECT JSONExtractRaw(data, 'training') AS summary FROM scheduling_events
+        WHERE cluster = {cluster:String} AND job_uid = {run:String} AND JSONType(data, 'training') = 'Object'
+        ORDER BY time_ms DESC, position DESC LIMIT 1""",
+        {"cluster": cluster, "run": job_uid},
+    )
+    return rows[0]["summary"] if rows else ""
 
 
 def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
