@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import time
 from contextlib import closing
 
@@ -147,6 +148,19 @@ def test_refusals_name_their_cause(url, exporter, tmp_path):
     with pytest.raises(msgspec.ValidationError, match="no password") as refused:
         msgspec.convert({"url": "http://admin:hunter2@127.0.0.1"}, PrometheusSettings)
     assert "hunter2" not in str(refused.value)
+
+
+def test_token_is_sent_and_a_silent_server_is_given_up_on(tmp_path, monkeypatch):
+    monkeypatch.delenv("PROMETHEUS_TOKEN", raising=False)
+    token = tmp_path / "token"
+    token.write_bytes(b"\xef\xbb\xbfsesame\r\n")
+    settings = PrometheusSettings(token_file=str(token), timeout="1s")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        with pytest.raises(UnreachableError, match="timed out") as gave_up:
+            Prometheus(f"http://127.0.0.1:{silent.getsockname()[1]}", settings).query("up")
+        with silent.accept()[0] as connection:
+            assert b"Authorization: Bearer sesame\r\n" in connection.recv(65536)
+    assert "sesame" not in str(gave_up.value)
 
 
 def sampler(address, warehouse):
