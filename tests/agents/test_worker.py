@@ -14,7 +14,7 @@ from streams.agents.worker import Worker
 from streams.engine import Engine
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
-from streams.messages.frames import Delete, Frame, Put, Synced
+from streams.messages.frames import Delete, Frame, PastUse, Put, Synced, UsageSnapshot
 from streams.settings import Settings
 from streams.timestamps import HOUR
 from tests.support.connector import running
@@ -204,6 +204,15 @@ async def test_each_cluster_is_run_in_its_connectors_mode(kafka, broker, may_sch
         await Cluster(broker, "c", "bind", term=2).settle(pod("q"))
     assert {each["cluster"] for each in await values(kafka, "control") if each["type"] == "epoch"} == asked
     assert (await kafka.table("nodes"))["c/n0"]["usedGpus"] == 2
+
+
+async def test_a_usage_snapshot_that_comes_before_its_clusters_first_frame_is_kept(kafka, broker):
+    cluster = Cluster(broker, mode="shadow")
+    snapshot = UsageSnapshot(MONDAY, [PastUse("default", "alice", 5.0, {})])
+    await cluster.link.send(Frame(cluster="a", term=0, sequence=0, time=MONDAY, events=[snapshot]))
+    async with working(kafka, broker):
+        await cluster.settle(node("n0"))
+    assert (await kafka.table("objects"))["a/Usage/"]["object"]["uses"][0]["user"] == "alice"
 
 
 async def test_clusters_move_between_workers_that_come_and_go(kafka, broker):

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+import yaml
 
 from deploy.stack.manifests import gang, node, pod
 from deploy.stack.processes import Process
@@ -18,6 +19,7 @@ from streams.simulator.kubelets import SECONDS, Kubelets
 from tests.support.connector import running
 from tests.support.kafka import Running, eventually
 from tests.support.recordings import philly_runs
+from tests.support.schemas import validate
 
 QUICK = {"kubernetes": {"leaseDuration": "3s"}, "kafka": {"sessionTimeout": "3s"}}
 
@@ -119,11 +121,27 @@ async def test_gangs_run_through_kafka_and_killing_each_part_changes_no_total(
 
     await until(lambda: all(f"default/{name} finished" in consumer.log.read_text() for name in jobs))
     await check_public_topics(kafka, kube, jobs)
+    await check_schemas(kafka)
     assert metric(worker, "slotstream_cycle_seconds_count") > 0
     assert metric(worker, "process_resident_memory_bytes") > 0
     assert "slotstream_lag_records{" in sink.get("/metrics")[1]
     assert [process.get("/healthz")[0] for process in (connector, worker, sink)] == [200] * 3
     assert [await asyncio.to_thread(process.stop) for process in (connector, worker, sink)] == [0] * 3
+
+
+async def check_schemas(kafka):
+    """Every record on every topic is what asyncapi.yaml says it is."""
+    async with kafka.broker() as broker:
+        await broker.write(broker.partition_of(broker.topics.ledger, "default"), [(b"default", b"poison")])
+    await eventually(lambda: kafka.records("dead-letters"))
+    for channel in yaml.safe_load(Path("schemas/asyncapi.yaml").read_text())["channels"].values():
+        schema = Path(channel["messages"]["message"]["payload"]["$ref"]).name.removesuffix(".schema.json")
+        values = {
+            record.value for record in await kafka.records(channel["address"].removeprefix("slotstream."))
+        }
+        assert values
+        for value in values - {None, b"poison"}:
+            await asyncio.to_thread(validate, schema, value)
 
 
 async def check_public_topics(kafka, kube, jobs):
@@ -226,6 +244,12 @@ def test_a_process_that_cannot_reach_kafka_says_so_retries_and_stops_when_asked(
         assert f"cannot reach Kafka at 127.0.0.1:{closed_port}" in process.get("/readyz")[1]
         assert process.stop() == 0
         assert "Traceback" not in process.log.read_text()
+
+
+def test_a_bad_policy_is_refused_at_start(cli, tmp_path, closed_port):
+    (config := tmp_path / "config.yaml").write_text("scheduling: {tiers: [[gnag]]}")
+    with pytest.raises(InvalidInputError, match="gnag"):
+        cli("run", "--role", "worker", "--kafka", f"127.0.0.1:{closed_port}", "--config", config)
 
 
 def test_a_role_needs_kafka(cli):
