@@ -117,7 +117,7 @@ SELECT
     fields.outcome AS outcome, fields.gpuHours AS gpu_hours, preemptions,
     wait_fields.reason AS waiting_reason, wait_fields.message AS waiting_message,
     latest_wait AS waiting, waiting_ms,
-    replaceRegexpOne(JSONExtractRaw(latest_description, 'training'), '^null$', '') AS training,
+    training,
     last_event_ms
 FROM
 (
@@ -128,6 +128,8 @@ FROM
         argMax((subject, queue, user, mode), (describes, time_ms, position)) AS latest,
         argMaxIf(data, (type = 'slotstream.job.finished', time_ms, position), describes) AS latest_description,
         argMaxIf(data, (time_ms, position), type = 'slotstream.job.waiting') AS latest_wait,
+        argMaxIf(JSONExtractRaw(data, 'training'), (time_ms, position), JSONType(data, 'training') = 'Object')
+            AS training,
         maxOrNullIf(time_ms, type = 'slotstream.job.waiting') AS waiting_ms,
         countIf(type = 'slotstream.job.preempted') AS preemptions,
         min(time_ms) AS first_ms,

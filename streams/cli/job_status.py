@@ -7,8 +7,9 @@ import msgspec
 
 from streams.cli.job_lookup import Target, look_up, offline_option, target_options
 from streams.cli.options import Common, common_options, output_option
-from streams.cli.output import print_chunks, print_document, print_rows, table_lines
+from streams.cli.output import print_chunks, print_document, print_rows
 from streams.terminal import printable
+from streams.texttable import table_lines
 from streams.training.cost import add_cost
 from streams.training.status import JobStatus, job_status
 

@@ -9,6 +9,7 @@ import msgspec
 
 from streams.csvtext import csv_chunks
 from streams.terminal import printable
+from streams.texttable import table_lines
 
 
 def print_rows(
@@ -37,28 +38,6 @@ def print_document(document: Any, output: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()) -> None:
     print_chunks(f"{line}\n" for line in table_lines(headings, rows, right))
-
-
-def table_lines(
-    headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()
-) -> Iterator[str]:
-    """Columns as kubectl lays them out, never cut or wrapped. Numbers and columns in `right` go right."""
-    from rich.cells import cell_len
-
-    values = list(rows)
-    to_right = [
-        heading in right or any(type(row[index]) in (int, float) for row in values)
-        for index, heading in enumerate(headings)
-    ]
-    cells = [[_cell(value) for value in row] for row in (headings, *values)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        padded = (
-            gap + cell if is_right else cell + gap
-            for cell, gap, is_right in zip(row, gaps, to_right, strict=True)
-        )
-        yield "  ".join(padded).rstrip()
 
 
 def print_chunks(chunks: Iterable[str]) -> None:
@@ -94,14 +73,6 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
     ) as bar:
         task = bar.add_task(printable(description), total=total)
         yield lambda amount: bar.advance(task, amount)
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.2f}"
-    return printable(value if isinstance(value, str) else _json(value, indent=0))
 
 
 def _json(value: Any, indent: int) -> str:

@@ -12,6 +12,8 @@ _HEADINGS = {
     "memoryGibHours": "GIB-HOURS",
     "estimatedGpuHours": "ESTIMATED",
     "preemptedGpuHours": "PREEMPTED",
+    "measuredGpuHours": "MEASURED",
+    "usedGpuHours": "USED",
     "capacityGpuHours": "GPU-HOURS",
     "allocatedGpuHours": "ALLOCATED",
     "idleGpuHours": "IDLE",
@@ -60,7 +62,7 @@ def _telling_figures(report: Report) -> list[str]:
     quiet = {"cpuHours", "memoryGibHours", "estimatedGpuHours", "preemptedGpuHours", "unpricedGpuHours"}
     costs = {figure for figure in figures if "{currency}" in _HEADINGS[figure]}
     hidden = {figure for figure in quiet if not any(row.get(figure) for row in report.rows)}
-    hidden |= {cost for cost in costs if all(row[cost] is None for row in report.rows)}
+    hidden |= {figure for figure in figures if all(row[figure] is None for row in report.rows)}
     if costs <= hidden:
         hidden.add("unpricedGpuHours")
     return [figure for figure in figures if figure not in hidden]

@@ -140,17 +140,20 @@ class Grid:
         }
         for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):
             columns[name] = np.array([key[number] for key in keys], object)[key_of]
+        blank = dict.fromkeys([*columns, *figures, "start", "end"])
         for name, values in figures.items():
-            columns[name] = np.where(np.isnan(values), np.array(None), values)[order]
+            if not (unknown := np.isnan(values)).all():
+                columns[name] = (np.where(unknown, np.array(None), values) if unknown.any() else values)[
+                    order
+                ]
         columns |= {"start": times[period_of], "end": times[period_of + 1]}
         # Filling copies column by column takes half the time of building each row.
-        blank = dict.fromkeys(columns)
         rows = [blank.copy() for _ in range(len(cells))]
         for name, column in columns.items():
             for row, value in zip(rows, column.tolist(), strict=True):
                 row[name] = value
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
-        return Report(rows, list(columns), self.keys, start, end, self.tariff.settings.currency, self._gaps())
+        return Report(rows, list(blank), self.keys, start, end, self.tariff.settings.currency, self._gaps())
 
     def _gaps(self) -> list[dict[str, Any]]:
         if not self.edges:

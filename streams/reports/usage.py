@@ -11,7 +11,7 @@ from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
 from streams.warehouse.selection import KEYS, NONE, Selection
-from streams.warehouse.usage import Table, held_time, unheld_time
+from streams.warehouse.usage import Table, held_time, measured_time, unheld_time
 
 USAGE_KEYS = (*KEYS, "team")
 IDLE = "(idle)"
@@ -32,25 +32,29 @@ def usage_report(
     table = held_time(warehouse, grid.selection(), grid.stored_keys, columns)
     cells = grid.cells(table)
     idle_cells, shares = _share_idle(warehouse, grid, table, cells) if share_idle else (cells[:0], None)
-    tally = Tally(cells, idle_cells)
-    used = tally.sum(charges(table["gpu_ms"], grid.prices(table)))
+    samples = measured_time(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
+    tally = Tally(cells, idle_cells, grid.cells(samples) if samples else cells[:0])
+    measured, busy = (tally.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms"))
+    held = tally.sum(charges(table["gpu_ms"], grid.prices(table)))
     figures = {
-        "gpuHours": hours(used),
+        "gpuHours": hours(held),
         "cpuHours": tally.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
         "memoryGibHours": tally.sum(table["byte_ms"]) / (2**30 * HOUR),
         "estimatedGpuHours": tally.sum(table["estimated_ms"]) / HOUR,
         "preemptedGpuHours": tally.sum(table["preempted_ms"]) / HOUR,
-        "unpricedGpuHours": unpriced_hours(used),
-        "cost": cost(used),
+        "measuredGpuHours": np.where(measured > 0, measured / HOUR, np.nan),
+        "usedGpuHours": np.where(measured > 0, busy / HOUR, np.nan),
+        "unpricedGpuHours": unpriced_hours(held),
+        "cost": cost(held),
     }
     if shares is not None:
         idle = tally.sum(shares, table=1)
         figures |= {
-            "unpricedGpuHours": unpriced_hours(used + idle),
+            "unpricedGpuHours": unpriced_hours(held + idle),
             "idleGpuHours": hours(idle),
             "idleCost": cost(idle),
-            "chargedGpuHours": hours(used + idle),
-            "chargedCost": cost(used + idle),
+            "chargedGpuHours": hours(held + idle),
+            "chargedCost": cost(held + idle),
         }
     return grid.report(tally.cells, figures)
 

@@ -4,7 +4,6 @@ ClickHouse's read-only mode still lets the embedded engine read and write the fi
 the statement's syntax tree is checked as well.
 """
 
-import re
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +15,9 @@ from streams.errors import InvalidInputError
 MAX_SQL_BYTES = 32 * 1024
 _SYNTAX_ERROR = 62
 _GENERATORS = {"numbers", "values", "generate_series", "generateseries", "zeros", "view"}
-_REACH_OUTSIDE = re.compile(r"file|filesystem\w*|catboostevaluate|ai[a-z]+")
+_REACH_OUTSIDE = """
+    SELECT lower(name) FROM system.functions
+    WHERE match(name, '^(file|filesystem.*|catboostEvaluate|ai[A-Z].*)$')"""
 _TABLE_FUNCTIONS = (
     "SELECT lower(name) FROM system.table_functions EXCEPT SELECT lower(name) FROM system.functions"
 )
@@ -37,8 +38,16 @@ def check_select(client: Client, sql: str, parameters: dict[str, Any]) -> None:
         raise InvalidInputError("only one SELECT is allowed, without FORMAT or INTO OUTFILE") from None
     table_functions = client.raw_query(_TABLE_FUNCTIONS).decode().split()
     tree = client.raw_query(f"EXPLAIN AST {bracketed}", parameters).decode(errors="replace")
-    for parent, node in pairwise(line.split() for line in tree.split("\n") if line.strip()):
-        if node[0] != "Function" or len(node) < 2 or (name := node[1].lower()) in _GENERATORS:
-            continue
-        if parent[0] == "TableExpression" or name in table_functions or _REACH_OUTSIDE.fullmatch(name):
-            raise InvalidInputError(f"the function {node[1]} is not allowed: a query reads only the history")
+    outside = client.raw_query(_REACH_OUTSIDE).decode().split()
+    for parent, (kind, name, *_) in pairwise(
+        [*line.split(), ""] for line in tree.split("\n") if line.strip()
+    ):
+        if kind == "ColumnsApplyTransformer":  # The tree does not say which function it applies.
+            raise InvalidInputError("APPLY is not allowed: name each column")
+        reads_table = kind == "Function" and (
+            parent[0] == "TableExpression" or name.lower() in table_functions
+        )
+        # A function can also be passed by its bare name, as in arrayMap.
+        reads_outside = kind in ("Function", "Identifier") and name.lower() in outside
+        if reads_outside or (reads_table and name.lower() not in _GENERATORS):
+            raise InvalidInputError(f"the function {name} is not allowed: a query reads only the history")

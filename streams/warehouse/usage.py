@@ -56,6 +56,21 @@ def held_time(
     return _grouped(warehouse, selection, source, keys, columns, sums)
 
 
+def measured_time(
+    warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table | None:
+    """GPU-milliseconds whose utilization was sampled, and those weighted by it. None without any samples."""
+    sampled = "SELECT 1 FROM ledger_gpu_samples WHERE time > {start:Int64} AND since < {end:Int64} LIMIT 1"
+    if not warehouse.query(sampled, selection.parameters):
+        return None
+    samples = f"(SELECT * FROM gpu_activity WHERE sample_ms > {{start:Int64}} AND {selection.condition()})"
+    sums = {
+        "gpu_ms": "sum(gpus * (to_ms - from_ms))",
+        "used_ms": "sum(gpus * (to_ms - from_ms) * utilization)",
+    }
+    return _grouped(warehouse, selection, selection.sliced(samples), keys, columns, sums)
+
+
 def unheld_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:

@@ -105,7 +105,7 @@ def worked_example():
 
 
 def keep_versions_apart(warehouse):
-    """Stop merges, so that reads must tell the versions apart themselves."""
+    """Stop merges, so that reads must tell the versions apart themselves. Deletions wait meanwhile."""
     for table in (*RECORD_TABLES.values(), EVENT_TABLE):
         warehouse.execute(f"SYSTEM STOP MERGES {table}")
 
