@@ -68,7 +68,7 @@ def main() -> None:
 
 def _is_ready(url: str) -> bool:
     with suppress(requests.RequestException):
-        return requests.get(url, timeout=10).ok
+        return requests.get(url, timeout=10, proxies={"http": ""}).ok
     return False
 
 

@@ -109,13 +109,14 @@ class ControlPlane(Admin):
             f"--controllers={','.join(controllers)}",
         )
 
-    def scheduler(self) -> Process:
+    def scheduler(self, extenders: Sequence[dict[str, object]] = ()) -> Process:
         """kube-scheduler with its client limit lifted. Runs for a `with` block."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+            "extenders": list(extenders),
         }
         path = self.folder / "kube-scheduler.json"
         path.write_text(json.dumps(config))

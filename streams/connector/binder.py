@@ -9,15 +9,13 @@ from streams.connector.reporter import Reporter
 from streams.connector.retries import is_transient
 from streams.connector.volumes import NotProvisionedError, provision
 from streams.connector.watcher import Feed
-from streams.connector.writer import Writer
+from streams.connector.writer import Writer, abridged
 from streams.messages.events import Placed, Placement
 from streams.messages.frames import BindResult, Refusal
 from streams.timestamps import parse_time
 
 _EXPIRED = "the decision expired before binding began"
 _NOT_TRIED = "not tried: another member of the gang was refused"
-# Keeps the result for the largest gang within one frame.
-_MAX_DISTINCT_REFUSALS = 100
 
 
 @dataclass(slots=True)
@@ -69,10 +67,8 @@ class Binder:
         elif not gang.refused:
             await asyncio.gather(*(self._bind(gang, placement) for placement in placements))
         if gang.refused:
-            for refusal in gang.refused[_MAX_DISTINCT_REFUSALS:]:
-                refusal.message = ""
             (self._expired if gang.expired else self._refused).inc(len(gang.refused))
-            self._outbox.add(BindResult(event.id, gang.refused, gang.expired))
+            self._outbox.add(BindResult(event.id, abridged(gang.refused), gang.expired))
 
     async def _provision(self, gang: Gang, placements: list[Placement]) -> None:
         patience = seconds(self._settings.volume_timeout)

@@ -13,13 +13,14 @@ import orjson
 from yarl import URL
 
 from streams.connector.credentials import Credentials
-from streams.errors import SlotstreamError, UnreachableError
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
+Manifest = dict[str, Any]
 Query = Mapping[str, str | int]
 
 _TOKEN_CHECK_SECONDS = 30
@@ -129,7 +130,8 @@ class KubeClient:
                         return
                     if response.status != 401 or rejected:
                         raise ApiError(self.server, response.status, await _failure(response))
-        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError, InvalidInputError) as error:
+            # The last is from credentials that were sound at the start, and may be half rewritten.
             cause = str(error) or "no answer in time"
             raise UnreachableError(f"cannot reach the API server {self.server}: {cause}") from None
 

@@ -5,6 +5,7 @@ import ssl
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from streams.errors import InvalidInputError
 
@@ -18,7 +19,7 @@ class Credentials:
         # Importing the library takes over a second.
         library: Any = import_module("kubernetes")
         config = library.config
-        self._loaded = library.client.Configuration()
+        self._loaded = library.client.Configuration(proxy="")
         files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
         found = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
         in_cluster = not (found or kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -42,11 +43,14 @@ class Credentials:
             raise InvalidInputError(f"{files} is not a valid kubeconfig ({type(error).__name__})") from None
         self.server: str = self._loaded.host
         self.server_name: str | None = self._loaded.tls_server_name
-        self.proxy: str | None = self._loaded.proxy
+        self.proxy: str | None = self._loaded.proxy or _proxy_from_environment(self.server)
 
     def authorization(self) -> str | None:
         """The header's value, renewed if the token has expired."""
-        header: str | None = self._loaded.get_api_key_with_prefix("BearerToken")
+        try:
+            header: str | None = self._loaded.get_api_key_with_prefix("BearerToken")
+        except Exception as error:
+            raise InvalidInputError(f"cannot renew the token ({type(error).__name__})") from None
         return header and header.strip()
 
     def _tls_context(self) -> ssl.SSLContext:
@@ -59,3 +63,12 @@ class Credentials:
         if self._loaded.cert_file:
             tls.load_cert_chain(self._loaded.cert_file, self._loaded.key_file)
         return tls
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """As kubectl has it: not for loopback, nor for the names and address ranges in NO_PROXY."""
+    from requests.utils import get_environ_proxies, select_proxy
+
+    if urlsplit(server).hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    return select_proxy(server, get_environ_proxies(server))

@@ -5,7 +5,7 @@ import asyncio
 from streams.connector.client import api_path
 from streams.connector.reporter import Reporter
 from streams.connector.watcher import Feed
-from streams.connector.writer import Writer
+from streams.connector.writer import Writer, abridged
 from streams.messages.events import Placement, Preempted
 from streams.messages.frames import EvictResult, Refusal
 
@@ -35,7 +35,7 @@ class Evictor:
             if victim.uid not in refused:
                 self._reporter.preempted(namespace, victim, event.data)
         if refused:
-            self._outbox.add(EvictResult(event.id, [Refusal(*refusal) for refusal in refused.items()]))
+            self._outbox.add(EvictResult(event.id, abridged([Refusal(*each) for each in refused.items()])))
 
     async def _evict_all(self, namespace: str, victims: list[Placement], dry_run: bool) -> dict[str, str]:
         """The refusals, by UID."""

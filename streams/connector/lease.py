@@ -56,10 +56,10 @@ class Lease:
 
     async def acquire(self) -> None:
         try:
-            while not await retrying()(self._try_to_acquire):
+            while not await retrying(_is_outage)(self._try_to_acquire):
                 await asyncio.sleep(min(1, self._duration / 5))
         except ApiError as error:
-            remedy = "grant get, create and update on it, or set kubernetes.leaseNamespace"
+            remedy = "use credentials that may get, create and update it, or set kubernetes.leaseNamespace"
             raise SlotstreamError(f"cannot take {self}: {error}; {remedy}") from None
         log.info("holding %s", self)
 
@@ -147,6 +147,10 @@ class Lease:
         method, name = ("PUT", self._name) if "resourceVersion" in lease["metadata"] else ("POST", "")
         path = api_path(_API, "leases", self._namespace, name)
         await self._client.request(method, path, lease, timeout=self._duration / 2)
+
+
+def _is_outage(error: BaseException) -> bool:
+    return is_transient(error) and not (isinstance(error, ApiError) and error.status == 401)
 
 
 def _worth_repeating(error: BaseException) -> bool:

@@ -4,12 +4,11 @@ import asyncio
 import time
 import uuid
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import orjson
 
-from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.client import ApiError, KubeClient, Manifest, api_path
 from streams.connector.clock import seconds
 from streams.connector.counters import Counters
 from streams.connector.discovery import Served, discover
@@ -20,8 +19,6 @@ from streams.kube.kinds import Kind
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, ListBegin, ListEnd, Put, Unreadable
 from streams.settings import Settings
-
-Manifest = dict[str, Any]
 
 SILENCE_GRACE_SECONDS = 5
 _LIST_PAGE_SECONDS = 75

@@ -2,19 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-from streams.connector.client import ApiError, KubeClient
+from streams.connector.client import ApiError, KubeClient, Manifest
 from streams.connector.lease import Lease
 from streams.connector.retries import is_transient, retrying
 from streams.errors import UnreachableError
-
-Manifest = dict[str, Any]
+from streams.messages.frames import Refusal
 
 _WRITE_SECONDS = 10
 _ANSWER_GRACE_SECONDS = 5
 _MAX_SERVER_ERRORS = 5
 _MAX_REFUSAL_CHARACTERS = 300
+_MAX_MESSAGES = 100
 
 
 class Writer:
@@ -80,6 +79,11 @@ def describe(refusal: ApiError) -> str:
     causes = [str(cause.get("message", "")) for cause in refusal.details.get("causes") or ()]
     text = " ".join([refusal.message, *(cause for cause in causes if cause not in refusal.message)])
     return text[:_MAX_REFUSAL_CHARACTERS]
+
+
+def abridged(refused: list[Refusal]) -> list[Refusal]:
+    """Every UID, but only the first messages, so that the result for the largest gang fits in a frame."""
+    return refused[:_MAX_MESSAGES] + [Refusal(each.uid, "") for each in refused[_MAX_MESSAGES:]]
 
 
 async def _confirmed(took_effect: Callable[[], Awaitable[bool]]) -> bool:

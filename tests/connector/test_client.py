@@ -6,6 +6,7 @@ import pytest
 from deploy.stack.manifests import manifest, node
 from deploy.stack.processes import free_ports
 from streams.connector import ApiError, KubeClient, api_path
+from streams.connector.credentials import Credentials
 from streams.errors import InvalidInputError, UnreachableError
 
 NODES = api_path("v1", "nodes")
@@ -85,3 +86,40 @@ def test_a_missing_kubeconfig_or_context_is_named(kube, tmp_path):
         KubeClient(tmp_path / "absent")
     with pytest.raises(InvalidInputError, match="staging"):
         KubeClient(kube.kubeconfig, "staging")
+
+
+async def test_a_token_file_that_is_briefly_missing_is_an_outage(kube, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("expired")
+    async with KubeClient(kube.write_kubeconfig(tmp_path / "config", {"tokenFile": "token"})) as client:
+        token.unlink()
+        with pytest.raises(UnreachableError, match="token"):
+            await client.request("GET", NODES)
+        token.write_text(admin_token(kube))
+        assert (await client.request("GET", NODES))["kind"] == "NodeList"
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"),
+    [("api.invalid", True), ("inside.invalid", False), ("192.0.2.7", False), ("127.0.0.1", False)],
+)
+def test_the_environments_proxy_is_chosen_as_kubectl_would(kube, tmp_path, monkeypatch, host, proxied):
+    """Nothing is contacted."""
+    monkeypatch.setenv("https_proxy", "http://proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "inside.invalid,192.0.2.0/24")
+    credentials = Credentials(kube.write_kubeconfig(tmp_path / "config", {}, f"https://{host}:6443"), None)
+    assert credentials.proxy == ("http://proxy.invalid:3128" if proxied else None)
+
+
+async def test_in_a_pod_the_service_account_is_used(kube, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(admin_token(kube))
+    (tmp_path / "namespace").write_text("gpu-system")
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(kube.certificate))
+    monkeypatch.setattr("streams.connector.credentials._POD_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(kube.port))
+    async with KubeClient() as client:
+        assert (client.server, client.namespace) == (kube.url, "gpu-system")
+        assert (await client.request("GET", NODES))["kind"] == "NodeList"

@@ -55,3 +55,12 @@ async def test_a_lease_that_cannot_be_made_is_reported_with_the_remedy(kube):
     with pytest.raises(SlotstreamError, match=r"Lease nowhere/slotstream-test.*kubernetes\.leaseNamespace"):
         async with connected(kube.kubeconfig, use_lease=True, lease_namespace="nowhere"):
             pass
+
+
+@pytest.mark.parametrize("use_lease", [True, False])
+async def test_rejected_credentials_end_the_connector_at_its_start(kube, tmp_path, use_lease):
+    with pytest.raises(SlotstreamError, match=r"401.*use credentials"):
+        async with connected(
+            kube.write_kubeconfig(tmp_path / "config", {"token": "wrong"}), use_lease=use_lease
+        ):
+            pass
