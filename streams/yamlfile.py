@@ -27,6 +27,10 @@ class _StrictLoader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_scalar(self, node: Any) -> str:
+        # JSON writes a character beyond the basic plane as two escapes, which YAML leaves apart.
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
 
 def check_size(document: Any) -> None:
     """Refuse a document that is too deep, or too large once its aliases are expanded."""

@@ -78,6 +78,7 @@ class Engine:
         elif (frame.term, frame.sequence) > (cursor.term, cursor.sequence):
             if frame.term > cursor.term:
                 self._begin_term(frame)
+            self._advance(frame.time)
             if frame.sequence != cursor.sequence + 1:
                 self._lose_frames(f"frames {cursor.sequence + 1} to {frame.sequence - 1} are missing")
             self._apply_events(frame)
@@ -148,7 +149,6 @@ class Engine:
         cursor.sequence = sequence
         cursor.versions = frame.versions
         cursor.watched += [kind for kind in frame.versions if kind not in cursor.watched]
-        self._advance(frame.time)
         for index, event in enumerate(frame.events):
             context.stamp = (term, sequence, index)
             if isinstance(event, Put | Delete):

@@ -46,7 +46,7 @@ class Tables:
             used_gpus=node.used.get(GPUS) / CARD,
             allocatable=node.allocatable.in_wholes(),
             used=node.used.in_wholes(),
-            idle=node.idle.in_wholes(),
+            idle={name: max(0, amount) for name, amount in node.idle.in_wholes().items()},
             releasing=node.releasing.in_wholes() if node.releasing_tasks else {},
             pipelined=node.pipelined.in_wholes() if node.pipelined_tasks else {},
         )

@@ -122,6 +122,9 @@ class Waiter(Message):
     usable_nodes: int
     shortfalls: list[Shortfall]
     expected_start: Instant | None
+    pods: int = 0
+    gpus: float = 0
+    """Both of the whole job as it is now."""
 
 
 class QueueState(Message, tag="queue", kw_only=True):

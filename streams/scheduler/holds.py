@@ -55,6 +55,8 @@ class Holds:
         self._bindings: dict[str, _Binding] = {}
         self._victims: dict[str, _Victim] = {}
         self._evicted_for: dict[str, list[str]] = {}
+        self._announced: set[str] = set()
+        """These two serve shadow mode, where a victim stays and may be chosen again."""
         self._refusals: dict[str, tuple[int, int, str]] = {}
         """By pod UID: how often its binding was refused, until when it backs off, and why."""
         self.spared: dict[str, int] = {}
@@ -82,21 +84,24 @@ class Holds:
     def evict(self, victims: dict[TaskInfo, TaskStatus], beneficiary: JobInfo, reason: str) -> None:
         """Publish the eviction of tasks already marked as releasing, given with their observed status."""
         outbox = self._session.outbox
+        unannounced = {task.job for task in victims if task.uid not in self._announced}
         if not self._session.binding:
+            self._announced.update(task.uid for task in victims)
             self._evicted_for.setdefault(beneficiary.key, []).extend(task.uid for task in victims)
         by_job: dict[str, list[TaskInfo]] = {}
         for task in victims:
             by_job.setdefault(task.job, []).append(task)
         for key, tasks in by_job.items():
-            job = self._cluster.jobs[key]
-            eviction = Eviction(
-                **outbox.about(job),
-                victims=[Placement(task.name, task.uid, task.node_name) for task in tasks],
-                beneficiary=f"{beneficiary.namespace}/{beneficiary.name}",
-                reason=reason,
-                epoch=outbox.epoch,
-            )
-            decision = outbox.announce(Preempted, job, eviction)
+            job, decision = self._cluster.jobs[key], ""
+            if key in unannounced:
+                eviction = Eviction(
+                    **outbox.about(job),
+                    victims=[Placement(task.name, task.uid, task.node_name) for task in tasks],
+                    beneficiary=f"{beneficiary.namespace}/{beneficiary.name}",
+                    reason=reason,
+                    epoch=outbox.epoch,
+                )
+                decision = outbox.announce(Preempted, job, eviction)
             self._victims.update(
                 {task.uid: _Victim(decision, task, victims[task], beneficiary) for task in tasks}
             )
@@ -120,6 +125,7 @@ class Holds:
         self._resolve(task, "")
         self._victims.pop(task.uid, None)
         self.spared.pop(task.uid, None)
+        self._announced.discard(task.uid)
 
     def backing_off(self, job: JobInfo) -> dict[str, Obstacle]:
         """The job's pods whose binding was refused a short while ago."""

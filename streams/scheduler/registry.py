@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from streams.scheduler.session import Session
 
 ENTRY_POINT_GROUP = "slotstream.plugins"
-_BUILT_IN = sorted(module.name for module in iter_modules(plugins.__path__))
+BUILT_IN = sorted(module.name for module in iter_modules(plugins.__path__))
 _REQUIRED = {"gang": "gangs would start in part", "predicates": "pods would go to nodes that refuse them"}
 
 T = TypeVar("T")
@@ -50,10 +50,10 @@ def read_arguments(arguments: Mapping[str, Any], shape: type[T]) -> T:
 
 
 def _find(name: str) -> Plugin:
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         return cast(Plugin, import_module(f"{plugins.__name__}.{name}").plugin)
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
-        known = ", ".join((*_BUILT_IN, *sorted(installed.names)))
+        known = ", ".join((*BUILT_IN, *sorted(installed.names)))
         raise InvalidInputError(f"there is no plugin {name!r}; choose from {known}")
     return cast(Plugin, installed[name].load())

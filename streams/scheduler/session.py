@@ -7,9 +7,10 @@ from streams.scheduler.fits import Fits
 from streams.scheduler.outbox import Outbox
 from streams.scheduler.policy import Policy
 from streams.scheduler.queues import Amounts, QueueTree
-from streams.scheduler.registry import load_tiers
+from streams.scheduler.registry import BUILT_IN, load_tiers
 from streams.scheduler.timers import Timers
 from streams.settings.scheduling import SchedulingSettings
+from streams.timestamps import MINUTE
 
 EVERYTHING = ""
 """The timer key that has every blocked job tried again."""
@@ -34,7 +35,9 @@ class Session:
         """Rises with every lasting change to the cluster."""
         self._tree: QueueTree | None = None
         self._deserved: tuple[int, dict[str, Amounts]] = (-1, {})
-        self.policy = Policy(load_tiers(self), cluster)
+        tiers = load_tiers(self)
+        self._has_guests = any(name not in BUILT_IN for tier in tiers for name in tier)
+        self.policy = Policy(tiers, cluster)
         self.fits = Fits(self.columns, self.policy, gpus, binding=self.binding)
 
     @property
@@ -51,6 +54,11 @@ class Session:
         if self._deserved[0] != self.version:
             self._deserved = (self.version, self.queues.deserved())
         return self._deserved[1]
+
+    def ask_plugins_again(self, key: str) -> None:
+        """Nothing tells us when another package's plugin changes its mind, so it is asked each minute."""
+        if self._has_guests:
+            self.timers.set(key, self.cluster.now + MINUTE)
 
     def look_again(self, job: JobInfo) -> None:
         self.changed[job.key] = job

@@ -20,7 +20,7 @@ from streams.scheduler.forecast import Forecast
 from streams.scheduler.holds import Holds
 from streams.scheduler.reasons import Reason
 from streams.scheduler.reservations import Reservations
-from streams.scheduler.session import Session
+from streams.scheduler.session import EVERYTHING, Session
 from streams.scheduler.transaction import unplaced
 
 _EVICTING: dict[str, tuple[Callable[[Session, Ask], Grounds | None], str]] = {
@@ -183,6 +183,7 @@ class Turns:
             # Any pod that leaves may change which nodes are best, or bring its queue under the limit.
             floor = np.zeros_like(floor)
         self._backlog.sleep(need, reason, floor)
+        session.ask_plugins_again(EVERYTHING)
 
     def _may_reserve(self, attempt: Attempt, reason: str) -> bool:
         ask = attempt.ask

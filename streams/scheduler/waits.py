@@ -6,6 +6,7 @@ from dataclasses import replace
 from streams.messages.events import Wait, Waiting
 from streams.messages.records import Waiter
 from streams.model import JobInfo, TaskInfo
+from streams.model.resource import CARD, GPUS
 from streams.scheduler.asks import Ask, Obstacle
 from streams.scheduler.attempt import Attempt
 from streams.scheduler.backlog import Backlog, Need
@@ -137,4 +138,6 @@ def _waiter(job: JobInfo, why: Explanation) -> Waiter:
         why.usable_nodes,
         why.shortfalls,
         why.expected_start,
+        len(job.tasks),
+        job.total_request.get(GPUS) / CARD,
     )

@@ -246,6 +246,7 @@ def test_shadow_mode_announces_an_eviction_once_and_waits_for_real_room():
 
     assert cluster.apply(urgent()).victims == {"low"}
     later = [cluster.advance("09:00"), cluster.apply(running("low", 8, "a", labels={"x": "y"}))]
+    later += [cluster.delete("urgent"), cluster.apply(urgent(uid="again"))]
     assert not any(outcome.victims or outcome.bindings for outcome in later)
     assert cluster.finish("low").bindings == {"urgent": "a"}
     assert cluster.allocations()[0].outcome == "succeeded"

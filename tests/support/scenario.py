@@ -124,6 +124,9 @@ class Scenario:
         )
         return self.send()
 
+    def new_connector(self):
+        self._term, self._sequence = self._term + 1, 0
+
     def listing(self, kind="Pod"):
         """The events of a fresh list."""
         items = [self.event(frames.Put, each) for each in self.objects.values()]
