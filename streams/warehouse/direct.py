@@ -1,5 +1,6 @@
 """A warehouse with its own connections, to the embedded engine or to a server."""
 
+import logging
 import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -23,6 +24,9 @@ from streams.warehouse.sink import Sink
 
 Connect = Callable[[dict[str, Any]], Client]
 """Opens a connection with these ClickHouse settings."""
+
+# The driver also logs each failure that it raises.
+logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
 
 _PIECE_BYTES = 256 * 1024
 _WRITE_SETTINGS = {

@@ -55,7 +55,8 @@ def test_sql_reads_only_the_history(cli, warehouse, data_folder, tmp_path):
         with pytest.raises(SlotstreamError):
             cli("sql", sql, "--data", data_folder)
     assert not written.exists()
-    query = "\ufeffSELECT count() AS n FROM allocations\r\nWHERE user LIKE {user:String} AND cluster = {cluster:String};\r\n"
+    query = "\ufeffSELECT count() n FROM allocations\r\n"
+    query += "WHERE user LIKE {user:String} AND cluster = {cluster:String};\r\n"
     options = ["-p", "user=al%", "--cluster=test", "-ojson", "--data", data_folder]
     assert json.loads(cli("sql", "-", *options, stdin=query.encode())) == [{"n": 2}]
     assert "gpu_hours" in cli("sql", "--data", data_folder)
