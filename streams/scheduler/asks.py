@@ -9,6 +9,7 @@ from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, Resource, Shape, TaskInfo
 from streams.model.resource import CARD, GPUS
 from streams.model.task import ALLOCATED_STATUSES, PENDING, PIPELINED
+from streams.scheduler.filters.pod_affinity import needs_company
 from streams.scheduler.reasons import Reason
 from streams.scheduler.session import Session
 
@@ -208,6 +209,8 @@ def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Ask
     mandatory.sort(
         key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.resreq.memory), reverse=True
     )
+    for tasks in (mandatory, optional):
+        tasks.sort(key=lambda task: needs_company(task, session.cluster))
     first = mandatory + optional[: max(0, missing - len(mandatory))]
     may_evict = all(_may_evict(task.shape) for task in first)
     return Ask(

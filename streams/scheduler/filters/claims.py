@@ -17,7 +17,6 @@ from streams.kube.objects.storage import (
 )
 from streams.kube.requests import read_amounts
 from streams.model import JobInfo, TaskInfo
-from streams.model.task import PENDING
 from streams.scheduler.filters.counts import Counts, start_watching
 from streams.scheduler.reasons import Reason
 from streams.scheduler.session import Session
@@ -132,18 +131,24 @@ class Claims:
 
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
         if isinstance(found, PersistentVolumeClaim):
-            for task in self._waiting.get(key_of(found), ()):
-                if task.status is PENDING:
-                    self._session.look_again(self._session.cluster.jobs[task.job])
+            self._look_again(key_of(found))
         elif isinstance(found, PersistentVolume):
             name, reference = found.metadata.name, found.spec.claim_ref
             if before := self._promised_to.pop(name, None):
                 self._promised[before].remove(name)
                 if not self._promised[before]:
                     del self._promised[before]
-            if reference and ("", name) in self._volumes:
-                key = self._promised_to[name] = (reference.namespace, reference.name)
-                self._promised.setdefault(key, set()).add(name)
+            if reference:
+                key = (reference.namespace, reference.name)
+                self._look_again(key)
+                if ("", name) in self._volumes:
+                    self._promised_to[name] = key
+                    self._promised.setdefault(key, set()).add(name)
+
+    def _look_again(self, key: ClaimKey) -> None:
+        """A pod that waits for room may now have to wait for its claim instead."""
+        for task in self._waiting.get(key, ()):
+            self._session.look_again(self._session.cluster.jobs[task.job])
 
     def _state(self, claim: PersistentVolumeClaim) -> Bound | Unprovisioned:
         name, volume_name = claim.metadata.name, claim.spec.volume_name

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streams.kube.objects.pod import Affinity, PodTerm
-from streams.model import TaskInfo
+from streams.model import ClusterInfo, JobInfo, TaskInfo
+from streams.model.task import PENDING
 from streams.scheduler.columns import Mask
 from streams.scheduler.filters.census import Census
 from streams.scheduler.filters.counts import Rejections, add_up, effective
@@ -26,17 +27,32 @@ class PodAffinity:
         self._labels = labels
         self._census = census
         self._held = HeldTerms(session, _repelling)
+        self._followers: dict[str, dict[TaskInfo, None]] = {}
+        """By job, the unplaced pods that have required affinity."""
+        session.cluster.watchers.append(self)
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.shape.spec.affinity and not task.node_name and _attracting(task):
+            self._followers.setdefault(task.job, {})[task] = None
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.shape.spec.affinity and not task.node_name and _attracting(task):
+            del self._followers[task.job][task]
+            if not self._followers[task.job]:
+                del self._followers[task.job]
 
     def obstacle(self, task: TaskInfo) -> None:
         return None
 
     def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
         affinity = task.shape.spec.affinity
-        if not (affinity or self._held.holders):
+        if not (affinity or self._held.holders or task.job in self._followers):
             return ()
         found: Rejections = []
-        if terms := _attracting(affinity):
-            found += self._far_from(task, terms, future)
+        if terms := _attracting(task):
+            found.append((_NOT_NEAR, self._far_from(task, terms, future)))
+        if task.job in self._followers:
+            found += self._too_small_to_lead(task, future)
         shunned: ByTopologyKey = {}
         for term, weight in _repelling(affinity) if affinity else ():
             shunned.setdefault(term.topology_key, []).append((self._census.of(term_pods(task, term)), weight))
@@ -54,30 +70,53 @@ class PodAffinity:
             )
         return near
 
-    def _far_from(self, task: TaskInfo, terms: list[PodTerm], future: bool) -> Rejections:
-        cluster, labels = self._session.cluster, self._labels
+    def _far_from(self, task: TaskInfo, terms: list[PodTerm], future: bool) -> Mask:
+        labels = self._labels
         pods, keys = term_pods(task, *terms), sorted({term.topology_key for term in terms})
         counts = self._census.of(pods)
-        far = np.logical_or.reduce([labels.domains(key) == 0 for key in keys])
-        is_first = True
+        far: Mask = np.logical_or.reduce([labels.domains(key) == 0 for key in keys])
         for moment in counts.moments(future):
             here = counts.at(moment)
             near = np.array([labels.domain_totals(key, here) > 0 for key in keys])
             # The first of a group that wants to be near itself may go anywhere.
-            if near.any() or not pods.holds(task, cluster):
+            if near.any() or not pods.holds(task, self._session.cluster):
                 far |= ~near.all(axis=0)
-                is_first = False
-        if not is_first:
-            return [(_NOT_NEAR, far)]
+        return far
 
-        def follows(other: TaskInfo) -> bool:
-            return _attracting(other.shape.spec.affinity) == terms and pods.holds(other, cluster)
+    def _too_small_to_lead(self, task: TaskInfo, future: bool) -> Rejections:
+        """For the member whose node decides where the rest of its gang must go."""
+        cluster = self._session.cluster
+        if cluster.jobs[task.job].min_available < 2:
+            return []
+        follower = task if _attracting(task) else next(iter(self._followers[task.job]))
+        terms = _attracting(follower)
+        pods = term_pods(follower, *terms)
+        if not pods.holds(task, cluster) or self._census.of(pods).at(True).any():
+            return []
+        pending = cluster.jobs[task.job].tasks_in(PENDING)
+        if any(
+            each is not task and _attracting(each) != terms and pods.holds(each, cluster) for each in pending
+        ):
+            return []
+        return cramped(
+            self._session,
+            task,
+            lambda other: (
+                other is task or (_attracting(other) == terms and term_pods(other, *terms).key == pods.key)
+            ),
+            lambda: self._labels.joint_domains(term.topology_key for term in terms),
+            future=future,
+        )
 
-        small = cramped(self._session, task, follows, lambda: labels.joint_domains(keys), future=future)
-        return [(_NOT_NEAR, far), *small]
+
+def needs_company(task: TaskInfo, cluster: ClusterInfo) -> bool:
+    """Whether it can be placed only after some other pod."""
+    terms = _attracting(task)
+    return bool(terms) and not term_pods(task, *terms).holds(task, cluster)
 
 
-def _attracting(affinity: Affinity | None) -> list[PodTerm]:
+def _attracting(task: TaskInfo) -> list[PodTerm]:
+    affinity = task.shape.spec.affinity
     return affinity.pod_affinity.required if affinity and affinity.pod_affinity else []
 
 
