@@ -17,6 +17,7 @@ from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.requests import as_pod, read_amounts
 from streams.kube.shapes import Shapes
 from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
+from streams.model.cards import card_shares
 from streams.model.gpus import GpuUse, NodeGpus
 from streams.model.queue import ROOT_QUEUE
 from streams.model.resource import GPUS, card_units
@@ -45,9 +46,7 @@ def build_task(
         resreq, cards = shape.charge(card_units(shape.gpu.nominal)), []
     else:
         resreq = shape.charge(card_units(use.gpus), model)
-        cards = [(index, card_units(share)) for index, share in use.shares]
-        if use.unindexed.numerator:
-            cards.append((-1, card_units(use.unindexed)))
+        cards = card_shares(use)
     return TaskInfo(
         metadata.uid,
         metadata.name,

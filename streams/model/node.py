@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+from streams.model.cards import take_unindexed
 from streams.model.gpus import NO_GPUS, NodeGpus
 from streams.model.resource import CARD, Resource
 from streams.model.task import PIPELINED, RELEASING, CardShares, TaskInfo, TaskStatus
@@ -141,7 +142,8 @@ class NodeInfo:
             return
         self.used.sub(resreq)
         for index, units in cards:
-            self._card_use[index] -= units
+            if left := self._card_use.pop(index, 0) - units:
+                self._card_use[index] = left
         if status is RELEASING:
             self.releasing.sub(resreq)
             self.releasing_tasks -= 1
@@ -160,19 +162,17 @@ class NodeInfo:
         """The free `CARD` parts of each card, under that use or the present one. An unhealthy card has none."""
         count = self.gpus.cards
         room = [CARD] * count
-        unplaced = 0
+        unplaced = []
         for index, units in (self._card_use if use is None else use).items():
             if 0 <= index < count:
                 room[index] = CARD - units if units < CARD else 0
-            else:
-                unplaced += units
+            elif units > 0:
+                unplaced.append((index, units))
         for index in self.gpus.unhealthy_cards:
             if index < count:
                 room[index] = 0
-        if unplaced > 0:
-            # Use on unknown cards is taken to fill the emptiest ones.
-            for index in sorted(range(count), key=room.__getitem__)[-min(count, -(-unplaced // CARD)) :]:
-                room[index] = 0
+        if unplaced:
+            take_unindexed(room, unplaced)
         return room
 
     def clone(self) -> "NodeInfo":

@@ -39,7 +39,7 @@ ALLOCATED_STATUSES = frozenset((ALLOCATED, BINDING, BOUND, RUNNING))
 FINISHED_STATUSES = frozenset((SUCCEEDED, FAILED))
 
 CardShares = tuple[tuple[int, int], ...]
-"""Card indexes, each with the `CARD` parts held of it. The index -1 stands for cards not known."""
+"""Card indexes, each with the `CARD` parts held of it. Negative ones stand for cards not known."""
 
 
 def allocated_status(status: TaskStatus) -> bool:
