@@ -57,12 +57,10 @@ class ControlPlane(Admin):
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
         )
-        self.apiserver = self._process(
-            "kube-apiserver",
+        self._server_options = (
             f"--etcd-servers={etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={self.port}",
             f"--cert-dir={folder}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24",
@@ -74,6 +72,12 @@ class ControlPlane(Admin):
             # Each of these counts on a controller that does not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
         )
+        self.apiserver = self.apiserver_on(self.port)
+
+    def apiserver_on(self, port: int, name: str = "kube-apiserver") -> Process:
+        """Several can serve the one etcd, as in a cluster with several control-plane nodes."""
+        command = [self.programs / "kube-apiserver", f"--secure-port={port}", *self._server_options]
+        return Process(name, command, self.folder)
 
     def write_kubeconfig(self, path: Path, user: dict[str, object], server: str = "") -> Path:
         """A kubeconfig for another user, or for a proxy in front of the server."""

@@ -67,6 +67,12 @@ class Process:
         assert self._child is not None
         return self._child.pid
 
+    @property
+    def status(self) -> int | None:
+        """None while the child runs."""
+        assert self._child is not None
+        return self._child.poll()
+
     def start(self) -> None:
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(

@@ -45,10 +45,12 @@ class Proxy:
     async def handle(self, request):
         self.requests.append(request)
         fault = next((fault for fault in self.faults if fault[0](request)), None)
-        if fault is None:
-            return await self.forward(request)
-        self.faults.remove(fault)
-        return await fault[1](request)
+        if fault:
+            self.faults.remove(fault)
+        try:
+            return await (fault[1] if fault else self.forward)(request)
+        except aiohttp.ClientError:
+            return await hang_up(request)
 
     async def upstream(self, request):
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
@@ -93,6 +95,12 @@ async def expired_in_stream(request):
     error = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired", "metadata": {}}}
     await response.write(json.dumps(error).encode() + b"\n")
     return response
+
+
+async def hang_up(request):
+    if request.transport:
+        request.transport.abort()
+    return web.Response()
 
 
 async def silence(request):
