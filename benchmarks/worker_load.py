@@ -15,14 +15,17 @@ from streams.timestamps import SECOND, format_time, parse_time
 CLUSTER = "bench"
 _START = parse_time("2026-03-02T00:00:00Z")
 _FRAME_EVENTS = 500
+_TEAMS = 13
 # Of every 16 pods, 8 are one job, 4 another, and 4 are alone.
 _JOB_OFFSETS = (0,) * 8 + (8,) * 4 + (12, 13, 14, 15)
 _pruner = Pruner(Settings())
 
 
 def nodes(count: int) -> Iterator[FrameEvent]:
+    """With the namespaces, which a connector lists first."""
+    yield from (_event(Put, manifests.manifest("v1", "Namespace", f"team-{n}")) for n in range(_TEAMS))
     labels = {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB", "slotstream/pool": "training"}
-    return (_event(Put, manifests.node(f"node-{index}", labels=labels)) for index in range(count))
+    yield from (_event(Put, manifests.node(f"node-{index}", labels=labels)) for index in range(count))
 
 
 def running_pods(count: int, node_count: int) -> Iterator[FrameEvent]:
@@ -65,7 +68,7 @@ def _pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
         "slotstream/user": f"user-{job % 47}",
         "batch.kubernetes.io/job-name": f"job-{job}",
     }
-    pod = manifests.pod(f"job-{job}-{number}", gpus, f"team-{job % 13}", labels)
+    pod = manifests.pod(f"job-{job}-{number}", gpus, f"team-{job % _TEAMS}", labels)
     owner = {
         "apiVersion": "batch/v1",
         "kind": "Job",

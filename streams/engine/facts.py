@@ -6,6 +6,7 @@ and only then the tombstones. After a crash, the frames past the cursor are appl
 event is skipped if its object's fact is already ahead of it.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import msgspec
 
 from streams.engine.outputs import TableWrite
 from streams.errors import SlotstreamError
+from streams.ledger.holding_reader import HoldingReader
 from streams.messages.base import FormatVersion, Message, encode
 
 Stamp = tuple[int, int, int]
@@ -88,16 +90,18 @@ class Facts:
         self._stubs: dict[tuple[str, str], Stamp] = {}
         self._unwritten_stubs: list[tuple[str, str]] = []
         self._written_cursor = b""
+        holdings = HoldingReader()
         for key, value in stored:
             try:
-                self._load(key, value)
+                self._load(key, value, holdings)
             except msgspec.DecodeError as error:
                 raise SlotstreamError(
                     f"cannot read the stored fact {key}: {error}; if a newer slotstream wrote it, upgrade"
                 ) from None
 
-    def _load(self, key: str, value: bytes) -> None:
+    def _load(self, key: str, value: bytes, holdings: HoldingReader) -> None:
         kind, _, uid = key.removeprefix(self._prefix).partition("/")
+        kind = sys.intern(kind)
         if kind == _CURSOR:
             self.cursor = msgspec.json.decode(value, type=Cursor)
             return
@@ -105,7 +109,10 @@ class Facts:
         if stored.object == _NULL:
             self._stubs[kind, uid] = stored.stamp
         else:
-            memo = None if stored.memo == _NULL else stored.memo.copy()
+            memo: object = None
+            if stored.memo != _NULL:
+                # A pod's is read at once: so many raw ones would leave their memory as holes.
+                memo = holdings.read(stored.memo, uid) if kind == "Pod" else stored.memo.copy()
             self.by_kind[kind][uid] = Fact(kind, uid, bytes(stored.object), stored.stamp, memo, stored=True)
 
     def deleted_since(self, kind: str, uid: str, stamp: Stamp) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.facts import Fact, read_memo
+from streams.engine.facts import Fact
 from streams.engine.jobs import Jobs
 from streams.engine.runs import Entry
 from streams.kube.identity import Membership, membership
@@ -14,12 +14,14 @@ from streams.kube.lifetime import Lifetime, read_lifetime
 from streams.kube.objects.pod import Pod
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
-from streams.ledger.allocations import Holding, Ledger, Sighting
+from streams.ledger.allocations import Holding, Ledger, Progress, Sighting
 from streams.model import JobInfo, Shape, TaskInfo
 from streams.model.gpus import NO_USE, GpuUse
-from streams.model.task import FINISHED_STATUSES
+from streams.model.task import BOUND, FINISHED_STATUSES, RUNNING
 
 _DELETED_REMEMBERED = 10_000
+_ON_NODE = frozenset((BOUND, RUNNING))
+_ON_NODE_OR_FINISHED = _ON_NODE | FINISHED_STATUSES
 
 decode_pod = msgspec.json.Decoder(Pod).decode
 
@@ -53,8 +55,11 @@ class Pods:
     ) -> None:
         """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
-        member = membership(pod.metadata, life.created)
         old = self._tasks.get(fact.uid)
+        if old and not again and shape is old.shape and self._only_progresses(old, fact, pod, life, manifest):
+            self._progress(old, fact, Progress(pod, life, self._cluster.now, False, last_seen), manifest)
+            return
+        member = membership(pod.metadata, life.created)
         holding: Holding | None = fact.memo
         entry = self._entry(pod, life, member, old, holding, again)
         use, model = self._use(pod, shape)
@@ -108,7 +113,8 @@ class Pods:
                 self._deleted.popitem(last=False)
 
     def recover(self, fact: Fact) -> None:
-        read_memo(fact, Holding)
+        if fact.memo and self._context.scheduler and fact.uid not in self._tasks:
+            self._context.scheduler.note_allocation(None, fact.memo.allocation)
         self.put(fact, decode_pod(fact.manifest), fact.manifest, None, again=True)
 
     def read_again(self, uids: Iterable[str]) -> None:
@@ -125,6 +131,34 @@ class Pods:
 
     def node_came(self, name: str) -> None:
         self.read_again(self._before_node.pop(name, ()))
+
+    def _only_progresses(self, old: TaskInfo, fact: Fact, pod: Pod, life: Lifetime, manifest: bytes) -> bool:
+        """Most events: a bound pod starts or ends, and nothing else about it is new."""
+        holding: Holding | None = fact.memo
+        if holding is None or old.status not in _ON_NODE or life.status not in _ON_NODE_OR_FINISHED:
+            return False
+        # A pruned pod's metadata and spec come before its status.
+        status_at = manifest.rfind(b',"status":{')
+        node = self._context.node_history.latest.get(old.node_name)
+        return (
+            status_at > 0
+            and old.manifest.startswith(manifest[: status_at + 1])
+            and holding.is_fully_attributed
+            and (life.start, life.start_source) == (old.started, holding.start_source)
+            and not (node and node.model != holding.allocation.model)
+            and not (old.shape.gpu.claims or pod.status.extended_resource_claim_status)
+            and old.job in self._jobs.entries
+        )
+
+    def _progress(self, task: TaskInfo, fact: Fact, seen: Progress, manifest: bytes) -> None:
+        cluster, status = self._cluster, seen.life.status
+        entry = self._jobs.unsettled[task.job] = self._jobs.entries[task.job]
+        self._account(fact, entry, seen)
+        task.manifest = manifest
+        if status in FINISHED_STATUSES:
+            cluster.discharge(task)
+        entry.job.update_task_status(task, status)
+        cluster.changed_jobs[task.job] = entry.job
 
     def _entry(
         self,
@@ -181,14 +215,16 @@ class Pods:
         node = context.node_history.latest.get(pod.spec.node_name)
         namespace = context.namespace(pod.metadata.namespace)
         return Sighting(
-            pod, life, shape, member, job, use, node, namespace, self._cluster.now, False, last_seen
+            pod, life, self._cluster.now, False, last_seen, shape, member, job, use, node, namespace
         )
 
-    def _account(self, fact: Fact, entry: Entry | None, seen: Sighting) -> Holding:
+    def _account(self, fact: Fact, entry: Entry | None, seen: Progress) -> Holding:
         holding: Holding | None = fact.memo
         before = holding.allocation if holding else None
         hours = holding.closed_gpu_hours if holding else 0
         holding = fact.memo = self._ledger.observe(holding, seen)
+        if self._context.scheduler and holding.allocation is not before:
+            self._context.scheduler.note_allocation(before, holding.allocation)
         if entry and holding.allocation is not before:
             self._jobs.note_holding(entry, holding, before is None or before.end is None, hours)
         return holding

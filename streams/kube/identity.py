@@ -13,6 +13,7 @@ TOPOLOGY = "slotstream/topology"
 TOPOLOGY_MODE = "slotstream/topology-mode"
 
 _KUBEFLOW = "training.kubeflow.org/"
+_KUBEFLOW_JOB_NAME = f"{_KUBEFLOW}job-name"
 _KUBEFLOW_KINDS = {
     "pytorchjob-controller": "PyTorchJob",
     "tfjob-controller": "TFJob",
@@ -58,7 +59,7 @@ def membership(metadata: Metadata, created: int) -> Membership:
     for reference in metadata.owner_references:
         if reference.controller:
             owner = reference
-    training_job = labels.get(f"{_KUBEFLOW}job-name")
+    training_job = labels.get(_KUBEFLOW_JOB_NAME)
     job_set = labels.get("jobset.sigs.k8s.io/jobset-name")
     if training_job:
         kind = _KUBEFLOW_KINDS.get(labels.get(f"{_KUBEFLOW}operator-name", ""), owner.kind or "TrainingJob")

@@ -20,6 +20,7 @@ from streams.timestamps import HOUR
 
 # What was at hand when an allocation was attributed. Each is filled in once, then fixed.
 _NODE, _NAMESPACE, _JOB, _GPUS = 1, 2, 4, 8
+_ALL = _NODE | _NAMESPACE | _JOB | _GPUS
 
 
 class Holding(Message):
@@ -38,6 +39,10 @@ class Holding(Message):
         return bool(self.known & _GPUS)
 
     @property
+    def is_fully_attributed(self) -> bool:
+        return self.known == _ALL
+
+    @property
     def closed_gpu_hours(self) -> float:
         record = self.allocation
         if record.end is None:
@@ -47,21 +52,27 @@ class Holding(Message):
 
 
 @dataclass(slots=True)
-class Sighting:
-    """A bound pod and its surroundings at one moment."""
+class Progress:
+    """A bound pod at one moment."""
 
     pod: Pod
     life: Lifetime
+    now: int
+    deleted: bool
+    last_seen: int | None
+    """Set if this may be old news: the time up to which the pod was known to be as before."""
+
+
+@dataclass(slots=True)
+class Sighting(Progress):
+    """With its surroundings, from which an allocation is opened, corrected or resized."""
+
     shape: Shape
     member: Membership
     job: JobInfo
     use: GpuUse
     node: NodeChange | None
     namespace: Metadata | None
-    now: int
-    deleted: bool
-    last_seen: int | None
-    """Set if this may be old news: the time up to which the pod was known to be as before."""
 
 
 class Ledger:
@@ -70,12 +81,14 @@ class Ledger:
         self._attribution = attribution
         self._records = records
 
-    def observe(self, holding: Holding | None, seen: Sighting) -> Holding:
+    def observe(self, holding: Holding | None, seen: Progress) -> Holding:
         """Bring a pod's holding up to date, and write a record for each change."""
         is_new = holding is None
+        changes: dict[str, Any] = {}
         if holding is None:
-            holding, changes = self._open(seen), {}
-        else:
+            assert isinstance(seen, Sighting)
+            holding = self._open(seen)
+        elif isinstance(seen, Sighting):
             changes = self._corrections(holding, seen)
             self._follow_amount(holding, seen, changes)
         self._follow_progress(holding, seen, changes)
@@ -107,7 +120,8 @@ class Ledger:
             gpu_numerator=use.gpus.numerator,
             gpu_denominator=use.gpus.denominator,
             gpu_request=dict(seen.shape.gpu.raw),
-            gpu_details=dict(use.details),
+            # Shared with the pod's siblings: a record's fields are replaced, never changed.
+            gpu_details=use.details if isinstance(use.details, dict) else dict(use.details),
             cpu_milli=seen.shape.request.milli_cpu,
             memory_bytes=seen.shape.request.memory,
         )
@@ -165,7 +179,7 @@ class Ledger:
             holding.earlier_gpu_hours, holding.closure = holding.closed_gpu_hours, OPEN
             changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
 
-    def _follow_progress(self, holding: Holding, seen: Sighting, changes: dict[str, Any]) -> None:
+    def _follow_progress(self, holding: Holding, seen: Progress, changes: dict[str, Any]) -> None:
         """What `top node` and log links show. Not worth a record for a pod that is in neither."""
         record, status = holding.allocation, seen.pod.status
         holding.preempted |= seen.life.preempted
@@ -179,7 +193,7 @@ class Ledger:
             if each.container_id and record.containers.get(each.name) == "":
                 changes.setdefault("containers", dict(record.containers))[each.name] = each.container_id
 
-    def _close(self, holding: Holding, seen: Sighting, changes: dict[str, Any], is_new: bool) -> None:
+    def _close(self, holding: Holding, seen: Progress, changes: dict[str, Any], is_new: bool) -> None:
         life = seen.life
         finished = life.status in FINISHED_STATUSES
         if finished and life.finished:

@@ -1,0 +1,33 @@
+"""Reads stored holdings so that they share what they have in common, as they did before they were stored."""
+
+from typing import Any
+
+import msgspec
+
+from streams.ledger.allocations import Holding
+
+_decode = msgspec.json.Decoder(Holding).decode
+_encode = msgspec.json.Encoder().encode
+_SHARED_TEXTS = (
+    *("cluster", "namespace", "user", "queue", "job", "job_uid", "workload", "workload_kind"),
+    *("node", "pool", "model", "instance_type", "capacity_type", "zone"),
+)
+
+
+class HoldingReader:
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._collections: dict[bytes, tuple[Any, ...]] = {}
+
+    def read(self, stored: msgspec.Raw, uid: str) -> Holding:
+        holding = _decode(stored)
+        record, shared = holding.allocation, self._texts.setdefault
+        record.uid = uid
+        for name in _SHARED_TEXTS:
+            text = getattr(record, name)
+            setattr(record, name, shared(text, text))
+        collections = (record.labels, record.gpu_request, record.gpu_details)
+        record.labels, record.gpu_request, record.gpu_details = self._collections.setdefault(
+            _encode(collections), collections
+        )
+        return holding
