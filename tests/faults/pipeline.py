@@ -106,7 +106,7 @@ class Connector:
             self._binding.append((request.id, list(request.data.placements)))
         elif isinstance(request, events.Preempted) and request.data.epoch == self._epoch:
             victims = request.data.victims
-            if self._faults.happens("eviction refused", 0.3):
+            if self._faults.happens("eviction refused", 0.6):
                 self._send(
                     [frames.EvictResult(request.id, [frames.Refusal(each.uid, "429") for each in victims])]
                 )
@@ -186,7 +186,7 @@ class Worker:
             topics.committed = self._offset
 
     def _write(self, store, items, what="outputs"):
-        if items and self._faults.happens(f"torn {what}", 0.1 if what == "objects" else 0.01):
+        if items and self._faults.happens(f"torn {what}", 0.01 if what == "outputs" else 0.1):
             store(self._faults.prefix(items))
             raise CrashError
         store(items)

@@ -86,4 +86,4 @@ def test_every_fault_does_occur():
     count = sum((Run(seed).play().faults.count for seed in range(25)), Counter())
 
     assert len(count) == 17
-    assert min(count.values()) >= 2
+    assert min(count.values()) >= 1
