@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from zoneinfo import ZoneInfo
 
 from streams.agents.patience import Patience
 from streams.agents.storing import ask_patiently
 from streams.messages.frames import Frame, UsageSnapshot
+from streams.periods import find_zone
 from streams.settings import Settings
-from streams.timestamps import DAY
+from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse
 from streams.warehouse.retention import apply_retention
 from streams.warehouse.snapshot import usage_snapshot
@@ -35,7 +35,9 @@ async def feed_usage(
 
 
 def _snapshot(warehouse: Warehouse, cluster: str, settings: Settings) -> UsageSnapshot | None:
-    return usage_snapshot(warehouse, cluster, 7 * DAY, ZoneInfo("UTC"))
+    scheduling = settings.scheduling
+    half_life, zone = parse_duration(scheduling.fair_share.half_life), find_zone(scheduling.budget_time_zone)
+    return usage_snapshot(warehouse, cluster, half_life, zone)
 
 
 async def expire_history(warehouse: Warehouse, settings: Settings, patience: Patience) -> None:

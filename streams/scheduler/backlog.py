@@ -19,6 +19,7 @@ from streams.scheduler.columns import Ints
 from streams.scheduler.session import Session
 
 _RETRIES_PER_CYCLE = 64
+_WORTH_SENDING_BACK = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +85,9 @@ class Backlog:
         self._sleepers: OrderedDict[Need, None] = OrderedDict()
         self._slots: list[Need | None] = []
         self._free_slots: list[int] = []
+        self._roused: dict[Need, Ints] = {}
+        """Needs that are awake only because `_gained_rows` may have room for them, with their floors."""
+        self._gained_rows: list[int] = []
         self._floors: Ints = np.zeros((0, 0), np.int64)
 
     def replace(self, job: JobInfo, asks: list[Ask], *, alone: bool = False) -> None:
@@ -110,6 +114,7 @@ class Backlog:
 
     def sleep(self, need: Need, reason: str, floor: Ints) -> None:
         """Until a node has at least `floor` free."""
+        self._roused.pop(need, None)
         if reason != need.reason:
             need.reason = reason
             need.untold = dict.fromkeys(need.asks())
@@ -128,6 +133,7 @@ class Backlog:
         self._slots[need.slot], self._floors[need.slot], self._sleepers[need] = need, floor, None
 
     def wake(self, need: Need) -> None:
+        self._roused.pop(need, None)
         if need.slot is not None:
             self._vacate(need)
             self.fresh.update(dict.fromkeys(need.lines.values()))
@@ -138,30 +144,52 @@ class Backlog:
                 self.wake(ask.line.need)
 
     def wake_all(self, which: Callable[[Need], bool] = bool) -> None:
-        for need in list(filter(which, self._sleepers)):
+        for need in list(filter(which, (*self._sleepers, *self._roused))):
             self.wake(need)
 
     def wake_for_room(self, rows: list[int]) -> None:
+        self._gained_rows = [*self._gained_rows, *rows] if self._roused else rows
         if not self._sleepers:
             return
-        most = np.maximum(self._session.columns.future_room[rows].max(axis=0), 0)
+        most = self._most_room(rows)
         if len(most) != self._floors.shape[1]:
             self.wake_all()
             return
-        for slot in np.flatnonzero((self._floors <= most).all(axis=1)).tolist():
+        slots = np.flatnonzero((self._floors <= most).all(axis=1))
+        for slot, floor in zip(slots.tolist(), self._floors[slots], strict=True):
             if need := self._slots[slot]:
                 self.wake(need)
+                self._roused[need] = floor
+
+    def send_back_to_sleep(self) -> bool:
+        """After a placement, spare the many needs that woke for room which is now gone their vain attempts."""
+        if len(self._roused) < _WORTH_SENDING_BACK:
+            return False
+        too_late = (np.array(list(self._roused.values())) > self._most_room(self._gained_rows)).any(axis=1)
+        for (need, floor), late in zip(list(self._roused.items()), too_late.tolist(), strict=True):
+            if late:
+                tried_at = need.tried_at
+                self.sleep(need, need.reason, floor)
+                # It has not been tried, so it may yet evict.
+                need.tried_at = tried_at
+                self._sleepers.move_to_end(need, last=False)
+        return bool(too_late.any())
 
     def wake_in_turn(self, may_succeed: Callable[[Need], bool]) -> None:
         """Look at a bounded number of the needs that have slept through a change, the longest asleep first."""
         version = self._session.version
         for need in list(islice(self._sleepers, _RETRIES_PER_CYCLE)):
-            if need.tried_at == version:
-                break
-            need.tried_at = version
-            self._sleepers.move_to_end(need)
-            if need.restless or may_succeed(need):
-                self.wake(need)
+            if need.tried_at != version:
+                need.tried_at = version
+                self._sleepers.move_to_end(need)
+                if need.restless or may_succeed(need):
+                    self.wake(need)
+
+    def _most_room(self, rows: list[int]) -> Ints:
+        columns = self._session.columns
+        columns.sync()
+        most: Ints = np.maximum(columns.future_room[rows].max(axis=0), 0)
+        return most
 
     def _insert(self, ask: Ask, key: Hashable) -> None:
         job = ask.job
@@ -197,6 +225,7 @@ class Backlog:
         if not need.lines:
             del self.needs[need.key]
             self.untold.pop(need, None)
+            self._roused.pop(need, None)
             if need.slot is not None:
                 self._vacate(need)
 

@@ -20,6 +20,7 @@ ABSENT = "(absent)"
 
 _LOWEST = -(2**60)
 _LOG_LENGTH = 100_000
+_LABEL_SETS_KEPT = 256
 
 
 class ChangeLog:
@@ -97,6 +98,8 @@ class Columns:
         """A number for each combination of these labels' values, and -1 for a node that lacks one."""
         cached = self._domains.get(labels)
         if cached is None or cached[0] != self.node_log.position:
+            if len(self._domains) >= _LABEL_SETS_KEPT:
+                self._domains.clear()
             numbers: dict[tuple[str, ...], int] = {}
             domains = np.full(len(self.nodes), -1, np.int64)
             for row, node in enumerate(self.nodes):

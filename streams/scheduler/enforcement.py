@@ -2,7 +2,7 @@
 
 from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, TaskInfo
-from streams.model.task import ALLOCATED_STATUSES, RELEASING, UNKNOWN
+from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING, UNKNOWN
 from streams.scheduler.asks import Ask, Obstacle, holds_nodes
 from streams.scheduler.disruptions import Disruptions
 from streams.scheduler.holds import Holds
@@ -23,11 +23,20 @@ class Enforcement:
         self._holds = holds
         self._timeout = parse_duration(session.settings.gang_timeout)
         self._deadlines: dict[str, int] = {}
+        self._followed: set[str] = set()
         self._evicted: dict[str, int] = {}
 
     def watch_gang(self, job: JobInfo) -> None:
         """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
-        if job.min_available == 1 or job.obstacle or not holds_nodes(job) or job.pipelined():
+        if job.min_available == 1 or job.obstacle or not holds_nodes(job):
+            self._deadlines.pop(job.key, None)
+            self._followed.discard(job.key)
+            return
+        whole = job.pipelined()
+        if whole or job.tasks_in(PENDING, FAILED, RELEASING):
+            self._followed.add(job.key)
+        # A gang that was short when first seen may only have had its finished members cleaned up.
+        if whole or job.key not in self._followed:
             self._deadlines.pop(job.key, None)
             return
         now = self._cluster.now
@@ -52,6 +61,7 @@ class Enforcement:
     def forget(self, job: JobInfo) -> None:
         self._deadlines.pop(job.key, None)
         self._evicted.pop(job.key, None)
+        self._followed.discard(job.key)
 
     def evict_overrunning(self, late: list[TaskInfo], beneficiary: JobInfo) -> None:
         """A gang goes whole unless it can spare these pods."""

@@ -173,7 +173,7 @@ class Holds:
         """In shadow mode nobody evicts, so victims count as leaving only while a job waits for them."""
         for uid in self._evicted_for.pop(beneficiary.key, ()):
             victim = self._victims.get(uid)
-            if victim and victim.beneficiary is beneficiary:
+            if victim and victim.beneficiary.key == beneficiary.key:
                 self._reprieve(victim)
 
     def _placement(self, task: TaskInfo) -> Placement:

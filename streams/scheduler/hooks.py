@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from streams.kube.kinds import Kind
 from streams.kube.objects.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
-from streams.messages.records import Shortfall
+from streams.messages.records import Allocation, Shortfall
 from streams.model import JobInfo, NamespaceInfo, NodeInfo, QueueInfo, Resource, Shape, TaskInfo
 from streams.scheduler.columns import Floats, Ints, Mask
 from streams.scheduler.demand import Demand
@@ -101,6 +101,8 @@ class Hooks:
     namespace_order: CompareFn[NamespaceInfo] | None = None
     """Orders jobs by their namespaces, ahead of the same plugin's `job_order`."""
     job_order: CompareFn[JobInfo] | None = None
+    goes_last: ValidateFn[JobInfo] | None = None
+    """One is enough to put a job behind all others, of every queue. It then neither evicts nor reserves."""
     task_order: CompareFn[TaskInfo] | None = None
     job_valid: ValidateExFn[JobInfo] | None = None
     job_enqueueable: VoteFn | None = None
@@ -132,6 +134,8 @@ class Hooks:
     """For any watched object but a pod. `ClusterInfo.objects` already shows whether it still exists."""
     cycle_begins: Callable[[], None] | None = None
     usage: Callable[[UsageSnapshot], None] | None = None
+    allocation: Callable[[Allocation | None, Allocation], None] | None = None
+    """A pod's row in the ledger has changed: the one last told, if any, and the current one."""
     history: Callable[[str], dict[str, Any]] | None = None
     """For a queue's name, what `top queue` and `explain` show of its past use."""
 

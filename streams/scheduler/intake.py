@@ -17,7 +17,12 @@ from streams.timestamps import MINUTE
 
 # Nothing tells us when a plugin changes its mind, so it is asked again.
 _ASK_PLUGINS_AGAIN = MINUTE
-_SETTLED_BY_PODS = (Reason.NOT_ENOUGH_TASKS, Reason.NOT_ENOUGH_PODS_OF_TASK)
+_LOOKED_AT_IN_TIME = (
+    Reason.NOT_ENOUGH_TASKS,
+    Reason.NOT_ENOUGH_PODS_OF_TASK,
+    Reason.BUDGET_SPENT,
+    Reason.BEHIND_OLDER_JOBS,
+)
 
 
 class Intake:
@@ -67,8 +72,6 @@ class Intake:
         wishes = Wishes([], {})
         if not self._exists(job):
             self._enforcement.forget(job)
-            if job.key in self._session.cluster.jobs:
-                return
         elif (
             PENDING in job.task_status_index
             or PIPELINED in job.task_status_index
@@ -100,7 +103,10 @@ class Intake:
             return Wishes([], {obstacle: tasks} if tasks or not job.tasks else {})
         wishes = read_wishes(job, self._session, self._holds.backing_off(job))
         # Nobody is evicted for a pod that may never bind.
-        may_evict = not self._holds.was_refused(job) and self._session.policy.job_starving(job)
+        policy = self._session.policy
+        may_evict = (
+            not self._holds.was_refused(job) and policy.job_starving(job) and not policy.goes_last(job)
+        )
         for ask in wishes.asks:
             ask.may_evict &= may_evict
         return wishes
@@ -117,7 +123,7 @@ class Intake:
         if fault:
             obstacle = Obstacle(fault.reason or Reason.PLUGIN_REFUSED, fault.message)
         if obstacle and (
-            obstacle.reason == Reason.PLUGIN_REFUSED or (fault and fault.reason not in _SETTLED_BY_PODS)
+            obstacle.reason == Reason.PLUGIN_REFUSED or (fault and fault.reason not in _LOOKED_AT_IN_TIME)
         ):
             self._session.timers.set(job.key, self._session.cluster.now + _ASK_PLUGINS_AGAIN)
         return obstacle

@@ -33,7 +33,8 @@ class Order:
             elif name == _REPAIRS or len(self._lines) == 1:
                 return line.head
             else:
-                key = (self._queue_key(name), line.first[:2])
+                first = line.first
+                key = (self._session.policy.goes_last(first[3].job), self._queue_key(name), first[:2])
                 if best is None or key < best[0]:
                     best = (key, line)
         return best[1].head if best else None
@@ -68,10 +69,7 @@ class Order:
     def _queue_key(self, name: str) -> list[Any]:
         key = self._queue_keys.get(name)
         if key is None:
-            session = self._session
-            key = self._queue_keys[name] = [
-                session.policy.queue_key(each) for each in session.queues.path(name)
-            ]
+            key = self._queue_keys[name] = self._session.queue_key(name)
         return key
 
 

@@ -40,7 +40,7 @@ class Policy:
         self._starving = next(filter(None, starving), [])
         self._queue_keys = [_key(order) for order in self.hooks["queue_order"]]
         self._task_keys = [_key(order) for order in self.hooks["task_order"]]
-        self._job_keys: list[Callable[[JobInfo], Any]] = []
+        self._job_keys: list[Callable[[JobInfo], Any]] = list(self.hooks["goes_last"])
         for hooks in self._plugins.values():
             if hooks.namespace_order:
                 self._job_keys.append(self._by_namespace(_key(hooks.namespace_order)))
@@ -61,6 +61,10 @@ class Policy:
     def task_key(self, task: TaskInfo) -> list[Any]:
         # Shorter names first, so that `worker-2` precedes `worker-10`.
         return [*[key(task) for key in self._task_keys], task.created, len(task.name), task.name]
+
+    def goes_last(self, job: JobInfo) -> bool:
+        hooks = self.hooks["goes_last"]
+        return bool(hooks) and any(goes_last(job) for goes_last in hooks)
 
     def job_fault(self, job: JobInfo) -> ValidateResult | None:
         for valid in self.hooks["job_valid"]:

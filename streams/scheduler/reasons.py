@@ -21,6 +21,7 @@ class Reason(StrEnum):
     UNSUPPORTED = "Unsupported"
     BACKING_OFF = "BackingOff"
     BUDGET_SPENT = "BudgetSpent"
+    BEHIND_OLDER_JOBS = "BehindOlderJobs"
     PLUGIN_REFUSED = "PluginRefused"
 
 

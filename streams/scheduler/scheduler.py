@@ -7,9 +7,10 @@ from streams.kube.gpu import GpuCatalog
 from streams.kube.kinds import Kind
 from streams.kube.objects.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
-from streams.messages.records import Waiter
+from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo
 from streams.model.task import PIPELINED
+from streams.scheduler.actions.reserve import collect_freed_room
 from streams.scheduler.backlog import Backlog
 from streams.scheduler.enforcement import Enforcement
 from streams.scheduler.forecast import Forecast
@@ -37,8 +38,8 @@ class Scheduler:
         session = self.session = Session(cluster, settings, gpus, outbox)
         self.holds = Holds(session)
         backlog = self._backlog = Backlog(session)
-        reservations = self._reservations = Reservations()
-        forecast = Forecast(session)
+        reservations = self._reservations = Reservations(session)
+        forecast = self._forecast = Forecast(session)
         self._enforcement = Enforcement(session, self.holds)
         self._write_back = WriteBack(session)
         self._waits = Waits(session, backlog, reservations, forecast, self._write_back)
@@ -51,9 +52,9 @@ class Scheduler:
     def waiting_jobs(self) -> int:
         return self._waits.count
 
-    def line(self, queue: str) -> list[Waiter] | None:
-        """None while changes have yet to go through a cycle."""
-        return None if self.session.changed else self._waits.line(queue)
+    def line(self, queue: str) -> list[Waiter]:
+        """Only right after a cycle: until the next one, asks may hold tasks that have since changed."""
+        return self._waits.line(queue)
 
     def history(self, queue: str) -> dict[str, Any]:
         return {
@@ -63,6 +64,9 @@ class Scheduler:
     def jobs_changed(self, jobs: Iterable[JobInfo]) -> None:
         changed = self.session.changed
         for job in jobs:
+            # A job may be deleted and made again between two cycles.
+            if (namesake := changed.get(job.key, job)) is not job:
+                self._reservations.release(namesake)
             changed[job.key] = job
 
     def node_changed(self, node: NodeInfo) -> None:
@@ -86,6 +90,10 @@ class Scheduler:
     def note_usage(self, snapshot: UsageSnapshot) -> None:
         for observe in self.session.policy.hooks["usage"]:
             observe(snapshot)
+
+    def note_allocation(self, before: Allocation | None, record: Allocation) -> None:
+        for observe in self.session.policy.hooks["allocation"]:
+            observe(before, record)
 
     def start_epoch(self) -> None:
         self.holds.drop_all()
@@ -113,30 +121,34 @@ class Scheduler:
 
     def cycle(self) -> None:
         backlog = self._backlog
-        for number in range(_PASSES):
+        some_untried = True
+        for _ in range(_PASSES):
             self._wake_for_room()
-            if not number:
+            if some_untried:
                 backlog.wake_in_turn(self._turns.may_evict)
             if not backlog.fresh:
                 break
-            self._take_turns()
+            some_untried = self._take_turns()
         self._turns.publish()
         self._look_at_changes()
         self._waits.announce()
         self._write_back.send()
 
-    def _take_turns(self) -> None:
-        session = self.session
+    def _take_turns(self) -> bool:
+        """True if some needs went back to sleep without a turn."""
+        session, some_untried = self.session, False
         order = Order(session, self._backlog)
         while ask := order.next():
             if session.policy.job_fault(ask.job):
                 session.look_again(ask.job)
             elif self._turns.take(ask):
                 order.note_placement()
+                some_untried |= self._backlog.send_back_to_sleep()
             if session.changed:
                 self._look_at_changes()
             if self._reservations.vacancy:
                 self._wake_for_room()
+        return some_untried
 
     def _look_at_changes(self) -> None:
         session = self.session
@@ -157,6 +169,8 @@ class Scheduler:
     def _wake_for_room(self) -> None:
         backlog, reservations, columns = self._backlog, self._reservations, self.session.columns
         rows = columns.take_gains()
+        if rows and reservations.held:
+            collect_freed_room(self.session, reservations, self._forecast)
         for row in rows:
             node = columns.node_at(row)
             for task in node.tasks.values() if node.pipelined_tasks else ():

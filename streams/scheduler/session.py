@@ -1,5 +1,7 @@
 """What actions and plugins share. It lasts as long as the scheduler, not for one cycle."""
 
+from typing import Any
+
 from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo, JobInfo
 from streams.scheduler.columns import Columns
@@ -49,6 +51,10 @@ class Session:
     def queues_changed(self) -> None:
         self._tree = None
 
+    def queue_key(self, name: str) -> list[Any]:
+        """The queue with the lower one has its turn first."""
+        return [self.policy.queue_key(each) for each in self.queues.path(name)]
+
     def deserved(self) -> dict[str, Amounts]:
         """Call it before making tentative changes: the answer is kept until `version` rises."""
         if self._deserved[0] != self.version:
@@ -61,4 +67,4 @@ class Session:
             self.timers.set(key, self.cluster.now + MINUTE)
 
     def look_again(self, job: JobInfo) -> None:
-        self.changed[job.key] = job
+        self.changed[job.key] = self.cluster.jobs.get(job.key, job)

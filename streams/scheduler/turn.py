@@ -55,7 +55,7 @@ class Turns:
         session, job = self._session, ask.job
         assert ask.line
         exempt = ask.urgent or ask.pipelined or not self._reservations.held
-        attempt = Attempt(session, ask, () if exempt else self._reservations.ahead_of(job))
+        attempt = Attempt(session, ask, () if exempt else self._reservations.ahead_of(ask))
         if session.policy.hooks["overused"] and any(
             map(session.policy.overused, session.queues.path(job.queue))
         ):

@@ -98,7 +98,7 @@ class Waits:
         noted = need.notes.get("explanation")
         if noted is None or noted[:2] != (session.version, need.reason):
             first = min((line.first for line in need.lines.values()), key=lambda entry: entry[:3])[3]
-            attempt = Attempt(session, first, self._reservations.ahead_of(first.job))
+            attempt = Attempt(session, first, self._reservations.ahead_of(first))
             explanation = explain(attempt, need.reason, self._forecast)
             noted = need.notes["explanation"] = (session.version, need.reason, first.job, explanation)
         found: Explanation = noted[3]

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from streams.errors import InvalidInputError
+from streams.periods import find_zone
 from streams.settings.section import Duration, Section
 
 Action = Literal["enqueue", "allocate", "backfill", "preempt", "reclaim", "reserve"]
@@ -12,6 +14,7 @@ Limits = dict[
     str, Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0, lt=1e18)] | Quantity
 ]
 Name = Annotated[str, msgspec.Meta(min_length=1)]
+EACH_USER = "*"
 
 
 class QueueSettings(Section, frozen=True):
@@ -41,9 +44,32 @@ class PluginSettings(Section, frozen=True):
 class ReservationSettings(Section, frozen=True):
     after: Duration = "0"
     """How long a large job waits before it reserves."""
-    max_jobs: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
+    max_multi_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 4
+    max_single_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 1
+    """How many jobs may reserve among the same nodes: those larger than any node, and the others."""
     max_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
     """Of the nodes, for all reservations together. The first may always take what it needs."""
+
+
+class FairShareSettings(Section, frozen=True):
+    half_life: Duration = "3d"
+    """Past use counts half after this long. With 0, only what is held now counts."""
+
+
+class BudgetSettings(Section, frozen=True):
+    gpu_hours: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    queue: str = ""
+    """With the queues below it."""
+    user: str = ""
+    """`*` gives each user a budget of this size. With `queue`, only use of that queue counts."""
+    period: Literal["daily", "weekly", "monthly"] = "monthly"
+    when_spent: Literal["last", "stop"] = "last"
+    warn_at: tuple[Annotated[float, msgspec.Meta(gt=0, le=1)], ...] = (0.8,)
+    """Parts of the budget. That it is spent is always announced."""
+
+    def __post_init__(self) -> None:
+        if not self.queue and not self.user:
+            raise ValueError("a budget needs a `queue`, a `user` or both")
 
 
 class SchedulingSettings(Section, frozen=True):
@@ -52,12 +78,15 @@ class SchedulingSettings(Section, frozen=True):
     """Only nodes with these labels are used."""
     actions: tuple[Action, ...] = ("enqueue", "allocate", "backfill", "preempt", "reclaim", "reserve")
     tiers: tuple[tuple[Name | PluginSettings, ...], ...] = (
-        ("priority", "gang", "conformance"),
-        ("drf", "predicates", "proportion", "nodeorder", "binpack"),
+        ("priority", "gang", "conformance", "budgets"),
+        ("fairshare", "drf", "predicates", "proportion", "nodeorder", "fragmentation"),
     )
     queues: tuple[QueueSettings, ...] = ()
     namespaces: dict[str, NamespaceSettings] = {}
     reservation: ReservationSettings = ReservationSettings()
+    fair_share: FairShareSettings = FairShareSettings()
+    budgets: tuple[BudgetSettings, ...] = ()
+    budget_time_zone: str = "UTC"
     min_run_time: Duration = "0"
     """A pod is not preempted or reclaimed before it has held its node this long."""
     gang_timeout: Duration = "5m"
@@ -68,6 +97,13 @@ class SchedulingSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         if "allocate" not in self.actions:
             raise ValueError("`actions` must include allocate")
+        plugins = {each if isinstance(each, str) else each.name for tier in self.tiers for each in tier}
+        if self.budgets and "budgets" not in plugins:
+            raise ValueError("`budgets` would have no effect, because `tiers` lacks the plugin budgets")
+        try:
+            find_zone(self.budget_time_zone)
+        except InvalidInputError as error:
+            raise ValueError(f"`budgetTimeZone`: {error}") from None
         names = [queue.name for queue in self.queues]
         for name in names:
             if names.count(name) > 1:

@@ -12,16 +12,20 @@ from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 
+def precedence(queue: QueueInfo, held: Resource) -> tuple[int, bool]:
+    """What counts before any share: priority, then being below the guarantee."""
+    guarantee = queue.guarantee
+    satisfied = not guarantee or any(held.get(name) >= amount for name, amount in guarantee.items() if amount)
+    return -queue.priority, satisfied
+
+
 class _Shares:
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def rank(self, queue: QueueInfo) -> tuple[int, bool, float]:
-        """By priority; then those below their guarantee; then by dominant share for their weight."""
         held = self._session.queues.total(queue.name, "allocated", "pipelined")
-        satisfied = any(held.get(name) >= amount for name, amount in queue.guarantee.items() if amount)
-        share = dominant_share(held, self._session.cluster.capacity) / queue.weight
-        return -queue.priority, satisfied or not queue.guarantee, share
+        return *precedence(queue, held), dominant_share(held, self._session.cluster.capacity) / queue.weight
 
     def limit(self, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
         tree = self._session.queues

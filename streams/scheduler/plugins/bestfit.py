@@ -1,0 +1,36 @@
+"""BestFit as Weng et al. define it in "Beware of Fragmentation" (USENIX ATC 2023), to compare policies with."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from streams.model.resource import CARD, CPU, GPUS
+from streams.scheduler.columns import Floats, Ints
+from streams.scheduler.demand import Demand
+from streams.scheduler.hooks import Hooks
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section
+
+
+class Arguments(Section, frozen=True):
+    """The size of the largest node, by which the two resources are scaled."""
+
+    cpus: Annotated[int, msgspec.Meta(ge=1, le=10**6)] = 128
+    gpus: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    largest, columns = read_arguments(arguments, Arguments), session.columns
+    cpu, gpus = columns.column(CPU), columns.column(GPUS)
+
+    def score(demand: Demand, rows: Ints, future: bool) -> Floats:
+        """In whole points, so that near ties go to the first node."""
+        left = (columns.future_room if future else columns.room)[rows] - demand.vector
+        mean_left = (left[:, cpu] / (1000 * largest.cpus) + left[:, gpus] / (CARD * largest.gpus)) / 2
+        scores: Floats = np.floor(100 * (1 - mean_left))
+        return scores
+
+    return Hooks(load_score=score)

@@ -1,0 +1,154 @@
+"""Fair share that remembers: the queue, and in it the user, that has lately had the least goes first."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from heapq import nlargest
+from math import exp, log
+from typing import Any
+
+from streams.messages.frames import PastUse
+from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
+from streams.model.resource import CARD, GPUS, dominant_share
+from streams.model.task import RELEASING
+from streams.scheduler.hooks import ByKey, Hooks
+from streams.scheduler.past_use import Tally
+from streams.scheduler.plugins.proportion import precedence
+from streams.scheduler.queues import Amounts
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section, parse_duration
+from streams.timestamps import HOUR, MINUTE
+
+# What is held now counts as if for this much longer, so that near equals take turns within one cycle.
+_LOOK_AHEAD = 15 * MINUTE
+_USERS_SHOWN = 200
+
+
+@dataclass(slots=True)
+class _Meter:
+    time: int = 0
+    gpus: int = 0
+    decayed: float = 0
+    """GPU-milliseconds, as of `time`."""
+
+
+class _DecayedUse(Tally):
+    def __init__(self, session: Session, half_life: int) -> None:
+        super().__init__(session.cluster)
+        self._mean_life = half_life / log(2)
+        self.queues: defaultdict[str, _Meter] = defaultdict(_Meter)
+        self.users: defaultdict[str, defaultdict[str, _Meter]] = defaultdict(lambda: defaultdict(_Meter))
+
+    def restart(self, until: int, uses: Iterable[PastUse]) -> None:
+        self.queues.clear()
+        self.users.clear()
+        for use in uses:
+            for meter in (self.queues[use.queue], self.users[use.queue][use.user]):
+                meter.time, meter.decayed = until, meter.decayed + use.decayed
+
+    def step(self, queue: str, user: str, gpus: int, time: int) -> None:
+        ago = self._cluster.now - time
+        missed = gpus / CARD * self._mean_life * (1 - exp(-ago / self._mean_life)) if ago else 0
+        for meter in (self.queues[queue], self.users[queue][user]):
+            meter.decayed = self.read(meter) + missed
+            meter.gpus += gpus
+
+    def read(self, meter: _Meter | None) -> float:
+        if meter is None:
+            return 0
+        now = self._cluster.now
+        if now > meter.time:
+            steady = meter.gpus / CARD * self._mean_life
+            meter.decayed = steady + (meter.decayed - steady) * exp((meter.time - now) / self._mean_life)
+            meter.time = now
+        return meter.decayed
+
+
+class _FairShare:
+    def __init__(self, session: Session, half_life: int) -> None:
+        self._session = session
+        self._cluster = session.cluster
+        self.past = _DecayedUse(session, half_life)
+        self._held: dict[tuple[str, str], Resource] = {}
+        self._holders: dict[str, tuple[str, str]] = {}
+        """By pod UID, since a job's user can change while it runs."""
+        self._reclaims = "reclaim" in session.settings.actions
+        self._deserved: dict[str, Amounts] | None = None
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.node_name and task.managed and task.status is not RELEASING:
+            key = self._holders[task.uid] = (job.queue, job.user)
+            (self._held.get(key) or self._held.setdefault(key, Resource())).add(task.resreq)
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        key = self._holders.pop(task.uid, None)
+        if key and key in self._held and self._held[key].sub(task.resreq).is_empty():
+            del self._held[key]
+
+    def begin_cycle(self) -> None:
+        self._deserved = None
+
+    def rank_queue(self, queue: QueueInfo) -> tuple[int, bool, bool, float]:
+        held = self._session.queues.total(queue.name, "allocated", "pipelined")
+        use = self._queue_use(queue.name) + self._ahead(held)
+        return *precedence(queue, held), self._would_be_reclaimed(queue, held), use / queue.weight
+
+    def rank_user(self, job: JobInfo) -> float:
+        use = self.past.read(self.past.users[job.queue].get(job.user))
+        held, namespace = (
+            self._held.get((job.queue, job.user)),
+            self._cluster.namespace_info.get(job.namespace),
+        )
+        return (use + (self._ahead(held) if held else 0)) / (namespace.weight if namespace else 1)
+
+    def history(self, queue: str) -> dict[str, Any]:
+        users = {user: self.past.read(meter) for user, meter in self.past.users[queue].items()}
+        heaviest = nlargest(_USERS_SHOWN, users, key=users.__getitem__)
+        return {
+            "fairShare": {
+                "halfLife": self._session.settings.fair_share.half_life,
+                "gpuHours": _shown(self._queue_use(queue)),
+                "users": {user: _shown(users[user]) for user in heaviest if _shown(users[user])},
+            }
+        }
+
+    def _queue_use(self, name: str) -> float:
+        past = self.past
+        return sum([past.read(past.queues.get(each)) for each in self._session.queues.subtree(name)])
+
+    def _ahead(self, held: Resource) -> float:
+        """By dominant share, so that without a past the order is that of DRF."""
+        capacity = self._cluster.capacity
+        return dominant_share(held, capacity) * (capacity.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
+
+    def _would_be_reclaimed(self, queue: QueueInfo, held: Resource) -> bool:
+        """Going first with more than it deserves would only get a queue's pods evicted a moment later."""
+        if not (self._reclaims and queue.reclaimable and held.get(GPUS)):
+            return False
+        if self._deserved is None:
+            # Placing a pod leaves its queue's demand as it was, so one answer lasts the cycle.
+            self._deserved = self._session.deserved()
+        return held.get(GPUS) >= self._deserved.get(queue.name, {}).get(GPUS, 0)
+
+
+def _shown(gpu_milliseconds: float) -> float:
+    """Few digits, because each change is another row in the ledger."""
+    return round(float(f"{max(gpu_milliseconds, 0) / HOUR:.4g}"), 2)
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    read_arguments(arguments, Section)
+    half_life = parse_duration(session.settings.fair_share.half_life)
+    if not half_life:
+        return Hooks()
+    share = _FairShare(session, half_life)
+    session.cluster.watchers.append(share)
+    return Hooks(
+        queue_order=ByKey(share.rank_queue),
+        job_order=ByKey(share.rank_user, keeps_arrival_order=True),
+        cycle_begins=share.begin_cycle,
+        usage=share.past.note_snapshot,
+        allocation=share.past.note_allocation,
+        history=share.history,
+    )

@@ -1,0 +1,49 @@
+"""Strict order of arrival: no job starts while an older one waits. It is there to compare policies with."""
+
+from bisect import insort
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+from streams.model import JobInfo, TaskInfo
+from streams.model.task import PENDING
+from streams.scheduler.hooks import Hooks, ValidateResult
+from streams.scheduler.reasons import Reason
+from streams.scheduler.registry import read_arguments
+from streams.scheduler.session import Session
+from streams.settings.section import Section
+
+_BEHIND = ValidateResult(False, Reason.BEHIND_OLDER_JOBS, "an older job must start first")
+
+
+class _Line:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._entries: list[tuple[int, int, JobInfo]] = []
+        self._listed: set[JobInfo] = set()
+        self._numbers = count()
+
+    def added(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.status is PENDING and task.managed and job not in self._listed:
+            self._listed.add(job)
+            insort(self._entries, (job.created, next(self._numbers), job))
+
+    def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        if task.status is PENDING and not job.count(PENDING) and (following := next(self._waiting(), None)):
+            self._session.look_again(following)
+
+    def check(self, job: JobInfo) -> ValidateResult | None:
+        # Only here, where no placement is tentative, is it certain that a job has left the line.
+        while self._entries and not self._entries[0][2].count(PENDING):
+            self._listed.remove(self._entries.pop(0)[2])
+        return _BEHIND if job.count(PENDING) and next(self._waiting(), job) is not job else None
+
+    def _waiting(self) -> Iterator[JobInfo]:
+        return (job for _, _, job in self._entries if job.count(PENDING))
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    read_arguments(arguments, Section)
+    line = _Line(session)
+    session.cluster.watchers.append(line)
+    return Hooks(job_valid=line.check)
