@@ -111,6 +111,8 @@ class Grid:
 
     def prices(self, table: Table) -> Numbers:
         """Of each row, which needs the tariff's `price_columns`. NaN where there is none."""
+        if not self.tariff.rates:
+            return np.full(len(table["slice"]), np.nan)
         names = self.tariff.price_columns
 
         @cache

@@ -57,6 +57,8 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
         "max_bytes_ratio_before_external_sort": 0,
         # All versions of a row share a partition.
         "do_not_merge_across_partitions_select_final": 1,
+        # Reports consult the index of allocations themselves; doing so again only costs time.
+        "use_skip_indexes_if_final": 0,
         "max_execution_time": parse_duration(settings.query_timeout) // SECOND,
         "max_memory_usage": settings.query_memory_mib * 2**20,
         # Last, as no setting can be changed after it.

@@ -43,15 +43,19 @@ def held_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
     """Each resource's amount times the milliseconds for which it was held."""
-    source = (
-        f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(selection.allocations())})"
-    )
+    # Converted before rows are repeated for their slices, which plain numbers make cheaper.
+    amounts = f"""(
+        SELECT *, toFloat64(toInt64(cpu_milli)) AS cpu, toFloat64(toInt64(memory_bytes)) AS memory,
+            CAST(outcome = 'preempted', 'UInt8') AS preempted
+        FROM {selection.allocations()}
+    )"""
+    source = f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(amounts)})"
     sums = {
         "gpu_ms": "sum(gpus * held)",
-        "cpu_milli_ms": "sum(cpu_milli * held)",
-        "byte_ms": "sum(memory_bytes * held)",
-        "estimated_ms": "sumIf(gpus * held, estimated)",
-        "preempted_ms": "sumIf(gpus * held, outcome = 'preempted')",
+        "cpu_milli_ms": "sum(cpu * held)",
+        "byte_ms": "sum(memory * held)",
+        "estimated_ms": "sum(gpus * held * estimated)",
+        "preempted_ms": "sum(gpus * held * preempted)",
     }
     return _grouped(warehouse, selection, source, keys, columns, sums)
 
