@@ -21,6 +21,7 @@ from streams.settings import Settings
 from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import Warehouse, open_warehouse
 
+FULL_SIZE = 10_000_000
 START, END = parse_time("2025-01-01T00:00:00Z"), parse_time("2026-01-01T00:00:00Z")
 
 # Durations are log-normal with a median of 20 minutes. One allocation in 5,000 lives for up to a year, so
@@ -112,7 +113,7 @@ def export_memory(folder: Path, count: int) -> tuple[int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--allocations", type=int, default=10_000_000)
+    parser.add_argument("--allocations", type=int, default=FULL_SIZE)
     count = parser.parse_args().allocations
     # A fresh process for each step, or the export would reuse memory that an earlier step had freed.
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
@@ -120,17 +121,23 @@ def main() -> None:
         fresh.submit(fill, Path(name), count).result()
         seconds = fresh.submit(time_reports, Path(name)).result()
         rows, added = fresh.submit(export_memory, Path(name), count).result()
+    # In a smaller run, fixed costs decide the ratios.
+    month_target, year_target = ("<= 0.2", "<= 1.5") if count >= FULL_SIZE else ("", "")
     show(
         [
             Result(
-                "December by user and day, against the year", seconds["month"], seconds["year"], "s", "<= 0.2"
+                "December by user and day, against the year",
+                seconds["month"],
+                seconds["year"],
+                "s",
+                month_target,
             ),
             Result(
                 f"The year ({count:,} allocations), against SQL by hand",
                 seconds["year"],
                 seconds["hand"],
                 "s",
-                "<= 1.5",
+                year_target,
             ),
             Result(f"Memory added by a raw export of {rows:,} rows", added, 200, "MiB", "<= 1"),
         ]
