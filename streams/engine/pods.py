@@ -56,7 +56,8 @@ class Pods:
         """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
         old = self._tasks.get(fact.uid)
-        if old and not again and shape is old.shape and self._only_progresses(old, fact, pod, life, manifest):
+        same_request = old and shape.fit_key == old.shape.fit_key
+        if old and same_request and not again and self._only_progresses(old, fact, pod, life, manifest):
             self._progress(old, fact, Progress(pod, life, self._cluster.now, False, last_seen), manifest)
             return
         member = membership(pod.metadata, life.created)
