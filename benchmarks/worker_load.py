@@ -87,6 +87,7 @@ def _pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
         ran = {"startedAt": created}
         state = {"running": ran} if stage == "running" else {"terminated": ran | {"finishedAt": ended}}
         container = {"name": "main", "containerID": f"containerd://{number:064x}", "state": state}
+        container["resources"] = pod["spec"]["containers"][0]["resources"]
         pod["status"] |= {"phase": stage.title(), "startTime": created, "containerStatuses": [container]}
     return pod
 

@@ -211,9 +211,9 @@ class Broker:
         try:
             async with self.translated(3 * _ANSWER_SECONDS):
                 producer = self._producer or await self._open_producer()
-                batch = producer.create_batch()
+                batch, listed = producer.create_batch(), list(headers)
                 for key, value in pairs:
-                    appended = batch.append(timestamp=None, key=key, value=value, headers=list(headers))
+                    appended = batch.append(timestamp=None, key=key, value=value, headers=listed)
                     assert appended is not None
                 delivery = await producer.send_batch(batch, to.topic, partition=to.partition)
                 offset: int = (await delivery).offset

@@ -48,7 +48,7 @@ class Shard:
     async def take(self, cluster: str) -> Iterator[tuple[str, bytes]]:
         """A cluster's rows. A second taker has them read from the changelog again."""
         keys = self.keys_of(cluster)
-        return self._current(keys, self._loaded.pop(cluster, None) or await self._reread(keys))
+        return self._current(keys, self._loaded.pop(cluster, []) or await self._reread(keys))
 
     async def write(self, writes: Iterable[TableWrite]) -> None:
         """In order, and confirmed. Those that change nothing are left out."""
@@ -57,7 +57,8 @@ class Shard:
 
     async def repair(self) -> None:
         """Overrule what others have written. Only for a worker that has just proved it is the owner."""
-        end, logged = await self._broker.end_offset(self._changelog), {}
+        end = await self._broker.end_offset(self._changelog)
+        logged: dict[str, int | None] = {}
         async for writes in self._read(self.end, end):
             logged.update((key, None if value is None else hash(value)) for key, value in writes)
         self.end, self.intruded = end, False

@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 # Behind the stream, frames are applied for this long before a cycle runs.
 _BATCH_SECONDS = 0.1
+# Far behind, checkpoints are also rarer: what comes and goes between two is never written.
+_BEHIND_FRAMES = 20
+_SAVES_MERGED_WHEN_BEHIND = 3
 _LAST_SAVE_SECONDS = 5
 _STUCK_SECONDS = 180
 
@@ -122,7 +125,10 @@ class Worker:
 
     async def _keep_saving(self) -> None:
         while True:
-            await asyncio.sleep(SAVE_SECONDS)
+            for _ in range(_SAVES_MERGED_WHEN_BEHIND):
+                await asyncio.sleep(SAVE_SECONDS)
+                if not any(self._lag(index) > _BEHIND_FRAMES for index in self._partitions):
+                    break
             stalled = False
             for index, partition in list(self._partitions.items()):
                 before = partition.committed

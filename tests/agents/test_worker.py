@@ -9,7 +9,8 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from deploy.stack.manifests import node
 from streams.agents import worker as worker_module
 from streams.agents.link import Link
-from streams.agents.partition import Partition
+from streams.agents.partition import Partition, Tables
+from streams.agents.shard import Shard
 from streams.agents.worker import Worker
 from streams.engine import Engine
 from streams.kube.kinds import KINDS
@@ -194,6 +195,24 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, br
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 0
     assert not await kafka.table("jobs")
     assert not [key for key in await kafka.table("objects") if "uid-p" in key]
+
+
+async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, broker):
+    async def refuse_to_commit(*_):
+        return False
+
+    cluster, topics = Cluster(broker), broker.topics
+    await cluster.send(node("n0"), pod("p"))
+    shards = (
+        Shard(broker, broker.partition_of(name, "a")) for name in (topics.nodes, topics.jobs, topics.objects)
+    )
+    settings = kafka.settings(sessionTimeout="2ms")
+    partition = Partition(broker, settings, cluster.link.frames, Tables(*shards), 0, refuse_to_commit, True)
+    [record] = await kafka.records("cluster-events")
+    await partition.take(record)
+    await partition.save()
+    assert not partition.owned
+    assert [await kafka.table(name) for name in ("nodes", "jobs", "objects")] == [{}, {}, {}]
 
 
 @pytest.mark.parametrize(("may_schedule", "asked"), [(True, {"b", "c"}), (False, set())])
