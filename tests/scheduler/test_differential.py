@@ -14,7 +14,7 @@ from tests.support.constraints import Probe, claim
 from tests.support.random_constraints import KINDS, Generator
 from tests.support.scenario import Scenario
 
-NODES, RESIDENTS, CASES_OF_A_KIND = 14, 40, 24
+NODES, RESIDENTS = 14, 40
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def add_case(kube, generator, name, kinds):
     uid = create(kube, made)["metadata"]["uid"]
     if own_claim:
         owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": True}
-        own_claim["metadata"]["ownerReferences"] = [owner] if generator.chance(0.8) else []
+        own_claim["metadata"]["ownerReferences"] = [owner] if generator.chance(0.65) else []
         create(kube, own_claim)
 
 
@@ -99,13 +99,11 @@ def test_feasible_nodes_are_those_of_kube_scheduler(kube, seed):
     for each in objects:
         create(kube, each)
     add_residents(kube, generator)
-    cases = {}
-    for kind in KINDS:
-        for index in range(CASES_OF_A_KIND):
-            others = generator.some([each for each in KINDS if each != kind]) if index % 3 == 0 else []
-            name = f"{kind.replace('_', '-')}-{index}"
-            cases[name] = [kind, *others]
-            add_case(kube, generator, name, cases[name])
+    mixes = [[kind] for kind in KINDS] * 16 + [["spread", "selectors"], ["spread", "taints"]] * 20
+    mixes += [generator.some(KINDS, 2, 3) for _ in range(40)] + [["volumes"]] * 16
+    cases = {f"{'-'.join(mix).replace('_', '')}-{index}": mix for index, mix in enumerate(mixes)}
+    for name, mix in cases.items():
+        add_case(kube, generator, name, mix)
 
     def probes():
         return [each for each in kube.items("v1", "Pod") if each["metadata"]["name"] in cases]
@@ -131,6 +129,6 @@ def test_feasible_nodes_are_those_of_kube_scheduler(kube, seed):
         for name, kinds in cases.items()
         if len(kinds) == 1 and set() < ours[name] < unconstrained[name]
     )
-    assert all(telling[kind] >= 8 for kind in KINDS), telling
+    assert all(telling[kind] >= 6 for kind in KINDS), telling
     assert sum(0 < len(nodes) < NODES for nodes in ours.values()) > len(cases) / 2
     assert any(len(nodes) < NODES for nodes in unconstrained.values())

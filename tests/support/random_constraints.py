@@ -32,6 +32,7 @@ _POD_LABELS = {"app": ["web", "db", "cache", "train"], "version": ["1", "2"]}
 _TAINT_KEYS = ["dedicated", "maintenance"]
 _EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
 _LOCAL_DRIVER, _EBS = "local.example.com", "ebs.csi.aws.com"
+_MOST_PODS = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}
 _ANYWHERE = [{"operator": "Exists"}]
 
 
@@ -257,12 +258,14 @@ class Generator(random.Random):
 
     def add_spread(self, spec, metadata):
         constraints = spec["topologySpreadConstraints"] = []
-        for key in self.some([HOST, ZONE, "rack"]):
-            made = {"topologyKey": key, "maxSkew": self.choice([1, 1, 2]), **self.pod_selector()}
+        for key in self.some([HOST, ZONE, "rack"]) if self.chance(0.6) else [ZONE]:
+            # The least crowded domain matters only if every domain has matching pods.
+            selector = self.pod_selector() if self.chance(0.5) else _MOST_PODS
+            made = {"topologyKey": key, "maxSkew": self.choice([1, 1, 2]), **selector}
             made["whenUnsatisfiable"] = "DoNotSchedule" if self.chance(0.9) else "ScheduleAnyway"
-            if made["whenUnsatisfiable"] == "DoNotSchedule" and self.chance(0.25):
+            if made["whenUnsatisfiable"] == "DoNotSchedule" and self.chance(0.4):
                 made["minDomains"] = self.choice([2, 3, 4, 50])
-            for policy in self.some(["nodeAffinityPolicy", "nodeTaintsPolicy"], 0):
+            for policy in self.some(["nodeAffinityPolicy", "nodeTaintsPolicy"]):
                 made[policy] = self.choice(["Honor", "Ignore"])
             constraints.append(made)
 
