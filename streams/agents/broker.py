@@ -236,7 +236,7 @@ class Broker:
                 try:
                     await producer.start()
                 except BaseException:
-                    await producer.client.close()
+                    await producer.stop()
                     raise
                 self._producer = producer
             return self._producer
