@@ -1,11 +1,13 @@
 """Ports, pod affinity and spread over time and within gangs. Single verdicts are in test_differential.py."""
 
+import random
 from collections import Counter
+from itertools import permutations
 
 import pytest
 
 from tests.support.builders import bound, gang, manifest, node, pod, terminating
-from tests.support.constraints import HOST, ZONE, Probe, apart, listening, near, spread, term
+from tests.support.constraints import HOST, REQUIRED, ZONE, Probe, apart, listening, near, spread, term
 from tests.support.random_constraints import KINDS, NAMESPACES, Generator
 from tests.support.scenario import Scenario
 
@@ -226,3 +228,59 @@ def test_what_is_kept_up_to_date_equals_what_is_counted_afresh(seed, nodes, resi
         found = probe.feasible(pods(f"round{round_number}"))
         assert found == afresh.feasible(pods(f"round{round_number}"))
         assert list(found.values()) != before
+
+
+def clash(one, other):
+    """Whether two placed pods break the port or the anti-affinity of the test below."""
+    ports = [each["spec"]["containers"][0].get("ports") for each in (one, other)]
+    if all(ports) and one["spec"]["nodeName"] == other["spec"]["nodeName"]:
+        return True
+    return any(
+        each["labelSelector"]["matchLabels"].items() <= other["metadata"]["labels"].items()
+        and len(
+            {made["spec"]["nodeName"][: 1 if each["topologyKey"] == ZONE else None] for made in (one, other)}
+        )
+        == 1
+        for each in one["spec"]["affinity"].get("podAntiAffinity", {}).get(REQUIRED, ())
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_constraints_hold_through_eviction_pipelining_and_restarts(seed):
+    chance = random.Random(seed)
+    cluster = Scenario(zones(a=2, b=3, c=1))
+    started = 0
+
+    def submit(name):
+        labels = {"app": chance.choice(["train", "db"]), "job": name}
+        affinity = chance.choice(
+            [{}, apart(term(HOST, {"job": name})), apart(term(chance.choice([HOST, ZONE]), DB))]
+        )
+        affinity |= chance.choice([{}, near(term(ZONE, {"job": name}))])
+        size, gpus, priority = chance.randint(1, 3), chance.choice([2, 4, 8]), chance.randint(0, 3)
+        members = gang(name, size, gpus, labels=labels, affinity=affinity, priority=priority)
+        return [listening(each, 80) for each in members] if chance.random() < 0.3 else members
+
+    def placed():
+        return [each for each in cluster.objects.values() if each["spec"].get("nodeName")]
+
+    for step in range(50):
+        leaving = [each for each in placed() if "deletionTimestamp" in each["metadata"]]
+        if chance.random() < 0.55 or not placed():
+            outcome = cluster.apply(submit(f"job{step}"), time=cluster.now + 1000)
+        elif chance.random() < 0.1:
+            outcome = cluster.restart()
+        else:
+            job = chance.choice(leaving or placed())["metadata"]["labels"]["job"]
+            outcome = cluster.delete([each for each in placed() if each["metadata"]["labels"]["job"] == job])
+        while outcome.bindings or outcome.victims:
+            started += len(outcome.bindings)
+            outcome = cluster.confirm(outcome)
+        for one, other in permutations(placed(), 2):
+            assert not clash(one, other)
+            if (
+                "podAffinity" in one["spec"]["affinity"]
+                and one["metadata"]["labels"] == other["metadata"]["labels"]
+            ):
+                assert one["spec"]["nodeName"][0] == other["spec"]["nodeName"][0]
+    assert started > 15
