@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-BENCHMARKS ?= engine worker binding reports top_node
+BENCHMARKS ?= engine worker binding reports top_node failover soak
 
-.PHONY: install demo test lint stack bench schemas
+.PHONY: install demo test lint stack chaos bench schemas
 
 install: $(VENV)/.installed
 
@@ -31,6 +31,9 @@ lint: $(VENV)/.installed-dev
 
 stack: $(VENV)/.installed-dev
 	$(BIN)/python -m deploy.stack
+
+chaos: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(VENV)/.installed-dev
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done

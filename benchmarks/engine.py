@@ -65,6 +65,14 @@ def _gangs(count: int) -> Iterator[Manifest]:
     return (member for index in range(count // 8) for member in gang(f"gang-{index}", 8))
 
 
+def _varied(count: int) -> Iterator[Manifest]:
+    """Each of 500 users has a request of their own."""
+    for index in range(count):
+        yield pod(
+            f"pod-{index}", namespace=f"user-{index % 500}", resources={"cpu": f"{2000 + index % 500}m"}
+        )
+
+
 def _mixed(count: int, users: int = 50) -> Iterator[Manifest]:
     chance = random.Random(1)
     for index in range(count):
@@ -89,12 +97,12 @@ def placing(name: str, nodes: int, manifests: Iterable[Manifest]) -> list[Result
     ]
 
 
-def backlog(nodes: int, waiting: int) -> list[Result]:
+def backlog(what: str, nodes: int, waiting: Iterable[Manifest]) -> list[Result]:
     """On a full cluster: a pod ends, which lets others start, or one more arrives."""
     driver = Driver(nodes)
     holders = [pod(f"holder-{index}", 8, nodeName=f"node-{index}") for index in range(nodes)]
     driver.step(driver.events(Put, holders))
-    driver.step(driver.events(Put, _mixed(waiting)))
+    driver.step(driver.events(Put, waiting))
     kinds = {
         "a pod ends": driver.events(Delete, holders[:200]),
         "a pod arrives": driver.events(Put, (pod(f"late-{index}", 8) for index in range(200))),
@@ -102,7 +110,7 @@ def backlog(nodes: int, waiting: int) -> list[Result]:
     results = []
     for name, events in kinds.items():
         costs = [1000 * sum(driver.step([event])[1:]) for event in events]
-        results.append(Result(f"{waiting:,} waiting, {name}: mean", statistics.mean(costs), 10, "ms", "<= 1"))
+        results.append(Result(f"{what} wait, {name}: mean", statistics.mean(costs), 10, "ms", "<= 1"))
         results.append(Result("  p99", statistics.quantiles(costs, n=100)[98], 10, "ms", "<= 1"))
     return results
 
@@ -118,7 +126,8 @@ def main() -> None:
             *placing("one-GPU pods", nodes, _single(4 * nodes)),
             *placing("gangs of 8", nodes, _gangs(4 * nodes)),
             *placing("5 shapes from 50 namespaces", nodes, _mixed(2 * nodes)),
-            *backlog(nodes, 4 * nodes),
+            *backlog(f"{4 * nodes:,} pods of 5 shapes", nodes, _mixed(4 * nodes)),
+            *backlog(f"{4 * nodes:,} pods of 500 shapes", nodes, _varied(4 * nodes)),
         ]
     )
 

@@ -48,7 +48,12 @@ def group_status(group: Fields, wanted: GroupStatus) -> Fields:
 
 def queue_status(queue: Fields, wanted: QueueStatus) -> Fields:
     counts = {phase: wanted.groups.get(phase, 0) for phase in _GROUP_PHASES}
-    return _updated(queue.get("status") or {}, state=wanted.state, allocated=wanted.allocated, **counts)
+    status: Fields = queue.get("status") or {}
+    asked = (queue.get("spec") or {}).get("state") or status.get("state")
+    # The state is also how an administrator opens and closes a queue, which a late write must not undo.
+    outdated = (asked in ("Closing", "Closed")) == (wanted.state == "Open")
+    state = status.get("state") if outdated else wanted.state
+    return _updated(status, state=state, allocated=wanted.allocated, **counts)
 
 
 def _group_conditions(status: Fields, wanted: GroupStatus) -> list[Fields]:

@@ -46,6 +46,7 @@ class Engine:
         self._tables = Tables(cluster)
         self._queue_states = QueueStates(cluster)
         self._dead_letters: list[DeadLetter] = []
+        self._decided = False
         self._marked = self._reported = self._relist_asked = 0
         self._state = State(cluster, settings, mode, self._facts)
 
@@ -111,7 +112,7 @@ class Engine:
         records: list[Record] = []
         if not cursor.live or cursor.time >= self._reported + _REPORT_EVERY:
             self._reported = cursor.time
-            records += self._queue_states.changes(context.cluster, context.scheduler)
+            records += self._queue_states.changes(context.cluster, context.scheduler, decided=self._decided)
         if cursor.healthy != self._marked:
             self._marked = cursor.healthy
             records.append(Mark(cluster=self._name, healthy=cursor.healthy, live=cursor.live))
@@ -150,7 +151,7 @@ class Engine:
         cursor.versions = frame.versions
         cursor.watched += [kind for kind in frame.versions if kind not in cursor.watched]
         for index, event in enumerate(frame.events):
-            context.stamp = (term, sequence, index)
+            context.stamp, self._decided = (term, sequence, index), False
             if isinstance(event, Put | Delete):
                 self._apply_object(event)
             else:
@@ -252,6 +253,7 @@ class Engine:
             for job in scheduler.admit():
                 jobs.announce(job)
             scheduler.cycle()
+            self._decided = True
 
     def _lose_frames(self, cause: str) -> None:
         cursor = self.cursor

@@ -16,14 +16,17 @@ class QueueStates:
         self._name = name
         self._latest: dict[str, QueueState] = {}
 
-    def changes(self, cluster: ClusterInfo, scheduler: Scheduler | None) -> list[QueueState]:
+    def changes(
+        self, cluster: ClusterInfo, scheduler: Scheduler | None, *, decided: bool
+    ) -> list[QueueState]:
+        """The lines stay as they were unless a cycle has `decided` on the present state."""
         if not cluster.now:
             return []
         tree = QueueTree(cluster)
         # Jobs may name a queue that does not exist, and they wait in it all the same.
         unknown = {name: QueueInfo(name, open=False) for name, use in cluster.queue_use.items() if use.jobs}
         states = {
-            name: self._state(queue, cluster, tree, scheduler)
+            name: self._state(queue, cluster, tree, scheduler, decided)
             for name, queue in (unknown | cluster.queues).items()
         }
         changes = [
@@ -40,13 +43,18 @@ class QueueStates:
         return changes
 
     def _state(
-        self, queue: QueueInfo, cluster: ClusterInfo, tree: QueueTree, scheduler: Scheduler | None
+        self,
+        queue: QueueInfo,
+        cluster: ClusterInfo,
+        tree: QueueTree,
+        scheduler: Scheduler | None,
+        decided: bool,
     ) -> QueueState:
         name = queue.name
         uses = [cluster.queue_use[each] for each in tree.subtree(name)]
-        line = scheduler.line(name) if scheduler else []
-        if line is None:
-            line = self._latest[name].line if name in self._latest else []
+        line = self._latest[name].line if scheduler and name in self._latest else []
+        if scheduler and decided:
+            line = scheduler.line(name)
         return QueueState(
             cluster=self._name,
             queue=name,

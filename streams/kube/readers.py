@@ -149,7 +149,7 @@ def read_queue(kind: Kind, found: Queue) -> QueueInfo:
         read_amounts(spec.deserved),
         read_amounts(spec.capability),
         spec.reclaimable,
-        not {spec.state, found.status.state} & {"Closing", "Closed"},
+        (spec.state or found.status.state) not in ("Closing", "Closed"),
         kind.name,
         "a required node group affinity is not supported" if confined else "",
     )

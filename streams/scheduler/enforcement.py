@@ -94,5 +94,6 @@ class Enforcement:
         victims = {task: task.status for task in tasks}
         for task in tasks:
             move(self._cluster, task, standing(task)._replace(status=RELEASING))
-        self._holds.evict(victims, beneficiary, reason)
+        self._holds.assume_eviction(victims, beneficiary)
+        self._holds.announce_eviction(tasks, beneficiary, reason)
         return True

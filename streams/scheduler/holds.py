@@ -81,19 +81,21 @@ class Holds:
             job.update_task_status(task, BINDING)
             self._bindings[task.uid] = binding
 
-    def evict(self, victims: dict[TaskInfo, TaskStatus], beneficiary: JobInfo, reason: str) -> None:
-        """Publish the eviction of tasks already marked as releasing, given with their observed status."""
+    def assume_eviction(self, victims: dict[TaskInfo, TaskStatus], beneficiary: JobInfo) -> None:
+        """For tasks already marked as releasing, given with their observed status."""
+        for task, status in victims.items():
+            self._victims[task.uid] = _Victim("", task, status, beneficiary)
+            self._session.look_again(self._cluster.jobs[task.job])
+
+    def announce_eviction(self, victims: list[TaskInfo], beneficiary: JobInfo, reason: str) -> None:
+        """One event for each job that loses pods."""
         outbox = self._session.outbox
-        unannounced = {task.job for task in victims if task.uid not in self._announced}
-        if not self._session.binding:
-            self._announced.update(task.uid for task in victims)
-            self._evicted_for.setdefault(beneficiary.key, []).extend(task.uid for task in victims)
         by_job: dict[str, list[TaskInfo]] = {}
         for task in victims:
             by_job.setdefault(task.job, []).append(task)
         for key, tasks in by_job.items():
-            job, decision = self._cluster.jobs[key], ""
-            if key in unannounced:
+            job, uids, decision = self._cluster.jobs[key], [task.uid for task in tasks], ""
+            if not self._announced.issuperset(uids):
                 eviction = Eviction(
                     **outbox.about(job),
                     victims=[Placement(task.name, task.uid, task.node_name) for task in tasks],
@@ -102,10 +104,20 @@ class Holds:
                     epoch=outbox.epoch,
                 )
                 decision = outbox.announce(Preempted, job, eviction)
-            self._victims.update(
-                {task.uid: _Victim(decision, task, victims[task], beneficiary) for task in tasks}
-            )
-            self._session.look_again(job)
+            for uid in uids:
+                self._victims[uid].decision, self._victims[uid].beneficiary = decision, beneficiary
+            if not self._session.binding:
+                self._announced.update(uids)
+                self._evicted_for.setdefault(beneficiary.key, []).extend(uids)
+
+    def call_off(self, victims: list[TaskInfo]) -> None:
+        for task in victims:
+            self._reprieve(self._victims[task.uid])
+
+    def beneficiary_of(self, job: JobInfo, *, besides: list[TaskInfo]) -> JobInfo | None:
+        """The job for which other pods of this one are being evicted."""
+        others = (self._victims.get(task.uid) for task in job.tasks_in(RELEASING) if task not in besides)
+        return next((victim.beneficiary for victim in others if victim), None)
 
     def carry_over(self, old: TaskInfo, new: TaskInfo) -> bool:
         """Keep what is assumed of a pod through an update. True if it shows our eviction taking effect."""
@@ -228,4 +240,7 @@ class Holds:
         del self._victims[task.uid]
         move(self._cluster, task, standing(task)._replace(status=victim.status))
         self._session.look_again(self._cluster.jobs[task.job])
+        for counting_on_it in self._cluster.nodes[task.node_name].tasks.values():
+            if counting_on_it.status is PIPELINED:
+                self._session.timers.set(counting_on_it.job, self._cluster.now)
         self._session.look_again(victim.beneficiary)

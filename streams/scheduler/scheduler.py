@@ -129,7 +129,7 @@ class Scheduler:
             if not backlog.fresh:
                 break
             some_untried = self._take_turns()
-        self._turns.publish()
+        self._turns.decisions.publish()
         self._look_at_changes()
         self._waits.announce()
         self._write_back.send()

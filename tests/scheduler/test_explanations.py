@@ -1,4 +1,4 @@
-from streams.messages import controls
+from streams.messages import controls, frames
 from streams.messages.records import QueueState, Shortfall
 from tests.support.builders import GPU, bound, gang, node, pod
 from tests.support.scenario import Scenario
@@ -84,3 +84,16 @@ def test_a_node_selector_confines_the_scheduler_to_its_pool():
 
     assert cluster.apply(pod("a", 8), pod("b", 8)).bindings == {"a": "ours"}
     assert cluster.last_wait("b").nodes["node(s) were outside the scheduler's pool"] == 1
+
+
+def test_a_checkpoint_between_cycles_keeps_the_line_and_disturbs_nothing():
+    cluster = Scenario(node("a"), node("b"), bound(pod("x"), "a"), gang("train", 2, 8))
+    before = line(cluster)
+    cluster.now += 10_000
+    changes = [node("c", resources={"example.com/new": "1"}), bound(cluster.pod("train-0"), "b")]
+    cluster.engine.apply(cluster.frame(*(cluster.event(frames.Put, each) for each in changes)))
+
+    (state,) = [each for each in cluster.engine.checkpoint().records if isinstance(each, QueueState)]
+
+    assert state.line == before
+    assert cluster.send().bindings == {"train-1": "c"}

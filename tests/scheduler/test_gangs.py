@@ -219,3 +219,16 @@ def test_only_pods_that_name_this_scheduler_are_bound():
     assert Scenario(node("a")).apply(theirs, pod("ours")).bindings == {"ours": "a"}
     assert Scenario(node("a"), mode="shadow").apply(theirs).bindings == {"theirs": "a"}
     assert Scenario(node("a"), mode="observe").apply(pod("ours")).bindings == {}
+
+
+def test_a_gang_that_is_already_short_when_first_seen_is_left_alone():
+    cluster = Scenario(node("a"), bound(gang("train", 4)[0], "a"))
+
+    assert cluster.advance("10:00").victims == set()
+
+
+def test_a_gang_that_loses_a_member_for_good_is_evicted():
+    cluster = Scenario(node("a"), [bound(each, "a") for each in gang("train", 2)])
+    cluster.delete("train-1")
+
+    assert cluster.advance("08:05").victims == {"train-0"}

@@ -254,3 +254,12 @@ def test_no_card_is_overfilled_when_fractions_and_whole_gpus_mix(seed):
             cards.update({(placement.node, device): shares[name] for device in placement.devices})
         assert max(cards.values(), default=0) <= 1
     assert held
+
+
+def test_many_different_requests_compete_for_freed_room_in_order():
+    scenario = Scenario(node("a", 2), node("b", 1))
+    scenario.start(pod("two", 2, priority=9), pod("one", 1, priority=9))
+    scenario.apply([pod(f"p{index}", cpu=f"{1000 + index}m") for index in range(30)])
+
+    assert list(scenario.delete("two").bindings) == ["p0", "p1"]
+    assert list(scenario.delete("one").bindings) == ["p2"]

@@ -1,4 +1,4 @@
-from streams.messages import events
+from streams.messages import events, frames
 from tests.support.builders import bound, gang, node, pod, stamp
 from tests.support.scenario import Scenario
 
@@ -99,3 +99,12 @@ def test_the_node_that_time_limits_free_first_is_reserved():
 
     assert cluster.last_wait("large").expected_start == stamp("09:00")
     assert cluster.apply(pod("small")).bindings == {"small": "a"}
+
+
+def test_a_job_made_again_between_two_cycles_leaves_no_reservation_behind():
+    cluster = Scenario(node("n"), bound(pod("held", 4), "n"))
+    old = gang("train", 2, 4)
+    cluster.apply(old)
+    cluster.engine.apply(cluster.frame(*(cluster.event(frames.Delete, each) for each in old)))
+
+    assert cluster.apply(gang("train", 1, uid="again"), pod("small")).bindings.keys() == {"train-0", "small"}
