@@ -124,7 +124,7 @@ def read_wishes(job: JobInfo, session: Session, backing_off: Mapping[str, Obstac
     pipelined = job.tasks_in(PIPELINED)
     if job.min_available > 1 and not job.ready():
         if pipelined:
-            return Wishes([_pipelined_ask(job, pipelined)], held_back)
+            return Wishes([pipelined_ask(job, pipelined)], held_back)
         candidates = [task for group in groups for task in group]
         ask = _gang_ask(job, candidates, session)
         if ask is None:
@@ -135,7 +135,7 @@ def read_wishes(job: JobInfo, session: Session, backing_off: Mapping[str, Obstac
         return Wishes([ask] if ask else [], held_back)
     if len(groups) > 1:
         groups.sort(key=lambda group: session.policy.task_key(group[0]))
-    asks = [_pipelined_ask(job, [task]) for task in pipelined]
+    asks = [pipelined_ask(job, [task]) for task in pipelined]
     for group in groups:
         shape = group[0].shape
         asks.append(Ask(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
@@ -218,7 +218,7 @@ def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Ask
     )
 
 
-def _pipelined_ask(job: JobInfo, tasks: list[TaskInfo]) -> Ask:
+def pipelined_ask(job: JobInfo, tasks: list[TaskInfo]) -> Ask:
     return Ask(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
 
 

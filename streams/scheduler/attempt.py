@@ -13,7 +13,7 @@ from streams.scheduler.demand import Demand
 from streams.scheduler.fits import UNFIT, Fit
 from streams.scheduler.reservations import Reservation
 from streams.scheduler.session import Session
-from streams.scheduler.transaction import Standing, Transaction
+from streams.scheduler.transaction import Standing, Transaction, unplaced
 
 
 class Attempt:
@@ -69,6 +69,13 @@ class Attempt:
         placed = self.put(task, future=future)
         self.allowed = allowed
         return placed
+
+    def withdraw_nominations(self) -> dict[TaskInfo, str]:
+        """Take a pipelined ask off its nodes, and return where each task was."""
+        nominated = {task: task.node_name for task in self.ask.mandatory}
+        for task in nominated:
+            self.transaction.move(task, unplaced(task))
+        return nominated
 
     def reserved_rows(self, demand: Demand, *, future: bool) -> Mask:
         """Where such a pod would eat into a reservation."""

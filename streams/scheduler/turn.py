@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streams.model import JobInfo, TaskInfo
+from streams.model import TaskInfo
 from streams.model.task import ALLOCATED, PENDING, RELEASING
 from streams.scheduler.actions import preempt, reclaim
 from streams.scheduler.actions.allocate import allocate, pipeline
@@ -13,6 +13,7 @@ from streams.scheduler.actions.reserve import reserve
 from streams.scheduler.asks import Ask
 from streams.scheduler.attempt import Attempt
 from streams.scheduler.backlog import Backlog, Need
+from streams.scheduler.decisions import Decisions
 from streams.scheduler.enforcement import Enforcement
 from streams.scheduler.eviction import EvictionSearch, Grounds
 from streams.scheduler.explanations import lasting_reason
@@ -21,13 +22,11 @@ from streams.scheduler.holds import Holds
 from streams.scheduler.reasons import Reason
 from streams.scheduler.reservations import Reservations
 from streams.scheduler.session import EVERYTHING, Session
-from streams.scheduler.transaction import unplaced
 
 _EVICTING: dict[str, tuple[Callable[[Session, Ask], Grounds | None], str]] = {
     "preempt": (preempt.grounds, preempt.REASON),
     "reclaim": (reclaim.grounds, reclaim.REASON),
 }
-_SURPLUS_PER_DECISION = 500
 
 
 class Turns:
@@ -48,7 +47,7 @@ class Turns:
         self._enforcement = enforcement
         self._actions = session.settings.actions
         self._evicting = [_EVICTING[name] for name in self._actions if name in _EVICTING]
-        self._gangs: dict[JobInfo, list[TaskInfo]] = {}
+        self.decisions = Decisions(session, holds)
 
     def take(self, ask: Ask) -> bool:
         """True if pods were placed or pipelined. The job then needs a fresh look, unless the ask has more."""
@@ -80,22 +79,11 @@ class Turns:
         ask = need.sample
         return ask.may_evict and any(grounds(self._session, ask) for grounds, _ in self._evicting)
 
-    def publish(self) -> None:
-        """A gang's minimum and the surplus that it won in the same cycle are one decision."""
-        gangs, self._gangs = self._gangs, {}
-        for job, tasks in gangs.items():
-            first = max(job.min_available, _SURPLUS_PER_DECISION)
-            self._holds.bind(job, tasks[:first])
-            for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
-                self._holds.bind(job, tasks[start : start + _SURPLUS_PER_DECISION])
-
     def _promote(self, attempt: Attempt) -> bool:
         """Start a pipelined ask if room is really free, there or elsewhere; else keep its nodes if they will do."""
         ask, transaction = attempt.ask, attempt.transaction
         self._enforcement.give_up_on_stuck_pods(ask)
-        nominated = {task: task.node_name for task in ask.mandatory}
-        for task in nominated:
-            transaction.move(task, unplaced(task))
+        nominated = attempt.withdraw_nominations()
         mark = transaction.mark()
         if allocate(attempt) or self._start_where_nominated(attempt, nominated):
             self._commit(attempt, "")
@@ -139,14 +127,12 @@ class Turns:
         placed = [task for task in moved if task.status is ALLOCATED]
         if reason:
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
-            self._holds.evict(victims, job, reason)
+            self.decisions.evict(victims, job, reason)
             for task in moved:
                 if task.status is PENDING:
                     session.look_again(session.cluster.jobs[task.job])
-        if placed and job.min_available > 1:
-            self._gangs.setdefault(job, []).extend(placed)
-        elif placed:
-            self._holds.bind(job, placed)
+        if placed:
+            self.decisions.place(job, placed)
         if ask.is_gang or len(placed) != 1 or len(ask.optional) == 1 or job.topology:
             session.look_again(job)
         else:
