@@ -49,6 +49,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "explain": ("explain", "Say why a job waits."),
             "events": ("events", "Show scheduling events."),
             "job": ("job", "Submit and follow Kubeflow training jobs."),
+            "simulate": ("simulate", "Compare policies or fleets on a workload."),
             "config": ("config", "Show or change the settings of a running process."),
             "doctor": ("doctor", "Check connections, permissions and versions."),
         },

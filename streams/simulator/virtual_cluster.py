@@ -40,6 +40,8 @@ class VirtualPod:
     """A replacement runs for the time that was left, not for all of it again."""
     on_start: Callable[[], None] | None = None
     on_end: Callable[[], None] | None = None
+    on_evict: Callable[[], None] | None = None
+    placement: Placement | None = field(default=None, init=False)
     evictions: int = field(default=0, init=False)
     started: int = field(default=0, init=False)
     current: Pod = field(init=False)
@@ -80,6 +82,12 @@ class VirtualCluster:
             created = replace(metadata, uid=uid, creation_timestamp=format_time(self.now))
             self._show(Put, pod, replace(pod.template, metadata=created))
 
+    def withdraw(self, pods: Sequence[VirtualPod]) -> None:
+        """Delete pods, bound or not, without replacing them."""
+        for pod in pods:
+            del self._pods[pod.current.metadata.uid]
+            self._show(Delete, pod, pod.current)
+
     def run(self, until: int | None = None) -> Iterator[Outputs]:
         """The outputs of each step: up to a time, or until nothing more can happen.
 
@@ -87,9 +95,9 @@ class VirtualCluster:
         """
         last = LATEST - 1 if until is None else until
         while (due := self._next_due()) <= last:
-            yield self._step(due)
+            yield self.step(due)
         if until is not None and self.now < until:
-            yield self._step(until)
+            yield self.step(until)
             yield from self.run(until)
 
     def _next_due(self) -> int:
@@ -97,7 +105,8 @@ class VirtualCluster:
             return self.now
         return min(self._agenda[0][0] if self._agenda else LATEST, self.engine.next_deadline or LATEST)
 
-    def _step(self, time: int) -> Outputs:
+    def step(self, time: int) -> Outputs:
+        """Do what is due by that time, run one cycle, and act on its decisions."""
         self.now = max(self.now, time)
         while self._agenda and self._agenda[0][0] <= self.now:
             heapq.heappop(self._agenda)[2]()
@@ -132,7 +141,7 @@ class VirtualCluster:
         )
         metadata = replace(pending.metadata, annotations=annotations)
         self._show(Put, pod, Pod(metadata, replace(pending.spec, node_name=placement.node), status))
-        pod.started = self.now
+        pod.started, pod.placement = self.now, placement
         if pod.duration is not None:
             self.at(self.now + pod.duration, partial(self._end, placement.uid))
         if pod.on_start:
@@ -161,6 +170,8 @@ class VirtualCluster:
         if pod.keeps_progress and pod.duration is not None:
             pod.duration -= self.now - pod.started
         self.at(gone, partial(self._replace, pod))
+        if pod.on_evict:
+            pod.on_evict()
 
     def _replace(self, pod: VirtualPod) -> None:
         self._show(Delete, pod, pod.current)

@@ -1,0 +1,45 @@
+"""The policies that can be compared. Each is a configuration of the one scheduler."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from streams.errors import InvalidInputError
+from streams.model.job import DEFAULT_QUEUE
+from streams.settings import Settings
+from streams.settings.scheduling import QueueSettings
+from streams.yamlfile import read_yaml
+
+_BASELINES = {"fifo": ("fifo", "binpack"), "greedy": ("binpack",), "bestfit": ("bestfit",)}
+POLICIES = ("default", *_BASELINES)
+
+
+def read_policy(name: str, configured: Settings) -> Settings:
+    """`default` is the configuration in force."""
+    if name == "default":
+        return configured
+    if name in _BASELINES:
+        tiers = (("gang", "predicates", *_BASELINES[name]),)
+        scheduling = replace(configured.scheduling, actions=("allocate",), tiers=tiers, budgets=())
+        return replace(configured, scheduling=scheduling)
+    if not Path(name).is_file():
+        raise InvalidInputError(
+            f"--policy {name[:200]!r} is neither a configuration file nor one of {', '.join(POLICIES)}"
+        )
+    return read_yaml(Path(name), Settings)
+
+
+def without_eviction(settings: Settings) -> Settings:
+    actions = tuple(each for each in settings.scheduling.actions if each not in ("preempt", "reclaim"))
+    return replace(settings, scheduling=replace(settings.scheduling, actions=actions))
+
+
+def for_simulation(settings: Settings, queues: Iterable[str]) -> Settings:
+    """Add the queues that it lacks, with equal weights, and drop what refers to a real cluster's labels."""
+    scheduling = settings.scheduling
+    missing = sorted({*queues} - {DEFAULT_QUEUE, *(queue.name for queue in scheduling.queues)})
+    queues_in_use = (*scheduling.queues, *map(QueueSettings, missing))
+    return replace(
+        settings, scheduling=replace(scheduling, queues=queues_in_use, node_selector={}, namespaces={})
+    )

@@ -1,0 +1,185 @@
+"""Runs a workload through the engine: by the clock, or one pod after another until the fleet is full."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+
+from streams.errors import InvalidInputError
+from streams.kube.objects.pod import Pod
+from streams.messages.events import Preempted
+from streams.settings import Settings
+from streams.simulator.fleets import Fleet
+from streams.simulator.policies import for_simulation, read_policy, without_eviction
+from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
+from streams.simulator.workload import Job, Request, make_pods
+from streams.timestamps import parse_time
+
+# A trace that counts seconds from 0 starts here: a Monday, and the first of a month.
+_UNDATED_START = parse_time("2024-01-01T00:00:00Z")
+_EARLIEST_DATE = parse_time("2000-01-01T00:00:00Z")
+_MOST_OFFERS = 2_000_000
+_STEPS_PER_CHECKPOINT = 5000
+
+Advance = Callable[[float], None]
+"""Is told the number of jobs that have just been dealt with."""
+
+
+@dataclass(slots=True)
+class Stint:
+    """One pod. The replacement of an evicted one is another."""
+
+    submitted: int
+    node: str = ""
+    devices: Sequence[int] = ()
+    started: int | None = None
+    ended: int | None = None
+
+
+@dataclass(slots=True)
+class JobRun:
+    job: Job
+    stints: list[list[Stint]]
+    """For each of the job's requests."""
+    evictions: int = 0
+
+    @property
+    def started(self) -> bool:
+        return all(stints[0].node for stints in self.stints)
+
+
+@dataclass(slots=True)
+class Run:
+    start: int
+    jobs: list[JobRun] = field(default_factory=list)
+    never_fit: list[Job] = field(default_factory=list)
+
+
+def run_timed(
+    jobs: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance, *, keeps_progress: bool = True
+) -> Run:
+    """Each job arrives at its time and runs for its duration. Jobs that lack either are left out."""
+    arrivals = [(job.submitted, job) for job in jobs if job.submitted is not None and job.durations]
+    if not arrivals:
+        raise InvalidInputError("the trace has no arrival times and durations: use --protocol packing")
+    first = min(time for time, _ in arrivals)
+    run = Run(first if first >= _EARLIEST_DATE else _UNDATED_START + first)
+    settings = for_simulation(settings, (job.queue for job in jobs))
+    cluster, too_large = _empty_cluster(fleet, settings, run.start), _never_fitting(jobs, fleet)
+    by_name: dict[str, JobRun] = {}
+
+    def submit(name: str, job_run: JobRun) -> None:
+        job = job_run.job
+        pods = [
+            _TracedPod(cluster, template, duration, stints, keeps_progress).pod
+            for template, duration, stints in zip(
+                make_pods(job, name, settings), job.durations, job_run.stints, strict=True
+            )
+        ]
+        cluster.submit(pods)
+        advance(1)
+
+    for number, (time, job) in enumerate(arrivals):
+        submitted, name = time - first + run.start, f"job{number}"
+        job_run = by_name[name] = JobRun(job, [[Stint(submitted)] for _ in job.requests])
+        run.jobs.append(job_run)
+        if job.requests in too_large:
+            run.never_fit.append(job)
+        else:
+            cluster.at(submitted, partial(submit, name, job_run))
+    for step, outputs in enumerate(cluster.run()):
+        for event in outputs.events:
+            if isinstance(event, Preempted):
+                by_name[event.data.victims[0].pod.partition("-")[0]].evictions += 1
+        if not step % _STEPS_PER_CHECKPOINT:
+            cluster.engine.checkpoint()  # The engine keeps what has changed until it is asked.
+    return run
+
+
+def draw_offers(jobs: Sequence[Job], capacity: int, load: float, seed: int) -> list[Job]:
+    """The jobs shuffled, then thinned or topped up at random to `load` percent of the capacity."""
+    random, offers, target = Random(seed), list(jobs), capacity * load / 100
+    demand = sum(job.gpus for job in jobs)
+    if not demand:
+        raise InvalidInputError("the trace asks for no GPUs, so there is nothing to pack")
+    if len(jobs) * target / demand > _MOST_OFFERS:
+        raise InvalidInputError(f"that load would take more than {_MOST_OFFERS:,} pods: use fewer nodes")
+    random.shuffle(offers)
+    if demand > target:
+        while demand > target and offers:
+            demand -= offers.pop().gpus
+        return offers
+    while demand + min((job := random.choice(jobs)).gpus, 1) <= target:
+        offers.append(job)
+        demand += job.gpus
+    return offers
+
+
+def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance) -> Run:
+    """Nothing ends, and a job that does not fit when it is offered is dropped."""
+    settings = without_eviction(for_simulation(settings, (job.queue for job in offers)))
+    run = Run(_UNDATED_START)
+    cluster, too_large = _empty_cluster(fleet, settings, run.start), _never_fitting(offers, fleet)
+    for number, job in enumerate(offers):
+        pods = _offer(cluster, job, f"job{number}", settings)
+        stints = [
+            [
+                Stint(run.start, pod.placement.node, pod.placement.devices)
+                if pod.placement
+                else Stint(run.start)
+            ]
+            for pod in pods
+        ]
+        run.jobs.append(JobRun(job, stints))
+        if job.requests in too_large:
+            run.never_fit.append(job)
+        cluster.withdraw([pod for pod in pods if not pod.placement])
+        advance(1)
+    return run
+
+
+class _TracedPod:
+    def __init__(
+        self, cluster: VirtualCluster, template: Pod, duration: int, stints: list[Stint], keeps_progress: bool
+    ) -> None:
+        self._cluster = cluster
+        self._stints = stints
+        self.pod = VirtualPod(template, duration, True, keeps_progress, self._start, self._end, self._evict)
+
+    def _start(self) -> None:
+        stint, placement = self._stints[-1], self.pod.placement
+        assert placement
+        stint.node, stint.devices, stint.started = placement.node, placement.devices, self._cluster.now
+
+    def _end(self) -> None:
+        self._stints[-1].ended = self._cluster.now
+
+    def _evict(self) -> None:
+        self._end()
+        self._stints.append(Stint(self._cluster.now))
+
+
+def _empty_cluster(fleet: Fleet, settings: Settings, start: int) -> VirtualCluster:
+    cluster = VirtualCluster("simulation", settings, start)
+    for node in fleet.nodes:
+        cluster.put(node.manifest())
+    return cluster
+
+
+def _offer(cluster: VirtualCluster, job: Job, name: str, settings: Settings) -> list[VirtualPod]:
+    pods = [VirtualPod(template, None) for template in make_pods(job, name, settings)]
+    cluster.submit(pods)
+    cluster.step(cluster.now)
+    return pods
+
+
+def _never_fitting(jobs: Sequence[Job], fleet: Fleet) -> set[tuple[Request, ...]]:
+    """Found by offering each kind of job to the empty fleet."""
+    settings, unfit = read_policy("greedy", Settings()), set()
+    cluster = _empty_cluster(fleet, settings, _UNDATED_START)
+    for number, requests in enumerate({job.requests: None for job in jobs}):
+        pods = _offer(cluster, Job(0, requests), f"job{number}", settings)
+        if not pods[0].placement:
+            unfit.add(requests)
+        cluster.withdraw(pods)
+    return unfit
