@@ -2,6 +2,7 @@
 
 from streams.model import JobInfo, TaskInfo, TaskStatus
 from streams.model.task import PIPELINED, RELEASING
+from streams.scheduler.actions import preempt, reclaim
 from streams.scheduler.asks import pipelined_ask
 from streams.scheduler.attempt import Attempt
 from streams.scheduler.holds import Holds
@@ -34,9 +35,9 @@ class Decisions:
         evictions, self._evictions = self._evictions, []
         entitled = [job for _, job, _ in evictions if job.count(PIPELINED)]
         # Later ones first: a job's surplus can stay only if its remainder does.
-        for victims, beneficiary, reason in reversed(evictions):
+        for victims, beneficiary, _ in reversed(evictions):
             if not beneficiary.count(PIPELINED):
-                self._reconsider(victims, entitled, reason)
+                self._reconsider(victims, entitled)
         for victims, beneficiary, reason in evictions:
             if beneficiary.count(PIPELINED):
                 self._holds.announce_eviction(list(victims), beneficiary, reason)
@@ -47,7 +48,7 @@ class Decisions:
             for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
                 self._holds.bind(job, tasks[start : start + _SURPLUS_PER_DECISION])
 
-    def _reconsider(self, victims: dict[TaskInfo, TaskStatus], entitled: list[JobInfo], reason: str) -> None:
+    def _reconsider(self, victims: dict[TaskInfo, TaskStatus], entitled: list[JobInfo]) -> None:
         """Their beneficiary has started elsewhere or lost its turn, so they stay if no entitled job minds."""
         cluster = self._session.cluster
         for key in dict.fromkeys(task.job for task in victims):
@@ -60,6 +61,7 @@ class Decisions:
                 heir = self._holds.beneficiary_of(job, besides=tasks)
             trial.roll_back()
             if heir:
+                reason = preempt.REASON if heir.queue == job.queue else reclaim.REASON
                 self._holds.announce_eviction(tasks, heir, reason)
             else:
                 self._holds.call_off(tasks)
