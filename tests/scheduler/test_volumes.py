@@ -110,6 +110,16 @@ def test_storage_lost_while_a_pod_waits_for_room_keeps_it_waiting(lost):
     assert cluster.apply(bound_claim("data")).bindings == {"user": "a"}
 
 
+def test_large_pod_reserves_the_node_that_has_its_volume():
+    cluster = Scenario(
+        node("a"), node("b"), bound(pod("half", 4), "b"), bound_claim("data", on=(HOST, ["b"]))
+    )
+    cluster.apply(user(gpus=8))
+
+    assert cluster.apply(pod("small"), time="08:01").bindings == {"small": "a"}
+    assert cluster.finish("half").bindings == {"user": "b"}
+
+
 def test_claim_is_provisioned_where_its_class_allows_and_has_capacity():
     offers = [
         capacity(name, "fast", {HOST: name}, capacity=size) for name, size in (("a0", "1Ti"), ("b0", "9Gi"))
