@@ -8,7 +8,6 @@ from msgspec import Meta
 
 from streams.api.reader import InCluster, Reader
 from streams.api.routes import Route
-from streams.errors import InvalidInputError
 from streams.messages.base import Message
 from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
 from streams.timestamps import format_time
@@ -47,22 +46,17 @@ class ReportAnswer(Message):
 def accounting_routes(reader: Reader) -> list[Route]:
     warehouse, billing, most = reader.warehouse, reader.settings.billing, reader.settings.http.max_rows
 
-    def answer(report: Report) -> ReportAnswer:
-        if len(report.rows) > most:
-            raise InvalidInputError(
-                f"the report has more than {most:,} rows: shorten the range, or use fewer keys"
-            )
-        start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
-        return ReportAnswer(start, end, report.currency, report.gaps, report.rows)
+    def grouped(asked: Grouping) -> Question:
+        return _question(asked, period=asked.period, by=tuple(asked.by), tz=asked.tz, max_rows=most)
 
     def usage(asked: UsageGrouping) -> ReportAnswer:
-        return answer(usage_report(warehouse, billing, _grouped(asked), share_idle=asked.share_idle))
+        return _answer(usage_report(warehouse, billing, grouped(asked), share_idle=asked.share_idle))
 
     def capacity(asked: Grouping) -> ReportAnswer:
-        return answer(capacity_report(warehouse, billing, _grouped(asked)))
+        return _answer(capacity_report(warehouse, billing, grouped(asked)))
 
     def waits(asked: Grouping) -> ReportAnswer:
-        return answer(waits_report(warehouse, billing, _grouped(asked)))
+        return _answer(waits_report(warehouse, billing, grouped(asked)))
 
     def focus(asked: Range) -> Generator[str, None, None]:
         return focus_csv(warehouse, billing, _question(asked))
@@ -86,5 +80,6 @@ def _question(asked: Range, **grouping: Any) -> Question:
     )
 
 
-def _grouped(asked: Grouping) -> Question:
-    return _question(asked, period=asked.period, by=tuple(asked.by), tz=asked.tz)
+def _answer(report: Report) -> ReportAnswer:
+    start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
+    return ReportAnswer(start, end, report.currency, report.gaps, report.rows)

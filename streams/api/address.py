@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import json
 import os
 import re
 import socket
@@ -40,7 +41,8 @@ def read_token(settings: HttpSettings) -> str | None:
     if token is None and settings.token_file is not None:
         source = f"the token file {settings.token_file}"
         try:
-            token = Path(settings.token_file).read_text("utf-8-sig", "replace")
+            content = Path(settings.token_file).read_bytes()
+            token = content.decode(json.detect_encoding(content), "replace")
         except OSError as error:
             raise InvalidInputError(f"cannot read {source}: {error.strerror}") from None
     if token is not None and not _TOKEN.fullmatch(token := token.strip()):

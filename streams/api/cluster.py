@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from aiohttp import web
 from msgspec import Meta
 
 from streams.api.reader import InCluster, Reader
@@ -10,7 +11,7 @@ from streams.messages.base import Message
 from streams.messages.events import Event
 from streams.reports.events import EventFeed
 from streams.reports.explanations import explain_job
-from streams.reports.jobs import JobState, JobSummary, find_job, list_jobs
+from streams.reports.jobs import JobState, JobSummary, UnknownJobError, find_job, list_jobs
 from streams.reports.queues import QueueSummary, list_queues
 from streams.timestamps import format_time, parse_time
 from streams.topnode import build_nodes, list_node_details
@@ -99,7 +100,10 @@ def cluster_routes(reader: Reader) -> list[Route]:
         return list_queues(warehouse, asked.cluster, asked.time())
 
     def explain(asked: JobAsked) -> Explained:
-        job = find_job(warehouse, asked.job, asked.cluster, asked.time())
+        try:
+            job = find_job(warehouse, asked.job, asked.cluster, asked.time())
+        except UnknownJobError as error:
+            raise web.HTTPNotFound(text=str(error)) from None
         return Explained(job, explain_job(job))
 
     def events(asked: EventsAsked) -> list[Event]:

@@ -10,7 +10,6 @@ from aiohttp import web
 from streams.api.address import is_loopback
 from streams.api.routes import Handler, Route, json_response
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
-from streams.reports.jobs import UnknownJobError
 from streams.warehouse import QueryRelay
 
 log = logging.getLogger(__name__)
@@ -92,7 +91,7 @@ async def word_failures(request: web.Request, handler: Handler) -> web.StreamRes
     except UnreachableError as error:
         response = refusal(503, str(error))
     except InvalidInputError as error:
-        response = refusal(404 if isinstance(error, UnknownJobError) else 400, str(error))
+        response = refusal(400, str(error))
     except SlotstreamError as error:
         response = refusal(500, str(error))
     except Exception:

@@ -1,30 +1,25 @@
 """Starts and stops the HTTP server."""
 
+import asyncio
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from streams.api.accounting import accounting_routes
 from streams.api.address import open_socket, read_token, url_of
-from streams.api.cluster import cluster_routes
 from streams.api.config import config_routes
-from streams.api.determined import determined_routes
 from streams.api.guard import add_headers, guarded, word_failures
 from streams.api.health import Health, health_routes
 from streams.api.openapi import openapi_route
-from streams.api.reader import Reader
-from streams.api.relay import relay_route
-from streams.api.routes import Route
-from streams.api.site import page_routes
-from streams.api.workers import Workers
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 1024 * 1024
+_TURNS_TO_SET_UP = 5
 
 
 @asynccontextmanager
@@ -39,8 +34,11 @@ async def serve(
         routes = [*health_routes(health or Health()), *config_routes(settings)]
         relay = None
         if warehouse is not None:
+            # A connector or worker has no use for the reports, and starts sooner without them.
+            from streams.api.history import history_routes
+
             relay = QueryRelay(warehouse)
-            routes += await _history_routes(warehouse, settings, relay, stack)
+            routes += await history_routes(warehouse, settings, relay, stack)
 
         app = web.Application(middlewares=[word_failures], client_max_size=MAX_BODY_BYTES)
         app.on_response_prepare.append(add_headers)
@@ -52,23 +50,15 @@ async def serve(
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener).start()
+        stack.push_async_callback(_stop_accepting, listener)
         if relay is not None:
             stack.enter_context(relay.announced(address))
         log.info("serving %s", address)
         yield address
 
 
-async def _history_routes(
-    warehouse: Warehouse, settings: Settings, relay: QueryRelay, stack: AsyncExitStack
-) -> list[Route]:
-    for_reports, for_exports, for_relay = [
-        await stack.enter_async_context(Workers(settings.http.max_queries)) for _ in range(3)
-    ]
-    reader = Reader(warehouse, settings, for_reports, for_exports)
-    return [
-        *page_routes(),
-        *accounting_routes(reader),
-        *cluster_routes(reader),
-        *determined_routes(reader),
-        relay_route(relay, for_relay),
-    ]
+async def _stop_accepting(listener: socket.socket) -> None:
+    """A connection that asyncio is still setting up when its server closes is neither served nor closed."""
+    asyncio.get_running_loop().remove_reader(listener)
+    for _ in range(_TURNS_TO_SET_UP):
+        await asyncio.sleep(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from streams.messages.history import Budget
 from streams.messages.records import Shortfall
 from streams.reports.jobs import Explanation, JobSummary
 
@@ -77,7 +78,24 @@ def _wait(wait: Explanation, queue: str) -> Iterator[tuple[str, str]]:
         yield "In line", f"{wait.place} of {wait.waiting_in_queue} in queue {queue}"
     elif wait.waiting_in_queue:
         yield "In line", f"one of {wait.waiting_in_queue} in queue {queue}, not among the first"
-    yield "Expected start", wait.expected_start or "unknown: no time limit says when there will be room"
+    if share := wait.history.fair_share:
+        parts = [f"the queue {describe_amount(share.gpu_hours)}"]
+        parts += [f"{user} {describe_amount(hours)}" for user, hours in share.users.items()]
+        yield "Past use", f"{', '.join(parts)} GPU-hours, halving every {share.half_life}; less goes first"
+    for budget in wait.history.budgets:
+        yield "Budget", _budget(budget)
+    yield "Expected start", wait.expected_start or "unknown"
+
+
+def describe_standing(budget: Budget) -> str:
+    consequence = "jobs go last" if budget.when_spent == "last" else "no job starts"
+    return f"spent: {consequence}" if budget.spent else "open"
+
+
+def _budget(budget: Budget) -> str:
+    used, limit = describe_amount(budget.gpu_hours), describe_amount(budget.limit_gpu_hours)
+    text = f"{budget.owner} has used {used} of {limit} GPU-hours in {budget.period}"
+    return f"{text}; {describe_standing(budget)} until {budget.renews}" if budget.spent else text
 
 
 def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:

@@ -22,7 +22,6 @@ from streams.warehouse.selection import NONE, Selection
 from streams.warehouse.usage import Table
 
 MAX_PERIODS = 10_000
-MAX_ROWS = 1_000_000
 
 
 class Grid:
@@ -36,6 +35,7 @@ class Grid:
         more_history: Sequence[str] = (),
     ) -> None:
         self._warehouse = warehouse
+        self._max_rows = question.max_rows
         self._zone, self._calendar = question.zone(), question.calendar()
         self.keys = question.keys(allowed, default_key)
         self.filters = question.wanted(allowed)
@@ -124,8 +124,10 @@ class Grid:
 
     def report(self, cells: Cells, figures: Mapping[str, NDArray[Any]]) -> Report:
         """Each figure has a value for each cell, or NaN. Within a period, the first one ranks the rows."""
-        if len(cells) > MAX_ROWS:
-            raise InvalidInputError(f"the report has over {MAX_ROWS:,} rows: shorten it or use fewer keys")
+        if len(cells) > self._max_rows:
+            raise InvalidInputError(
+                f"the report has over {self._max_rows:,} rows: shorten it or use fewer keys"
+            )
         keys = list(self._key_numbers)
         alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
         key_of, period_of = np.divmod(cells, len(self.edges) or 1)

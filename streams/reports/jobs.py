@@ -4,13 +4,15 @@ from difflib import get_close_matches
 from typing import Literal, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from streams.errors import InvalidInputError
 from streams.kube.kubeflow import TrainingSummary
 from streams.messages.base import Message, Mode
 from streams.messages.events import Description, Ending, Wait
+from streams.messages.history import History
 from streams.messages.records import Shortfall, Waiter
-from streams.reports.queues import queue_line
+from streams.reports.queues import queue_history, queue_line
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.jobs import JobFilter, query_clusters, query_jobs, query_queues
@@ -18,6 +20,7 @@ from streams.warehouse.jobs import JobFilter, query_clusters, query_jobs, query_
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""
 
+_NOT_IN_LINE = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
 
@@ -36,6 +39,8 @@ class Explanation(Message, kw_only=True):
     place: int | None
     """In its queue's line, from 1. Only the front of a long line is recorded."""
     waiting_in_queue: int
+    history: History
+    """Its queue's and its user's past use, and the budgets that it is charged to."""
 
 
 class JobSummary(Message, kw_only=True):
@@ -110,15 +115,22 @@ class _Lines:
 
     def __init__(self, queues: list[Row]) -> None:
         self._lengths = {(row["cluster"], row["queue"]): row["waiting_jobs"] for row in queues}
+        self._histories = {(row["cluster"], row["queue"]): queue_history(row) for row in queues}
         self._places = {
             (row["cluster"], waiter.job_uid): (place, waiter, row["time_ms"])
             for row in queues
             for place, waiter in enumerate(queue_line(row), start=1)
         }
 
-    def explain(self, row: Row, queue: str) -> Explanation | None:
+    def size(self, row: Row, job: Description) -> tuple[int, float]:
+        """Pods and GPUs. An event has only the pods that had been created by then."""
+        _, waiter, _ = self._places.get((row["cluster"], row["job_uid"]), _NOT_IN_LINE)
+        pods, gpus = (waiter.pods, waiter.gpus) if waiter and waiter.pods else (job.pods, job.gpus)
+        return max(pods, row.get("held_pods", 0)), max(gpus, float(row.get("held_gpus", 0)))
+
+    def explain(self, row: Row, queue: str, user: str) -> Explanation | None:
         wait: Waiter | Wait
-        place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), (None, None, 0))
+        place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), _NOT_IN_LINE)
         # Lines are recorded every few seconds, so an event can overtake one.
         if waiter and recorded >= row["last_step_ms"]:
             wait = waiter
@@ -137,7 +149,16 @@ class _Lines:
             expected_start=expected,
             place=place,
             waiting_in_queue=max(place or 0, self._lengths.get((row["cluster"], queue), 0)),
+            history=_of_user(self._histories.get((row["cluster"], queue), History()), user),
         )
+
+
+def _of_user(history: History, user: str) -> History:
+    share = history.fair_share
+    return History(
+        fair_share=share and replace(share, users={user: share.users.get(user, 0)}),
+        budgets=[budget for budget in history.budgets if budget.user in ("", user)],
+    )
 
 
 def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
@@ -147,8 +168,9 @@ def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
     # The operator writes its last phase after the last pod has ended, so `Finished` does not have it.
     training = msgspec.json.decode(row["training"], type=TrainingSummary) if row["training"] else None
     bound, held = row.get("held_pods", 0), float(row.get("held_gpus", 0))
-    waiting = None if ending else lines.explain(row, job.queue)
-    if waiting and waiting.place is None and bound >= job.pods > 0:
+    pods, gpus = lines.size(row, job)
+    waiting = None if ending else lines.explain(row, job.queue, job.user)
+    if waiting and waiting.place is None and bound == pods > 0:
         # Another scheduler has bound the pods since.
         waiting = None
     state = _state(row, ending, bound, waiting)
@@ -169,10 +191,10 @@ def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
         phase=_phase(state, training, ending),
         outcome=ending.outcome if ending else None,
         min_members=job.min_members,
-        pods=max(job.pods, bound),
+        pods=pods,
         bound_pods=bound,
         nodes=row.get("nodes", []),
-        requested_gpus=max(job.gpus, held),
+        requested_gpus=gpus,
         allocated_gpus=held,
         gpu_hours=float(row.get("total_hours", ending.gpu_hours if ending else 0)),
         preemptions=row["preemptions"],

@@ -32,6 +32,8 @@ class Question:
     filters: Sequence[str] = ()
     """Each is `KEY=VALUE`."""
     cluster: str | None = None
+    max_rows: int = 1_000_000
+    """A longer report is refused before it has been built."""
 
     def zone(self) -> ZoneInfo:
         return find_zone(self.tz)

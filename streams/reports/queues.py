@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from streams.messages.base import Message
+from streams.messages.history import History
 from streams.messages.records import Waiter
 from streams.timestamps import LATEST, format_time
 from streams.warehouse import Row, Warehouse
@@ -44,6 +45,10 @@ def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None
 
 def queue_line(row: Row) -> list[Waiter]:
     return _decode_line(row["line"] or "[]")
+
+
+def queue_history(row: Row) -> History:
+    return msgspec.json.decode(row["history"] or "{}", type=History)
 
 
 def _path(key: tuple[str, str], parents: dict[tuple[str, str], str]) -> list[str]:

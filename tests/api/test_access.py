@@ -52,7 +52,7 @@ def test_a_taken_port_is_an_error_only_when_it_was_asked_for(monkeypatch):
 
 
 def test_a_token_guards_every_route_that_has_data(warehouse, tmp_path):
-    (tmp_path / "token").write_text(f"\ufeff{TOKEN}\r\n", encoding="utf-8")
+    (tmp_path / "token").write_text(f"{TOKEN}\r\n", encoding="utf-16")
     settings = msgspec.convert({"http": {"tokenFile": str(tmp_path / "token")}}, Settings)
     with running_server(warehouse, settings) as server:
         open_paths = {

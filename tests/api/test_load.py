@@ -1,14 +1,17 @@
 """The server under slow queries, slow clients and a failing ClickHouse."""
 
+import asyncio
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from http.client import IncompleteRead
 from itertools import count
 
 import msgspec
 import pytest
 
-from streams.api import determined, workers
+from streams.api import determined, serve, workers
 from streams.errors import UnreachableError
 from streams.settings import Settings
 from tests.support.http import running_server
@@ -66,3 +69,14 @@ def test_an_export_that_fails_never_looks_complete(warehouse, monkeypatch, rows)
         else:
             with pytest.raises((IncompleteRead, ConnectionError)):
                 server.ask(EXPORT)
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_client_that_connects_as_the_server_stops_is_not_left_hanging(turns):
+    async with serve(None, Settings(), "0") as address:
+        client = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=10)
+        client.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+    with client, suppress(ConnectionError):
+        assert (await asyncio.to_thread(client.recv, 12)) in (b"", b"HTTP/1.0 200")

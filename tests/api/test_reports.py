@@ -97,7 +97,7 @@ def test_bad_input_is_a_400_that_names_the_cause(warehouse):
         ("/api/v1/usage", {"from": "2024-02-02", "to": "2024-02-01"}, "reversed"),
         ("/api/v1/usage", {"usr": "bob"}, "usr"),
         ("/api/v1/usage", {"tz": ["UTC", "Asia/Tokyo"]}, "more than once"),
-        ("/api/v1/usage", {"period": "hourly"}, "more than 5 rows"),
+        ("/api/v1/usage", {"period": "hourly"}, "over 5 rows"),
         ("/api/v1/capacity", {"period": "yearly"}, "yearly"),
         ("/api/v1/focus", {"range": "soon"}, "soon"),
         ("/api/v1/nodes", {"at": "noon"}, "noon"),

@@ -73,8 +73,8 @@ def test_the_week_ends_with_something_in_every_report(ask):
 def test_no_node_is_ever_overfilled(week):
     sizes = {row["node"]: row["gpus"] for row in week.query("SELECT node, gpus FROM node_capacity")}
     held = defaultdict(float)
-    changes = "SELECT node, time, change FROM allocations ARRAY JOIN [start_ms, until_ms] AS time, [gpus, -gpus] AS change"
-    for row in week.query(f"{changes} ORDER BY time, change"):
+    changes = "allocations ARRAY JOIN [start_ms, until_ms] AS time, [gpus, -gpus] AS change"
+    for row in week.query(f"SELECT node, change FROM {changes} ORDER BY time, change"):
         held[row["node"]] += row["change"]
         assert held[row["node"]] <= sizes[row["node"]] + 1e-6
     assert len(held) == 12

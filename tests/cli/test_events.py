@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sys
+from asyncio.subprocess import PIPE
 
 import msgspec
 import pytest
@@ -43,17 +44,18 @@ def test_a_feed_gives_each_new_event_once_even_with_an_earlier_time(warehouse):
     assert feed.new(warehouse) == []
 
 
-async def test_follow_reads_through_the_process_that_holds_the_folder(warehouse, data_folder):
-    warehouse.store([], [Job("before").submitted()])
-    async with serve(warehouse, Settings(), "0"):
-        arguments = ("-m", "streams", "events", "--follow", "-o", "json", "--data", data_folder)
-        follower = await asyncio.create_subprocess_exec(
-            sys.executable, *arguments, stdout=asyncio.subprocess.PIPE
-        )
-        try:
-            assert json.loads(await follower.stdout.readline())["subject"] == "ml/before"
-            warehouse.store([], [Job("after").submitted()])
-            assert json.loads(await follower.stdout.readline())["subject"] == "ml/after"
-        finally:
-            follower.terminate()
-            await follower.wait()
+async def test_follow_reads_through_the_folders_holder_and_outlives_its_restart(warehouse, data_folder):
+    arguments = ("-m", "streams", "events", "--follow", "-o", "json", "--data", data_folder)
+    follower = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=PIPE, stderr=PIPE)
+    try:
+        async with serve(warehouse, Settings(), "0"):
+            for name in ("first", "second"):
+                warehouse.store([], [Job(name).submitted()])
+                assert json.loads(await follower.stdout.readline())["subject"] == f"ml/{name}"
+        warehouse.store([], [Job("meanwhile").submitted()])
+        assert b"trying again" in await follower.stderr.readline()
+        async with serve(warehouse, Settings(), "0"):
+            assert json.loads(await follower.stdout.readline())["subject"] == "ml/meanwhile"
+    finally:
+        follower.terminate()
+        await follower.wait()

@@ -15,10 +15,12 @@ def explain(cli, warehouse, data_folder):
 
 
 def test_says_what_is_short_by_how_much_and_where(warehouse, explain):
-    ahead, job = Job("ahead"), Job("train", "10:00", pods=2, min_members=2, gpus=16.0)
+    ahead, job = Job("ahead"), Job("train", "10:00", pods=1, min_members=2, gpus=8.0)
     fresh = job.waiter(
         nodes={"insufficient nvidia.com/gpu": 3, "cordoned": 1},
         usable_nodes=4,
+        pods=2,
+        gpus=16.0,
         shortfalls=[Shortfall("nvidia.com/gpu", 8, 2, nodes=3), Shortfall("memory", 2**36, 2**35, nodes=1)],
         expected_start=on("14:00"),
     )
