@@ -12,6 +12,7 @@ from streams.engine.state import State
 from streams.engine.tables import Tables
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
+from streams.ledger.census import take_census
 from streams.messages import frames
 from streams.messages.base import Mode
 from streams.messages.controls import Epoch, Relist
@@ -230,12 +231,21 @@ class Engine:
             self._lose_frames(f"a list of {end.kind} had {listed.count} of its {end.count} items")
             return
         self._state.retire_unlisted(end.kind, listed)
+        if cursor.live and not cursor.healthy:
+            self._take_census(end.kind)
         if end.kind == "Pod":
             cursor.relist_cause = ""
             if cursor.healthy and cursor.time - listed.last_seen >= _SHORTEST_GAP:
                 self._state.context.records.append(
                     Gap(cluster=self._name, start=listed.last_seen, end=cursor.time)
                 )
+
+    def _take_census(self, kind: str) -> None:
+        context, now = self._state.context, self.cursor.time
+        if kind == "Pod":
+            context.records += take_census(self._name, "pods", self._facts.by_kind["Pod"], now)
+        elif kind == "Node":
+            context.records += take_census(self._name, "nodes", context.node_history.latest, now)
 
     def _advance(self, time: int) -> None:
         if time > self.cursor.time:

@@ -99,6 +99,22 @@ class Gap(Message, tag="gap", kw_only=True):
     end: Instant
 
 
+class Census(Message, tag="census", kw_only=True):
+    """All the pods (by UID) or nodes in a range of names, from the first list of an engine without stored state.
+
+    Any other in that range that is still open ended at the mark that precedes this record.
+    """
+
+    v: FormatVersion = 1
+    cluster: str
+    time: Instant
+    of: Literal["pods", "nodes"]
+    first: str
+    before: str | None
+    """Null in the last range."""
+    names: list[str]
+
+
 class Shortfall(Message):
     """A resource or limit that is short, in cores, bytes or whole units."""
 
@@ -162,6 +178,6 @@ class DeadLetter(Message, tag="dead-letter", kw_only=True):
     content: str = ""
 
 
-Record = Allocation | NodeChange | Mark | Gap | QueueState
+Record = Allocation | NodeChange | Mark | Gap | Census | QueueState
 
 decode_record = msgspec.json.Decoder(Record).decode

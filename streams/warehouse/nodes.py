@@ -9,7 +9,7 @@ import msgspec
 
 from streams.kube.gpu.details import Details, NodeDetails, UseDetails
 from streams.timestamps import LATEST
-from streams.warehouse.base import Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 
 R = TypeVar("R")
 D = TypeVar("D", bound=Details)
@@ -101,8 +101,13 @@ def _read(
 ) -> list[R]:
     decode = msgspec.json.Decoder(row).decode_lines
     when = LATEST if at is None else at
-    parameters = {"cluster": cluster or "", "at": when, "everything": int(everything)}
-    with closing(warehouse.lines(sql, {**parameters, "names": list(names)})) as pieces:
+    parameters: Parameters = {
+        "cluster": cluster or "",
+        "at": when,
+        "everything": int(everything),
+        "names": list(names),
+    }
+    with closing(warehouse.lines(sql, parameters)) as pieces:
         return [each for piece in pieces for each in decode(piece)]
 
 

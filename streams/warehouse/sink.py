@@ -10,9 +10,10 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.messages.events import Event
-from streams.messages.records import Allocation, DeadLetter, Gap, Mark, NodeChange, QueueState, Record
+from streams.messages.records import Allocation, Census, DeadLetter, Gap, Mark, NodeChange, QueueState, Record
 from streams.timestamps import parse_time
 from streams.warehouse.base import QueryError, Warehouse
+from streams.warehouse.census import apply_censuses
 
 RECORD_TABLES: dict[type, str] = {
     Allocation: "ledger_allocations",
@@ -38,12 +39,14 @@ class Sink:
         self._storing = threading.Lock()
 
     def store(self, records: Iterable[Record | DeadLetter], events: Iterable[Event]) -> list[DeadLetter]:
-        by_type = defaultdict(list)
+        records, by_type = list(records), defaultdict(list)
         for record in records:
             by_type[type(record)].append(record)
         with self._storing:
             refused = self._insert(EVENT_TABLE, list(events), self._encode_events)
             for kind, table in RECORD_TABLES.items():
+                if kind is Mark and by_type[Census]:
+                    apply_censuses(self._warehouse, records)
                 refused += self._insert(table, by_type[kind], _encode_lines)
             self._insert(RECORD_TABLES[DeadLetter], refused, _encode_lines)
         return refused

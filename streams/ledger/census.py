@@ -1,0 +1,25 @@
+"""An engine that starts from nothing cannot close what an earlier one left open, so it says what exists."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from streams.messages.records import Census
+
+_NAMES_PER_RECORD = 2000
+
+
+def take_census(cluster: str, of: Literal["pods", "nodes"], names: Iterable[str], now: int) -> list[Census]:
+    """Records whose ranges together cover every possible name."""
+    ordered = sorted(names)
+    bounds = ["", *ordered[_NAMES_PER_RECORD::_NAMES_PER_RECORD], None]
+    return [
+        Census(
+            cluster=cluster,
+            time=now,
+            of=of,
+            first=bounds[index] or "",
+            before=bounds[index + 1],
+            names=ordered[index * _NAMES_PER_RECORD : (index + 1) * _NAMES_PER_RECORD],
+        )
+        for index in range(len(bounds) - 1)
+    ]
