@@ -160,15 +160,30 @@ def _eligible_groups(
                 if task.uid in backing_off:
                     held_back.setdefault(backing_off[task.uid], []).append(task)
             tasks = [task for task in tasks if task.uid not in backing_off]
-        # An ephemeral volume's claim is the pod's own, so such pods are not interchangeable.
-        apart = shape.spec.volumes and any(volume.ephemeral for volume in shape.spec.volumes)
-        for group in [[task] for task in tasks] if apart else filter(None, [tasks]):
+        for group in _interchangeable(shape, tasks):
             obstacle = _obstacle(group[0], session)
             if obstacle:
                 held_back.setdefault(obstacle, []).extend(group)
             else:
                 groups.append(group)
     return groups
+
+
+def _interchangeable(shape: Shape, tasks: list[TaskInfo]) -> list[list[TaskInfo]]:
+    """Pods of one shape still differ by a claim of their own, or by labels that their constraints read."""
+    spec = shape.spec
+    if spec.volumes and any(volume.ephemeral for volume in spec.volumes):
+        return [[task] for task in tasks]
+    affinity = spec.affinity
+    if not (
+        spec.topology_spread_constraints
+        or (affinity and (affinity.pod_affinity or affinity.pod_anti_affinity))
+    ):
+        return [tasks] if tasks else []
+    by_labels: dict[Hashable, list[TaskInfo]] = {}
+    for task in tasks:
+        by_labels.setdefault(frozenset(task.labels.items()), []).append(task)
+    return list(by_labels.values())
 
 
 def _obstacle(task: TaskInfo, session: Session) -> Obstacle | None:

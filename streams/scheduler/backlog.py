@@ -165,15 +165,15 @@ class Backlog:
         """After a placement, spare the many needs that woke for room which is now gone their vain attempts."""
         if len(self._roused) < _WORTH_SENDING_BACK:
             return False
-        too_late = (np.array(list(self._roused.values())) > self._most_room(self._gained_rows)).any(axis=1)
-        for (need, floor), late in zip(list(self._roused.items()), too_late.tolist(), strict=True):
-            if late:
-                tried_at = need.tried_at
-                self.sleep(need, need.reason, floor)
-                # It has not been tried, so it may yet evict.
-                need.tried_at = tried_at
-                self._sleepers.move_to_end(need, last=False)
-        return bool(too_late.any())
+        roused, most = list(self._roused.items()), self._most_room(self._gained_rows)
+        too_late = np.flatnonzero((np.array([floor for _, floor in roused]) > most).any(axis=1)).tolist()
+        for need, floor in map(roused.__getitem__, too_late):
+            tried_at = need.tried_at
+            self.sleep(need, need.reason, floor)
+            # It has not been tried, so it may yet evict.
+            need.tried_at = tried_at
+            self._sleepers.move_to_end(need, last=False)
+        return bool(too_late)
 
     def wake_in_turn(self, may_succeed: Callable[[Need], bool]) -> None:
         """Look at a bounded number of the needs that have slept through a change, the longest asleep first."""

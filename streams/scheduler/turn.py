@@ -70,7 +70,8 @@ class Turns:
             attempt, ask.line.need
         ):
             return True
-        self._sleep(attempt, reason)
+        ruled_out = attempt.filtered and reason == Reason.NOT_ENOUGH_RESOURCES
+        self._sleep(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
 
     def may_evict(self, need: Need) -> bool:
@@ -178,6 +179,5 @@ class Turns:
             and "reserve" in self._actions
             and (ask.is_large or ask.urgent)
             and (ask.is_gang or ask.job.min_available == 1)
-            and not attempt.filtered
             and not self._holds.was_refused(ask.job)
         )

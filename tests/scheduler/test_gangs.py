@@ -232,3 +232,15 @@ def test_a_gang_that_loses_a_member_for_good_is_evicted():
     cluster.delete("train-1")
 
     assert cluster.advance("08:05").victims == {"train-0"}
+
+
+def test_a_pod_that_its_labels_hold_back_does_not_hold_back_its_siblings():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}, "matchLabelKeys": ["shard"]}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    cluster = Scenario(node("a"), bound(pod("old", labels={"shard": "0"}), "a"))
+
+    outcome = cluster.apply(
+        [pod(f"db-{n}", labels={"shard": n}, affinity=apart, owner=("StatefulSet", "db")) for n in "01"]
+    )
+
+    assert (outcome.bindings, outcome.waiting) == ({"db-1": "a"}, {"db": "NoMatchingNodes"})
