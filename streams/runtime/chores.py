@@ -6,10 +6,8 @@ from functools import partial
 
 from streams.agents.patience import Patience
 from streams.agents.storing import ask_patiently
-from streams.messages.frames import Frame, UsageSnapshot
-from streams.periods import find_zone
+from streams.messages.frames import Frame
 from streams.settings import Settings
-from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse
 from streams.warehouse.retention import apply_retention
 from streams.warehouse.snapshot import usage_snapshot
@@ -28,16 +26,11 @@ async def feed_usage(
     """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
     while True:
         for cluster in await ask_patiently(patience, clusters):
-            snapshot = await ask_patiently(patience, partial(_snapshot, warehouse, cluster, settings))
+            read = partial(usage_snapshot, warehouse, cluster, settings.scheduling)
+            snapshot = await ask_patiently(patience, read)
             if snapshot:
                 await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
         await asyncio.sleep(_SNAPSHOT_SECONDS)
-
-
-def _snapshot(warehouse: Warehouse, cluster: str, settings: Settings) -> UsageSnapshot | None:
-    scheduling = settings.scheduling
-    half_life, zone = parse_duration(scheduling.fair_share.half_life), find_zone(scheduling.budget_time_zone)
-    return usage_snapshot(warehouse, cluster, half_life, zone)
 
 
 async def expire_history(warehouse: Warehouse, settings: Settings, patience: Patience) -> None:

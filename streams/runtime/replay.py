@@ -1,16 +1,18 @@
 """Picks the path that a replay takes."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from streams.agents.driver import check_policy, relax_garbage_collection
 from streams.messages.events import Event
+from streams.messages.frames import UsageSnapshot
 from streams.messages.records import DeadLetter
 from streams.runtime.destination import Destination
 from streams.runtime.embedded_replay import EmbeddedReplay, LiveClusterError
 from streams.runtime.steps import ReplayMode, Step
 from streams.warehouse.clusters import live_clusters
 from streams.warehouse.relay import find_holder
+from streams.warehouse.snapshot import usage_snapshot
 
 
 def replay(
@@ -31,6 +33,8 @@ def replay(
             if to.cluster in live_clusters(reader):
                 raise LiveClusterError(to.cluster)
     with to.open_warehouse(write=not (held_elsewhere and to.kafka)) as warehouse:
+        if mode == "shadow":
+            steps = _with_past_use(steps, usage_snapshot(warehouse, to.cluster, to.settings.scheduling))
         if to.kafka:
             from streams.runtime.kafka_replay import KafkaReplay
 
@@ -50,3 +54,14 @@ def replay(
                 to.cluster, to.settings, warehouse, mode, to.data_folder, on_event, on_dead_letter
             ) as embedded:
                 embedded.play(steps)
+
+
+def _with_past_use(steps: Iterable[Step], snapshot: UsageSnapshot | None) -> Iterator[Step]:
+    """A replay that continues a cluster's history also continues its fair share and budgets."""
+    for step in steps:
+        yield (
+            step._replace(events=[snapshot, *step.events])
+            if snapshot and snapshot.until <= step.time
+            else step
+        )
+        snapshot = None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from streams.messages.frames import PastUse
+from streams.messages.history import budget_owner
 from streams.model.resource import CARD
 from streams.periods import find_zone, period_start, period_starts
 from streams.scheduler.past_use import Tally
@@ -31,11 +32,7 @@ class Account:
 
     @property
     def name(self) -> str:
-        user, queue = (
-            self.user and f"the user {self.user}",
-            self.budget.queue and f"the queue {self.budget.queue}",
-        )
-        return " in ".join(filter(None, (user, queue)))
+        return budget_owner(self.budget.queue, self.user)
 
     @property
     def gpu_hours(self) -> float:

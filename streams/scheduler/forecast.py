@@ -10,6 +10,7 @@ from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Floats, Ints, Mask
 from streams.scheduler.demand import Demand
+from streams.scheduler.filters.passable import passable_rows
 from streams.scheduler.session import Session
 
 _SHORTLIST_PER_POD = 4
@@ -55,6 +56,7 @@ class Forecast:
         session = self._session
         columns = session.columns
         columns.sync()
+        allowed = allowed & passable_rows(session, ask.tasks)
         usable = [session.fits.usable(shape) & allowed for shape, _ in ask.groups]
         room, start = columns.future_room, None
         if self._limited:

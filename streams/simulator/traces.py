@@ -38,6 +38,9 @@ def _generic(index: int, row: Row) -> Job:
     )
     requests = (request,) * row.read("pods", _read_pods) if row.has("pods") else _split(request)
     timed = row.has("submitted") or row.has("duration")
+    limit = row.optional("time_limit", length, 0) or None
+    if timed and limit and row.read("duration", length) > limit:
+        raise row.fault("time_limit", "it is shorter than the duration")
     return Job(
         index,
         requests,
@@ -46,7 +49,7 @@ def _generic(index: int, row: Row) -> Job:
         row.optional("queue", _queue, DEFAULT_QUEUE),
         row.text("user"),
         row.optional("priority", _read_priority, 0),
-        row.optional("time_limit", length, 0) or None,
+        limit,
     )
 
 
@@ -113,7 +116,8 @@ def _models(text: str) -> tuple[str, ...]:
 _FORMATS: list[tuple[tuple[str, ...], tuple[str, ...], Callable[[int, Row], Job]]] = [
     (
         ("gpus",),
-        ("submitted", "duration", "name", "pods", "cpus", "memory", "models", "queue", "user", "priority", "time_limit"),
+        ("submitted", "duration", "name", "pods", "cpus", "memory", "models",
+         "queue", "user", "priority", "time_limit"),
         _generic,
     ),
     (("timestamp", "duration", "num_gpus"), ("gpu_time", "cluster"), _philly),

@@ -1,10 +1,11 @@
 """Past GPU use for fair share and budgets, so that the engine need store no sums."""
 
 from math import log
-from zoneinfo import ZoneInfo
 
 from streams.messages.frames import PastUse, UsageSnapshot
-from streams.periods import Period, period_start
+from streams.periods import Period, find_zone, period_start
+from streams.settings.scheduling import SchedulingSettings
+from streams.settings.section import parse_duration
 from streams.warehouse.base import Warehouse
 from streams.warehouse.selection import Selection
 
@@ -13,10 +14,9 @@ _PERIODS: tuple[Period, ...] = ("daily", "weekly", "monthly")
 _HALF_LIVES_READ = 30
 
 
-def usage_snapshot(
-    warehouse: Warehouse, cluster: str, half_life: int, zone: ZoneInfo
-) -> UsageSnapshot | None:
-    """Up to the cluster's mark, or None without one. `half_life` is in milliseconds; 0 forgets at once."""
+def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSettings) -> UsageSnapshot | None:
+    """Up to the cluster's mark, or None without one."""
+    half_life, zone = parse_duration(settings.fair_share.half_life), find_zone(settings.budget_time_zone)
     marks = warehouse.query("SELECT mark_ms FROM clusters WHERE cluster = {name:String}", {"name": cluster})
     if not marks:
         return None

@@ -108,3 +108,38 @@ def test_a_job_made_again_between_two_cycles_leaves_no_reservation_behind():
     cluster.engine.apply(cluster.frame(*(cluster.event(frames.Delete, each) for each in old)))
 
     assert cluster.apply(gang("train", 1, uid="again"), pod("small")).bindings.keys() == {"train-0", "small"}
+
+
+def test_the_node_from_which_the_fewest_pods_must_leave_is_reserved():
+    crowd = [bound(pod(f"crowd-{index}"), "a") for index in range(3)]
+    cluster = Scenario(node("a"), node("b"), crowd, bound(pod("single", 4), "b"), pod("large", 8))
+
+    assert cluster.apply(pod("small")).bindings == {"small": "a"}
+
+
+def test_a_gang_collects_a_freed_node_before_a_lighter_queue_has_its_turn():
+    held = [bound(pod(name, 8, queue="heavy"), name, "06:00") for name in "abc"]
+    queues = [{"name": "heavy"}, {"name": "light"}]
+    cluster = Scenario([node(name) for name in "abc"], held, queues=queues, actions=NO_EVICTION)
+    cluster.apply(gang("train", 2, 8, queue="heavy"))
+    cluster.apply(pod("small", queue="light"))
+
+    assert cluster.finish("c", time="09:00").bindings == {}
+    assert set(cluster.finish("b", time="10:00").bindings.values()) == {"b", "c"}
+
+
+def test_a_reservation_yields_to_a_queue_of_higher_priority():
+    queues = [{"name": "first", "priority": 1}]
+    cluster = Scenario(
+        node("n"), bound(pod("held", 4), "n"), pod("large", 8), queues=queues, actions=NO_EVICTION
+    )
+
+    assert cluster.apply(pod("important", queue="first"), pod("small")).bindings == {"important": "n"}
+
+
+def test_jobs_that_wait_for_different_nodes_each_reserve():
+    nodes = [node(name, labels={"pool": name}) for name in "abcd"]
+    cluster = Scenario(nodes, [bound(pod(f"held-{name}", 4), name) for name in "ab"], actions=NO_EVICTION)
+    cluster.apply([pod(f"large-{name}", 8, nodeSelector={"pool": name}) for name in "ab"])
+
+    assert cluster.apply([pod(name, nodeSelector={"pool": name}) for name in "ab"]).bindings == {}

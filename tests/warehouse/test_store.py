@@ -7,6 +7,7 @@ from streams.errors import InvalidInputError, SlotstreamError
 from streams.messages.events import Finished, Started, Submitted, Updated, Wait, Waiting
 from streams.messages.records import DeadLetter, Gap, QueueState
 from streams.settings import Settings
+from streams.settings.scheduling import FairShareSettings, SchedulingSettings
 from streams.timestamps import DAY, HOUR
 from streams.warehouse import QueryError, open_warehouse
 from streams.warehouse.clusters import forget_cluster, live_clusters
@@ -132,7 +133,8 @@ def test_a_fault_of_the_warehouse_sets_nothing_aside_and_holds_back_the_mark(war
 
 def test_the_usage_snapshot_decays_and_follows_the_zone(warehouse):
     zone, until = ZoneInfo("Asia/Tokyo"), at("2026-04-02T03:00")  # Thursday noon there.
-    assert usage_snapshot(warehouse, "test", DAY, zone) is None
+    settings = SchedulingSettings(fair_share=FairShareSettings("1d"), budget_time_zone=zone.key)
+    assert usage_snapshot(warehouse, "test", settings) is None
     warehouse.store(
         [
             allocation("open", "2025-01-01", None, 2),
@@ -142,7 +144,7 @@ def test_the_usage_snapshot_decays_and_follows_the_zone(warehouse):
             mark(until),
         ]
     )
-    snapshot = usage_snapshot(warehouse, "test", DAY, zone)
+    snapshot = usage_snapshot(warehouse, "test", settings)
     alice, bob, carol = snapshot.uses
     assert snapshot.until == until
     assert alice.by_period == {"daily": 2 * 12 * HOUR, "weekly": 2 * 84 * HOUR, "monthly": 2 * 36 * HOUR}

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from heapq import nlargest
 from typing import Any
 
+import msgspec
+
 from streams.messages import events
+from streams.messages.history import Budget, History
 from streams.messages.records import Allocation
 from streams.model import JobInfo
 from streams.periods import find_zone, period_name
@@ -72,19 +75,19 @@ class _Budgets:
         for account in accounts:
             self.use.advance(account)
         shown = nlargest(_ACCOUNTS_SHOWN, accounts, key=lambda each: (not each.user, -each.left_until(1)))
-        return {"budgets": [self._describe(account) for account in shown]} if shown else {}
+        return dict(msgspec.to_builtins(History(budgets=[self._describe(account) for account in shown])))
 
-    def _describe(self, account: Account) -> dict[str, Any]:
-        return {
-            "queue": account.budget.queue,
-            "user": account.user,
-            "period": self._period(account),
-            "gpuHours": round(account.gpu_hours, 2),
-            "limitGpuHours": account.budget.gpu_hours,
-            "spent": account.left_until(1) <= 0,
-            "whenSpent": account.budget.when_spent,
-            "renews": format_time(account.period_end),
-        }
+    def _describe(self, account: Account) -> Budget:
+        return Budget(
+            queue=account.budget.queue,
+            user=account.user,
+            period=self._period(account),
+            gpu_hours=round(account.gpu_hours, 2),
+            limit_gpu_hours=account.budget.gpu_hours,
+            spent=account.left_until(1) <= 0,
+            when_spent=account.budget.when_spent,
+            renews=format_time(account.period_end),
+        )
 
     def _spent(self, job: JobInfo, consequence: str) -> Account | None:
         for account in self.use.accounts_of(job.queue, job.user):

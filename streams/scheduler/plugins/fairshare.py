@@ -7,7 +7,10 @@ from heapq import nlargest
 from math import exp, log
 from typing import Any
 
+import msgspec
+
 from streams.messages.frames import PastUse
+from streams.messages.history import FairShare, History
 from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
 from streams.model.resource import CARD, GPUS, dominant_share
 from streams.model.task import RELEASING
@@ -105,13 +108,12 @@ class _FairShare:
     def history(self, queue: str) -> dict[str, Any]:
         users = {user: self.past.read(meter) for user, meter in self.past.users[queue].items()}
         heaviest = nlargest(_USERS_SHOWN, users, key=users.__getitem__)
-        return {
-            "fairShare": {
-                "halfLife": self._session.settings.fair_share.half_life,
-                "gpuHours": _shown(self._queue_use(queue)),
-                "users": {user: _shown(users[user]) for user in heaviest if _shown(users[user])},
-            }
-        }
+        share = FairShare(
+            half_life=self._session.settings.fair_share.half_life,
+            gpu_hours=_shown(self._queue_use(queue)),
+            users={user: _shown(users[user]) for user in heaviest if _shown(users[user])},
+        )
+        return dict(msgspec.to_builtins(History(fair_share=share)))
 
     def _queue_use(self, name: str) -> float:
         past = self.past
