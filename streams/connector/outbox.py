@@ -36,7 +36,7 @@ class Outbox:
         self._send = send
         self._counters = counters
         self._sequence = 0
-        self._time = 0
+        self._time = self._opened = 0
         self._events: list[FrameEvent] = []
         self._bytes = 0
         self._frames: deque[Frame] = deque()
@@ -45,8 +45,13 @@ class Outbox:
 
     def add(self, event: FrameEvent) -> None:
         size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
-        if self._events and self._bytes + size > MAX_FRAME_BYTES:
+        moment = now()
+        # A deletion is billed up to its frame's time, so that must hold also while nothing can be sent.
+        if self._events and (self._bytes + size > MAX_FRAME_BYTES or moment - self._opened > SECOND):
             self.cut()
+        if not self._events:
+            self._opened = moment
+        self._time = max(self._time, moment)
         self._events.append(event)
         self._bytes += size
         self._has_events.set()
@@ -54,7 +59,8 @@ class Outbox:
     def cut(self) -> None:
         """End the frame that is being filled."""
         self._sequence += 1
-        self._time = max(self._time, now())
+        if not self._events:
+            self._time = max(self._time, now())
         self._frames.append(
             Frame(
                 cluster=self._cluster,
