@@ -21,6 +21,8 @@ _USAGE = "Usage"
 
 class _Identity(Message):
     uid: str = ""
+    namespace: str = ""
+    name: str = ""
 
 
 class _Identified(Message):
@@ -107,6 +109,8 @@ class State:
             return
         if manifest != fact.manifest:
             if not isinstance(found, Pod):
+                if fact.manifest and _identity(fact.manifest) != _identity(manifest):
+                    raise InvalidInputError(f"its UID is that of {_identity(fact.manifest).name!r}")
                 self._objects.put(KINDS[kind], fact, found, manifest)
                 fact.manifest = manifest
             elif not self._pods.is_stale(found):
@@ -131,8 +135,12 @@ class State:
         self._facts.delete(fact, stamp)
 
 
+def _identity(manifest: bytes | msgspec.Raw) -> _Identity:
+    return msgspec.json.decode(manifest, type=_Identified).metadata
+
+
 def _uid_of(manifest: msgspec.Raw) -> str:
     try:
-        return msgspec.json.decode(manifest, type=_Identified).metadata.uid
+        return _identity(manifest).uid
     except (msgspec.DecodeError, UnicodeError):
         return ""

@@ -14,6 +14,7 @@ from streams.kube.objects.pod import Pod, Volume
 from streams.settings import Settings
 
 MAX_OBJECT_BYTES = 256 * 1024
+_MOST_ENTRIES, _LONGEST_ENTRY = 64, 512
 
 _ANNOTATION_PREFIXES = (
     "slotstream/",
@@ -36,7 +37,13 @@ class Pruner:
 
     def prune(self, kind: Kind, manifest: Any) -> bytes:
         """The pruned object as JSON, without `apiVersion` and `kind`. Equal bytes mean nothing changed."""
-        pruned = msgspec.json.encode(self.read(kind, manifest))
+        found = self.read(kind, manifest)
+        try:
+            pruned = msgspec.json.encode(found)
+        except UnicodeError as error:
+            raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
+        if len(pruned) > MAX_OBJECT_BYTES and isinstance(found, Pod) and found.spec.node_name:
+            pruned = msgspec.json.encode(_without_ballast(found))
         if len(pruned) > MAX_OBJECT_BYTES:
             raise InvalidInputError(f"the {kind.kind} exceeds {MAX_OBJECT_BYTES // 1024} KiB once pruned")
         return pruned
@@ -45,11 +52,10 @@ class Pruner:
         """The fields in use, typed. Raises InvalidInputError naming the field at fault."""
         try:
             found = _convert(manifest, kind.fields)
-        except (msgspec.ValidationError, RecursionError) as error:
+        except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
             raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
         metadata = found.metadata
-        if kind.namespaced and not metadata.namespace:
-            metadata.namespace = "default"
+        metadata.namespace = (metadata.namespace or "default") if kind.namespaced else ""
         # Files written by hand have no UIDs.
         metadata.uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
         # Device plugins rewrite their handshake twice a minute.
@@ -82,6 +88,26 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _without_ballast(pod: Pod) -> Pod:
+    """A bound pod must be billed and its room counted, however much its author has written into it."""
+    metadata, spec = pod.metadata, pod.spec
+    metadata.labels, metadata.annotations = _foremost(metadata.labels), _foremost(metadata.annotations)
+    metadata.owner_references = [
+        each for each in metadata.owner_references if each.controller and len(repr(each)) < _LONGEST_ENTRY
+    ]
+    spec.affinity, spec.node_selector, spec.volumes = None, {}, []
+    spec.tolerations, spec.topology_spread_constraints = [], []
+    for container in (*spec.containers, *spec.init_containers):
+        container.ports = container.ports[:_MOST_ENTRIES]
+    return pod
+
+
+def _foremost(entries: dict[str, str]) -> dict[str, str]:
+    short = [(key, value) for key, value in entries.items() if len(key) + len(value) < _LONGEST_ENTRY]
+    short.sort(key=lambda entry: not entry[0].startswith(GPU_ANNOTATION_PREFIXES))
+    return dict(short[:_MOST_ENTRIES])
 
 
 def _trim_pod(pod: Pod) -> None:

@@ -9,10 +9,7 @@ from streams.errors import InvalidInputError
 from streams.kube.objects.meta import Quantities
 from streams.kube.objects.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus, Resources
 from streams.kube.quantity import parse_quantity
-from streams.model.resource import CPU, MEMORY, Resource, units_per_whole
-
-# Far above any real amount, and low enough for sums to stay within 64 bits.
-_LARGEST_AMOUNT = 2**56
+from streams.model.resource import CPU, LARGEST_AMOUNT, MEMORY, Resource, units_per_whole
 
 Amounts = dict[str, int]
 
@@ -25,7 +22,7 @@ def read_amounts(quantities: Quantities) -> Amounts:
         if value.numerator < 0:
             raise InvalidInputError(f"{name} is negative: {quantity}")
         units = units_per_whole(name.removeprefix("requests.").removeprefix("limits."))
-        amounts[name] = min(-(-value.numerator * units // value.denominator), _LARGEST_AMOUNT)
+        amounts[name] = min(-(-value.numerator * units // value.denominator), LARGEST_AMOUNT)
     return amounts
 
 
@@ -54,7 +51,7 @@ def effective_request(spec: PodSpec, status: PodStatus | None = None) -> Amounts
             if name in (CPU, MEMORY) or name.startswith("hugepages-"):
                 request[name] = amount
     request = _total((request, read_amounts(spec.overhead)))
-    return {name: min(amount, _LARGEST_AMOUNT) for name, amount in request.items() if amount}
+    return {name: min(amount, LARGEST_AMOUNT) for name, amount in request.items() if amount}
 
 
 def _requested(resources: Resources | None) -> Amounts:

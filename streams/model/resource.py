@@ -12,6 +12,8 @@ GPUS = "gpus"
 
 CARD = 720_720 * 10**6
 """One GPU in the unit of `gpus`. Halves to sixteenths and thousandths are whole numbers of it."""
+LARGEST_AMOUNT = 2**56
+"""Far above any real amount, and low enough for sums to stay within 64 bits."""
 
 
 @lru_cache(maxsize=1024)
@@ -29,7 +31,7 @@ def is_physical(name: str) -> bool:
 
 def card_units(gpus: Fraction) -> int:
     """Rounded down, so that shares which exactly fill a card always fit it."""
-    return gpus.numerator * CARD // gpus.denominator
+    return min(gpus.numerator * CARD // gpus.denominator, LARGEST_AMOUNT)
 
 
 def format_amount(name: str, wholes: float) -> str:

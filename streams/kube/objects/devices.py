@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, KubeObject, Quantities
+from streams.kube.objects.meta import Fields, Int64, KubeObject, Quantities
 
 
 class TopologyConfigMap(KubeObject):
@@ -68,7 +68,7 @@ class Device(Fields):
 
 class DevicePool(Fields):
     name: str = ""
-    generation: int = 0
+    generation: Int64 = 0
 
 
 class ResourceSliceSpec(Fields):

@@ -1,8 +1,12 @@
 """Metadata, conditions and selectors."""
 
+from typing import Annotated
+
 import msgspec
 
 Quantities = dict[str, str | int | float]
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Fields(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):

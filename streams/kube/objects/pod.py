@@ -7,6 +7,8 @@ import msgspec
 from streams.kube.objects.meta import (
     Condition,
     Fields,
+    Int32,
+    Int64,
     KubeObject,
     LabelSelector,
     NodeSelector,
@@ -24,8 +26,8 @@ class Resources(Fields):
 
 
 class Port(Fields):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"
 
@@ -45,7 +47,7 @@ class Toleration(Fields):
 
 
 class PreferredNodeTerm(Fields):
-    weight: int = 1
+    weight: Int32 = 1
     preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
 
 
@@ -64,7 +66,7 @@ class PodTerm(Fields):
 
 
 class PreferredPodTerm(Fields):
-    weight: int = 1
+    weight: Int32 = 1
     pod_affinity_term: PodTerm = msgspec.field(default_factory=PodTerm)
 
 
@@ -80,11 +82,11 @@ class Affinity(Fields):
 
 
 class SpreadConstraint(Fields):
-    max_skew: int = 1
+    max_skew: Int32 = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
     match_label_keys: list[str] = []
@@ -136,11 +138,11 @@ class PodSpec(Fields):
     init_containers: list[Container] = []
     resources: Resources | None = None
     overhead: Quantities = {}
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
-    active_deadline_seconds: int | None = None
-    termination_grace_period_seconds: int = 30
+    active_deadline_seconds: Int64 | None = None
+    termination_grace_period_seconds: Int64 = 30
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: list[Toleration] = []

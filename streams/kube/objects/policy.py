@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, KubeObject, LabelSelector, Quantities, Requirement
+from streams.kube.objects.meta import Fields, Int32, KubeObject, LabelSelector, Quantities, Requirement
 
 
 class NetworkTopology(Fields):
@@ -14,8 +14,8 @@ class SubGroupPolicy(Fields):
 
 
 class PodGroupSpec(Fields):
-    min_member: int = 0
-    min_task_member: dict[str, int] = {}
+    min_member: Int32 = 0
+    min_task_member: dict[str, Int32] = {}
     queue: str = ""
     priority_class_name: str = ""
     min_resources: Quantities = {}
@@ -45,9 +45,9 @@ class QueueAffinity(Fields):
 
 
 class QueueSpec(Fields):
-    weight: int = 1
+    weight: Int32 = 1
     parent: str = ""
-    priority: int = 0
+    priority: Int32 = 0
     capability: Quantities = {}
     deserved: Quantities = {}
     guarantee: Guarantee = msgspec.field(default_factory=Guarantee)
@@ -89,7 +89,7 @@ class ResourceQuota(KubeObject):
 
 
 class PriorityClass(KubeObject):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
     preemption_policy: str = "PreemptLowerPriority"
 
@@ -99,7 +99,7 @@ class DisruptionSpec(Fields):
 
 
 class DisruptionStatus(Fields):
-    disruptions_allowed: int = 0
+    disruptions_allowed: Int32 = 0
 
 
 class PodDisruptionBudget(KubeObject):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, KubeObject, LabelSelector, NodeSelector, Requirement
+from streams.kube.objects.meta import Fields, Int32, KubeObject, LabelSelector, NodeSelector, Requirement
 from streams.kube.objects.pod import Disks, Resources
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -78,7 +78,7 @@ class StorageClass(KubeObject):
 
 
 class AttachLimit(Fields):
-    count: int | None = None
+    count: Int32 | None = None
 
 
 class NodeDriver(Fields):
