@@ -128,9 +128,9 @@ def test_queues_form_a_tree_and_show_their_last_state(warehouse, top):
         ]
     )
     assert [" ".join(line.split()) for line in top("queue").splitlines()[1:]] == [
-        "batch Closed 1 0 0 0 0 - - -",
-        "research Open 1 0 0 0 0 10.5 - 16 memory=64 GiB",
-        "a-vision Open 1 2 0 8 0 - - -",
+        "batch Closed 1 0 0 0 0 - - - -",
+        "research Open 1 0 0 0 0 10.5 - 16 - memory=64 GiB",
+        "a-vision Open 1 2 0 8 0 - - - -",
     ]
     earlier = json.loads(top("queue", "a-vision", "gone", "--at", stamp("09:30"), "-o", "json"))
     assert [(each["queue"], each["allocated"]) for each in earlier] == [
