@@ -5,17 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from streams.model import JobInfo, Resource, TaskInfo
-from streams.model.resource import GPUS
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.asks import Ask
-from streams.scheduler.columns import Floats, Ints, Mask
-from streams.scheduler.demand import Demand
+from streams.scheduler.columns import Ints, Mask
+from streams.scheduler.efforts import Efforts
 from streams.scheduler.filters.passable import passable_rows
 from streams.scheduler.session import Session
 
 _SHORTLIST_PER_POD = 4
 _SHORTLIST_LEAST = 32
-_TIE_BREAK = 1e-3
 
 
 @dataclass(slots=True)
@@ -24,6 +22,8 @@ class Prospect:
     claims: Ints
     """For each of `rows`, what the ask would take there."""
     start: int | None
+    passed_over: Ints
+    """The other rows that its first pods could use."""
 
 
 class Forecast:
@@ -31,8 +31,8 @@ class Forecast:
         self._session = session
         self._limited: dict[str, TaskInfo] = {}
         self._lasting: Ints = np.zeros((0, 0), np.int64)
-        self._pods: Ints = np.zeros(0, np.int64)
-        self._measured_at = self._counted_at = -1
+        self._efforts = Efforts(session.columns)
+        self._measured_at = -1
         self._unmeasured: set[str] = set()
         session.cluster.watchers.append(self)
 
@@ -63,45 +63,33 @@ class Forecast:
             room = room.copy()
             start = self._run_clock(ask, usable, room)
         everywhere = [np.flatnonzero(rows) for rows in usable]
-        shortlists = [self._soonest(ask, group, rows, room) for group, rows in enumerate(everywhere)]
-        for candidates in (shortlists, everywhere):
+        # Time limits can free a node that is far from empty now.
+        shortlists = [] if self._limited else [[self._soonest(ask, *each) for each in enumerate(everywhere)]]
+        for candidates in (*shortlists, everywhere):
             claims = self._assign(ask, candidates, room, drain=start is None)
             if claims is not None:
-                return Prospect(np.array(list(claims), np.int64), np.array(list(claims.values())), start)
+                rows = np.array(list(claims), np.int64)
+                usable[0][rows] = False
+                return Prospect(rows, np.array(list(claims.values())), start, np.flatnonzero(usable[0]))
         return None
 
-    def _soonest(self, ask: Ask, group: int, rows: Ints, room: Ints) -> Ints:
+    def stands(self, ask: Ask, prospect: Prospect) -> bool:
+        """Whether no other node has since come closer to holding the ask. Far cheaper than choosing again."""
+        if self._limited or prospect.start is not None or ask.job.topology:
+            return False
+        self._session.columns.sync()
+        efforts = self._efforts.of(self._session.fits.demand(ask.groups[0][0]))
+        return bool(efforts[prospect.passed_over].min(initial=np.inf) >= efforts[prospect.rows].max())
+
+    def _soonest(self, ask: Ask, group: int, rows: Ints) -> Ints:
         """A few of the rows for each pod, so that a large cluster costs little more than a small one."""
         most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * ask.count
         if len(rows) <= most:
             return rows
-        demand = self._session.fits.demand(ask.groups[group][0])
-        effort = self._effort(demand, rows, demand.vector - room[rows])
+        efforts = self._efforts.of(self._session.fits.demand(ask.groups[group][0]))[rows]
         # Ties go to the lower row, so that the choice is the same from one cycle to the next.
-        soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + effort, most)[:most])]
+        soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + efforts, most)[:most])]
         return soonest
-
-    def _effort(self, demand: Demand, rows: Ints, lacking: Ints) -> Floats:
-        """About how many pods must leave each row to free what it lacks. The slowest of them sets the wait."""
-        columns = self._session.columns
-        asked = np.flatnonzero(demand.vector)
-        size = columns.allocatable[rows][:, asked]
-        lacking, used = lacking[:, asked], size - columns.future_room[rows][:, asked]
-        leaving = (lacking / np.maximum(used, 1)).max(axis=1) * self._count_pods()[rows]
-        effort: Floats = np.maximum(leaving + _TIE_BREAK * (lacking / np.maximum(size, 1)).max(axis=1), 0)
-        return effort
-
-    def _count_pods(self) -> Ints:
-        """For each row, its pods with GPUs; at least 1."""
-        columns = self._session.columns
-        changed = columns.load_log.since(self._counted_at)
-        if changed is None or len(self._pods) != len(columns.nodes):
-            self._pods, changed = np.ones(len(columns.nodes), np.int64), list(columns.row_of.values())
-        self._counted_at = columns.load_log.position
-        for row in set(changed):
-            if node := columns.nodes[row]:
-                self._pods[row] = sum([GPUS in task.resreq.scalars for task in node.tasks.values()]) or 1
-        return self._pods
 
     def _run_clock(self, ask: Ask, usable: list[Mask], room: Ints) -> int | None:
         """Add the room of limited pods in the order of their deadlines, until the ask fits."""
@@ -136,9 +124,10 @@ class Forecast:
             missing = members - int(taken.sum())
             if missing and drain:
                 size = self._lasting_size()[rows]
-                effort = self._effort(demand, rows, (free + 1)[:, None] * demand.vector - left)
                 more = np.maximum(demand.slots(size - claimed) - free, 0)
-                taken += _take_in_order(more, np.argsort(effort, kind="stable"), missing)
+                taken += _take_in_order(
+                    more, np.argsort(self._efforts.of(demand)[rows], kind="stable"), missing
+                )
             if taken.sum() < members:
                 return None
             for index in np.flatnonzero(taken).tolist():

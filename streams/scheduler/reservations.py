@@ -8,6 +8,7 @@ from streams.model import JobInfo
 from streams.model.resource import GPUS
 from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Ints
+from streams.scheduler.forecast import Prospect
 from streams.scheduler.session import Session
 from streams.timestamps import DAY
 
@@ -29,14 +30,23 @@ class Claimant:
 @dataclass(slots=True, eq=False)
 class Reservation(Claimant):
     ask: Ask
-    rows: Ints
     row_set: frozenset[int]
-    claims: Ints
-    """For each of `rows`, the amounts that the job will take there."""
-    start: int | None
-    """When the pods in its way will have reached their time limits, if they all have one."""
+    prospect: Prospect
     basis: tuple[Any, ...]
-    """While this is the same, choosing again would give the same nodes."""
+    """What limited the choice of nodes."""
+
+    @property
+    def rows(self) -> Ints:
+        return self.prospect.rows
+
+    @property
+    def claims(self) -> Ints:
+        return self.prospect.claims
+
+    @property
+    def start(self) -> int | None:
+        """When the pods in its way will have reached their time limits, if they all have one."""
+        return self.prospect.start
 
 
 class Reservations:
@@ -45,8 +55,6 @@ class Reservations:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.held: list[Reservation] = []
-        self.gains = 0
-        """Rises whenever room has come free."""
         self.freed_rows: set[int] = set()
         self.vacancy = False
         """These two tell the scheduler which blocked jobs to try again."""

@@ -10,7 +10,7 @@ from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo
 from streams.model.task import PIPELINED
-from streams.scheduler.actions.reserve import collect_freed_room
+from streams.scheduler.actions.reserve import renew
 from streams.scheduler.backlog import Backlog
 from streams.scheduler.enforcement import Enforcement
 from streams.scheduler.forecast import Forecast
@@ -46,6 +46,9 @@ class Scheduler:
         self._intake = Intake(session, backlog, self.holds, reservations, self._enforcement, self._waits)
         self._turns = Turns(session, backlog, self.holds, reservations, forecast, self._enforcement)
         self._layout = session.columns.layout
+        self._renewal_due = False
+        self.explains = True
+        """Whether `waiting` events are made. A simulation has no reader for them."""
         self._admitted: list[JobInfo] = []
 
     @property
@@ -126,12 +129,17 @@ class Scheduler:
             self._wake_for_room()
             if some_untried:
                 backlog.wake_in_turn(self._turns.may_evict)
+            if not backlog.fresh and self._renewal_due:
+                self._renewal_due = False
+                renew(self.session, self._reservations, self._forecast, wide=False)
+                self._wake_for_room()
             if not backlog.fresh:
                 break
             some_untried = self._take_turns()
         self._turns.decisions.publish()
         self._look_at_changes()
-        self._waits.announce()
+        if self.explains:
+            self._waits.announce()
         self._write_back.send()
 
     def _take_turns(self) -> bool:
@@ -170,7 +178,9 @@ class Scheduler:
         backlog, reservations, columns = self._backlog, self._reservations, self.session.columns
         rows = columns.take_gains()
         if rows and reservations.held:
-            collect_freed_room(self.session, reservations, self._forecast)
+            # Jobs that span nodes choose before anyone's turn, or they could wait for weeks. The others after.
+            renew(self.session, reservations, self._forecast, wide=True)
+            self._renewal_due = True
         for row in rows:
             node = columns.node_at(row)
             for task in node.tasks.values() if node.pipelined_tasks else ():

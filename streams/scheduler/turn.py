@@ -166,8 +166,8 @@ class Turns:
         need.restless = attempt.personal or reason in (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE)
         shapes = [shape for shape, _ in ask.groups] if ask.is_rigid else [task.shape for task in ask.tasks]
         floor = np.minimum.reduce([session.fits.demand(shape).vector for shape in shapes])
-        if reservation or reason == Reason.QUEUE_LIMIT:
-            # Any pod that leaves may change which nodes are best, or bring its queue under the limit.
+        if reason == Reason.QUEUE_LIMIT:
+            # Any pod that leaves may bring its queue under the limit.
             floor = np.zeros_like(floor)
         self._backlog.sleep(need, reason, floor)
         session.ask_plugins_again(EVERYTHING)

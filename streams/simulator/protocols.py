@@ -161,6 +161,9 @@ class _TracedPod:
 
 def _empty_cluster(fleet: Fleet, settings: Settings, start: int) -> VirtualCluster:
     cluster = VirtualCluster("simulation", settings, start)
+    scheduler = cluster.engine.state.context.scheduler
+    assert scheduler
+    scheduler.explains = False
     for node in fleet.nodes:
         cluster.put(node.manifest())
     return cluster

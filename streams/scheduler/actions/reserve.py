@@ -8,6 +8,10 @@ from streams.scheduler.reservations import Reservation, Reservations
 from streams.scheduler.session import EVERYTHING, Session
 from streams.scheduler.topology import domains_large_enough
 from streams.settings.section import parse_duration
+from streams.timestamps import HOUR
+
+# Other pods' affinities can close a node without any change in its room.
+_CHOOSE_AFRESH_EVERY = HOUR
 
 
 def reserve(session: Session, reservations: Reservations, forecast: Forecast, ask: Ask) -> Reservation | None:
@@ -16,8 +20,16 @@ def reserve(session: Session, reservations: Reservations, forecast: Forecast, as
     if session.policy.goes_last(job) or not _has_waited(session, ask):
         return None
     ahead, claimant = reservations.ahead_of(ask), reservations.claimant(ask)
-    basis = (reservations.gains, session.cluster.now, *(each.row_set for each in ahead))
-    if isinstance(claimant, Reservation) and claimant.basis == basis:
+    basis = (
+        columns.node_log.position,
+        session.cluster.now // _CHOOSE_AFRESH_EVERY,
+        *(each.row_set for each in ahead),
+    )
+    if (
+        isinstance(claimant, Reservation)
+        and claimant.basis == basis
+        and forecast.stands(ask, claimant.prospect)
+    ):
         return claimant
     most = settings.max_multi_node if claimant.wide else settings.max_single_node
     rivals = [each for each in ahead if each.wide == claimant.wide]
@@ -43,10 +55,8 @@ def reserve(session: Session, reservations: Reservations, forecast: Forecast, as
             wide=claimant.wide,
             since=claimant.since,
             ask=ask,
-            rows=rows,
             row_set=frozenset(rows.tolist()),
-            claims=prospect.claims,
-            start=prospect.start,
+            prospect=prospect,
             basis=basis,
         )
         reservations.set(reservation)
@@ -54,10 +64,9 @@ def reserve(session: Session, reservations: Reservations, forecast: Forecast, as
     return None
 
 
-def collect_freed_room(session: Session, reservations: Reservations, forecast: Forecast) -> None:
-    """Let jobs that span nodes choose before anyone's turn. They could otherwise wait for weeks."""
-    reservations.gains += 1
-    for each in [each for each in reservations.held if each.wide and each.ask.line]:
+def renew(session: Session, reservations: Reservations, forecast: Forecast, *, wide: bool) -> None:
+    """Move reservations to the nodes that pods have left."""
+    for each in [each for each in reservations.held if each.wide == wide and each.ask.line]:
         if not reserve(session, reservations, forecast, each.ask):
             reservations.release(each.job)
 

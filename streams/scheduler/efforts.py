@@ -1,0 +1,47 @@
+"""How far each node is from holding a pod, kept up to date for the nodes that change."""
+
+import numpy as np
+
+from streams.model.resource import GPUS
+from streams.scheduler.columns import Columns, Floats
+from streams.scheduler.demand import Demand
+
+_DEMANDS_KEPT = 64
+_TIE_BREAK = 1e-3
+
+
+class Efforts:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._known: dict[Demand, tuple[int, Floats]] = {}
+
+    def of(self, demand: Demand) -> Floats:
+        """By row, about how many pods must leave. The slowest of them sets the wait, so fewer is sooner."""
+        columns = self._columns
+        position, efforts = self._known.pop(demand, None) or (-1, np.zeros(len(columns.nodes)))
+        changed = columns.load_log.since(position)
+        wanted = [(column, amount) for column, amount in enumerate(demand.vector.tolist()) if amount]
+        for row in columns.row_of.values() if changed is None else set(changed):
+            efforts[row] = self._effort(row, wanted)
+        self._known[demand] = (columns.load_log.position, efforts)
+        if len(self._known) > _DEMANDS_KEPT:
+            del self._known[next(iter(self._known))]
+        return efforts
+
+    def _effort(self, row: int, wanted: list[tuple[int, int]]) -> float:
+        columns = self._columns
+        node, sizes, rooms = (
+            columns.nodes[row],
+            columns.allocatable[row].tolist(),
+            columns.future_room[row].tolist(),
+        )
+        of_used = of_size = 0.0
+        for column, amount in wanted:
+            lacking = amount - rooms[column]
+            if lacking > 0:
+                of_used = max(of_used, lacking / max(sizes[column] - rooms[column], 1))
+                of_size = max(of_size, lacking / max(sizes[column], 1))
+        if node is None or not of_used:
+            return 0
+        pods = sum([GPUS in task.resreq.scalars for task in node.tasks.values()])
+        return of_used * max(pods, 1) + _TIE_BREAK * of_size
