@@ -9,7 +9,7 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as kafka_driver
 from faust.types import TP
 
-from streams.agents.broker import FETCH_BYTES, Broker
+from streams.agents.broker import FETCH_BYTES, Broker, stop_consumer
 from streams.agents.store import BatchStore
 from streams.settings.kafka import KafkaSettings
 from streams.settings.section import parse_duration
@@ -28,6 +28,11 @@ class _ConsumerThread(kafka_driver.AIOKafkaConsumerThread):
         # Faust fixes 1.5 s. Each step of recovery, and a busy partition beside idle ones, waits one out.
         consumer._fetch_max_wait_ms = _LONG_POLL_MS
         return consumer
+
+    async def on_thread_stop(self) -> None:
+        await super(kafka_driver.AIOKafkaConsumerThread, self).on_thread_stop()
+        if self._consumer is not None:
+            await stop_consumer(self._consumer)
 
 
 class Consumer(kafka_driver.Consumer):

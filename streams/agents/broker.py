@@ -5,7 +5,7 @@ import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
@@ -19,7 +19,7 @@ from streams.agents.topics import Topics
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings import Settings
 
-__all__ = ["FETCH_BYTES", "Broker", "ConsumerRecord", "Headers", "TopicPartition"]
+__all__ = ["FETCH_BYTES", "Broker", "ConsumerRecord", "Headers", "TopicPartition", "stop_consumer"]
 
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
@@ -30,6 +30,7 @@ FETCH_BYTES = 8 * 1024 * 1024
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10
 _PING_SECONDS = 5
+_STOP_SECONDS = 3
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 _REFUSALS = (
     errors.AuthenticationFailedError,
@@ -149,8 +150,7 @@ class Broker:
                 await consumer.start()
             yield consumer
         finally:
-            with suppress(TimeoutError, errors.KafkaError):
-                await asyncio.wait_for(consumer.stop(), 3)
+            await stop_consumer(consumer)
 
     @asynccontextmanager
     async def translated(self, seconds: float | None = None) -> AsyncIterator[None]:
@@ -248,6 +248,15 @@ class Broker:
             producer._closed = True
             producer._sender.sender_task.cancel()
             await producer.client.close()
+
+
+async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
+    """While Kafka is away, `stop` may wait without end, or raise a CancelledError of its own."""
+    stopping = asyncio.create_task(consumer.stop())
+    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+    if not stopping.done() or stopping.cancelled() or stopping.exception():
+        stopping.cancel()
+        await consumer._client.close()
 
 
 def _batches(pairs: Iterable[Pair]) -> Iterable[list[Pair]]:

@@ -209,7 +209,7 @@ async def test_shadow_mode_decides_without_acting(kube, cli, data_folder, tmp_pa
     assert "nodeName" not in kube.get(pod("theirs"))["spec"]
 
 
-async def test_one_process_in_every_role_survives_a_restart_of_kafka(
+async def test_a_process_survives_a_restart_of_kafka_and_can_be_stopped_meanwhile(
     kube, kafka, cli, data_folder, tmp_path, until
 ):
     def stored(count):
@@ -217,14 +217,20 @@ async def test_one_process_in_every_role_survives_a_restart_of_kafka(
 
     for each in node("n0"), pod("a", nodeName="n0"):
         kube.create(each)
-    process = kafka.start("all", "--kubeconfig", kube.kubeconfig, "--data", data_folder)
+    options = ("--kubeconfig", kube.kubeconfig, "--data", data_folder)
+    process = kafka.start("all", *options, **QUICK)
+    options = ("--kubeconfig", kube.kubeconfig, "--data", tmp_path / "other", "--cluster", "other")
+    other = kafka.start("other", *options, kafka={"prefix": f"{kafka.prefix}-other"})
     process.wait_until_ready()
+    other.wait_until_ready()
     await until(stored(1))
     kafka.server.process.kill()
     try:
         kube.create(pod("b", nodeName="n0"))
         process.wait_for_log(f"cannot reach Kafka at {kafka.server.address}")
         assert process.get("/readyz")[0] == 503
+        assert other.stop(60) == 0
+        assert "Traceback" not in other.log.read_text()
     finally:
         kafka.server.process.start()
         kafka.server.wait_until_ready()
