@@ -25,6 +25,7 @@ from deploy.stack.kafka import kafka
 from deploy.stack.manifests import gang, manifest, node, pod
 from deploy.stack.processes import Process, free_ports
 from streams.connector import KubeClient, api_path
+from streams.connector.tasks import task_group
 
 CONCURRENCY = 32
 GANG_SIZE = 8
@@ -63,25 +64,26 @@ async def each_concurrently(requests_: Iterable[Awaitable[object]]) -> None:
 
 async def watch_binds(client: KubeClient, bound: dict[str, float]) -> None:
     # The server drops a watcher that falls behind; the next watch then begins with all bound pods.
+    query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
     while True:
-        async with client.stream(PODS, {"watch": "true", "fieldSelector": "spec.nodeName!="}) as body:
+        async with client.stream(PODS, query) as body:
             async for line in body:
-                bound.setdefault(orjson.loads(line)["object"]["metadata"]["name"], time.monotonic())
+                event = orjson.loads(line)
+                if event["type"] != "ERROR":
+                    bound.setdefault(event["object"]["metadata"]["name"], time.monotonic())
 
 
 @asynccontextmanager
 async def waiting_cluster(nodes: int, pods: list[Manifest]) -> AsyncIterator[Cluster]:
     with control_plane() as plane:
-        async with KubeClient(plane.kubeconfig) as client:
+        async with KubeClient(plane.kubeconfig) as client, task_group() as tasks:
             path = api_path("v1", "nodes")
             await each_concurrently(client.request("POST", path, node(f"n{index}")) for index in range(nodes))
             await each_concurrently(client.request("POST", PODS, each) for each in pods)
             cluster = Cluster(plane, client, len(pods), {})
-            watching = asyncio.create_task(watch_binds(client, cluster.bound))
-            try:
-                yield cluster
-            finally:
-                watching.cancel()
+            watching = tasks.create_task(watch_binds(client, cluster.bound))
+            yield cluster
+            watching.cancel()
 
 
 async def until(done: Callable[[], object], process: Process | None = None, pause: float = 0.02) -> None:
