@@ -31,8 +31,11 @@ class Shard:
         self.intruded = False
         """Someone else has written since `end`: a deposed worker that had not yet noticed."""
 
-    async def load(self) -> None:
+    async def find_end(self) -> None:
         self.end = await self._broker.end_offset(self._changelog)
+
+    async def load(self) -> None:
+        await self.find_end()
         async for writes in self._read(0, self.end):
             self._note(writes)
             if self._keeps_rows:

@@ -19,7 +19,10 @@ class BatchStore(Store[str, bytes]):
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:
-        """Even a partition that stays is loaded again: another worker may have had it in between."""
+        """Even a partition that stays starts anew, as another worker may have had it in between.
+
+        Loading comes later. No heartbeat is sent until this returns, so a long load would lose the partition.
+        """
         assert self.options
         topic = self.table.changelog_topic.get_topic_name()
         self.shards = {
@@ -28,7 +31,7 @@ class BatchStore(Store[str, bytes]):
             if name == topic
         }
         for shard in self.shards.values():
-            await shard.load()
+            await shard.find_end()
 
     def persisted_offset(self, tp: TP) -> int | None:
         return self.shards[tp.partition].end - 1

@@ -67,7 +67,7 @@ class Worker:
 
     def waiting_for(self) -> list[str]:
         joined = self._app.rebalancing_count and not self._app.rebalancing
-        return [] if joined else ["the worker's partitions and their tables"]
+        return [] if joined else ["the worker's partitions"]
 
     def faults(self) -> list[str]:
         idle = time.monotonic() - self._progress_at
@@ -101,16 +101,23 @@ class Worker:
     async def _partition(self, index: int, generation: int | None) -> Partition | None:
         """None for a record fetched under an assignment that has ended."""
         if index not in self._partitions:
-            source = TopicPartition(self._broker.topics.frames, index)
-            committed = await self._broker.committed(self._broker.topics.worker_group, source)
-            if self._stopping or self._app.rebalancing or generation != self._app.consumer_generation_id:
+            if self._is_over(generation):
                 return None
+            source = TopicPartition(self._broker.topics.frames, index)
             tables = Tables(*(store.shards[index] for store in self._stores))
+            for table in tables:
+                await table.load()
+            committed = await self._broker.committed(self._broker.topics.worker_group, source)
+            if self._is_over(generation):
+                return None
             self._partitions[index] = Partition(
                 self._broker, self._settings, source, tables, committed, self._commit, self._may_schedule
             )
         partition = self._partitions[index]
         return partition if partition.owned else None
+
+    def _is_over(self, generation: int | None) -> bool:
+        return self._stopping or self._app.rebalancing or generation != self._app.consumer_generation_id
 
     async def _commit(self, source: TopicPartition, offset: int) -> bool:
         return await cast(Consumer, self._app.consumer).commit_offset(TP(*source), offset)

@@ -197,6 +197,19 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, br
     assert not [key for key in await kafka.table("objects") if "uid-p" in key]
 
 
+async def test_tables_may_take_longer_to_load_than_a_session_lasts(kafka, broker, monkeypatch):
+    load = Shard.load
+
+    async def load_slowly(self):
+        await asyncio.sleep(1.2)
+        await load(self)
+
+    monkeypatch.setattr(Shard, "load", load_slowly)
+    async with running(Worker(broker, kafka.settings(sessionTimeout="3s")).run()):
+        await Cluster(broker).settle(node("n0"))
+    assert list(await kafka.table("nodes")) == ["a/n0"]
+
+
 async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, broker):
     async def refuse_to_commit(*_):
         return False
