@@ -1,0 +1,109 @@
+"""One run: start everything, strike it under load, let it settle, and collect the evidence."""
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass, field
+
+from streams.agents.tasks import run_together
+from streams.connector import KubeClient
+from streams.simulator.kubelets import Kubelets
+from tests.chaos.checker import History, violations
+from tests.chaos.faults import FAULTS
+from tests.chaos.rig import Rig
+from tests.chaos.truth import GPU, Truth, clock, witness
+from tests.chaos.workload import Workload
+from tests.support.connector import running
+
+_PATIENCE_SECONDS = 120
+_ROWS = "SELECT uid, pod, node, gpus, user, queue, start_ms, end_ms, estimated FROM allocations"
+
+
+@dataclass
+class Outcome:
+    history: History
+    faults: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+async def run_experiment(rounds, seed, logs):
+    """`rounds` holds lists of names from FAULTS. The processes write their logs into the folder `logs`."""
+    async with Rig.running(logs) as rig, KubeClient(rig.kube.kubeconfig) as client:
+        nodes = rig.kube.items("v1", "Node")
+        truth = Truth({node["metadata"]["name"]: int(node["status"]["allocatable"][GPU]) for node in nodes})
+        version = rig.kube.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+        experiment = _Experiment(rig, Workload(client, truth, random.Random(seed)), truth, seed)
+        await run_together(
+            experiment.run(rounds), rig.supervise(), Kubelets(client).run(), witness(rig.kube, truth, version)
+        )
+        return experiment.outcome
+
+
+class _Experiment:
+    def __init__(self, rig, workload, truth, seed):
+        self._rig = rig
+        self._workload = workload
+        self._truth = truth
+        self._chance = random.Random(seed)
+        self.outcome = Outcome(History(truth, [], []))
+
+    async def run(self, rounds):
+        problems = self.outcome.problems
+        try:
+            await self._start_for_good("first", 1)
+            async with running(self._workload.keep_submitting()):
+                for names in rounds:
+                    await self._strike(names)
+            await self._until(lambda: not self._workload.jobs, "every job to end")
+            # It fits only if no room is still held for a pod or a decision that is gone.
+            await self._start_for_good("last", len(self._truth.capacity) - 1)
+        except TimeoutError as error:
+            problems.append(f"stuck: {error}; unfinished jobs: {sorted(self._workload.jobs)}")
+        finally:
+            await self._workload.close()
+        await self._read_ledger()
+        problems += violations(self.outcome.history)
+        # A connector that wakes up deposed is meant to end.
+        problems += [each for each in self._rig.exits if "was taken over" not in each]
+
+    async def _start_for_good(self, name, nodes):
+        await self._workload.submit(name, nodes, 8)
+        await self._until(lambda: self._workload.is_whole(name), f"the gang {name} to be bound")
+
+    async def _strike(self, names):
+        await asyncio.sleep(self._chance.uniform(0, 2))
+        _say(" + ".join(names))
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS), asyncio.TaskGroup() as strikes:
+                for name in names:
+                    strikes.create_task(FAULTS[name](self._rig, random.Random(self._chance.random())))
+        except TimeoutError:
+            raise TimeoutError(f"found nothing at work to strike with {names}") from None
+        self.outcome.faults += len(names)
+        over = clock()
+        # Now and then the next fault finds the recovery still under way.
+        if self._chance.random() < 0.75:
+            await self._until(lambda: self._truth.bound_since(over), "scheduling to resume")
+            _say(f"  a pod was bound {(clock() - over) / 1000:.1f} s after that")
+
+    async def _read_ledger(self):
+        """The mark follows the rows that it covers, so those are final once it has passed the last change."""
+        now, deadline = clock(), time.monotonic() + _PATIENCE_SECONDS
+        while not await self._rig.query(f"SELECT 1 FROM clusters WHERE mark_ms > {now}"):
+            if time.monotonic() > deadline:
+                self.outcome.problems.append("stuck: the ledger's mark stands still")
+                break
+            await asyncio.sleep(0.5)
+        self.outcome.history.rows = await self._rig.query(_ROWS)
+        self.outcome.history.gaps = await self._rig.query("SELECT start_ms, end_ms FROM gaps")
+
+    async def _until(self, probe, what):
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not probe():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {_PATIENCE_SECONDS} s for {what}")
+            await asyncio.sleep(0.1)
+
+
+def _say(text):
+    print(time.strftime("%H:%M:%S"), text, flush=True)

@@ -1,0 +1,155 @@
+"""The processes under test, and the supervisor that restarts them as Kubernetes would."""
+
+import asyncio
+import json
+import re
+import threading
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from http.server import ThreadingHTTPServer
+
+import chdb
+
+from deploy.stack.control_plane import control_plane
+from deploy.stack.kafka import kafka
+from deploy.stack.processes import free_ports, scratch_folder
+from deploy.stack.traffic import furnish
+from streams.settings import Settings
+from streams.settings.warehouse import WarehouseSettings
+from streams.warehouse import open_warehouse
+from tests.support.clickhouse_front import PASSWORD, USER, ClickHouseFront
+from tests.support.kafka import Running
+from tests.support.proxy import proxied
+
+# Shorter than the defaults, so that more take-overs fit in a run.
+SESSION_SECONDS = LEASE_SECONDS = 3
+_CONFIG = {
+    "kafka": {"partitions": 2, "sessionTimeout": f"{SESSION_SECONDS}s"},
+    "kubernetes": {"leaseDuration": f"{LEASE_SECONDS}s"},
+    "scheduling": {"gangTimeout": "10s"},
+}
+_BROKER = {
+    "group.min.session.timeout.ms": "1000",
+    "broker.session.timeout.ms": "3000",
+    "broker.heartbeat.interval.ms": "500",
+}
+_ROLES = {"worker": 2, "connector": 2, "sink": 1}
+_AT_WORK = {
+    "worker": r"^slotstream_stream_time_seconds\{",
+    "connector": r"^slotstream_connector_term [1-9]",
+    "sink": "^process_|^python_",
+}
+
+
+class Rig:
+    """`kube` stays up for the workload and the witness. slotstream reaches `apiserver`, through `proxy`."""
+
+    def __init__(self, logs):
+        self.logs = logs
+        self.ours = {}
+        self.exits = []
+        """The last words of each process that ended by itself."""
+        self._in_hand = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, logs):
+        rig = cls(logs)
+        async with AsyncExitStack() as held:
+            await rig._start_servers(held)
+            for role, count in _ROLES.items():
+                rig.ours[role] = [rig._start(held, role, number) for number in range(1, count + 1)]
+            yield rig
+
+    async def at_work(self, role):
+        """The one that holds the cluster, as opposed to a standby. Waits out a take-over."""
+        while True:
+            for process in self.ours[role]:
+                if process not in self._in_hand:
+                    _, metrics = await asyncio.to_thread(process.get, "/metrics")
+                    if re.search(_AT_WORK[role], metrics, re.MULTILINE):
+                        return process
+            await asyncio.sleep(0.2)
+
+    @contextmanager
+    def in_hand(self, process):
+        """The supervisor leaves it alone meanwhile."""
+        self._note_exit(process)
+        self._in_hand.add(process)
+        try:
+            yield
+        finally:
+            self._in_hand.remove(process)
+
+    async def supervise(self):
+        while True:
+            for processes in self.ours.values():
+                for process in set(processes) - self._in_hand:
+                    self._note_exit(process)
+            await asyncio.sleep(0.2)
+
+    async def query(self, sql):
+        def ask():
+            with open_warehouse(self._folder, self._clickhouse_url, self._reader) as warehouse:
+                return warehouse.query(sql)
+
+        return await asyncio.to_thread(ask)
+
+    def _note_exit(self, process):
+        if process.status is not None:
+            last_line = process.log.read_text().strip().rpartition("\n")[2]
+            self.exits.append(f"{process.name} ended with status {process.status}: {last_line}")
+            process.start()
+
+    async def _start_servers(self, held):
+        self._folder = folder = held.enter_context(scratch_folder("chaos"))
+        self.kube = held.enter_context(control_plane())
+        (port,) = free_ports(1)
+        self.apiserver = held.enter_context(self.kube.apiserver_on(port, "disturbed-apiserver"))
+        self.kafka = held.enter_context(kafka(properties=_BROKER))
+        furnish(self.kube)
+        self.proxy = await held.enter_async_context(proxied(self.kube, folder))
+        self.proxy.url = f"https://127.0.0.1:{port}"
+        self.clickhouse = held.enter_context(_clickhouse(folder))
+        self._clickhouse_url = f"http://{USER}@127.0.0.1:{self.clickhouse.server_port}"
+        (password := folder / "password").write_text(PASSWORD)
+        self._reader = Settings(warehouse=WarehouseSettings(password_file=str(password)))
+        config = _CONFIG | {"warehouse": {"passwordFile": str(password)}}
+        (folder / "config.json").write_text(json.dumps(config))
+
+    def _start(self, held, role, number):
+        options = ["--role", role, "--kafka", self.kafka.address, "--config", self._folder / "config.json"]
+        if role == "connector":
+            options += ["--mode", "bind", "--kubeconfig", self.proxy.kubeconfig]
+        elif role == "sink":
+            options += ["--clickhouse", self._clickhouse_url]
+        process = Running(f"{role}-{number}", options, self.logs)
+        process.start()
+        held.callback(process.kill)
+        return process
+
+
+class _RefusingFront(ClickHouseFront):
+    def run(self, options, body):
+        if self.server.read_only and (options.get("query", "").encode() + body).startswith(b"INSERT"):
+            self.server.refusals += 1
+            options["readonly"] = "1"
+        return super().run(options, body)
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:
+            self.close_connection = True  # The sink was killed.
+
+
+@contextmanager
+def _clickhouse(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _RefusingFront) as front:
+        front.engine, front.spoil = str(folder / "clickhouse"), lambda answer: answer
+        front.read_only, front.refusals = False, 0
+        with closing(chdb.connect(front.engine)):
+            threading.Thread(target=front.serve_forever, args=[0.05]).start()
+            try:
+                yield front
+            finally:
+                front.shutdown()

@@ -1,0 +1,87 @@
+"""The short form of `make chaos`, and proof that its checker can fail."""
+
+import asyncio
+import random
+from copy import deepcopy
+
+import pytest
+
+from deploy.stack.manifests import gang, node
+from tests.chaos.checker import LATEST_DELETION_MS, History, violations
+from tests.chaos.experiment import run_experiment
+from tests.chaos.faults import FAULTS, plan
+from tests.chaos.truth import Truth, witness
+from tests.support.connector import eventually, running
+from tests.support.servers import skip_if_unavailable
+
+ROUNDS = [
+    ["worker: kill -9", "connector: expired watch", "ClickHouse: refuses writes"],
+    ["connector: kill -9 in the middle of a gang", "sink: pause"],
+    ["worker: pause", "connector: pause", "sink: kill -9"],
+    ["Kafka: kill -9 and restart", "kube-apiserver: kill -9 and restart"],
+]
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    logs = tmp_path_factory.mktemp("chaos")
+    print(f"The logs are in {logs}")
+    with skip_if_unavailable():
+        return asyncio.run(run_experiment(ROUNDS, 1, logs))
+
+
+def test_bills_and_placements_stay_right_through_real_faults(outcome):
+    assert outcome.problems == []
+    assert outcome.faults == sum(map(len, ROUNDS))
+    assert sum(not row["estimated"] for row in outcome.history.rows) > 50
+
+
+@pytest.mark.parametrize(
+    ("ending", "spoil", "complaint"),
+    [
+        ("holds", lambda rows, row: rows.remove(row), "not billed"),
+        ("holds", lambda _, row: row.update(end_ms=row["start_ms"], estimated=True), "wrong end"),
+        ("finished", lambda rows, row: rows.append(row), "billed 2 times"),
+        ("finished", lambda rows, row: rows.append(row | {"uid": "phantom"}), "billed, but it never existed"),
+        ("finished", lambda _, row: row.update(gpus=row["gpus"] + 1), "wrong gpus"),
+        ("finished", lambda _, row: row.update(start_ms=row["start_ms"] - 1), "wrong start_ms"),
+        ("finished", lambda _, row: row.update(end_ms=row["end_ms"] - 1), "wrong end"),
+        ("finished", lambda _, row: row.update(end_ms=None), "wrong end"),
+        ("finished", lambda _, row: row.update(end_ms=row["end_ms"] + 2000, estimated=True), "wrong end"),
+        ("deleted", lambda _, row: row.update(end_ms=row["end_ms"] + 2 * LATEST_DELETION_MS), "wrong end"),
+    ],
+)
+def test_the_checker_notices_a_spoilt_ledger(outcome, ending, spoil, complaint):
+    history = deepcopy(outcome.history)
+
+    def ended_so(row):
+        life = history.truth.lives[row["uid"]]
+        return ending == ("holds" if life.holds else "finished" if life.finished else "deleted")
+
+    spoil(history.rows, next(row for row in history.rows if ended_so(row) and not row["estimated"]))
+    (new,) = set(violations(history)) - set(outcome.problems)
+    assert new.startswith(complaint)
+
+
+async def test_the_checker_notices_a_careless_scheduler_on_a_real_server(kube):
+    kube.create(node("a"))
+    truth, version = Truth({"a": 8}), kube.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+    members = [kube.create(each) for each in gang("careless", 3, gpus=5)]
+    for member in members[:2]:
+        binding = {"metadata": {"name": member["metadata"]["name"]}, "target": {"name": "a"}}
+        kube.request("POST", f"{kube.path(member)}/binding", binding)
+    kube.delete(members[0])
+    async with running(witness(kube, truth, version)):
+        await eventually(lambda: len(truth.changes) == 3)
+    assert violations(History(truth, [], []))[:2] == [
+        "overcommitted: with careless-1, a holds 10 GPUs",
+        "partly bound: careless is left with 1 of its 3 pods",
+    ]
+
+
+def test_a_plan_follows_its_seed_and_has_every_fault():
+    rounds = plan(52, random.Random(1))
+    assert rounds == plan(52, random.Random(1)) != plan(52, random.Random(2))
+    assert sorted(name for names in rounds for name in names) == sorted([*FAULTS] * 4)

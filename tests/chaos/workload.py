@@ -1,0 +1,93 @@
+"""Gangs that behave as training jobs do: one makes progress only while all its members are there."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from deploy.stack.manifests import gang
+from streams.connector import ApiError, api_path
+from streams.connector.client import STRATEGIC_PATCH
+from streams.connector.clock import timestamp
+
+_TEAMS = ("vision", "language", "speech")
+# (pods, GPUs each)
+_SHAPES = ((1, 1), (1, 4), (2, 1), (2, 4), (3, 2), (4, 1), (4, 2), (6, 1), (8, 1), (2, 8), (3, 8))
+_JOBS_AT_ONCE = 16
+_SECONDS_BETWEEN_JOBS = 0.3
+_SECONDS_KEPT = 6
+_POLL_SECONDS = 0.1
+
+
+class Workload:
+    def __init__(self, client, truth, chance):
+        self._client = client
+        self._truth = truth
+        self._chance = chance
+        self._tasks = set()
+        self.jobs = set()
+        """The names of those that have yet to end."""
+
+    async def keep_submitting(self):
+        """A little more than the cluster holds, so that jobs wait and urgent ones preempt."""
+        for number in itertools.count(1):
+            while len(self.jobs) >= _JOBS_AT_ONCE:
+                await asyncio.sleep(_POLL_SECONDS)
+            chance, name = self._chance, f"job-{number}"
+            priority = "urgent" if chance.random() < 0.15 else "batch"
+            plan = (*chance.choice(_SHAPES), chance.choice(_TEAMS), priority)
+            ending = chance.choice(("Succeeded", "Succeeded", "Failed", "cancelled"))
+            self.jobs.add(name)
+            self._tasks.add(asyncio.create_task(self._live(name, plan, chance.uniform(2, 12), ending)))
+            await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
+
+    async def submit(self, name, size, gpus, team=_TEAMS[0], priority="urgent"):
+        marks = {"slotstream/user": f"{team}-{size}", "slotstream/queue": team}
+        pods = gang(name, size, marks, gpus=gpus, namespace=team, priorityClassName=priority)
+        for pod in pods:
+            await self._client.request("POST", api_path("v1", "pods", team), pod)
+        return [api_path("v1", "pods", team, pod["metadata"]["name"]) for pod in pods]
+
+    def is_whole(self, name):
+        members = self._truth.gangs.get(name)
+        return bool(members) and sum(life.holds and not life.evicted for life in members) == members[0].size
+
+    async def close(self):
+        """Raises what any job met."""
+        for task in self._tasks:
+            task.cancel()
+        for task in self._tasks:
+            with suppress(asyncio.CancelledError):
+                await task
+
+    async def _live(self, name, plan, seconds, ending):
+        """It never touches a gang that is short of members: completing or evicting that is slotstream's task."""
+        paths = await self.submit(name, *plan)
+        progress = 0
+        while progress < seconds and not self._is_evicted(name):
+            progress += _POLL_SECONDS * self.is_whole(name)
+            await asyncio.sleep(_POLL_SECONDS)
+        finishes = progress >= seconds and ending != "cancelled"
+        if finishes:
+            ended = {"exitCode": int(ending == "Failed"), "finishedAt": timestamp()}
+            status = {
+                "phase": ending,
+                "containerStatuses": [{"name": "main", "state": {"terminated": ended}}],
+            }
+            await self._write("PATCH", [f"{path}/status" for path in paths], {"status": status})
+            self.jobs.remove(name)
+            await asyncio.sleep(_SECONDS_KEPT)
+        await self._write("DELETE", paths, None)
+        self.jobs.discard(name)
+
+    def _is_evicted(self, name):
+        members = self._truth.gangs.get(name, ())
+        return any(life.deleted for life in members) and not any(life.holds for life in members)
+
+    async def _write(self, method, paths, body):
+        options = {"content_type": STRATEGIC_PATCH} if body else {}
+        for path in paths:
+            try:
+                await self._client.request(method, path, body, **options)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
