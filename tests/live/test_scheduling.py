@@ -10,8 +10,8 @@ from deploy.stack.manifests import VOLCANO, gang, manifest, node, pod, volcano_d
 from streams.connector import KubeClient
 from streams.connector.discovery import Served
 from streams.connector.permissions import lease_permissions, needed_permissions
-from streams.connector.volumes import SELECTED_NODE
 from streams.kube.kinds import KINDS
+from streams.kube.objects.storage import SELECTED_NODE
 from streams.simulator.kubelets import Kubelets
 from tests.support.connector import eventually, running
 from tests.support.kafka import Running
