@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streams.model import JobInfo, Resource, TaskInfo
+from streams.model import ClusterInfo, JobInfo, Resource, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Ints, Mask
 from streams.scheduler.efforts import Efforts
 from streams.scheduler.filters.passable import passable_rows
 from streams.scheduler.session import Session
+from streams.timestamps import SECOND
 
 _SHORTLIST_PER_POD = 4
 _SHORTLIST_LEAST = 32
@@ -24,6 +25,11 @@ class Prospect:
     start: int | None
     passed_over: Ints
     """The other rows that its first pods could use."""
+
+
+def went_ahead(cluster: ClusterInfo, task: TaskInfo, job: JobInfo) -> bool:
+    """Whether a pod was placed while the job waited, without a higher priority."""
+    return task.started >= job.created and cluster.jobs[task.job].priority <= job.priority
 
 
 class Forecast:
@@ -98,7 +104,8 @@ class Forecast:
         slots = np.where(usable[0], lead.slots(room), 0)
         total, start = int(slots.sum()), now
         anywhere, candidates = np.logical_or.reduce(usable), [np.flatnonzero(rows) for rows in usable]
-        for task in (*sorted(self._limited.values(), key=lambda each: each.deadline or 0), None):
+        leaving = (task for task in self._limited.values() if self._will_leave(task, ask.job))
+        for task in (*sorted(leaving, key=lambda each: each.deadline or 0), None):
             if total >= ask.groups[0][1] and self._assign(ask, candidates, room, drain=False) is not None:
                 return start
             row = columns.row_of.get(task.node_name) if task else None
@@ -109,6 +116,12 @@ class Forecast:
                     gained = int(lead.slots(room[row : row + 1])[0] - slots[row])
                     slots[row], total = slots[row] + gained, total + gained
         return None
+
+    def _will_leave(self, task: TaskInfo, job: JobInfo) -> bool:
+        """A pod that is long past its limit stays, unless it went ahead of the job and so is evicted."""
+        cluster = self._session.cluster
+        grace = task.shape.spec.termination_grace_period_seconds * SECOND
+        return (task.deadline or 0) + grace >= cluster.now or went_ahead(cluster, task, job)
 
     def _assign(self, ask: Ask, candidates: list[Ints], room: Ints, *, drain: bool) -> dict[int, Ints] | None:
         """Spread the ask over that room; with `drain`, the rest over the nodes that are closest to holding it."""

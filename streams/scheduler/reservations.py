@@ -100,9 +100,13 @@ class Reservations:
             self.vacancy = True
 
     def _overtakes(self, later: Claimant, earlier: Claimant) -> bool:
-        """By priority; by spanning nodes; or by being next in turn and no smaller, which starves nobody."""
+        """By share or priority; by spanning nodes; or by being next in turn and no smaller, which starves nobody."""
         session, one, other = self._session, later.job, earlier.job
         if one.queue != other.queue:
+            if "reclaim" in session.settings.actions and (
+                lead := self._borrows(earlier) - self._borrows(later)
+            ):
+                return lead > 0
             for ours, theirs in zip_longest(session.queues.path(one.queue), session.queues.path(other.queue)):
                 lead = (ours.priority if ours else 0) - (theirs.priority if theirs else 0)
                 if lead:
@@ -116,6 +120,15 @@ class Reservations:
         if one.queue == other.queue:
             return session.policy.job_key(one) < session.policy.job_key(other)
         return session.queue_key(one.queue) < session.queue_key(other.queue)
+
+    def _borrows(self, claimant: Claimant) -> bool:
+        """Whether it would take its queue above its share, so that its pods could be reclaimed at once."""
+        session, queue = self._session, claimant.job.queue
+        path = session.queues.path(queue)
+        if not claimant.gpus or not path or not path[-1].reclaimable:
+            return False
+        held = session.queues.total(queue, "allocated", "pipelined").get(GPUS)
+        return held + claimant.gpus > session.deserved()[queue].get(GPUS, 0)
 
     def _most_gpus_on_a_node(self) -> int:
         columns = self._session.columns

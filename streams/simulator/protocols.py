@@ -87,7 +87,7 @@ def run_timed(
             run.never_fit.append(job)
         else:
             cluster.at(submitted, partial(submit, name, job_run))
-    for step, outputs in enumerate(cluster.run()):
+    for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
                 by_name[event.data.victims[0].pod.partition("-")[0]].evictions += 1

@@ -88,20 +88,21 @@ class VirtualCluster:
             del self._pods[pod.current.metadata.uid]
             self._show(Delete, pod, pod.current)
 
-    def run(self, until: int | None = None) -> Iterator[Outputs]:
+    def run(self, until: int | None = None, *, prompt: bool = True) -> Iterator[Outputs]:
         """The outputs of each step: up to a time, or until nothing more can happen.
 
         Queue states and the mark come from `engine.checkpoint()`, which may be called between steps.
+        Unless `prompt`, bindings are shown with the next step. The decisions are the same, for fewer cycles.
         """
         last = LATEST - 1 if until is None else until
-        while (due := self._next_due()) <= last:
+        while (due := self._next_due(prompt)) <= last:
             yield self.step(due)
         if until is not None and self.now < until:
             yield self.step(until)
             yield from self.run(until)
 
-    def _next_due(self) -> int:
-        if self._events:
+    def _next_due(self, prompt: bool) -> int:
+        if self._events and (prompt or not self._agenda):
             return self.now
         return min(self._agenda[0][0] if self._agenda else LATEST, self.engine.next_deadline or LATEST)
 

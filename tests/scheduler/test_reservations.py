@@ -143,3 +143,25 @@ def test_jobs_that_wait_for_different_nodes_each_reserve():
     cluster.apply([pod(f"large-{name}", 8, nodeSelector={"pool": name}) for name in "ab"])
 
     assert cluster.apply([pod(name, nodeSelector={"pool": name}) for name in "ab"]).bindings == {}
+
+
+def test_a_queue_cannot_reserve_what_another_deserves():
+    """Its job would be placed only to be reclaimed."""
+    queues = [{"name": "a"}, {"name": "b"}]
+    cluster = Scenario(
+        node("n"), bound(pod("held", queue="b"), "n"), pod("large", 8, queue="a"), queues=queues
+    )
+
+    assert cluster.apply(pod("small", queue="b")).bindings == {"small": "n"}
+
+
+def test_a_pod_long_past_its_limit_is_not_expected_to_leave():
+    overdue, soon = (
+        bound(limited("overdue", 7, "1h"), "a", "01:00"),
+        bound(limited("soon", 7, "1h"), "b", "08:00"),
+    )
+    cluster = Scenario(node("a"), node("b"), overdue, soon)
+    cluster.apply(pod("large", 8))
+
+    assert cluster.last_wait("large").expected_start == stamp("09:00")
+    assert cluster.apply(pod("small")).bindings == {"small": "a"}

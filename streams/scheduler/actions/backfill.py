@@ -3,6 +3,7 @@
 from streams.model import TaskInfo
 from streams.scheduler.actions.allocate import allocate
 from streams.scheduler.attempt import Attempt
+from streams.scheduler.forecast import went_ahead
 from streams.scheduler.reservations import Reservation
 from streams.scheduler.session import Session
 
@@ -28,8 +29,7 @@ def overrunning(session: Session, reservation: Reservation) -> list[TaskInfo]:
         node = session.columns.nodes[row]
         for task in node.tasks.values() if node else ():
             deadline = task.deadline
-            overtook = task.started >= job.created and session.cluster.jobs[task.job].priority <= job.priority
-            if deadline is None or not overtook or task.job == job.key:
+            if deadline is None or not went_ahead(session.cluster, task, job) or task.job == job.key:
                 continue
             if deadline < session.cluster.now:
                 late.append(task)

@@ -20,26 +20,30 @@ class _Line:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._entries: list[tuple[int, int, JobInfo]] = []
-        self._listed: set[JobInfo] = set()
+        self._pending: dict[JobInfo, int] = {}
+        """The pods that wait, of each job in `_entries`."""
         self._numbers = count()
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
-        if task.status is PENDING and task.managed and job not in self._listed:
-            self._listed.add(job)
-            insort(self._entries, (job.created, next(self._numbers), job))
+        if task.status is PENDING and task.managed:
+            if job not in self._pending:
+                insort(self._entries, (job.created, next(self._numbers), job))
+            self._pending[job] = self._pending.get(job, 0) + 1
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
-        if task.status is PENDING and not job.count(PENDING) and (following := next(self._waiting(), None)):
-            self._session.look_again(following)
+        if task.status is PENDING and task.managed:
+            self._pending[job] -= 1
+            if not self._pending[job] and (following := next(self._waiting(), None)):
+                self._session.look_again(following)
 
     def check(self, job: JobInfo) -> ValidateResult | None:
         # Only here, where no placement is tentative, is it certain that a job has left the line.
-        while self._entries and not self._entries[0][2].count(PENDING):
-            self._listed.remove(self._entries.pop(0)[2])
-        return _BEHIND if job.count(PENDING) and next(self._waiting(), job) is not job else None
+        while self._entries and not self._pending[self._entries[0][2]]:
+            del self._pending[self._entries.pop(0)[2]]
+        return _BEHIND if self._pending.get(job) and next(self._waiting(), job) is not job else None
 
     def _waiting(self) -> Iterator[JobInfo]:
-        return (job for _, _, job in self._entries if job.count(PENDING))
+        return (job for _, _, job in self._entries if self._pending[job])
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
