@@ -1,15 +1,17 @@
 """One try at placing an ask: picks a node and cards for each of its pods, inside a transaction."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
 from streams.messages.records import Shortfall
 from streams.model import FitError, TaskInfo
-from streams.model.task import ALLOCATED, PIPELINED
+from streams.model.resource import CARD
+from streams.model.task import ALLOCATED, PIPELINED, CardShares
 from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Floats, Mask
-from streams.scheduler.demand import Demand
+from streams.scheduler.demand import Demand, Take
 from streams.scheduler.fits import UNFIT, Fit
 from streams.scheduler.reservations import Reservation
 from streams.scheduler.session import Session
@@ -91,14 +93,14 @@ class Attempt:
         if self.allowed is not None:
             scores = np.where(self.allowed, scores, UNFIT)
         row = int(scores.argmax())
-        if scores[row] == UNFIT:
+        if scores.item(row) == UNFIT:
             return None
         adjusted = self._with_other_pods(task, scores, future)
         if adjusted is not scores:
             scores, row = adjusted, int(adjusted.argmax())
             self.filtered |= bool(scores[row] == UNFIT) and self._would_fit_nowhere(task, future)
         # The remaining checks seldom refuse, so they are made on the winner alone.
-        while scores[row] > UNFIT:
+        while scores.item(row) > UNFIT:
             refused = self._refused_with(task, fit.demand, row, future)
             if refused is None:
                 return row
@@ -154,15 +156,17 @@ class Attempt:
 
     def _occupy(self, task: TaskInfo, demand: Demand, row: int, future: bool) -> None:
         session, take = self.session, demand.take_at(row)
-        chosen: Sequence[int] = ()
-        if take.cards:
-            room = (session.columns.future_cards if future else session.columns.cards)[row].tolist()
-            # The fullest card first, which keeps the untouched ones for whole GPUs.
-            chosen = sorted(
-                (index for index, free in enumerate(room) if free >= take.share), key=room.__getitem__
-            )
-            for choose in session.policy.hooks["card_choice"]:
-                chosen = choose(demand, row, chosen, future)
-        cards = tuple([(index, take.share) for index in sorted(chosen[: take.cards])])
+        cards = self._choose_cards(demand, row, take, future) if take.cards else ()
         status, node = PIPELINED if future else ALLOCATED, session.columns.node_at(row)
         self.transaction.move(task, Standing(status, node.name, take.charge, cards, session.cluster.now))
+
+    def _choose_cards(self, demand: Demand, row: int, take: Take, future: bool) -> CardShares:
+        columns, share = self.session.columns, take.share
+        room = (columns.future_cards if future else columns.cards)[row].tolist()
+        chosen: Sequence[int] = [index for index, free in enumerate(room) if free >= share]
+        if share < CARD:
+            # The fullest card first, which keeps the untouched ones for whole GPUs.
+            chosen = sorted(chosen, key=room.__getitem__)
+            for choose in self.session.policy.hooks["card_choice"]:
+                chosen = choose(demand, row, chosen, future)
+        return tuple(zip(sorted(chosen[: take.cards]), repeat(share)))

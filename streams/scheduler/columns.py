@@ -1,6 +1,9 @@
 """The nodes as NumPy columns, so that fit and score are computed for all of them at once."""
 
 from collections.abc import Mapping
+from itertools import repeat
+from operator import gt, sub
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -72,6 +75,7 @@ class Columns:
         self.present: Mask = np.zeros(0, np.bool_)
         self.version: Ints = np.zeros(0, np.int64)
         self._sizes: dict[int, tuple[int, ...]] = {}
+        self._measurements = 0
         self._stale: dict[int, None] = {}
         self._before: dict[int, tuple[Any, ...]] = {}
         self._free_rows: list[int] = []
@@ -152,7 +156,7 @@ class Columns:
         gained = []
         for row, before in self._before.items():
             now = self.signatures[row]
-            if now and (not before or any(map(int.__gt__, now[2] + now[3], before[2] + before[3]))):
+            if now and (not before or any(map(gt, now[2] + now[3], before[2] + before[3]))):
                 gained.append(row)
         self._before.clear()
         return gained
@@ -162,8 +166,15 @@ class Columns:
         self._free_rows[:0] = reversed(added)
         self.nodes += [None] * len(added)
         self.signatures = [()] * rows
-        self.allocatable, self.room, self.future_room = np.zeros((3, rows, len(self.names)), np.int64)
-        self.cards, self.future_cards = np.zeros((2, rows, cards), np.int64)
+        width = len(self.names)
+        self.allocatable = np.zeros((rows, width), np.int64)
+        # One row of one array, since packing it is several times faster than four NumPy assignments.
+        loads = np.zeros((rows, 2 * (width + cards)), np.int64)
+        self.room, self.future_room, self.cards, self.future_cards = np.hsplit(
+            loads, [width, 2 * width, 2 * width + cards]
+        )
+        self._loads, self._load_row = loads.data, Struct(f"{loads.shape[1]}q")
+        self._card_count = cards
         self.inventory, self.version = np.zeros((2, rows), np.int64)
         self.present = np.zeros(rows, np.bool_)
         self.layout += 1
@@ -183,14 +194,15 @@ class Columns:
 
     def _measure(self, row: int) -> None:
         node, size = self.nodes[row], self._sizes[row]
-        self.version[row] += 1
+        self._measurements += 1
+        self.version[row] = self._measurements
         self.releasing_rows.discard(row)
         if node is None:
             self.room[row] = self.future_room[row] = self.cards[row] = self.future_cards[row] = 0
             self.signatures[row] = ()
             return
         room = future = self._less(size, node.used, len(node.tasks) - node.pipelined_tasks)
-        padding = [0] * (self.cards.shape[1] - node.gpus.cards)
+        padding = [0] * (self._card_count - node.gpus.cards)
         cards = future_cards = node.card_room() + padding
         if node.releasing_tasks or node.pipelined_tasks:
             change = node.pipelined.clone().sub(node.releasing)
@@ -199,13 +211,11 @@ class Columns:
             room, cards = tuple(map(min, room, future)), list(map(min, cards, future_cards))
             if node.releasing_tasks:
                 self.releasing_rows.add(row)
-        self.room[row], self.future_room[row] = room, future
-        self.cards[row], self.future_cards[row] = cards, future_cards
+        layout = self._load_row
+        layout.pack_into(self._loads, row * layout.size, *room, *future, *cards, *future_cards)
         self.signatures[row] = (size, self.inventory.item(row), room, future, *cards)
 
     def _less(self, size: tuple[int, ...], used: Resource, pods: int) -> tuple[int, ...]:
-        left = [size[0] - pods, size[1] - used.milli_cpu, size[2] - used.memory, 0]
-        scalars, names = used.scalars, self.names
-        for column in range(4, len(size)):
-            left.append(size[column] - scalars.get(names[column], 0))
-        return tuple(left) if min(left) > _LOWEST else tuple(max(each, _LOWEST) for each in left)
+        taken = (pods, used.milli_cpu, used.memory, *map(used.scalars.get, self.names[3:], repeat(0)))
+        left = tuple(map(sub, size, taken))
+        return left if min(left) > _LOWEST else tuple(max(each, _LOWEST) for each in left)

@@ -134,12 +134,17 @@ class Fits:
         by_state, signatures = fit.by_state, columns.signatures
         if len(by_state) > _STATES_KEPT:
             by_state.clear()
-        unknown = [row for row in changed if signatures[row] not in by_state]
+        unknown = []
+        for row in changed:
+            known = by_state.get(signatures[row])
+            if known is None:
+                unknown.append(row)
+            else:
+                fit.scores[row] = fit.rules.scores.item(row) + known
         if unknown:
             scores = self._load_scores(fit.demand, np.array(unknown), future=False)
             by_state.update(zip((signatures[row] for row in unknown), scores.tolist(), strict=True))
-        for row in changed:
-            fit.scores[row] = fit.rules.scores.item(row) + by_state[signatures[row]]
+            fit.scores[unknown] = fit.rules.scores[unknown] + scores
 
     def _load_scores(self, demand: Demand, rows: Ints, *, future: bool) -> Floats:
         scores = np.full(len(rows), UNFIT)

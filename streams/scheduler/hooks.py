@@ -68,7 +68,7 @@ LoadScoreFn = Callable[[Demand, Ints, bool], Floats]
 PlacementScoreFn = Callable[[TaskInfo], Floats | None]
 """Scores for all rows that depend on other pods, or None if the task has no such wish."""
 CardChoiceFn = Callable[[Demand, int, Sequence[int], bool], Sequence[int]]
-"""Given a row and its cards that have room, now or (if true) in future: those cards, best first."""
+"""For a fraction, given a row and its cards with room, now or (if true) in future: those cards, best first."""
 
 
 class Filter(Protocol):

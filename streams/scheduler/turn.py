@@ -134,11 +134,18 @@ class Turns:
                     session.look_again(session.cluster.jobs[task.job])
         if placed:
             self.decisions.place(job, placed)
-        if ask.is_gang or len(placed) != 1 or len(ask.optional) == 1 or job.topology:
+        if ask.is_gang or len(placed) != 1 or job.topology:
             session.look_again(job)
+            return
+        self._reservations.release(job)
+        ask.optional.popleft()
+        if ask.optional:
+            return
+        if len(job.tasks) == 1 and not job.job_fit_errors:
+            # The commonest case: a lone pod that never waited leaves nothing to tidy up.
+            self._backlog.replace(job, [])
         else:
-            ask.optional.popleft()
-            self._reservations.release(job)
+            session.look_again(job)
 
     def _reason(self, attempt: Attempt, need: Need) -> str:
         if attempt.limit:

@@ -90,8 +90,6 @@ class _Fragmentation:
         return scores
 
     def choose_cards(self, demand: Demand, row: int, fitting: Sequence[int], future: bool) -> Sequence[int]:
-        if demand.take_at(row).share == CARD:
-            return fitting
         free = (self._columns.future_cards if future else self._columns.cards)[row].tolist()
         if len({free[index] for index in fitting}) == 1:
             return fitting
