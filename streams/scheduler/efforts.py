@@ -13,22 +13,25 @@ _TIE_BREAK = 1e-3
 class Efforts:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self._known: dict[Demand, tuple[int, Floats]] = {}
+        self._known: dict[tuple[Demand, bool], tuple[int, Floats]] = {}
 
-    def of(self, demand: Demand) -> Floats:
-        """By row, about how many pods must leave. The slowest of them sets the wait, so fewer is sooner."""
-        columns = self._columns
-        position, efforts = self._known.pop(demand, None) or (-1, np.zeros(len(columns.nodes)))
+    def of(self, demand: Demand, *, alone: bool) -> Floats:
+        """By row, about how many pods must leave. The slowest of them sets the wait, so fewer is sooner.
+
+        Among equals, a pod that is `alone` idles the least room meanwhile, and a gang keeps the most.
+        """
+        columns, key = self._columns, (demand, alone)
+        position, efforts = self._known.pop(key, None) or (-1, np.zeros(len(columns.nodes)))
         changed = columns.load_log.since(position)
         wanted = [(column, amount) for column, amount in enumerate(demand.vector.tolist()) if amount]
         for row in columns.row_of.values() if changed is None else set(changed):
-            efforts[row] = self._effort(row, wanted)
-        self._known[demand] = (columns.load_log.position, efforts)
+            efforts[row] = self._effort(row, wanted, alone)
+        self._known[key] = (columns.load_log.position, efforts)
         if len(self._known) > _DEMANDS_KEPT:
             del self._known[next(iter(self._known))]
         return efforts
 
-    def _effort(self, row: int, wanted: list[tuple[int, int]]) -> float:
+    def _effort(self, row: int, wanted: list[tuple[int, int]], alone: bool) -> float:
         columns = self._columns
         node, sizes, rooms = (
             columns.nodes[row],
@@ -44,4 +47,4 @@ class Efforts:
         if node is None or not of_used:
             return 0
         pods = sum([GPUS in task.resreq.scalars for task in node.tasks.values()])
-        return of_used * max(pods, 1) + _TIE_BREAK * of_size
+        return of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)

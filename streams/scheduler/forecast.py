@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streams.model import ClusterInfo, JobInfo, Resource, TaskInfo
+from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.asks import Ask
-from streams.scheduler.columns import Ints, Mask
+from streams.scheduler.columns import Floats, Ints, Mask
 from streams.scheduler.efforts import Efforts
 from streams.scheduler.filters.passable import passable_rows
 from streams.scheduler.session import Session
@@ -84,15 +84,18 @@ class Forecast:
         if self._limited or prospect.start is not None or ask.job.topology:
             return False
         self._session.columns.sync()
-        efforts = self._efforts.of(self._session.fits.demand(ask.groups[0][0]))
+        efforts = self._efforts_for(ask, ask.groups[0][0])
         return bool(efforts[prospect.passed_over].min(initial=np.inf) >= efforts[prospect.rows].max())
+
+    def _efforts_for(self, ask: Ask, shape: Shape) -> Floats:
+        return self._efforts.of(self._session.fits.demand(shape), alone=ask.count == 1)
 
     def _soonest(self, ask: Ask, group: int, rows: Ints) -> Ints:
         """A few of the rows for each pod, so that a large cluster costs little more than a small one."""
         most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * ask.count
         if len(rows) <= most:
             return rows
-        efforts = self._efforts.of(self._session.fits.demand(ask.groups[group][0]))[rows]
+        efforts = self._efforts_for(ask, ask.groups[group][0])[rows]
         # Ties go to the lower row, so that the choice is the same from one cycle to the next.
         soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + efforts, most)[:most])]
         return soonest
@@ -139,7 +142,7 @@ class Forecast:
                 size = self._lasting_size()[rows]
                 more = np.maximum(demand.slots(size - claimed) - free, 0)
                 taken += _take_in_order(
-                    more, np.argsort(self._efforts.of(demand)[rows], kind="stable"), missing
+                    more, np.argsort(self._efforts_for(ask, shape)[rows], kind="stable"), missing
                 )
             if taken.sum() < members:
                 return None

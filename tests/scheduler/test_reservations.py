@@ -29,10 +29,12 @@ def test_without_the_action_small_jobs_go_ahead():
 
 
 def test_only_what_the_gang_needs_is_reserved():
-    cluster = Scenario(node("a"), node("b"), bound(pod("x", 2), "a"), bound(pod("y", 6), "b"))
+    cluster = Scenario(node("a"), node("b"), bound(pod("x", 6), "a"), bound(pod("y", 2), "b"))
     cluster.apply(pod("large", 8))
 
-    assert cluster.apply(pod("small", 2), pod("cpu-only", 0, cpu=1)).bindings == {
+    assert cluster.apply(
+        pod("small", 2), pod("cpu-only", 0, cpu=1, nodeSelector={"kubernetes.io/hostname": "a"})
+    ).bindings == {
         "small": "b",
         "cpu-only": "a",
     }
