@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from streams.model import NodeInfo
 from streams.model.resource import GPUS
 from streams.scheduler.columns import Columns, Floats
 from streams.scheduler.demand import Demand
 
 _DEMANDS_KEPT = 64
 _TIE_BREAK = 1e-3
+_SERVICES = frozenset(("DaemonSet", "ReplicaSet", "StatefulSet"))
+_HOPELESS = 1e4
 
 
 class Efforts:
@@ -47,4 +50,20 @@ class Efforts:
         if node is None or not of_used:
             return 0
         pods = sum([GPUS in task.resreq.scalars for task in node.tasks.values()])
-        return of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)
+        effort = of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)
+        return effort + _HOPELESS if self._services_are_in_the_way(node, sizes, wanted) else effort
+
+    def _services_are_in_the_way(
+        self, node: NodeInfo, sizes: list[int], wanted: list[tuple[int, int]]
+    ) -> bool:
+        """Such pods may never leave."""
+        held = [
+            task.resreq
+            for task in node.tasks.values()
+            if task.owner_kind in _SERVICES and not task.shape.time_limit
+        ]
+        names = self._columns.names
+        return bool(held) and any(
+            sizes[column] - sum([each.get(names[column]) for each in held]) < amount
+            for column, amount in wanted
+        )

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streams.kube.selectors import selects
 from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.asks import Ask
 from streams.scheduler.columns import Floats, Ints, Mask
 from streams.scheduler.efforts import Efforts
 from streams.scheduler.filters.passable import passable_rows
+from streams.scheduler.filters.ports import host_ports
 from streams.scheduler.session import Session
 from streams.timestamps import SECOND
 
@@ -135,12 +137,13 @@ class Forecast:
             for row, claim in claims.items():
                 claimed[rows == row] = claim
             left = room[rows] - claimed
-            free = demand.slots(left)
+            most = 1 if members > 1 and _shuns_its_like(ask, shape) else members
+            free = np.minimum(demand.slots(left), most)
             taken = _take_in_order(free, np.argsort(-free, kind="stable"), members)
             missing = members - int(taken.sum())
             if missing and drain:
                 size = self._lasting_size()[rows]
-                more = np.maximum(demand.slots(size - claimed) - free, 0)
+                more = np.maximum(np.minimum(demand.slots(size - claimed), most) - free, 0)
                 taken += _take_in_order(
                     more, np.argsort(self._efforts_for(ask, shape)[rows], kind="stable"), missing
                 )
@@ -165,6 +168,17 @@ class Forecast:
         self._measured_at = columns.node_log.position
         self._unmeasured.clear()
         return self._lasting
+
+
+def _shuns_its_like(ask: Ask, shape: Shape) -> bool:
+    """Whether no two of the ask's pods of this shape can share a node."""
+    affinity = shape.spec.affinity
+    terms = affinity.pod_anti_affinity.required if affinity and affinity.pod_anti_affinity else []
+    alike = (task for task in ask.tasks if task.shape.fit_key == shape.fit_key)
+    return bool(host_ports(shape.spec)) or (
+        bool(terms)
+        and all(any(selects(term.label_selector, task.labels) for term in terms) for task in alike)
+    )
 
 
 def _take_in_order(available: Ints, order: Ints, wanted: int) -> Ints:

@@ -167,3 +167,21 @@ def test_a_pod_long_past_its_limit_is_not_expected_to_leave():
 
     assert cluster.last_wait("large").expected_start == stamp("09:00")
     assert cluster.apply(pod("small")).bindings == {"small": "a"}
+
+
+def test_members_that_shun_each_other_reserve_a_node_each():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "train"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    cluster = Scenario(node("a"), node("b"), bound(pod("held", 6), "b"))
+    cluster.apply(gang("train", 2, 4, labels={"app": "train"}, affinity=apart))
+
+    assert cluster.apply(pod("small", 2)).bindings == {"small": "a"}
+    assert set(cluster.finish("held").bindings.values()) == {"a", "b"}
+
+
+def test_a_node_is_not_reserved_if_a_service_would_have_to_leave_it():
+    service = bound(pod("web", 0, cpu=8, owner=("ReplicaSet", "web")), "a")
+    batch = [bound(pod(f"batch-{index}", 2), "b") for index in range(3)]
+    cluster = Scenario(node("a"), node("b"), service, batch, pod("large", 8, cpu=60))
+
+    assert cluster.apply(pod("small")).bindings == {"small": "a"}
