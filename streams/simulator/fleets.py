@@ -63,6 +63,8 @@ def read_fleet(text: str) -> Fleet:
         raise InvalidInputError(f"--nodes {text[:200]!r} is neither a file nor a fleet such as 80x8")
     nodes: dict[str, Node] = {}
     for row, node in _read_nodes(Sheet(Path(text))):
+        if re.fullmatch(r"(sub|grand )?totals?:?", row.text("name") or row.text("sn"), re.IGNORECASE):
+            raise InvalidInputError(f"{row.place}: it is a total and no node: remove it")
         if nodes.setdefault(node.name, node) is not node:
             raise InvalidInputError(f"{row.place}: the node {node.name[:60]} is listed twice")
         if len(nodes) > MOST_NODES:

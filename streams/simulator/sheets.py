@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -22,7 +23,8 @@ MAX_BYTES = 256 * 2**20
 _LONGEST_RUN = 3650 * DAY
 _NUMBER = re.compile(r"([0-9]{1,18}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 T = TypeVar("T")
 
@@ -58,7 +60,7 @@ class Sheet:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        text = _read_text(path)
+        text = unicodedata.normalize("NFC", _read_text(path))
         heading = text.lstrip().partition("\n")[0]
         self._reader = csv.reader(
             io.StringIO(text), delimiter=max(",;\t|", key=heading.count), skipinitialspace=True, strict=True
@@ -131,7 +133,7 @@ def number(text: str) -> Fraction:
 def whole(most: int, least: int = 0) -> Callable[[str], int]:
     def parse(text: str) -> int:
         value = -number(text[1:]) if least < 0 and text.startswith("-") else number(text)
-        if value.denominator != 1 or not least <= value <= most:
+        if value.denominator != 1 or _GROUPED.fullmatch(text) or not least <= value <= most:
             raise InvalidInputError(f"{text[:40]!r} is not a whole number from {least:,} to {most:,}")
         return value.numerator
 
@@ -182,7 +184,7 @@ def instant(text: str) -> int:
         if _NUMBER.fullmatch(text):
             seconds = float(text)
         elif _DATE.match(text):
-            time = datetime.fromisoformat(text.removesuffix(" UTC"))
+            time = datetime.fromisoformat(text.removesuffix(" UTC").replace("/", "-"))
             seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
         else:
             raise ValueError(text)

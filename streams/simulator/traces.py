@@ -10,11 +10,14 @@ from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
 from streams.simulator.sheets import Row, Sheet, instant, length, memory_bytes, millicores, number, whole
 from streams.simulator.workload import Job, Request, Workload
+from streams.timestamps import SECOND
 
 GPUS_PER_POD = 8
 MIB = 2**20
 _MOST_GPUS = 65_536
 _MOST_PODS = 8192
+# The years 2000 to 2049 as spreadsheets count days, mistaken for seconds.
+_SERIAL_DATES = range(36_526 * SECOND, 54_789 * SECOND)
 
 _read_pods, _read_priority = whole(_MOST_PODS, 1), whole(2**31 - 1, -(2**31))
 _read_cards, _read_thousandths, _read_amount = whole(64), whole(1000), whole(10**9)
@@ -26,7 +29,14 @@ def read_trace(path: Path) -> Workload:
         _FORMATS, key=lambda each: len({*each[0], *each[1]}.intersection(sheet.columns))
     )
     sheet.expect(required, optional)
-    return Workload([read(index, row) for index, row in enumerate(sheet.rows())])
+    jobs = [read(index, row) for index, row in enumerate(sheet.rows())]
+    times = [job.submitted or 0 for job in jobs]
+    if all(time in _SERIAL_DATES for time in times) and any(time % SECOND for time in times):
+        raise InvalidInputError(
+            f"{path}: times such as {times[0] / SECOND} (row 0) look like a spreadsheet's day numbers:"
+            " write dates such as 2026-03-01 09:00:00, or seconds from 0"
+        )
+    return Workload(jobs)
 
 
 def _generic(index: int, row: Row) -> Job:

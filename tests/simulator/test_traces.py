@@ -86,6 +86,8 @@ def test_an_openb_pod_runs_from_its_scheduling_to_its_deletion(save):
         ("submitted,duration,gpus\n0,,1", "column duration: it is empty"),
         ("submitted,duration,gpus,time_limit\n0,2h,1,1h", "column time_limit: it is shorter"),
         ("gpus;user\n0,5;x", "'0,5' is not a number"),
+        ("submitted,duration,gpus\n46082.375,1,1", "a spreadsheet's day numbers"),
+        ("cpu_milli;memory_mib;num_gpu;gpu_milli\n12.000;1;0;0", "'12.000' is not a whole number"),
         ("gpus\n1.5", "neither a part of one GPU nor a whole number"),
         ("gpus\nNaN", "'NaN' is not a number"),
         ("gpus,memory\n1,16", "column memory: '16' is not an amount with a unit"),
@@ -119,7 +121,12 @@ def test_fleets(save):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("name,gpus\na,1\na,2", "listed twice"), ("gpus\n0", "lists no GPUs")]
+    ("content", "message"),
+    [
+        ("name,gpus\na,1\na,2", "listed twice"),
+        ("gpus\n0", "lists no GPUs"),
+        ("name,gpus\na,1\nTotal,1", "is a total"),
+    ],
 )
 def test_a_faulty_fleet_is_refused(save, content, message):
     with pytest.raises(InvalidInputError, match=message):
