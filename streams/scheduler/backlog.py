@@ -188,7 +188,8 @@ class Backlog:
     def _most_room(self, rows: list[int]) -> Ints:
         columns = self._session.columns
         columns.sync()
-        most: Ints = np.maximum(columns.future_room[rows].max(axis=0), 0)
+        room = columns.future_room
+        most: Ints = np.maximum(room[rows[0]] if len(rows) == 1 else room[rows].max(axis=0), 0)
         return most
 
     def _insert(self, ask: Ask, key: Hashable) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, topology, vgpu
 from streams.kube.gpu.details import Held, NodeDetails, UseDetails
@@ -183,15 +184,24 @@ def _with_indexes(use: GpuUse, annotations: Mapping[str, str], node: NodeGpus) -
     key = topology.GROUP_ANNOTATION if own_record else DEVICES_ANNOTATION
     if key not in annotations:
         return use
-    details = UseDetails(node.dialect)
-    count = min(int(node.total), MAX_CARDS)
+    records = tuple(
+        (name, annotations[name]) for name in (key, topology.VISIBLE_ANNOTATION) if name in annotations
+    )
+    return _indexed(use, records, node.dialect, min(int(node.total), MAX_CARDS), node.cards)
+
+
+@lru_cache(maxsize=4096)
+def _indexed(
+    use: GpuUse, records: tuple[tuple[str, str], ...], dialect: str, count: int, cards: int
+) -> GpuUse:
+    annotations, key, details = dict(records), records[0][0], UseDetails(dialect)
     indexes = read_indexes(annotations, key, count, details.warnings)
     visible = read_indexes(annotations, topology.VISIBLE_ANNOTATION, count, details.warnings)
     details.visible = [str(index) for index in visible]
     if indexes and len(indexes) != use.unindexed:
         details.warnings.append(f"{key}: it names {len(indexes)} cards, and the pod has {use.unindexed}")
     # A node that does not say which of its cards failed has only the healthy ones in `cards`.
-    if len(indexes) != use.unindexed or indexes[-1] >= node.cards:
+    if len(indexes) != use.unindexed or indexes[-1] >= cards:
         return replace(use, details=details.as_json())
     details.cards = {str(index): Held() for index in indexes}
     return GpuUse(use.gpus, tuple((index, Fraction(1)) for index in indexes), details=details.as_json())
