@@ -86,13 +86,13 @@ class BudgetUse(Tally):
     def step(self, queue: str, user: str, gpus: int, time: int) -> None:
         for account in self.accounts_of(queue, user):
             self.advance(account)
-            account.used += gpus * (self._cluster.now - max(time, account.period_start))
+            account.used += gpus * (self.now - max(time, account.period_start))
             account.gpus += gpus
             self.changed[account] = None
         self._held[queue, user] += gpus
 
     def advance(self, account: Account) -> None:
-        now, period = self._cluster.now, account.budget.period
+        now, period = self.now, account.budget.period
         if now >= account.period_end:
             account.time = account.period_start = period_start(now, period, self._zone)
             account.period_end = next(period_starts(now, period, self._zone))

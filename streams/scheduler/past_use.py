@@ -33,6 +33,11 @@ class Tally(ABC):
         self._ended: deque[Stretch] = deque()
         self._forgotten_until = 0
 
+    @property
+    def now(self) -> int:
+        """A snapshot can reach a new engine before its first frame."""
+        return max(self._cluster.now, self._until)
+
     @abstractmethod
     def restart(self, until: int, uses: Iterable[PastUse]) -> None:
         """Replace all sums by these."""
@@ -58,7 +63,7 @@ class Tally(ABC):
         if old and new and new.end is not None and old == (*new[:-1], None):
             self._step(new, -new.gpus, new.end)
             self._remember(new)
-            del self._open[record.uid]
+            self._open.pop(record.uid, None)
             return
         if before and old:
             self._open.pop(record.uid, None)
@@ -88,7 +93,7 @@ class Tally(ABC):
             self._step(stretch, -stretch.gpus, stretch.end)
 
     def _step(self, stretch: Stretch, gpus: int, time: int) -> None:
-        self.step(stretch.queue, stretch.user, gpus, min(max(time, self._until), self._cluster.now))
+        self.step(stretch.queue, stretch.user, gpus, min(max(time, self._until), self.now))
 
 
 def _stretch(record: Allocation | None) -> Stretch | None:

@@ -119,7 +119,7 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
     """Nothing ends, and a job that does not fit when it is offered is dropped."""
     settings = without_eviction(for_simulation(settings, (job.queue for job in offers)))
     run = Run(_UNDATED_START)
-    cluster, too_large = _empty_cluster(fleet, settings, run.start), _never_fitting(offers, fleet)
+    cluster = _empty_cluster(fleet, settings, run.start)
     for number, job in enumerate(offers):
         pods = _offer(cluster, job, f"job{number}", settings)
         stints = [
@@ -131,10 +131,11 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
             for pod in pods
         ]
         run.jobs.append(JobRun(job, stints))
-        if job.requests in too_large:
-            run.never_fit.append(job)
         cluster.withdraw([pod for pod in pods if not pod.placement])
         advance(1)
+    fitted = {each.job.requests for each in run.jobs if each.started}
+    too_large = _never_fitting([job for job in offers if job.requests not in fitted], fleet)
+    run.never_fit = [job for job in offers if job.requests in too_large]
     return run
 
 

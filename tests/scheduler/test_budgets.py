@@ -104,6 +104,13 @@ def test_a_snapshot_counts_after_a_restart_but_only_in_its_own_period(later, sta
     assert bool(cluster.apply(pod("next", queue="a")).bindings) == starts
 
 
+def test_a_snapshot_counts_although_it_is_ahead_of_the_engines_clock():
+    cluster = budgeted()
+    cluster.send(UsageSnapshot(at("08:00") + DAY, [PastUse("a", "ml", 0, {"daily": 9 * HOUR})]))
+
+    assert cluster.apply(pod("next", queue="a"), time=at("08:01") + DAY).waiting == {"next": "BudgetSpent"}
+
+
 @pytest.mark.parametrize(
     ("scheduling", "cause"),
     [

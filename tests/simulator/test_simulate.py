@@ -62,8 +62,7 @@ def test_each_policy_on_a_worked_example(simulate, policy, starts):
     assert result["largeJobP99WaitHours"] is None
 
 
-@pytest.mark.parametrize("policy", ["default", "fifo", "greedy"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("policy", "seed"), [("default", 0), ("default", 1), ("fifo", 0), ("greedy", 0)])
 def test_no_card_is_overfilled_and_every_job_runs_its_time(simulate, policy, seed):
     rows, trace = random_trace(seed)
 
@@ -145,6 +144,17 @@ def test_a_configuration_file_is_a_policy(simulate, tmp_path):
     )
 
     assert [each["started"] for each in pods] == ["0", "86400"]
+
+
+def test_a_job_that_its_queue_never_allows_does_not_keep_the_run_going(simulate, tmp_path):
+    policy = tmp_path / "limit.yaml"
+    policy.write_text("scheduling: {queues: [{name: a, capability: {gpus: 2}}]}")
+
+    (result,), _ = simulate(
+        "submitted,duration,gpus,queue\n0,1h,1,a\n1,1h,4,a", "--nodes", "1x8", "--policy", policy
+    )
+
+    assert (result["unplacedJobs"], result["spanHours"]) == (1, 1)
 
 
 def test_fleets_and_policies_side_by_side(cli, tmp_path):

@@ -51,7 +51,7 @@ class _DecayedUse(Tally):
                 meter.time, meter.decayed = until, meter.decayed + use.decayed
 
     def step(self, queue: str, user: str, gpus: int, time: int) -> None:
-        ago = self._cluster.now - time
+        ago = self.now - time
         missed = gpus / CARD * self._mean_life * (1 - exp(-ago / self._mean_life)) if ago else 0
         for meter in (self.queues[queue], self.users[queue][user]):
             meter.decayed = self.read(meter) + missed
@@ -60,7 +60,7 @@ class _DecayedUse(Tally):
     def read(self, meter: _Meter | None) -> float:
         if meter is None:
             return 0
-        now = self._cluster.now
+        now = self.now
         if now > meter.time:
             steady = meter.gpus / CARD * self._mean_life
             meter.decayed = steady + (meter.decayed - steady) * exp((meter.time - now) / self._mean_life)
