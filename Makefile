@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+JOBS ?= 2
 BENCHMARKS ?= engine worker binding reports top_node packing fairness failover soak
 
 .PHONY: install demo test lint stack chaos bench schemas
@@ -21,7 +22,7 @@ demo: install
 	$(BIN)/slotstream demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streams.engine.facts import Cursor
-from streams.kube.identity import GANG, GANG_SIZE, QUEUE, TOPOLOGY, TOPOLOGY_MODE, Membership
+from streams.kube.identity import GANG, GANG_SIZE, TOPOLOGY, TOPOLOGY_MODE, Membership, named_queue
 from streams.kube.kinds import KINDS
 from streams.kube.kubeflow import TrainingJob
 from streams.kube.objects.meta import Metadata
@@ -31,8 +31,12 @@ class Hints:
     topology: str = ""
     topology_preferred: bool = False
 
-    def learn(self, metadata: Metadata, spec: PodSpec, member: Membership) -> None:
+    def learn(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
+        """An edit to a pod of a job that has not started corrects what was said before."""
         annotations = metadata.annotations
+        if edited:
+            self.queue, self.topology = "", ""
+            self.gang_size = 0 if GANG_SIZE in annotations else self.gang_size
         self.queue = self.queue or named_queue(metadata)
         self.priority_class = self.priority_class or spec.priority_class_name
         if spec.priority is not None and (self.priority is None or spec.priority > self.priority):
@@ -47,15 +51,6 @@ class Hints:
         if TOPOLOGY in annotations and not self.topology:
             self.topology = annotations[TOPOLOGY]
             self.topology_preferred = annotations.get(TOPOLOGY_MODE) == "preferred"
-
-
-def named_queue(metadata: Metadata) -> str:
-    annotations = metadata.annotations
-    return (
-        annotations.get(QUEUE)
-        or metadata.labels.get(QUEUE)
-        or annotations.get("scheduling.volcano.sh/queue-name", "")
-    )
 
 
 class Definitions:
@@ -76,7 +71,8 @@ class Definitions:
         if source.topology or job.topology:
             job.topology = tuple(filter(None, map(str.strip, source.topology.split(","))))
             job.topology_preferred = source.topology_preferred
-        queue, priority = self._queue(job, hints, training), self._priority(job, hints, training)
+        queue = self._queue(job, hints, training)
+        priority, job.may_preempt = self._priority(job, hints, training)
         if queue != job.queue or priority != job.priority:
             self._cluster.requeue(job, queue, priority)
 
@@ -85,23 +81,27 @@ class Definitions:
         for declared in (job.pod_group, training):
             if declared and declared.queue not in ("", DEFAULT_QUEUE):
                 return declared.queue
+        if job.obstacle and job.queue != DEFAULT_QUEUE:
+            # Operators delete a group as its job ends. The pods stay in the queue that they ran in.
+            return job.queue
         mapping = self._namespaces.get(job.namespace)
         return hints.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
 
-    def _priority(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> int:
+    def _priority(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> tuple[int, bool]:
+        """With whether its class lets it preempt. The API server copies both into pods, but not into groups."""
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
         found = classes.get(("", name)) if name else None
         if found is None:
             if hints.priority is not None:
-                return hints.priority
+                return hints.priority, True
             found = classes.get(("", hints.priority_class))
         if isinstance(found, PriorityClass):
-            return found.value
+            return found.value, found.preemption_policy != "Never"
         defaults = [
             each.value for each in classes.values() if isinstance(each, PriorityClass) and each.global_default
         ]
-        return min(defaults, default=0)
+        return min(defaults, default=0), True
 
     def _obstacle(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> tuple[str, str] | None:
         if job.pod_group:

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 
 from streams.engine.context import Context
-from streams.engine.definitions import Definitions, Hints, named_queue
+from streams.engine.definitions import Definitions, Hints
 from streams.engine.facts import RUN, Fact, read_memo
 from streams.engine.runs import Entry, Run, announce_changes
-from streams.kube.identity import Membership, gang_key
+from streams.kube.identity import Membership, gang_key, named_queue
 from streams.kube.kubeflow import TrainingJob
 from streams.kube.objects.meta import Metadata
 from streams.kube.objects.pod import Pod
 from streams.kube.readers import creation_time
 from streams.ledger.allocations import Holding
 from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
-from streams.model.task import SUCCEEDED
+from streams.model.task import PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
 
@@ -31,7 +31,7 @@ class Jobs:
         entry = self._install(fact, read_memo(fact, Run))
         entry.counted_until = fact.stamp
 
-    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool) -> Entry:
+    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool, edited: bool) -> Entry:
         """The job of a pod that is new or is read again. An unfinished pod `revives` a finished job."""
         context, metadata = self._context, pod.metadata
         entry = self.entries.get(member.key)
@@ -46,7 +46,7 @@ class Jobs:
                 member.workload_kind,
                 member.workload,
             )
-            entry = self._renew(entry, run, member) if entry else self._open(member.key, run)
+            entry = self._renew(entry, run, member.owner_uid) if entry else self._open(member.key, run)
         run = entry.run
         if not run.had_pods or run.user == run.namespace:
             entry.job.user = run.user = user
@@ -56,7 +56,7 @@ class Jobs:
             self._save(entry)
         if 0 < created < run.submitted and run.described is None:
             entry.job.created = run.submitted = created
-        entry.hints.learn(metadata, pod.spec, member)
+        entry.hints.learn(metadata, pod.spec, member, edited=edited and not run.started)
         self.redefine(entry)
         return entry
 
@@ -78,16 +78,17 @@ class Jobs:
             run.trouble = record.outcome
         self._save(entry)
 
-    def note_departure(self, entry: Entry, task: TaskInfo) -> None:
+    def note_departure(self, entry: Entry, task: TaskInfo, *, seen: bool) -> None:
         """A gang whose finished members are cleaned up has not become short of them."""
-        if (
-            task.status is SUCCEEDED
-            and entry.job.min_available > 1
-            and self._context.stamp > entry.counted_until
-        ):
+        if entry.job.min_available == 1 or self._context.stamp <= entry.counted_until:
+            return
+        if task.status is SUCCEEDED:
             departed = entry.run.departed_successes
             departed[task.role] = departed.get(task.role, 0) + 1
-            self._save(entry)
+        elif seen or not task.node_name:
+            # One that vanished during a gap may well have succeeded.
+            entry.job.lost_member = entry.run.lost_member = True
+        self._save(entry)
 
     def set_group(self, metadata: Metadata, group: PodGroup) -> None:
         entry = self._declared(metadata, "PodGroup", over=group.phase is PodGroupPhase.COMPLETED)
@@ -119,8 +120,10 @@ class Jobs:
             self._after_withdrawal(entry)
 
     def redefine(self, entry: Entry) -> None:
-        job = entry.job
+        job, queue = entry.job, entry.job.queue
         self._definitions.define(job, entry.hints, entry.training)
+        if job.queue != queue and entry.run.described and not entry.run.started:
+            job.admitted = False
         self.unsettled[job.key] = entry
         self._cluster.changed_jobs[job.key] = job
 
@@ -130,6 +133,8 @@ class Jobs:
         entries, self.unsettled = self.unsettled, {}
         for key, entry in entries.items():
             job = entry.job
+            if job.min_available > 1:
+                self._review_gang(entry)
             if announce_changes(entry, context.outbox, self._cluster.now):
                 self._save(entry)
             if job_terminated(job) and entry.training is None:
@@ -144,8 +149,29 @@ class Jobs:
         if announce_changes(entry, self._context.outbox, self._cluster.now):
             self._save(entry)
 
+    def _review_gang(self, entry: Entry) -> None:
+        job, old = entry.job, entry.run
+        if job.lost_member and job.ready():
+            job.lost_member = old.lost_member = False
+            self._save(entry)
+        if not (old.successes and old.started and 0 < job.count(PENDING) == job.unfinished_task_num()):
+            return
+        # One run's end and the next one's pods came in the same step, or the same list.
+        waiting, hints = job.tasks_in(PENDING), entry.hints
+        for task in waiting:
+            self._cluster.remove_task(task)
+        announce_changes(entry, self._context.outbox, self._cluster.now)
+        first = min(waiting, key=lambda task: task.created)
+        submitted = first.created or self._cluster.now
+        run = Run(
+            first.uid, job.namespace, job.name, submitted, old.user, old.kind, old.workload, first.owner_uid
+        )
+        run.had_pods = True
+        self._renew(entry, run, first.owner_uid).hints = hints
+        for task in waiting:
+            self._cluster.add_task(task)
+
     def _after_withdrawal(self, entry: Entry) -> None:
-        # Operators delete the group as a job ends. Its pods stay in the queue that they ran in.
         entry.hints.queue = entry.job.queue
         self.redefine(entry)
 
@@ -178,18 +204,22 @@ class Jobs:
         job = self._cluster.jobs[key] = JobInfo(key, run.name, run.namespace)
         entry = self.entries[key] = self.unsettled[key] = Entry(job, fact, run)
         _adopt(job, run)
+        job.queue = run.described[0] if run.described else job.queue
         return entry
 
-    def _renew(self, entry: Entry, run: Run, member: Membership | None) -> Entry:
-        """Start another run. Earlier successes count only where a controller replaces a lost member."""
+    def _renew(self, entry: Entry, run: Run, owner_uid: str | None) -> Entry:
+        """Start another run, for a pod of that owner or (None) a new declaration.
+
+        Earlier successes count only where their own controller replaces a lost member.
+        """
         job, old = entry.job, entry.run
-        replaces = member is not None and member.owner_uid != "" and member.owner_uid == old.owner_uid
-        if replaces and job.ready_task_num() < job.min_available:
+        owners = {task.owner_uid for task in job.tasks_in(SUCCEEDED)} or {old.owner_uid}
+        if owner_uid and owners == {owner_uid} and job.ready_task_num() < job.min_available:
             carried = Counter(task.role for task in job.tasks_in(SUCCEEDED)) + Counter(old.departed_successes)
             run.departed_successes, run.successes = dict(carried), carried.total()
         for task in list(job.tasks.values()):
             self._cluster.remove_task(task)
-        admitted = job.admitted and job.pod_group is not None and member is not None
+        admitted = job.admitted and job.pod_group is not None and owner_uid is not None
         entry.run = entry.fact.memo = run
         entry.hints = Hints()
         _adopt(job, run)
@@ -205,4 +235,4 @@ class Jobs:
 def _adopt(job: JobInfo, run: Run) -> None:
     job.uid, job.user, job.created = run.uid, run.user, run.submitted
     job.admitted, job.finished = run.admitted, run.finished
-    job.departed_successes = run.departed_successes
+    job.departed_successes, job.lost_member = run.departed_successes, run.lost_member

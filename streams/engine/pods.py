@@ -9,6 +9,7 @@ from streams.engine.context import Context
 from streams.engine.facts import Fact
 from streams.engine.jobs import Jobs
 from streams.engine.runs import Entry
+from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
 from streams.kube.lifetime import Lifetime, read_lifetime
 from streams.kube.objects.pod import Pod
@@ -45,6 +46,8 @@ class Pods:
         """A pod never returns from deletion, a final phase or a node, so such a state is a repeat."""
         task = self._tasks.get(pod.metadata.uid)
         if task is None:
+            if pod.metadata.uid.endswith("/") and pod.metadata.uid in self._deleted:
+                raise InvalidInputError("a deleted pod had this name; give each a uid or a creationTimestamp")
             return pod.metadata.uid in self._deleted
         if task.status in FINISHED_STATUSES:
             return pod.status.phase not in ("Succeeded", "Failed")
@@ -60,7 +63,7 @@ class Pods:
         if old and same_request and not again and self._only_progresses(old, fact, pod, life, manifest):
             self._progress(old, fact, Progress(pod, life, self._cluster.now, False, last_seen), manifest)
             return
-        member = membership(pod.metadata, life.created)
+        member = membership(pod.metadata, life.created, pod.spec.priority)
         holding: Holding | None = fact.memo
         entry = self._entry(pod, life, member, old, holding, again)
         use, model = self._use(pod, shape)
@@ -96,16 +99,16 @@ class Pods:
         holding: Holding | None = fact.memo
         if holding and holding.allocation.end is None:
             life = read_lifetime(pod)
-            member = membership(pod.metadata, life.created)
+            member = membership(pod.metadata, life.created, pod.spec.priority)
             job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
             use = self._use(pod, task.shape)[0] or NO_USE
             seen = self._sighting(pod, life, task.shape, member, job, use, last_seen)
             seen.deleted = True
             self._account(fact, entry, seen)
         if entry:
-            self._jobs.note_departure(entry, task)
+            self._jobs.note_departure(entry, task, seen=last_seen is None)
         if self._context.scheduler:
-            self._context.scheduler.holds.forget(task)
+            self._context.scheduler.pod_deleted(task)
         _discard(self._before_namespace, task.namespace, uid)
         _discard(self._before_node, task.node_name, uid)
         if last_seen is None:
@@ -182,15 +185,11 @@ class Pods:
             and (not entry or entry.run.uid != holding.allocation.job_uid)
         ):
             return None
-        if (
-            entry
-            and old
-            and old.job == member.key
-            and not again
-            and (pod.spec.node_name or not metadata.annotations)
-        ):
+        if entry and old and old.job == member.key and not again and pod.spec.node_name:
             return entry
-        return self._jobs.join(pod, member, life.created, revives=not finished)
+        return self._jobs.join(
+            pod, member, life.created, revives=not finished, edited=old is not None and not again
+        )
 
     def _use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
         name = pod.spec.node_name

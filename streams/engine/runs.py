@@ -33,6 +33,7 @@ class Run(Message):
     gpu_hours: float = 0
     successes: int = 0
     departed_successes: dict[str, int] = {}
+    lost_member: bool = False
     trouble: Literal["", "failed", "preempted"] = ""
     described: tuple[str, str, int, int] | None = None
     """Queue, user, minimum and a checksum of the training summary, as last announced."""

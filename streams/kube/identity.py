@@ -53,7 +53,17 @@ def gang_key(namespace: str, name: str) -> str:
     return f"{namespace}/gang/{name}"
 
 
-def membership(metadata: Metadata, created: int) -> Membership:
+def named_queue(metadata: Metadata) -> str:
+    annotations = metadata.annotations
+    return (
+        annotations.get(QUEUE)
+        or metadata.labels.get(QUEUE)
+        or annotations.get("scheduling.volcano.sh/queue-name", "")
+    )
+
+
+def membership(metadata: Metadata, created: int, priority: int | None = None) -> Membership:
+    """The pods of one owner are no gang, so those in another queue or at another priority are a job apart."""
     labels, annotations = metadata.labels, metadata.annotations
     owner = _NO_OWNER
     for reference in metadata.owner_references:
@@ -75,15 +85,19 @@ def membership(metadata: Metadata, created: int) -> Membership:
     if name:
         key = gang_key(metadata.namespace, name)
     elif job_set:
-        key, name = f"{metadata.namespace}/JobSet/{job_set}", job_set
+        key, name = f"{metadata.namespace}/JobSet/{job_set}/{priority}/{named_queue(metadata)}", job_set
     elif owner is not _NO_OWNER:
-        key, name = f"{metadata.namespace}/{owner.kind}/{owner.uid or owner.name}", owner.name
+        key = (
+            f"{metadata.namespace}/{owner.kind}/{owner.uid or owner.name}/{priority}/{named_queue(metadata)}"
+        )
+        name = owner.name
     else:
         key, name = f"{metadata.namespace}/Pod/{metadata.uid}", metadata.name
+    controller = labels.get("jobset.sigs.k8s.io/jobset-uid", job_set) if job_set else owner.uid
     if kind == "Pod":
         workload = name
     return Membership(
-        key, name, workload, kind, owner.uid, owner.kind, _role(metadata), bool(group), bool(training_job)
+        key, name, workload, kind, controller, owner.kind, _role(metadata), bool(group), bool(training_job)
     )
 
 

@@ -29,6 +29,9 @@ class Lifetime:
     start_source: StartSource = _FIRST_SEEN
     running: int = 0
     finished: int = 0
+    """Only if no main container may have outlived it."""
+    last_sign: int = 0
+    """The latest start or end of any container."""
     preempted: bool = False
 
 
@@ -59,23 +62,27 @@ def read_lifetime(pod: Pod) -> Lifetime:
             life.preempted = True
     if not life.start and status.start_time:
         life.start, life.start_source = parse_time(status.start_time), _START_TIME
+    all_ended = True
     if status.container_statuses:
-        life.running, life.finished = _span(status.container_statuses)
-    # Where the main containers ran but gave no end, an init container's end would be far too early.
-    if status.init_container_statuses and (life.finished or not life.running):
-        life.finished = max(life.finished, _span(status.init_container_statuses)[1])
+        life.running, life.last_sign, all_ended = _span(status.container_statuses)
+    if status.init_container_statuses:
+        life.last_sign = max(life.last_sign, _span(status.init_container_statuses)[1])
+    life.finished = life.last_sign if all_ended else 0
+    life.last_sign = max(life.last_sign, life.running)
     return life
 
 
-def _span(containers: list[ContainerStatus]) -> tuple[int, int]:
-    """The first start and the last end."""
+def _span(containers: list[ContainerStatus]) -> tuple[int, int, bool]:
+    """The first start, the last end, and whether every container has an end."""
     first = last = 0
+    all_ended = True
     for container in containers:
         state = container.state
         ran = state and (state.running or state.terminated)
         if ran and ran.started_at:
             started = parse_time(ran.started_at)
             first = min(first or started, started or first)
-        if state and state.terminated and state.terminated.finished_at:
-            last = max(last, parse_time(state.terminated.finished_at))
-    return first, last
+        ending = state and state.terminated and state.terminated.finished_at
+        ended = parse_time(ending) if ending else 0
+        last, all_ended = max(last, ended), all_ended and ended > 0
+    return first, last, all_ended

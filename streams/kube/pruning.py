@@ -57,7 +57,9 @@ class Pruner:
         metadata = found.metadata
         metadata.namespace = (metadata.namespace or "default") if kind.namespaced else ""
         # Files written by hand have no UIDs.
-        metadata.uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
+        metadata.uid = (
+            metadata.uid or f"{metadata.namespace}/{metadata.name}/{metadata.creation_timestamp or ''}"
+        )
         # Device plugins rewrite their handshake twice a minute.
         metadata.annotations = {
             key: value

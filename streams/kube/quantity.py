@@ -35,8 +35,3 @@ def parse_quantity(quantity: str | int | float) -> Fraction:
 def whole_value(quantity: str | int | float) -> int:
     """Whole units, rounded up: `100m` is 1."""
     return math.ceil(parse_quantity(quantity))
-
-
-def milli_value(quantity: str | int | float) -> int:
-    """Thousandths, rounded up: `0.1m` is 1."""
-    return math.ceil(parse_quantity(quantity) * 1000)

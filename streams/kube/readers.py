@@ -15,7 +15,7 @@ from streams.kube.objects.node import Node
 from streams.kube.objects.pod import Pod
 from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.requests import as_pod, read_amounts
-from streams.kube.shapes import Shapes
+from streams.kube.shapes import Shapes, is_preemptable
 from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
 from streams.model.cards import card_shares
 from streams.model.gpus import GpuUse, NodeGpus
@@ -62,6 +62,7 @@ def build_task(
         life.start,
         tuple(cards),
         owner_kind=member.owner_kind,
+        owner_uid=member.owner_uid,
     )
 
 
@@ -71,7 +72,7 @@ def task_from_pod(manifest: Pod | Mapping[str, Any], gpus: GpuCatalog | None = N
     pod.metadata.uid = pod.metadata.uid or f"{pod.metadata.namespace}/{pod.metadata.name}"
     shape, life = Shapes(gpus).of(pod), read_lifetime(pod)
     use = gpus.use(pod, shape.gpu, None) if pod.spec.node_name else None
-    task = build_task(pod, shape, life, membership(pod.metadata, life.created), use, "")
+    task = build_task(pod, shape, life, membership(pod.metadata, life.created, pod.spec.priority), use, "")
     task.manifest = msgspec.json.encode(pod)
     return task
 
@@ -130,6 +131,7 @@ def read_pod_group(kind: Kind, found: PodGroupObject) -> PodGroup:
         _PHASES.get(found.status.phase, PodGroupPhase.PENDING),
         metadata.annotations.get(TOPOLOGY, ""),
         metadata.annotations.get(TOPOLOGY_MODE) == "preferred",
+        is_preemptable(metadata),
         problem,
     )
 

@@ -4,12 +4,13 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
+from streams.kube.objects.meta import Metadata
 from streams.kube.objects.pod import Pod
 from streams.kube.requests import effective_request
 from streams.model.resource import Resource, is_physical
 from streams.model.task import Shape
 from streams.settings.section import parse_duration
-from streams.timestamps import SECOND
+from streams.timestamps import DAY, SECOND
 
 TIME_LIMIT = "slotstream/time-limit"
 _PREEMPTABLE = "volcano.sh/preemptable"
@@ -18,6 +19,7 @@ _TASK_PRIORITY = "volcano.sh/task-priority"
 _SHAPE_ANNOTATIONS = (TIME_LIMIT, _PREEMPTABLE, _DO_NOT_DISRUPT, _TASK_PRIORITY, *GPU_ANNOTATION_PREFIXES)
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 _REMEMBERED = 20_000
+_ENDLESS = 3650 * DAY
 
 _encode = msgspec.json.Encoder().encode
 
@@ -49,13 +51,12 @@ class Shapes:
             if name not in gpu.unadvertised and not is_physical(name)
         }
         node_affinity = spec.affinity.node_affinity if spec.affinity else None
-        preemptable = annotations.get(_PREEMPTABLE, pod.metadata.labels.get(_PREEMPTABLE, "true"))
         shape = Shape(
             spec,
             Resource.of(fitted),
             gpu,
             node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations)),
-            preemptable=preemptable in _TRUE and annotations.get(_DO_NOT_DISRUPT, "false") == "false",
+            preemptable=is_preemptable(pod.metadata),
             priority=_task_priority(pod),
             problem=gpu.problem,
         )
@@ -67,8 +68,14 @@ class Shapes:
                 limits.append(parse_duration(f"{text}s" if text.isdecimal() else text))
         except InvalidInputError as error:
             shape.problem = f"{TIME_LIMIT}: {error}"
-        shape.time_limit = min(filter(None, limits), default=None)
+        shape.time_limit = min((each for each in limits if 0 < each < _ENDLESS), default=None)
         return shape
+
+
+def is_preemptable(metadata: Metadata) -> bool:
+    annotations = metadata.annotations
+    preemptable = annotations.get(_PREEMPTABLE, metadata.labels.get(_PREEMPTABLE, "true"))
+    return preemptable in _TRUE and annotations.get(_DO_NOT_DISRUPT, "false") == "false"
 
 
 def _key(pod: Pod) -> bytes:

@@ -136,7 +136,7 @@ class Ledger:
         changes: dict[str, Any] = {}
         learnt = _at_hand(seen) & ~holding.known & ~_GPUS
         holding.known |= learnt
-        metadata, node = seen.pod.metadata, seen.node
+        node = seen.node
         if node and (learnt & _NODE or (node.model and not holding.allocation.model)):
             changes.update(
                 pool=node.pool,
@@ -145,9 +145,11 @@ class Ledger:
                 instance_type=node.instance_type,
                 capacity_type=node.capacity_type,
             )
-        if learnt & _NAMESPACE:
-            changes["user"] = self._attribution.user(metadata, seen.namespace)
-            changes["labels"] = self._attribution.labels(metadata, seen.namespace)
+        if learnt & _NAMESPACE and seen.namespace:
+            # Only the Namespace's part: the pod's own labels may have been edited since the start.
+            record = holding.allocation
+            changes["user"] = self._attribution.named_user(seen.namespace) or record.user
+            changes["labels"] = self._attribution.with_inherited(record.labels, seen.namespace)
         if learnt & _JOB:
             changes["queue"] = seen.job.queue
         if seen.life.start_source > holding.start_source and not holding.allocation.segment:
@@ -200,9 +202,9 @@ class Ledger:
             closure, end = REPORTED, life.finished
         elif finished and is_new:
             # It may have failed weeks ago, so only what it is known to have held is charged.
-            closure, end = ESTIMATED, life.running
+            closure, end = ESTIMATED, life.last_sign
         elif seen.last_seen is not None:
-            closure, end = ESTIMATED, seen.last_seen
+            closure, end = ESTIMATED, max(seen.last_seen, life.last_sign)
         else:
             closure, end = SEEN, seen.now
         earlier = holding.allocation.end

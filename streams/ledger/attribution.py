@@ -38,24 +38,29 @@ class Attribution:
 
     def user(self, subject: Metadata, namespace: Metadata | None) -> str:
         """The Namespace comes first, because administrators control it and users control their pods."""
-        for source in (namespace, subject) if namespace else (subject,):
-            for key in self._settings.user_keys:
-                user = source.labels.get(key) or source.annotations.get(key)
-                if user:
-                    return user
-        return subject.namespace
+        return (namespace and self.named_user(namespace)) or self.named_user(subject) or subject.namespace
+
+    def named_user(self, source: Metadata) -> str:
+        for key in self._settings.user_keys:
+            if user := source.labels.get(key) or source.annotations.get(key):
+                return user
+        return ""
 
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
-        labels = {
-            key: value
+        pairs = [
+            f"{key}={value}"
             for key, value in pod.labels.items()
             if key not in _GENERATED_LABELS and not key.startswith(_GENERATED_PREFIXES)
-        }
-        if namespace:
-            for key in self._settings.inherited_keys:
-                inherited = namespace.labels.get(key) or namespace.annotations.get(key)
-                if inherited:
-                    labels[key] = inherited
-        pairs = [f"{key}={value}" for key, value in labels.items()]
+        ]
         extra = pod.annotations.get(EXTRA_LABELS)
-        return sorted({*pairs, *filter(None, map(str.strip, extra.split(",")))} if extra else pairs)
+        labels = sorted({*pairs, *filter(None, map(str.strip, extra.split(",")))} if extra else pairs)
+        return self.with_inherited(labels, namespace) if namespace else labels
+
+    def with_inherited(self, labels: list[str], namespace: Metadata) -> list[str]:
+        """The Namespace's value of a key takes the place of the pod's."""
+        for key in self._settings.inherited_keys:
+            if value := namespace.labels.get(key) or namespace.annotations.get(key):
+                labels = sorted(
+                    [f"{key}={value}", *(each for each in labels if not each.startswith(f"{key}="))]
+                )
+        return labels

@@ -41,7 +41,7 @@ class ClusterInfo:
         self.node_selector: Mapping[str, str] = node_selector or {}
         """The labels of the nodes that this scheduler may use."""
         self.capacity = Resource()
-        """Of those of them that are ready."""
+        """Of those of them that are ready and not cordoned."""
         self._capacities: dict[str, Resource] = {}
         self.gpu_resources: dict[str, Fraction] = {}
         """The resources that count GPUs, each with the most that one unit of it is on any node."""
@@ -108,7 +108,12 @@ class ClusterInfo:
             self.capacity.sub(self._capacities.pop(node.name))
             for held in foreign:
                 self.foreign.sub(held)
-        if node.ready and self.node_selector.items() <= node.labels.items():
+        if (
+            node.ready
+            and node.node
+            and not node.node.spec.unschedulable
+            and self.node_selector.items() <= node.labels.items()
+        ):
             self._capacities[node.name] = node.allocatable
             self.capacity.add(node.allocatable)
             for held in foreign:

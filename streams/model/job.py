@@ -31,12 +31,15 @@ class JobInfo:
     queue: str = DEFAULT_QUEUE
     user: str = ""
     priority: int = 0
+    may_preempt: bool = True
     created: int = 0
     min_available: int = 1
     min_by_role: Mapping[str, int] = field(default_factory=dict)
     pod_group: PodGroup | None = None
     admitted: bool = False
     finished: bool = False
+    lost_member: bool = False
+    """A member was seen to be deleted without having succeeded, and the gang has been short ever since."""
     obstacle: tuple[str, str] | None = None
     """Reason and message, while the job's definition is missing or not understood."""
     topology: tuple[str, ...] = ()

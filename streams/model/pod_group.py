@@ -31,5 +31,6 @@ class PodGroup:
     phase: PodGroupPhase = PodGroupPhase.PENDING
     topology: str = ""
     topology_preferred: bool = False
+    preemptable: bool = True
     problem: str = ""
     """A requirement that slotstream does not understand. Such a group waits."""

@@ -100,6 +100,7 @@ class TaskInfo:
     managed: bool = True
     """Whether this scheduler may bind and evict it, and counts it against its queue."""
     owner_kind: str = ""
+    owner_uid: str = ""
     volume_ready: bool = True
     """False while it is placed and a claim of its own has yet to be provisioned."""
     manifest: bytes = b"{}"

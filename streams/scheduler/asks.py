@@ -234,6 +234,9 @@ def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Ask
 
 
 def pipelined_ask(job: JobInfo, tasks: list[TaskInfo]) -> Ask:
+    tasks = sorted(
+        tasks, key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.name), reverse=True
+    )
     return Ask(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
 
 

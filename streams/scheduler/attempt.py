@@ -1,6 +1,7 @@
 """One try at placing an ask: picks a node and cards for each of its pods, inside a transaction."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -16,10 +17,11 @@ from streams.scheduler.fits import UNFIT, Fit
 from streams.scheduler.reservations import Reservation
 from streams.scheduler.session import Session
 from streams.scheduler.transaction import Standing, Transaction, unplaced
+from streams.scheduler.vacancies import Vacancy
 
 
 class Attempt:
-    def __init__(self, session: Session, ask: Ask, reservations: Sequence[Reservation]) -> None:
+    def __init__(self, session: Session, ask: Ask, reservations: Sequence[Reservation | Vacancy]) -> None:
         self.session = session
         self.ask = ask
         self.transaction = Transaction(session.cluster)
@@ -38,9 +40,20 @@ class Attempt:
 
     def place_all(self, *, future: bool) -> bool:
         """All of the ask or nothing: on free room, or in `future` as pipelined tasks."""
+        ask = self.ask
+        if self._fill(ask, future):
+            return True
+        if self.unplaced is None or len(ask.groups) == 1:
+            return False
+        # Its other members may have taken the only nodes that this one can use.
+        choosy = self.unplaced.shape.fit_key
+        reordered = sorted(ask.mandatory, key=lambda task: task.shape.fit_key != choosy)
+        return reordered != ask.mandatory and self._fill(replace(ask, mandatory=reordered), future)
+
+    def _fill(self, ask: Ask, future: bool) -> bool:
         mark, policy = self.transaction.mark(), self.session.policy
         self.unplaced = None
-        if self.ask.fill(
+        if ask.fill(
             lambda task: self.put(task, future=future), policy.job_pipelined if future else policy.job_ready
         ):
             return True

@@ -1,5 +1,9 @@
 """What a cycle has decided. It is published at the cycle's end, because later turns can change it."""
 
+from dataclasses import dataclass
+
+import numpy as np
+
 from streams.model import JobInfo, TaskInfo, TaskStatus
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.actions import preempt, reclaim
@@ -12,12 +16,25 @@ from streams.scheduler.transaction import Transaction, standing
 _SURPLUS_PER_DECISION = 500
 
 
+@dataclass(slots=True)
+class Evicting:
+    victims: dict[TaskInfo, TaskStatus]
+    """Already marked as releasing, and given with their observed status."""
+    beneficiary: JobInfo
+    pipelined: list[TaskInfo]
+    reason: str
+
+    @property
+    def stands(self) -> bool:
+        return all(task.status is PIPELINED for task in self.pipelined)
+
+
 class Decisions:
     def __init__(self, session: Session, holds: Holds) -> None:
         self._session = session
         self._holds = holds
         self._gangs: dict[JobInfo, list[TaskInfo]] = {}
-        self._evictions: list[tuple[dict[TaskInfo, TaskStatus], JobInfo, str]] = []
+        self._evictions: list[Evicting] = []
 
     def place(self, job: JobInfo, tasks: list[TaskInfo]) -> None:
         """A gang's minimum and the surplus that it wins in the same cycle are one decision."""
@@ -26,21 +43,24 @@ class Decisions:
         else:
             self._holds.bind(job, tasks)
 
-    def evict(self, victims: dict[TaskInfo, TaskStatus], beneficiary: JobInfo, reason: str) -> None:
-        """The victims are already marked as releasing, and are given with their observed status."""
-        self._holds.assume_eviction(victims, beneficiary)
-        self._evictions.append((victims, beneficiary, reason))
+    def evict(self, eviction: Evicting) -> None:
+        self._holds.assume_eviction(eviction.victims, eviction.beneficiary)
+        self._evictions.append(eviction)
 
     def publish(self) -> None:
         evictions, self._evictions = self._evictions, []
-        entitled = [job for _, job, _ in evictions if job.count(PIPELINED)]
+        upheld = [each for each in evictions if each.stands]
         # Later ones first: a job's surplus can stay only if its remainder does.
-        for victims, beneficiary, _ in reversed(evictions):
-            if not beneficiary.count(PIPELINED):
-                self._reconsider(victims, entitled)
-        for victims, beneficiary, reason in evictions:
-            if beneficiary.count(PIPELINED):
-                self._holds.announce_eviction(list(victims), beneficiary, reason)
+        for each in reversed(evictions):
+            if not each.stands:
+                self._reconsider(each.victims, [other.beneficiary for other in upheld])
+        cleared = {task.node_name for each in upheld for task in each.victims}
+        for each in upheld:
+            if len(upheld) > 1 and self._fits_without(each, cleared):
+                self._holds.call_off(list(each.victims))
+                self._session.look_again(each.beneficiary)
+            else:
+                self._holds.announce_eviction(list(each.victims), each.beneficiary, each.reason)
         gangs, self._gangs = self._gangs, {}
         for job, tasks in gangs.items():
             first = max(job.min_available, _SURPLUS_PER_DECISION)
@@ -65,6 +85,35 @@ class Decisions:
                 self._holds.announce_eviction(tasks, heir, reason)
             else:
                 self._holds.call_off(tasks)
+
+    def _fits_without(self, eviction: Evicting, cleared: set[str]) -> bool:
+        """Move the beneficiary to room that the cycle's other evictions leave over, if that is enough."""
+        session, job, victims = self._session, eviction.beneficiary, eviction.victims
+        if job.topology or not victims:
+            return False
+        attempt = Attempt(session, pipelined_ask(job, eviction.pipelined), ())
+        names = cleared.union(attempt.withdraw_nominations().values())
+        attempt.allowed = np.zeros(len(session.columns.nodes), np.bool_)
+        attempt.allowed[[session.columns.row_of[name] for name in names & session.columns.row_of.keys()]] = (
+            True
+        )
+        for task, status in victims.items():
+            attempt.transaction.move(task, standing(task)._replace(status=status))
+        jobs, nodes = session.cluster.jobs, session.cluster.nodes
+        neighbours = {
+            each.job
+            for task in victims
+            for each in nodes[task.node_name].tasks.values()
+            if each.status is PIPELINED
+        }
+        fits = (
+            all(jobs[task.job].ready() for task in victims)
+            and all(attempt.put(task, future=True) for task in attempt.ask.mandatory)
+            and all(self._keeps_its_nodes(jobs[key]) for key in neighbours)
+        )
+        if not fits:
+            attempt.transaction.roll_back()
+        return fits
 
     def _keeps_its_nodes(self, job: JobInfo) -> bool:
         attempt = Attempt(self._session, pipelined_ask(job, job.tasks_in(PIPELINED)), ())

@@ -27,11 +27,18 @@ class Disruptions:
         self._spent = self._tally(holds.victims) if self._budgets else Counter()
 
     def is_removable(self, task: TaskInfo) -> bool:
+        cluster = self._session.cluster
+        job, spared_until = cluster.jobs[task.job], self._holds.spared.get(task.uid, 0)
+        if spared_until > cluster.now:
+            self._session.timers.set(EVERYTHING, spared_until)
+            return False
         return (
             task.managed
             and (task.status is RUNNING or task.status is BOUND)
             and task.shape.preemptable
-            and self._holds.spared.get(task.uid, 0) <= self._session.cluster.now
+            # Without its definition, nothing says how many pods a job can spare, or how important it is.
+            and not (job.obstacle and job.pod_group is None)
+            and (job.pod_group is None or job.pod_group.preemptable)
             # The API server refuses to evict a pod that two budgets cover.
             and (task.status is BOUND or len(self._covering(task)) <= 1)
         )

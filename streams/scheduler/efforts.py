@@ -24,7 +24,7 @@ class Efforts:
         Among equals, a pod that is `alone` idles the least room meanwhile, and a gang keeps the most.
         """
         columns, key = self._columns, (demand, alone)
-        position, efforts = self._known.pop(key, None) or (-1, np.zeros(len(columns.nodes)))
+        position, efforts = self._known.pop(key) if key in self._known else (-1, np.zeros(len(columns.nodes)))
         changed = columns.load_log.since(position)
         wanted = [(column, amount) for column, amount in enumerate(demand.vector.tolist()) if amount]
         for row in columns.row_of.values() if changed is None else set(changed):

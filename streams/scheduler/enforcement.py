@@ -9,6 +9,7 @@ from streams.scheduler.holds import Holds
 from streams.scheduler.reasons import Reason
 from streams.scheduler.session import Session
 from streams.scheduler.transaction import move, standing
+from streams.scheduler.vacancies import Vacancies
 from streams.scheduler.victims import Unit, keeps_gangs_whole
 from streams.settings.section import parse_duration
 from streams.timestamps import MINUTE, SECOND
@@ -22,21 +23,15 @@ class Enforcement:
         self._cluster = session.cluster
         self._holds = holds
         self._timeout = parse_duration(session.settings.gang_timeout)
+        self.vacancies = Vacancies(session)
         self._deadlines: dict[str, int] = {}
-        self._followed: set[str] = set()
         self._evicted: dict[str, int] = {}
 
     def watch_gang(self, job: JobInfo) -> None:
         """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
-        if job.min_available == 1 or job.obstacle or not holds_nodes(job):
-            self._deadlines.pop(job.key, None)
-            self._followed.discard(job.key)
-            return
-        whole = job.pipelined()
-        if whole or job.tasks_in(PENDING, FAILED, RELEASING):
-            self._followed.add(job.key)
-        # A gang that was short when first seen may only have had its finished members cleaned up.
-        if whole or job.key not in self._followed:
+        short = job.min_available > 1 and not job.obstacle and holds_nodes(job) and not job.pipelined()
+        # Without a sign of loss, its finished members may only have been cleaned up unseen.
+        if not (short and (job.lost_member or job.tasks_in(PENDING, FAILED, RELEASING))):
             self._deadlines.pop(job.key, None)
             return
         now = self._cluster.now
@@ -61,7 +56,6 @@ class Enforcement:
     def forget(self, job: JobInfo) -> None:
         self._deadlines.pop(job.key, None)
         self._evicted.pop(job.key, None)
-        self._followed.discard(job.key)
 
     def evict_overrunning(self, late: list[TaskInfo], beneficiary: JobInfo) -> None:
         """A gang goes whole unless it can spare these pods."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Grounds:
     """What entitles an ask to other jobs' room."""
 
     name: str
+    hook: str
     """`preemptable` or `reclaimable`: the hook that plugins veto through."""
     yields: Callable[[JobInfo], bool]
     token: Hashable
@@ -63,11 +64,15 @@ class EvictionSearch:
         attempt, session = self._attempt, self._session
         pause = f"{self._grounds.name} paused until"
         if session.cluster.now < self._need.notes.get(pause, 0):
+            session.timers.set(EVERYTHING, self._need.notes[pause])
             return False
-        domains = domains_large_enough(session, attempt.ask)[:_DOMAINS_COMPARED]
+        domains = domains_large_enough(session, attempt.ask)
         if len(domains) > 1:
-            costs = {index: found for index, domain in enumerate(domains) if (found := self._cost_in(domain))}
-            domains = [domains[min(costs, key=costs.__getitem__)]] if costs else []
+            possible = (
+                (found, index) for index, each in enumerate(domains) if (found := self._cost_in(each))
+            )
+            cheapest = min(islice(possible, _DOMAINS_COMPARED), default=None)
+            domains = [domains[cheapest[1]]] if cheapest else []
         if domains and self._clear(domains[0]):
             return True
         if self._examined > _NODES_COMPARED:
@@ -106,16 +111,18 @@ class EvictionSearch:
         return False
 
     def _put_within_limits(self, task: TaskInfo) -> bool:
-        """A queue at its capability gives up its own lesser jobs, wherever they run."""
+        """A queue at its capability gives up the jobs below it that yield, wherever they run."""
         attempt, cluster = self._attempt, self._session.cluster
         while not attempt.put(task, future=True):
             if attempt.limit is None:
                 return False
-            resource, use = attempt.limit.resource, cluster.queue_use[attempt.ask.job.queue]
+            resource, tree = attempt.limit.resource, self._session.queues
+            below = tree.subtree(tree.tightest(attempt.ask.job.queue, resource))
+            running = chain(*(cluster.queue_use[name].running_jobs for name in below))
             lacking = attempt.limit.needed - attempt.limit.available
-            jobs = [job for key in use.running_jobs if self._grounds.yields(job := cluster.jobs[key])]
+            jobs = [job for key in running if self._grounds.yields(job := cluster.jobs[key])]
             options = [
-                ((unit.whole, len(unit.tasks) / min(freed, lacking), cost([unit])), unit)
+                ((unit.breaks_gang, len(unit.tasks) / min(freed, lacking), cost([unit])), unit)
                 for job in jobs
                 for unit in self._units(task, job, list(job.tasks.values()))
                 if (freed := sum(each.resreq.in_wholes().get(resource, 0) for each in unit.tasks))
@@ -197,7 +204,7 @@ class EvictionSearch:
     def _units(self, task: TaskInfo, job: JobInfo, here: list[TaskInfo]) -> list[Unit]:
         def evictable(candidates: list[TaskInfo]) -> list[TaskInfo]:
             candidates = list(filter(self._disruptions.is_preemptable, candidates))
-            return self._session.policy.evictable(self._grounds.name, task, candidates)
+            return self._session.policy.evictable(self._grounds.hook, task, candidates)
 
         return units_of(job, here, evictable)
 

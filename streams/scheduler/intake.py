@@ -79,6 +79,7 @@ class Intake:
         ):
             wishes = self._wishes(job)
         asks = wishes.asks
+        self._enforcement.vacancies.review(job)
         # A repair is the job's only ask. Its clock starts if it fails.
         if not (asks and asks[0].urgent):
             self._enforcement.watch_gang(job)
@@ -105,7 +106,10 @@ class Intake:
         # Nobody is evicted for a pod that may never bind.
         policy = self._session.policy
         may_evict = (
-            not self._holds.was_refused(job) and policy.job_starving(job) and not policy.goes_last(job)
+            job.may_preempt
+            and not self._holds.was_refused(job)
+            and policy.job_starving(job)
+            and not policy.goes_last(job)
         )
         for ask in wishes.asks:
             ask.may_evict &= may_evict

@@ -4,8 +4,10 @@ import heapq
 from itertools import count
 from typing import Any
 
+from streams.model.resource import GPUS
 from streams.scheduler.asks import Ask
 from streams.scheduler.backlog import Backlog, Line
+from streams.scheduler.queues import Amounts
 from streams.scheduler.session import Session
 
 _REPAIRS = ""
@@ -20,6 +22,7 @@ class Order:
         self._lines: dict[str, list[tuple[list[Any], int, Line]]] = {}
         self._listed: set[Line] = set()
         self._queue_keys: dict[str, list[Any]] = {}
+        self._deserved: dict[str, Amounts] = {}
         self._numbers = count()
 
     def next(self) -> Ask | None:
@@ -34,7 +37,8 @@ class Order:
                 return line.head
             else:
                 first = line.first
-                key = (self._session.policy.goes_last(first[3].job), self._queue_key(name), first[:2])
+                last = (self._session.policy.goes_last(first[3].job), self._borrows(first[3]))
+                key = (last, self._queue_key(name), first[:2])
                 if best is None or key < best[0]:
                     best = (key, line)
         return best[1].head if best else None
@@ -65,6 +69,17 @@ class Order:
             else:
                 heapq.heapreplace(lines, (key, number, line))
         return None
+
+    def _borrows(self, ask: Ask) -> bool:
+        """Going first with more than its queue deserves would only get it reclaimed a moment later."""
+        session, queue = self._session, ask.job.queue
+        if "reclaim" not in session.settings.actions or not session.queues.queues[queue].reclaimable:
+            return False
+        # Placing a pod leaves its queue's demand as it was, so one answer lasts the pass.
+        self._deserved = self._deserved or session.deserved()
+        wanted = ask.charge(session).get(GPUS)
+        held = session.queues.total(queue, "allocated", "pipelined").get(GPUS)
+        return wanted > 0 and held + wanted > self._deserved[queue].get(GPUS, 0)
 
     def _queue_key(self, name: str) -> list[Any]:
         key = self._queue_keys.get(name)

@@ -78,6 +78,16 @@ class QueueTree:
     def subtree(self, name: str) -> list[str]:
         return self._subtrees.get(name) or [name]
 
+    def tightest(self, name: str, resource: str) -> str:
+        """Of a queue and its ancestors, the one whose capability leaves the least of a resource."""
+        left = {
+            queue.name: queue.capability[resource]
+            - self.total(queue.name, "allocated", "pipelined").get(resource)
+            for queue in reversed(self.path(name))
+            if resource in queue.capability
+        }
+        return min(left, key=left.__getitem__, default=name)
+
     def total(self, name: str, *parts: Part) -> Resource:
         total = Resource()
         for member in self.subtree(name):

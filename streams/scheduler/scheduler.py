@@ -8,7 +8,7 @@ from streams.kube.kinds import Kind
 from streams.kube.objects.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
-from streams.model import ClusterInfo, JobInfo, NodeInfo
+from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PIPELINED
 from streams.scheduler.actions.reserve import renew
 from streams.scheduler.backlog import Backlog
@@ -72,6 +72,10 @@ class Scheduler:
                 self._reservations.release(namesake)
             changed[job.key] = job
 
+    def pod_deleted(self, task: TaskInfo) -> None:
+        self.holds.forget(task)
+        self._enforcement.vacancies.note_deletion(task)
+
     def node_changed(self, node: NodeInfo) -> None:
         self.session.columns.node_changed(node)
         self.session.queues_changed()
@@ -108,16 +112,14 @@ class Scheduler:
         session = self.session
         for begin in session.policy.hooks["cycle_begins"]:
             begin()
-        for key in list(session.timers.due(session.cluster.now)):
-            if key == EVERYTHING:
-                session.version += 1
-                self._backlog.wake_all()
-            elif key in session.cluster.jobs:
-                session.look_again(session.cluster.jobs[key])
         if session.columns.layout != self._layout:
             self._layout = session.columns.layout
             for reservation in list(self._reservations.held):
                 self._reservations.release(reservation.job)
+        self._fire_timers()
+        self._look_at_changes()
+        # Looking at a job can end a hold on room, which is to be offered in this very cycle.
+        self._fire_timers()
         self._look_at_changes()
         admitted, self._admitted = self._admitted, []
         return admitted
@@ -141,6 +143,15 @@ class Scheduler:
         if self.explains:
             self._waits.announce()
         self._write_back.send()
+
+    def _fire_timers(self) -> None:
+        session = self.session
+        for key in list(session.timers.due(session.cluster.now)):
+            if key == EVERYTHING:
+                session.version += 1
+                self._backlog.wake_all()
+            elif key in session.cluster.jobs:
+                session.look_again(session.cluster.jobs[key])
 
     def _take_turns(self) -> bool:
         """True if some needs went back to sleep without a turn."""

@@ -61,10 +61,10 @@ class Session:
             self._deserved = (self.version, self.queues.deserved())
         return self._deserved[1]
 
-    def ask_plugins_again(self, key: str) -> None:
-        """Nothing tells us when another package's plugin changes its mind, so it is asked each minute."""
-        if self._has_guests:
-            self.timers.set(key, self.cluster.now + MINUTE)
+    def try_all_again_later(self) -> None:
+        """Shares drift, and other packages' plugins change their minds, without any event to say so."""
+        if self.binding or self._has_guests:
+            self.timers.set(EVERYTHING, self.cluster.now + MINUTE)
 
     def look_again(self, job: JobInfo) -> None:
         self.changed[job.key] = self.cluster.jobs.get(job.key, job)

@@ -1,11 +1,11 @@
 """One ask's turn: the actions are tried in order, and the result is published or the ask put to sleep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from streams.model import TaskInfo
-from streams.model.task import ALLOCATED, PENDING, RELEASING
+from streams.model.task import ALLOCATED, PENDING, PIPELINED, RELEASING
 from streams.scheduler.actions import preempt, reclaim
 from streams.scheduler.actions.allocate import allocate, pipeline
 from streams.scheduler.actions.backfill import backfill, overrunning
@@ -13,20 +13,22 @@ from streams.scheduler.actions.reserve import reserve
 from streams.scheduler.asks import Ask
 from streams.scheduler.attempt import Attempt
 from streams.scheduler.backlog import Backlog, Need
-from streams.scheduler.decisions import Decisions
+from streams.scheduler.decisions import Decisions, Evicting
 from streams.scheduler.enforcement import Enforcement
 from streams.scheduler.eviction import EvictionSearch, Grounds
 from streams.scheduler.explanations import lasting_reason
 from streams.scheduler.forecast import Forecast
 from streams.scheduler.holds import Holds
 from streams.scheduler.reasons import Reason
-from streams.scheduler.reservations import Reservations
-from streams.scheduler.session import EVERYTHING, Session
+from streams.scheduler.reservations import Reservation, Reservations
+from streams.scheduler.session import Session
+from streams.scheduler.vacancies import Vacancy
 
-_EVICTING: dict[str, tuple[Callable[[Session, Ask], Grounds | None], str]] = {
+_EVICTING: dict[str, tuple[Callable[[Session, Ask], Iterator[Grounds]], str]] = {
     "preempt": (preempt.grounds, preempt.REASON),
     "reclaim": (reclaim.grounds, reclaim.REASON),
 }
+_NOT_ONLY_ROOM = (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE, Reason.QUEUE_LIMIT)
 
 
 class Turns:
@@ -53,8 +55,11 @@ class Turns:
         """True if pods were placed or pipelined. The job then needs a fresh look, unless the ask has more."""
         session, job = self._session, ask.job
         assert ask.line
-        exempt = ask.urgent or ask.pipelined or not self._reservations.held
-        attempt = Attempt(session, ask, () if exempt else self._reservations.ahead_of(ask))
+        kept: list[Reservation | Vacancy] = []
+        if not (ask.urgent or ask.pipelined):
+            kept += self._reservations.ahead_of(ask)
+            kept += self._enforcement.vacancies.kept()
+        attempt = Attempt(session, ask, kept)
         if session.policy.hooks["overused"] and any(
             map(session.policy.overused, session.queues.path(job.queue))
         ):
@@ -77,8 +82,12 @@ class Turns:
     def may_evict(self, need: Need) -> bool:
         if not self._evicting or need.reason not in (Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT):
             return False
-        ask = need.sample
-        return ask.may_evict and any(grounds(self._session, ask) for grounds, _ in self._evicting)
+        return any(True for _ in self._grounds(need.sample))
+
+    def _grounds(self, ask: Ask) -> Iterator[tuple[Grounds, str]]:
+        for find_grounds, reason in self._evicting if ask.may_evict else ():
+            for grounds in find_grounds(self._session, ask):
+                yield grounds, reason
 
     def _promote(self, attempt: Attempt) -> bool:
         """Start a pipelined ask if room is really free, there or elsewhere; else keep its nodes if they will do."""
@@ -107,11 +116,8 @@ class Turns:
         return True
 
     def _evict(self, attempt: Attempt, need: Need) -> bool:
-        session, ask, respected = self._session, attempt.ask, attempt.reservations
-        for find_grounds, reason in self._evicting if ask.may_evict else ():
-            grounds = find_grounds(session, ask)
-            if grounds is None:
-                continue
+        respected = attempt.reservations
+        for grounds, reason in self._grounds(attempt.ask):
             if reason == reclaim.REASON:
                 # A queue that borrows may not reserve what another deserves.
                 attempt.reservations = [each for each in respected if not grounds.yields(each.job)]
@@ -128,7 +134,8 @@ class Turns:
         placed = [task for task in moved if task.status is ALLOCATED]
         if reason:
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
-            self.decisions.evict(victims, job, reason)
+            pipelined = [task for task in ask.tasks if task in moved and task.status is PIPELINED]
+            self.decisions.evict(Evicting(victims, job, pipelined, reason))
             for task in moved:
                 if task.status is PENDING:
                     session.look_again(session.cluster.jobs[task.job])
@@ -170,14 +177,14 @@ class Turns:
         if ask.urgent:
             self._enforcement.watch_gang(ask.job)
         need = self._backlog.isolate(ask) if reservation or attempt.personal else ask.line.need
-        need.restless = attempt.personal or reason in (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE)
+        need.restless = attempt.personal or reason in _NOT_ONLY_ROOM
         shapes = [shape for shape, _ in ask.groups] if ask.is_rigid else [task.shape for task in ask.tasks]
         floor = np.minimum.reduce([session.fits.demand(shape).vector for shape in shapes])
         if reason == Reason.QUEUE_LIMIT:
             # Any pod that leaves may bring its queue under the limit.
             floor = np.zeros_like(floor)
         self._backlog.sleep(need, reason, floor)
-        session.ask_plugins_again(EVERYTHING)
+        session.try_all_again_later()
 
     def _may_reserve(self, attempt: Attempt, reason: str) -> bool:
         ask = attempt.ask

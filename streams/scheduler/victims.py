@@ -11,7 +11,7 @@ from streams.model.task import ALLOCATED_STATUSES, PIPELINED
 from streams.scheduler.columns import PODS
 from streams.scheduler.demand import Take
 
-Cost = tuple[bool, float, int, int, int]
+Cost = tuple[bool, float, int, bool, int, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +22,10 @@ class Unit:
     tasks: list[TaskInfo]
     whole: bool = False
     nominated: bool = False
+
+    @property
+    def breaks_gang(self) -> bool:
+        return self.whole and len(self.tasks) > 1
 
 
 Permit = Callable[[Sequence[Unit], Collection[str]], bool]
@@ -38,7 +42,7 @@ def units_of(
     here = evictable([task for task in here if task.status in ALLOCATED_STATUSES])
     if not here:
         return units
-    surplus = job.ready_task_num() - job.min_available
+    surplus = _surplus(job)
     spare = [task for task in here if not leads_its_job(task.role, task.labels)] if surplus > 0 else []
     units += [Unit(job, [task]) for task in spare]
     if len(spare) < len(here) or surplus < len(here) or job.min_by_role:
@@ -48,17 +52,23 @@ def units_of(
     return units
 
 
+def _surplus(job: JobInfo) -> int:
+    """Members that have succeeded are left out: they may be those of an earlier run."""
+    return sum(map(job.count, ALLOCATED_STATUSES)) - job.min_available
+
+
 def victims_of(units: Iterable[Unit]) -> list[TaskInfo]:
     return [task for unit in units if not unit.nominated for task in unit.tasks]
 
 
 def cost(units: Sequence[Unit], gained: int = 1) -> Cost:
-    """Surplus before whole jobs, then the fewest pods for each one `gained`, the lowest priority, the least work."""
+    """Single pods before whole gangs, then the fewest for each one `gained`, the lowest priority, the least work."""
     victims = victims_of(units)
     return (
-        any(unit.whole for unit in units),
+        any(unit.breaks_gang for unit in units),
         len(victims) / gained,
         max((unit.job.priority for unit in units), default=0),
+        any(unit.whole for unit in units),
         sum(task.resreq.get(GPUS) for task in victims) // gained,
         -sum(task.started for task in victims) // max(1, len(victims)),
     )
@@ -71,7 +81,7 @@ def keeps_gangs_whole(units: Sequence[Unit]) -> bool:
         if not unit.whole and not unit.nominated:
             lost.setdefault(unit.job, []).append(unit.tasks[0].role)
     for job, roles in lost.items():
-        if job.ready_task_num() - len(roles) < job.min_available:
+        if len(roles) > _surplus(job):
             return False
         margins = job.role_margins()
         if any(margins.get(role, count) < count for role, count in Counter(roles).items()):
@@ -108,7 +118,7 @@ class Clearing:
         return max(1, min(room[name] // amount for name, amount in self._wanted.items()))
 
     def cheapest(self, units: list[Unit], permit: Permit) -> list[Unit] | None:
-        surplus = [unit for unit in units if not unit.whole]
+        surplus = [unit for unit in units if not unit.breaks_gang]
         for pool in (surplus, units) if len(surplus) < len(units) else (units,):
             plans = [
                 [unit] for unit in pool if self.fits_without(unit.tasks) and self._allowed([unit], permit)

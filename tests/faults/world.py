@@ -24,7 +24,9 @@ class World:
     def __init__(self, chance):
         self.chance = chance
         self.now = at("08:00")
-        self.nodes = {f"n{index}": chance.choice((4, 8)) for index in range(chance.randint(2, 4))}
+        self.nodes = {
+            f"n{index}": chance.choice((4, 8)) if index else 8 for index in range(chance.randint(1, 3))
+        }
         self.objects = {
             each["metadata"]["uid"]: each for each in (node(*item) for item in self.nodes.items())
         }
@@ -43,7 +45,7 @@ class World:
             chance.randint(1, 2),
             chance.choice((1, 2, 4)),
             chance.choice((0, 0, 9)),
-            chance.randint(2, 12),
+            chance.randint(2, 20),
         )
         self._fill(self.jobs[name])
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from streams.errors import InvalidInputError
 from streams.kube import get_pod_resource_request, get_pod_resource_without_init_containers, pod_key
-from streams.kube.quantity import milli_value, parse_quantity, whole_value
+from streams.kube.quantity import parse_quantity, whole_value
+from streams.kube.requests import read_amounts
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,8 @@ from streams.kube.quantity import milli_value, parse_quantity, whole_value
     ],
 )
 def test_quantities_round_up(text, whole, milli):
-    assert (whole_value(text), milli_value(text)) == (whole, milli)
+    assert whole_value(text) == whole
+    assert read_amounts({"cpu": text}) == {"cpu": min(milli, 2**56)}
 
 
 def test_quantities_round_away_from_zero_at_a_billionth():

@@ -106,18 +106,6 @@ def test_a_pod_first_seen_long_failed_is_not_charged_until_now():
     assert cluster.allocations()[0].estimated
 
 
-def test_an_init_containers_end_is_not_the_end_of_a_pod_that_ran():
-    lost = bound(pod("p"), "n", "08:00", phase="Failed")
-    lost["status"] |= {
-        "initContainerStatuses": [{"name": "init", "state": {"terminated": {"finishedAt": stamp("08:01")}}}],
-        "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": stamp("08:01")}}}],
-    }
-    cluster = observed(node("n"), bound(pod("p"), "n", "08:00"))
-    cluster.apply(lost, time="11:00")
-
-    assert cluster.gpu_hours() == 3
-
-
 def test_a_better_source_corrects_the_start():
     cluster = observed(node("n"), bound(pod("p"), "n"))
     starts = [cluster.allocations()[0].start]
@@ -214,3 +202,37 @@ def test_node_history_has_one_record_for_each_change():
         (at("11:00"), 0, False, False),
         (at("11:00"), 1, True, False),
     ]
+
+
+@pytest.mark.parametrize("main", [{"running": {"startedAt": stamp("08:00")}}, {"waiting": {}}], ids=str)
+@pytest.mark.parametrize("helper_is", ["containerStatuses", "initContainerStatuses"])
+def test_a_helpers_end_is_not_the_end_of_a_pod_whose_main_container_gives_none(main, helper_is):
+    running = bound(pod("p"), "n", "08:00")
+    status = {**running["status"], "phase": "Failed", "containerStatuses": [{"name": "main", "state": main}]}
+    status.setdefault(helper_is, []).append(
+        {"name": "helper", "state": {"terminated": {"finishedAt": stamp("08:01")}}}
+    )
+    cluster = observed(node("n"), running)
+    cluster.apply({**running, "status": status}, time="11:00")
+
+    assert cluster.gpu_hours() == 3
+
+
+@pytest.mark.parametrize(("dated", "hours", "set_aside"), [(True, 4, 0), (False, 2, 2)])
+def test_namesakes_without_uids_are_told_apart_or_reported(dated, hours, set_aside):
+    cluster = observed(node("n"))
+    for start, end in (("08:00", "10:00"), ("13:00", "15:00")):
+        made = bound(pod("nb"), "n", start)
+        made["metadata"] = {"name": "nb", **({"creationTimestamp": stamp(start)} if dated else {})}
+        for time, change in ((start, frames.Put), (end, frames.Delete)):
+            cluster.now = at(time)
+            cluster.send(cluster.event(change, made))
+
+    assert (cluster.gpu_hours(), len(cluster.dead_letters)) == (hours, set_aside)
+
+
+def test_a_late_namespace_does_not_bring_in_later_edits_of_the_pod():
+    cluster = observed(bound(pod("p", labels={"slotstream/user": "alice"}), "n"))
+    cluster.apply(bound(pod("p", labels={"slotstream/user": "bob", "new": "x"}), "n"), namespace())
+
+    assert [(each.user, each.labels) for each in cluster.allocations()] == [("alice", [])]

@@ -250,3 +250,86 @@ def test_shadow_mode_announces_an_eviction_once_and_waits_for_real_room():
     assert not any(outcome.victims or outcome.bindings for outcome in later)
     assert cluster.finish("low").bindings == {"urgent": "a"}
     assert cluster.allocations()[0].outcome == "succeeded"
+
+
+def priority_class(**fields):
+    return manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=100, **fields)
+
+
+@pytest.mark.parametrize(("policy", "victims"), [("Never", set()), ("PreemptLowerPriority", {"low"})])
+def test_a_groups_class_says_whether_it_preempts(policy, victims):
+    cluster = Scenario(node("a"), running("low", 8, "a"), priority_class(preemptionPolicy=policy))
+
+    assert cluster.apply(pod_group("g", 1, priorityClassName="high"), members("g", 1, 8)).victims == victims
+
+
+def test_a_group_that_is_protected_or_unknown_loses_no_member():
+    protected = pod_group("g", 2)
+    protected["metadata"]["annotations"]["volcano.sh/preemptable"] = "false"
+    cluster = Scenario(node("a"), [bound(each, "a") for each in members("g", 2, 4)])
+
+    assert cluster.apply(urgent(1)).victims == cluster.apply(protected).victims == set()
+    assert cluster.apply(pod_group("g", 2)).victims == {"g-0", "g-1"}
+
+
+def test_a_pod_does_not_preempt_at_a_siblings_priority():
+    cluster = Scenario(node("a"), running("middle", 8, "a", priority=50))
+    cluster.start(pod("step-1", 0, priority=100, owner=("Workflow", "w")))
+
+    assert cluster.apply(pod("step-2", 8, priority=0, owner=("Workflow", "w"))).victims == set()
+
+
+def test_one_lone_pod_goes_before_many_replicas():
+    replicas = [running(f"r{index}", 1, "b", owner=("ReplicaSet", "r")) for index in range(9)]
+    cluster = Scenario(node("a"), node("b", 9), running("lone", 8, "a"), replicas)
+
+    assert cluster.apply(urgent()).victims == {"lone"}
+
+
+def test_jobs_of_one_cycle_share_their_victims():
+    held = [running("eight", 8, "a"), running("four", 4, "b"), running("keep", 4, "b", priority=9)]
+    cluster = Scenario(node("a"), node("b"), held)
+
+    assert cluster.start(pod("one", 4, priority=9), pod("two", 4, priority=9)).victims == {"eight"}
+    assert cluster.delete("eight").bindings == {"one": "a", "two": "a"}
+
+
+def test_a_job_is_not_placed_only_to_be_reclaimed():
+    cluster = Scenario(node("n"), queue("a"), queue("b"))
+
+    placed = cluster.apply(pod("big", 8, queue="a"), pod("small", 2, queue="b"))
+
+    assert (placed.bindings, cluster.confirm(placed).victims) == ({"small": "n"}, set())
+
+
+def test_a_refused_eviction_is_tried_again_whatever_happens_in_between():
+    cluster = Scenario(node("a"), running("low", 8, "a"))
+    (event,) = cluster.apply(urgent()).of(events.Preempted)
+    cluster.send(frames.EvictResult(event.id, [frames.Refusal("uid-low", "429")]))
+
+    assert cluster.apply(node("a", labels={"new": "label"})).victims == set()
+    assert cluster.advance(60).victims == {"low"}
+
+
+@pytest.mark.parametrize("idle", [node("idle", unschedulable=True), node("idle", labels={"model": "other"})])
+def test_a_guarantee_is_reclaimed_although_useless_nodes_are_idle(idle):
+    held = [running(f"a-{index}", 1, "n", queue="a") for index in range(8)]
+    guaranteed = queue("b", guarantee={"resource": {GPU: 4}})
+    cluster = Scenario(node("n", labels={"model": "best"}), idle, queue("a"), guaranteed, held)
+
+    assert len(cluster.apply(pod("b", 4, queue="b", nodeSelector={"model": "best"})).victims) == 4
+
+
+def test_a_sibling_reclaims_under_their_parents_capability():
+    tree = [queue("p", capability={GPU: 4}), queue("a", parent="p"), queue("b", parent="p")]
+    cluster = Scenario(node("n"), tree, [running(f"a-{index}", 1, "n", queue="a") for index in range(4)])
+
+    assert len(cluster.apply(pod("b", 2, queue="b")).victims) == 2
+
+
+def test_a_share_of_cpu_does_not_stop_a_reclaim_of_gpus():
+    held = [running(f"a-{index}", 1, "n", cpu=2, queue="a") for index in range(8)]
+    line = [pod(f"w-{index}", cpu=2, queue="a") for index in range(20)]
+    cluster = Scenario(node("n"), queue("a"), queue("b"), held, line)
+
+    assert len(cluster.apply(pod("b", 4, cpu=40, queue="b")).victims) == 4

@@ -1,5 +1,7 @@
+import pytest
+
 from streams.messages import events, frames
-from tests.support.builders import bound, gang, members, node, pod, pod_group
+from tests.support.builders import bound, finished, gang, members, node, pod, pod_group
 from tests.support.scenario import Scenario
 
 
@@ -244,3 +246,58 @@ def test_a_pod_that_its_labels_hold_back_does_not_hold_back_its_siblings():
     )
 
     assert (outcome.bindings, outcome.waiting) == ({"db-1": "a"}, {"db": "NoMatchingNodes"})
+
+
+def test_an_earlier_runs_pods_in_the_same_list_do_not_count_as_members():
+    done = [finished(bound(each, "a", "06:00"), "07:00") for each in gang("g", 4, 4, owner=("Job", "first"))]
+    marks = {"slotstream/gang": "g", "slotstream/gang-size": "4"}
+    cluster = Scenario(
+        node("a"), done, [pod(f"next-{n}", 4, annotations=marks, owner=("Job", "next")) for n in range(4)]
+    )
+
+    assert cluster.first.bindings == cluster.restart().bindings == {}
+    assert len(cluster.apply(node("b")).bindings) == 4
+
+
+def test_a_lost_members_room_is_kept_a_moment_for_its_replacement():
+    def failing():
+        running = [bound(each, name) for each, name in zip(gang("train", 2, 8), "ab", strict=True)]
+        cluster = Scenario(node("a"), node("b"), running, pod("other", 8))
+        assert cluster.finish("train-0", phase="Failed").bindings == {}
+        return cluster
+
+    assert failing().apply(gang("train", 3, 8, size=2)[2], time="08:00:05").bindings == {"train-2": "a"}
+    assert failing().advance(30).bindings == {"other": "a"}
+
+
+@pytest.mark.parametrize(("seen", "victims"), [(True, {"train-1"}), (False, set())])
+def test_only_a_loss_that_was_seen_gets_a_gang_evicted_also_after_a_restart(seen, victims):
+    cluster = Scenario(node("a"), [bound(each, "a") for each in gang("train", 2)])
+    if seen:
+        cluster.delete("train-0")
+    else:
+        del cluster.objects["uid-train-0"]
+    cluster.restart()
+
+    assert cluster.advance("08:05").victims == victims
+
+
+def test_a_corrected_annotation_takes_effect():
+    cluster = Scenario(node("a"), pod("p", queue="typo"), gang("g", 2, size=20))
+
+    assert set(cluster.apply(pod("p"), gang("g", 2)).bindings) == {"p", "g-0", "g-1"}
+
+
+@pytest.mark.parametrize("only", ["a", "b"])
+def test_a_choosy_member_gets_its_node(only):
+    master = members("g", 1, role="master", nodeSelector={"kubernetes.io/hostname": only})
+    cluster = Scenario(node("a"), node("b"), pod_group("g", 2))
+
+    assert cluster.apply(members("g", 1, 8, role="worker"), master).bindings["g-master-0"] == only
+
+
+def test_an_absurd_time_limit_is_none():
+    endless = bound(pod("endless", 8, annotations={"slotstream/time-limit": "99999999d"}), "a")
+    cluster = Scenario(node("a"), endless, pod("next", 8))
+
+    assert cluster.last_wait("next").expected_start is None

@@ -203,3 +203,44 @@ def test_shadow_mode_writes_nothing():
 
     assert cluster.first.waiting == {"g": "TooLarge"}
     assert cluster.controls == []
+
+
+def test_each_pod_of_one_owner_is_held_to_its_own_queue():
+    cluster = Scenario(node("n"), queue("a"), queue("b", capability={GPU: 1}))
+    cluster.start(pod("old", queue="a", owner=("StatefulSet", "w")))
+
+    assert cluster.apply(pod("new", 4, queue="b", owner=("StatefulSet", "w"))).waiting == {"w": "QueueLimit"}
+
+
+def test_pods_stay_in_their_queue_when_their_group_is_deleted():
+    group = pod_group("g", 2, queue="q")
+    cluster = Scenario(
+        node("n"), queue("q", capability={GPU: 2}), group, [bound(each, "n") for each in members("g", 2)]
+    )
+    cluster.delete(group)
+    cluster.restart()
+
+    assert cluster.apply(pod("p", queue="q")).waiting == {"p": "QueueLimit"}
+
+
+def test_a_limit_is_freed_by_a_pod_whose_node_has_gone():
+    cluster = Scenario(node("n"), queue("q", capability={GPU: 8}), bound(pod("old", 8, queue="q"), "gone"))
+    cluster.apply(pod("new", 8, queue="q"))
+
+    assert cluster.delete("old").bindings == {"new": "n"}
+
+
+def test_a_group_larger_than_the_whole_quota_is_refused_even_if_its_pods_exist():
+    cluster = Scenario(node("n", 16), quota({f"requests.{GPU}": 8}))
+
+    assert cluster.apply(pod_group("g", 2, minResources={GPU: 16}), members("g", 2, 8)).waiting == {
+        "g": "ResourceQuota"
+    }
+
+
+def test_a_group_that_moves_to_another_queue_is_admitted_anew():
+    cluster = Scenario(
+        node("n"), queue("open"), queue("shut", state="Closed"), pod_group("g", 1, queue="open")
+    )
+
+    assert cluster.apply(pod_group("g", 1, queue="shut"), members("g", 1)).waiting == {"g": "QueueClosed"}

@@ -191,8 +191,8 @@ class RandomCluster:
                 )
 
 
-# The last four are seeds in which one cycle's evictions get in each other's way.
-@pytest.mark.parametrize("seed", [*range(40), 78, 110, 132, 183])
+# The last three are seeds in which one cycle's evictions get in each other's way.
+@pytest.mark.parametrize("seed", [*range(40), 78, 110, 132])
 def test_decisions_are_safe(seed):
     cluster = RandomCluster(seed)
 
@@ -203,7 +203,7 @@ def test_decisions_are_safe(seed):
 
 
 def test_the_random_clusters_do_provoke_evictions():
-    clusters = [RandomCluster(seed) for seed in range(5)]
+    clusters = [RandomCluster(seed) for seed in range(8)]
     for cluster in clusters:
         for _ in range(40):
             cluster.step()

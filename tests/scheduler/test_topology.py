@@ -73,3 +73,10 @@ def test_gangs_stay_within_the_racks_of_a_real_network(shared_data):
     assert cluster.apply(train(9, "psw,asw")).waiting == {"train": "TooLarge"}
     spread = cluster.apply(train(40, "psw,asw", "preferred", name="wide")).bindings
     assert (len(spread), len({rack_of[name][0] for name in spread.values()})) == (40, 1)
+
+
+def test_victims_are_found_in_any_of_many_domains():
+    nodes = [node(f"n{index}", labels={"rack": str(index)}) for index in range(12)]
+    held = [bound(pod(f"p{index}", 8, priority=0 if index == 11 else 99), f"n{index}") for index in range(12)]
+
+    assert Scenario(nodes, held).apply(train(1, "rack", priority=50)).victims == {"p11"}

@@ -79,19 +79,21 @@ class Enqueue:
                 left = (
                     hard - quota.used.get(key, 0) - sum(_yet_to_create(each, quota, key) for each in others)
                 )
+                if (whole := _yet_to_create(job, quota, key, afresh=True)) > hard:
+                    wanted, left = whole, hard
                 if wanted > max(left, 0):
                     message = f"{_excess(key, wanted, max(left, 0))} in the ResourceQuota {quota.name}"
                     return Obstacle(Reason.RESOURCE_QUOTA, message)
         return None
 
 
-def _yet_to_create(job: JobInfo, quota: Quota, key: str) -> int:
+def _yet_to_create(job: JobInfo, quota: Quota, key: str, *, afresh: bool = False) -> int:
     group = job.pod_group
     if group is None or (
         quota.priority_classes is not None and group.priority_class_name not in quota.priority_classes
     ):
         return 0
-    existing = [task for task in job.tasks.values() if task.status not in FINISHED_STATUSES]
+    existing = [task for task in job.tasks.values() if not afresh and task.status not in FINISHED_STATUSES]
     if key in _POD_COUNT_KEYS:
         return max(0, job.min_available - len(existing)) * units_per_whole(key)
     # A limit is never below its request, so the requests are the least that a `limits.` key will see.

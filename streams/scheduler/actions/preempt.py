@@ -1,5 +1,7 @@
 """Evicts jobs of strictly lower priority from the same queue."""
 
+from collections.abc import Iterator
+
 from streams.scheduler.asks import Ask
 from streams.scheduler.eviction import Grounds
 from streams.scheduler.session import Session
@@ -7,9 +9,10 @@ from streams.scheduler.session import Session
 REASON = "Preempted"
 
 
-def grounds(session: Session, ask: Ask) -> Grounds | None:
+def grounds(session: Session, ask: Ask) -> Iterator[Grounds]:
     queue, priority = ask.job.queue, ask.job.priority
     use = session.cluster.queue_use[queue]
-    if min(use.priorities, default=priority) >= priority and use.pipelined.is_empty():
-        return None
-    return Grounds("preemptable", lambda job: job.queue == queue and job.priority < priority, None)
+    if min(use.priorities, default=priority) < priority or not use.pipelined.is_empty():
+        yield Grounds(
+            "preempt", "preemptable", lambda job: job.queue == queue and job.priority < priority, None
+        )

@@ -17,7 +17,6 @@ from streams.model.task import RELEASING
 from streams.scheduler.hooks import ByKey, Hooks
 from streams.scheduler.past_use import Tally
 from streams.scheduler.plugins.proportion import precedence
-from streams.scheduler.queues import Amounts
 from streams.scheduler.registry import read_arguments
 from streams.scheduler.session import Session
 from streams.settings.section import Section, parse_duration
@@ -76,8 +75,6 @@ class _FairShare:
         self._held: dict[tuple[str, str], Resource] = {}
         self._holders: dict[str, tuple[str, str]] = {}
         """By pod UID, since a job's user can change while it runs."""
-        self._reclaims = "reclaim" in session.settings.actions
-        self._deserved: dict[str, Amounts] | None = None
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.node_name and task.managed and task.status is not RELEASING:
@@ -89,13 +86,10 @@ class _FairShare:
         if key and key in self._held and self._held[key].sub(task.resreq).is_empty():
             del self._held[key]
 
-    def begin_cycle(self) -> None:
-        self._deserved = None
-
-    def rank_queue(self, queue: QueueInfo) -> tuple[int, bool, bool, float]:
+    def rank_queue(self, queue: QueueInfo) -> tuple[int, bool, float]:
         held = self._session.queues.total(queue.name, "allocated", "pipelined")
         use = self._queue_use(queue.name) + self._ahead(held)
-        return *precedence(queue, held), self._would_be_reclaimed(queue, held), use / queue.weight
+        return *precedence(queue, held), use / queue.weight
 
     def rank_user(self, job: JobInfo) -> float:
         use = self.past.read(self.past.users[job.queue].get(job.user))
@@ -124,15 +118,6 @@ class _FairShare:
         capacity = self._cluster.capacity
         return dominant_share(held, capacity) * (capacity.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
 
-    def _would_be_reclaimed(self, queue: QueueInfo, held: Resource) -> bool:
-        """Going first with more than it deserves would only get a queue's pods evicted a moment later."""
-        if not (self._reclaims and queue.reclaimable and held.get(GPUS)):
-            return False
-        if self._deserved is None:
-            # Placing a pod leaves its queue's demand as it was, so one answer lasts the cycle.
-            self._deserved = self._session.deserved()
-        return held.get(GPUS) >= self._deserved.get(queue.name, {}).get(GPUS, 0)
-
 
 def _shown(gpu_milliseconds: float) -> float:
     """Few digits, because each change is another row in the ledger."""
@@ -149,7 +134,6 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     return Hooks(
         queue_order=ByKey(share.rank_queue),
         job_order=ByKey(share.rank_user, keeps_arrival_order=True),
-        cycle_begins=share.begin_cycle,
         usage=share.past.note_snapshot,
         allocation=share.past.note_allocation,
         history=share.history,

@@ -6,6 +6,7 @@ from typing import Any
 from streams.messages.records import Shortfall
 from streams.model import JobInfo, QueueInfo, Resource
 from streams.model.resource import dominant_share, units_per_whole
+from streams.scheduler.actions.reclaim import decisive
 from streams.scheduler.hooks import ByKey, Hooks
 from streams.scheduler.registry import read_arguments
 from streams.scheduler.session import Session
@@ -45,7 +46,7 @@ class _Shares:
     def within_deserved(self, job: JobInfo, charge: Resource) -> bool:
         deserved = self._session.deserved().get(job.queue, {})
         held = self._session.queues.total(job.queue, "allocated", "pipelined").add(charge)
-        return all(held.get(name) <= share for name, share in deserved.items() if charge.get(name))
+        return all(held.get(name) <= deserved.get(name, 0) for name in decisive(charge, deserved))
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
