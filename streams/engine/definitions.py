@@ -1,6 +1,6 @@
 """Works out a job's queue, priority, minimum and topology from its pods and the objects that declare it."""
 
-from dataclasses import dataclass
+import msgspec
 
 from streams.engine.facts import Cursor
 from streams.kube.identity import GANG, GANG_SIZE, TOPOLOGY, TOPOLOGY_MODE, Membership, named_queue
@@ -17,8 +17,7 @@ from streams.settings.scheduling import SchedulingSettings
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 
 
-@dataclass(slots=True)
-class Hints:
+class Hints(msgspec.Struct, gc=False):
     """What a run's pods say about it. The first word counts; of sizes and priorities, the largest."""
 
     queue: str = ""

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import astuple
+
 from streams.engine.context import Context
 from streams.engine.definitions import Definitions, Hints
 from streams.engine.facts import RUN, Fact, read_memo
@@ -56,8 +58,10 @@ class Jobs:
             self._save(entry)
         if 0 < created < run.submitted and run.described is None:
             entry.job.created = run.submitted = created
+        known = astuple(entry.hints) if entry.job.tasks else None
         entry.hints.learn(metadata, pod.spec, member, edited=edited and not run.started)
-        self.redefine(entry)
+        if astuple(entry.hints) != known:
+            self.redefine(entry)
         return entry
 
     def note_holding(self, entry: Entry, holding: Holding, was_open: bool, hours_before: float) -> None:
