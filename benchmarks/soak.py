@@ -1,7 +1,7 @@
 """A worker's memory and tables over an hour's events at ten times the usual rate, on Apache Kafka.
 
 Usual is taken to be 2 pods a second, about 170,000 a day, of five events each. The hour that is measured
-follows another like it, in which the bounded caches fill. Time is simulated, so it takes minutes.
+follows half an hour like it, in which the bounded caches fill. Time is simulated, so it takes minutes.
 """
 
 import argparse
@@ -21,14 +21,14 @@ from streams.agents.tasks import run_together
 from streams.messages.base import encode
 
 PODS_PER_SECOND = 10 * 2
-NODES = 700
-_FRAMES_AT_ONCE = 30
-_MINUTES_PER_READING = 10
+NODES = 600
+_FRAMES_AT_ONCE = 60
 
 
-async def peak_memory(subject: Subject, cluster: BusyCluster, minutes: int) -> float:
+async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
+    """Over the next ten minutes."""
     peak = 0
-    for _ in range(minutes * 60 // _FRAMES_AT_ONCE):
+    for _ in range(600 // _FRAMES_AT_ONCE):
         await subject.consume([encode(cluster.next_frame()) for _ in range(_FRAMES_AT_ONCE)])
         peak = max(peak, psutil.Process(subject.process.pid).memory_info().rss)
     print(
@@ -62,11 +62,8 @@ async def soak(address: str, folder: Path, mode: str) -> list[Result]:
     cluster, results = BusyCluster(NODES, PODS_PER_SECOND), []
 
     async def measure() -> None:
-        readings = [
-            await peak_memory(subject, cluster, _MINUTES_PER_READING)
-            for _ in range(120 // _MINUTES_PER_READING)
-        ]
-        before, during = max(readings[: len(readings) // 2]), max(readings[len(readings) // 2 :])
+        before = max([await peak_memory(subject, cluster) for _ in range(3)])
+        during = max([await peak_memory(subject, cluster) for _ in range(6)])
         stale = await rows_of_deleted_objects(subject, cluster)
         await subject.consume([encode(cluster.last_frame())])
         stale += await rows_of_deleted_objects(subject, cluster)

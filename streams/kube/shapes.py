@@ -1,5 +1,8 @@
 """Reads the part of a pod that its siblings share, once for all of them."""
 
+from collections import deque
+from weakref import WeakValueDictionary
+
 import msgspec
 
 from streams.errors import InvalidInputError
@@ -18,7 +21,7 @@ _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _TASK_PRIORITY = "volcano.sh/task-priority"
 _SHAPE_ANNOTATIONS = (TIME_LIMIT, _PREEMPTABLE, _DO_NOT_DISRUPT, _TASK_PRIORITY, *GPU_ANNOTATION_PREFIXES)
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
-_REMEMBERED = 20_000
+_KEPT_UNUSED = 500
 _ENDLESS = 3650 * DAY
 
 _encode = msgspec.json.Encoder().encode
@@ -27,18 +30,16 @@ _encode = msgspec.json.Encoder().encode
 class Shapes:
     def __init__(self, gpus: GpuCatalog) -> None:
         self._gpus = gpus
-        # Two generations, so that shapes in use outlive a flood of one-off ones.
-        self._recent: dict[bytes, Shape] = {}
-        self._older: dict[bytes, Shape] = {}
+        # A shape takes kilobytes, so only the newest outlive their pods.
+        self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._newest: deque[Shape] = deque(maxlen=_KEPT_UNUSED)
 
     def of(self, pod: Pod) -> Shape:
         key = _key(pod)
-        shape = self._recent.get(key)
+        shape = self._known.get(key)
         if shape is None:
-            shape = self._older.get(key) or self._read(pod)
-            if len(self._recent) >= _REMEMBERED:
-                self._older, self._recent = self._recent, {}
-            self._recent[key] = shape
+            shape = self._known[key] = self._read(pod)
+            self._newest.append(shape)
         return shape
 
     def _read(self, pod: Pod) -> Shape:

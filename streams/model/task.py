@@ -46,7 +46,7 @@ def allocated_status(status: TaskStatus) -> bool:
     return status in ALLOCATED_STATUSES
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Shape:
     """What the pods of one template share. It is compared by identity, and fits are cached by it."""
 
