@@ -21,8 +21,8 @@ from streams.agents.tasks import run_together
 from streams.messages.base import encode
 
 PODS_PER_SECOND = 10 * 2
-NODES = 600
-_FRAMES_AT_ONCE = 60
+NODES = 700
+_FRAMES_AT_ONCE = 30
 
 
 async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
