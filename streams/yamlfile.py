@@ -60,6 +60,8 @@ def read_yaml(path: Path, shape: type[T]) -> T:
         return msgspec.convert({} if document is None else document, shape)
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidInputError(f"{path}: it holds text that is not valid Unicode") from None
     except RecursionError:
         raise InvalidInputError(f"{path}: it is nested more than {MAX_DEPTH} levels deep") from None
     except yaml.MarkedYAMLError as error:

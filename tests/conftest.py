@@ -6,11 +6,7 @@ from click.testing import CliRunner
 
 from streams.cli import slotstream
 
-pytest_plugins = [
-    f"tests.support.{name}"
-    for name in ("kafka", "kubernetes", "warehouse")
-    if (Path(__file__).parent / "support" / f"{name}.py").exists()
-]
+pytest_plugins = ["tests.support.kafka", "tests.support.kubernetes", "tests.support.warehouse"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,3 +47,13 @@ def cli():
         return result.stdout
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log text that is not valid Unicode, which could not be sent between test processes."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report

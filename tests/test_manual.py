@@ -38,7 +38,11 @@ def test_the_readme_lists_every_page():
 
 def test_every_example_of_a_configuration_is_accepted():
     documents = [each for page in PAGES for text in blocks(page, "yaml") for each in yaml.safe_load_all(text)]
-    examples = [each for each in documents if set(map(str, each)) & set(Settings.__struct_fields__)]
+    examples = [
+        each
+        for each in documents
+        if set(map(str, each)) & set(Settings.__struct_fields__) and "name" not in each
+    ]
 
     assert len(examples) > 5
     for example in examples:

@@ -45,7 +45,7 @@ PARTITION BY toYYYYMM(toDateTime64(intDiv(created, 1000), 0, 'UTC'))
 PRIMARY KEY (created)
 ORDER BY (created, cluster, uid, segment)
 -- Small granules: one long-lived allocation makes every later report read its whole granule.
-SETTINGS index_granularity = 1024, min_compress_block_size = 8192;
+SETTINGS index_granularity = 256, min_compress_block_size = 4096;
 
 CREATE TABLE IF NOT EXISTS ledger_nodes
 (

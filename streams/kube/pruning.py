@@ -16,6 +16,7 @@ from streams.settings import Settings
 MAX_OBJECT_BYTES = 256 * 1024
 _MOST_ENTRIES, _LONGEST_ENTRY = 64, 512
 
+_NOT_TEXT = "it holds bytes that are not text"
 _ANNOTATION_PREFIXES = (
     "slotstream/",
     "scheduling.k8s.io/group-name",
@@ -40,8 +41,8 @@ class Pruner:
         found = self.read(kind, manifest)
         try:
             pruned = msgspec.json.encode(found)
-        except UnicodeError as error:
-            raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
+        except UnicodeError:
+            raise InvalidInputError(f"invalid {kind.kind}: {_NOT_TEXT}") from None
         if len(pruned) > MAX_OBJECT_BYTES and isinstance(found, Pod) and found.spec.node_name:
             pruned = msgspec.json.encode(_without_ballast(found))
         if len(pruned) > MAX_OBJECT_BYTES:
@@ -52,7 +53,9 @@ class Pruner:
         """The fields in use, typed. Raises InvalidInputError naming the field at fault."""
         try:
             found = _convert(manifest, kind.fields)
-        except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
+        except UnicodeError:
+            raise InvalidInputError(f"invalid {kind.kind}: {_NOT_TEXT}") from None
+        except (msgspec.ValidationError, RecursionError) as error:
             raise InvalidInputError(f"invalid {kind.kind}: {error}") from None
         metadata = found.metadata
         metadata.namespace = (metadata.namespace or "default") if kind.namespaced else ""
