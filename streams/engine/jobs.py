@@ -160,12 +160,16 @@ class Jobs:
             self._save(entry)
         if not (old.successes and old.started and 0 < job.count(PENDING) == job.unfinished_task_num()):
             return
-        # One run's end and the next one's pods came in the same step, or the same list.
         waiting, hints = job.tasks_in(PENDING), entry.hints
+        first = min(waiting, key=lambda task: task.created)
+        came_later = first.created >= old.ended and first.created > old.started
+        other_owner = all(task.owner_uid != first.owner_uid for task in job.tasks_in(SUCCEEDED))
+        if not (came_later or (other_owner and job.count(SUCCEEDED) >= job.min_available)):
+            return
+        # One run's end and the next one's pods came in the same step, or the same list.
         for task in waiting:
             self._cluster.remove_task(task)
         announce_changes(entry, self._context.outbox, self._cluster.now)
-        first = min(waiting, key=lambda task: task.created)
         submitted = first.created or self._cluster.now
         run = Run(
             first.uid, job.namespace, job.name, submitted, old.user, old.kind, old.workload, first.owner_uid

@@ -301,3 +301,11 @@ def test_an_absurd_time_limit_is_none():
     cluster = Scenario(node("a"), endless, pod("next", 8))
 
     assert cluster.last_wait("next").expected_start is None
+
+
+def test_the_rest_of_a_partly_bound_gang_starts_although_its_first_member_has_finished():
+    cluster = Scenario(node("a"), gang("train", 4))
+    cluster.objects["uid-train-0"] = finished(bound(cluster.pod("train-0"), "a", "08:00"), "08:01")
+    cluster.now += 120_000
+
+    assert set(cluster.restart().bindings) == {"train-1", "train-2", "train-3"}
