@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
+from sys import intern
 
 import msgspec
 
@@ -66,6 +67,8 @@ class Pods:
         member = membership(pod.metadata, life.created, pod.spec.priority)
         holding: Holding | None = fact.memo
         entry = self._entry(pod, life, member, old, holding, again)
+        if entry:
+            _share_with_siblings(pod, member, entry)
         use, model = self._use(pod, shape)
         task = self._tasks[fact.uid] = build_task(pod, shape, life, member, use, model)
         task.manifest = manifest
@@ -236,6 +239,19 @@ class Pods:
         self._cluster.remove_task(task)
         self._jobs.unsettled[task.job] = entry
         return entry
+
+
+def _share_with_siblings(pod: Pod, member: Membership, entry: Entry) -> None:
+    """A large cluster's pods would otherwise each keep their own copy of the same texts."""
+    metadata, job = pod.metadata, entry.job
+    if metadata.labels == entry.labels:
+        metadata.labels = entry.labels
+    else:
+        entry.labels = metadata.labels
+    metadata.namespace, member.key = job.namespace, job.key
+    pod.spec.node_name = intern(pod.spec.node_name)
+    member.owner_uid, member.owner_kind = intern(member.owner_uid), intern(member.owner_kind)
+    member.workload, member.workload_kind = intern(member.workload), intern(member.workload_kind)
 
 
 def _discard(index: dict[str, dict[str, None]], key: str, uid: str) -> None:

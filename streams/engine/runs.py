@@ -50,6 +50,8 @@ class Entry:
     run: Run
     hints: Hints = field(default_factory=Hints)
     training: TrainingJob | None = None
+    labels: dict[str, str] | None = None
+    """Those of its latest pod."""
     counted_until: Stamp = (0, 0, 0)
     """A recovered run already includes what its pods did up to here."""
 

@@ -1,6 +1,7 @@
 """The accounting rules: from what is seen of a bound pod to its allocation records."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -119,7 +120,7 @@ class Ledger:
             labels=self._attribution.labels(metadata, seen.namespace),
             gpu_numerator=use.gpus.numerator,
             gpu_denominator=use.gpus.denominator,
-            gpu_request=dict(seen.shape.gpu.raw),
+            gpu_request=_as_written(seen.shape.gpu.raw),
             # Shared with the pod's siblings: a record's fields are replaced, never changed.
             gpu_details=use.details if isinstance(use.details, dict) else dict(use.details),
             cpu_milli=seen.shape.request.milli_cpu,
@@ -227,6 +228,11 @@ class Ledger:
         )
         record.version = version(holding.closure, known_facts, record.end)
         self._records.append(record)
+
+
+@lru_cache(maxsize=256)
+def _as_written(raw: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return dict(raw)
 
 
 def _at_hand(seen: Sighting) -> int:

@@ -1,10 +1,13 @@
 """Whom an allocation is charged to, and under which labels."""
 
+from functools import lru_cache
+
 from streams.kube.objects.meta import Metadata
 from streams.settings.accounting import AccountingSettings
 
 EXTRA_LABELS = "slotstream/labels"
 
+_LABEL_SETS_KEPT = 1024
 _GENERATED_LABELS = frozenset(
     (
         "controller-revision-hash",
@@ -35,6 +38,7 @@ _GENERATED_PREFIXES = (
 class Attribution:
     def __init__(self, settings: AccountingSettings) -> None:
         self._settings = settings
+        self._shared = lru_cache(maxsize=_LABEL_SETS_KEPT)(_own_labels)
 
     def user(self, subject: Metadata, namespace: Metadata | None) -> str:
         """The Namespace comes first, because administrators control it and users control their pods."""
@@ -47,13 +51,8 @@ class Attribution:
         return ""
 
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
-        pairs = [
-            f"{key}={value}"
-            for key, value in pod.labels.items()
-            if key not in _GENERATED_LABELS and not key.startswith(_GENERATED_PREFIXES)
-        ]
-        extra = pod.annotations.get(EXTRA_LABELS)
-        labels = sorted({*pairs, *filter(None, map(str.strip, extra.split(",")))} if extra else pairs)
+        """The list may be shared with other pods' records, so it is never to be changed."""
+        labels = self._shared(pod.annotations.get(EXTRA_LABELS, ""), *pod.labels.items())
         return self.with_inherited(labels, namespace) if namespace else labels
 
     def with_inherited(self, labels: list[str], namespace: Metadata) -> list[str]:
@@ -64,3 +63,12 @@ class Attribution:
                     [f"{key}={value}", *(each for each in labels if not each.startswith(f"{key}="))]
                 )
         return labels
+
+
+def _own_labels(extra: str, *labels: tuple[str, str]) -> list[str]:
+    pairs = {
+        f"{key}={value}"
+        for key, value in labels
+        if key not in _GENERATED_LABELS and not key.startswith(_GENERATED_PREFIXES)
+    }
+    return sorted(pairs.union(filter(None, map(str.strip, extra.split(",")))))

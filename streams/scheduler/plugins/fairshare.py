@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from heapq import nlargest
 from math import exp, log
 from typing import Any
@@ -78,7 +79,7 @@ class _FairShare:
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.node_name and task.managed and task.status is not RELEASING:
-            key = self._holders[task.uid] = (job.queue, job.user)
+            key = self._holders[task.uid] = _pair(job.queue, job.user)
             (self._held.get(key) or self._held.setdefault(key, Resource())).add(task.resreq)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
@@ -117,6 +118,12 @@ class _FairShare:
         """By dominant share, so that without a past the order is that of DRF."""
         capacity = self._cluster.capacity
         return dominant_share(held, capacity) * (capacity.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
+
+
+@lru_cache(maxsize=4096)
+def _pair(queue: str, user: str) -> tuple[str, str]:
+    """One for all of a user's pods."""
+    return queue, user
 
 
 def _shown(gpu_milliseconds: float) -> float:
