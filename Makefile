@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-JOBS ?= 2
+JOBS ?= 3
 BENCHMARKS ?= engine worker binding reports top_node packing fairness failover soak
 
 .PHONY: install demo test lint stack chaos bench schemas

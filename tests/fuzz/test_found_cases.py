@@ -53,7 +53,7 @@ def test_a_namespace_on_a_node_is_ignored_as_the_api_server_ignores_it():
 @pytest.mark.parametrize(
     ("spoilt", "cause"),
     [
-        (pod("p", labels={"name": "\ud800"}), "surrogates not allowed"),
+        (pod("p", labels={"name": "\ud800"}), "invalid Pod: it holds bytes that are not text"),
         (constraints.csi_node("a", {"disks": 2**64}), r"<= 2147483647 - at .*allocatable\.count"),
     ],
 )
