@@ -54,8 +54,8 @@ def held_time(
         "gpu_ms": "sum(gpus * held)",
         "cpu_milli_ms": "sum(cpu * held)",
         "byte_ms": "sum(memory * held)",
-        "estimated_ms": "sum(gpus * held * estimated)",
-        "preempted_ms": "sum(gpus * held * preempted)",
+        "estimated_ms": "sumIf(gpus * held, estimated)",
+        "preempted_ms": "sumIf(gpus * held, preempted)",
     }
     return _grouped(warehouse, selection, source, keys, columns, sums)
 
