@@ -5,13 +5,13 @@ import os
 import pkgutil
 import ssl
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from aiokafka.abc import AbstractTokenProvider
 
 from streams.errors import InvalidInputError
 from streams.settings.kafka import KafkaSasl, KafkaSettings, KafkaTls
+from streams.settings.password_file import read_password
 
 PASSWORD_VARIABLE = "SLOTSTREAM_KAFKA_PASSWORD"
 
@@ -69,10 +69,4 @@ def _secret(sasl: KafkaSasl) -> str:
         if secret := os.environ.get(PASSWORD_VARIABLE):
             return secret
         raise InvalidInputError(f"kafka.sasl needs {PASSWORD_VARIABLE} or kafka.sasl.passwordFile")
-    try:
-        return Path(sasl.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise InvalidInputError(
-            f"cannot read kafka.sasl.passwordFile {sasl.password_file}: {cause}"
-        ) from None
+    return read_password(sasl.password_file, "kafka.sasl.passwordFile")

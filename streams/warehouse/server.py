@@ -11,6 +11,7 @@ from clickhouse_connect import get_client
 from clickhouse_connect.driver.client import Client
 
 from streams.errors import InvalidInputError
+from streams.settings.password_file import read_password
 from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
@@ -65,10 +66,4 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
 def _password(settings: WarehouseSettings) -> str:
     if settings.password_file is None:
         return os.environ.get(PASSWORD_VARIABLE, "")
-    try:
-        return Path(settings.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise InvalidInputError(
-            f"cannot read warehouse.passwordFile {settings.password_file}: {cause}"
-        ) from None
+    return read_password(settings.password_file, "warehouse.passwordFile")
