@@ -25,7 +25,7 @@ T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
 Headers = Sequence[tuple[str, bytes]]
 
-FETCH_BYTES = 8 * 1024 * 1024
+FETCH_BYTES = 2 * 1024 * 1024
 # Under the 1 MB that a topic created by someone else is likely to allow.
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10

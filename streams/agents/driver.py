@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
 from streams.agents import instruments
 from streams.engine import Engine
@@ -14,7 +15,7 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.messages.records import DeadLetter, Record
+from streams.messages.records import Allocation, DeadLetter, Record
 from streams.settings import Settings
 from streams.timestamps import SECOND
 
@@ -46,10 +47,18 @@ class Driver:
         self._events: list[Event] = []
         self._controls: list[Control] = []
         self._unsaved = Unsaved()
+        self._places: dict[tuple[str, int], int] = {}
+        """Where each allocation stands among the records that came since the last checkpoint."""
         self._cycle_due = False
         self._checkpoint_due = False
         self._applied = instruments.WATCH_EVENTS.labels(cluster)
         self._cycle_seconds = instruments.CYCLE_SECONDS.labels(cluster)
+
+    @property
+    def unsaved_items(self) -> int:
+        unsaved = self._unsaved
+        waiting = len(unsaved.records) + len(unsaved.dead_letters) + len(unsaved.objects)
+        return waiting + self.engine.unsaved_facts
 
     def apply(self, frame: Frame) -> None:
         self._collect(self.engine.apply(frame))
@@ -80,7 +89,7 @@ class Driver:
         """Call `decide` first: this state includes its decisions."""
         if self._checkpoint_due:
             self._checkpoint()
-        unsaved, self._unsaved = self._unsaved, Unsaved()
+        unsaved, self._unsaved, self._places = self._unsaved, Unsaved(), {}
         return unsaved
 
     def retire(self) -> None:
@@ -91,11 +100,21 @@ class Driver:
     def _collect(self, outputs: Outputs) -> None:
         self._events += outputs.events
         self._controls += outputs.controls
-        self._unsaved.records += outputs.records
         self._unsaved.dead_letters += outputs.dead_letters
+        records = self._unsaved.records
+        for record in outputs.records:
+            place = len(records)
+            if isinstance(record, Allocation):
+                place = self._places.setdefault((record.uid, record.segment), place)
+            if place == len(records):
+                records.append(record)
+            elif cast(Allocation, record).version >= cast(Allocation, records[place]).version:
+                # Every reader keeps the highest version, so the others need not be published.
+                records[place] = record
 
     def _checkpoint(self) -> None:
         self._checkpoint_due = False
+        self._places.clear()
         self.checkpoints += 1
         checkpoint = self.engine.checkpoint()
         self._unsaved.records += checkpoint.records
@@ -119,4 +138,4 @@ def check_policy(settings: Settings) -> None:
 
 def relax_garbage_collection() -> None:
     """An engine holds millions of objects, which Python's default would walk again and again."""
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(100_000, 20, 100)

@@ -25,7 +25,7 @@ from streams.timestamps import SECOND
 log = logging.getLogger(__name__)
 _MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
 # A save takes memory in proportion to what it writes, so reading waits for one past this much.
-_MAX_UNSAVED_BYTES = 16 * 2**20
+_MAX_UNSAVED_ITEMS = 40_000
 
 _Messages = tuple[str, str, Sequence[object]]
 """With their topic and cluster."""
@@ -62,7 +62,6 @@ class Partition:
         self._early: dict[str, Frame] = {}
         """Usage snapshots that wait for the frame which tells their cluster's mode."""
         self._letters: list[DeadLetter] = []
-        self._unsaved_bytes = 0
         self._publishing = asyncio.Lock()
         self._saving = asyncio.Lock()
         self._owned = True
@@ -77,7 +76,10 @@ class Partition:
                 for each in skipped:
                     await self._apply(each)
         await self._apply(record)
-        if self._unsaved_bytes > _MAX_UNSAVED_BYTES:
+        if (
+            len(self._letters) + sum(each.unsaved_items for each in self._drivers.values())
+            > _MAX_UNSAVED_ITEMS
+        ):
             await self.save()
 
     async def publish(self) -> None:
@@ -94,7 +96,6 @@ class Partition:
                 offset, messages = self.next_offset, self._decide()
                 unsaved = {name: self._take_unsaved(driver) for name, driver in self._drivers.items()}
                 letters, self._letters = self._letters, []
-                self._unsaved_bytes = 0
                 await self._send(messages)
             await publish_dead_letters(self._broker, letters)
             for cluster, changes in unsaved.items():
@@ -134,7 +135,6 @@ class Partition:
             else:
                 (await self._driver_for(frame, record.headers)).apply(frame)
         self.next_offset = record.offset + 1
-        self._unsaved_bytes += len(record.value or b"")
 
     async def _note_lost(self, count: int) -> None:
         log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)

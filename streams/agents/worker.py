@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.1
 # Far behind, checkpoints are also rarer: what comes and goes between two is never written.
 _BEHIND_FRAMES = 20
-_SAVES_MERGED_WHEN_BEHIND = 3
+_SAVES_MERGED_WHEN_BEHIND = 5
 _LAST_SAVE_SECONDS = 5
 _STUCK_SECONDS = 180
 

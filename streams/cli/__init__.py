@@ -59,6 +59,8 @@ slotstream = click.version_option(package_name="slotstream")(
 
 def main() -> None:
     """Run a command. A mistake ends in one line on standard error, never a traceback."""
+    # Our arrays are small, and OpenBLAS's threads would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         sys.exit(slotstream.main(prog_name="slotstream", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

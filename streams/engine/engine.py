@@ -25,6 +25,7 @@ _SHORTEST_GAP = 10 * SECOND
 _RELIST_REPEAT = 60 * SECOND
 _REPORT_EVERY = 5 * SECOND
 _CONTENT_KEPT = 16 * 1024
+_ABOUT_AN_OBJECT = (Put, Delete)
 
 
 class Engine:
@@ -63,6 +64,10 @@ class Engine:
     def waiting_jobs(self) -> int:
         scheduler = self._state.context.scheduler
         return scheduler.waiting_jobs if scheduler else 0
+
+    @property
+    def unsaved_facts(self) -> int:
+        return len(self._facts.changed)
 
     @property
     def next_deadline(self) -> int | None:
@@ -153,7 +158,7 @@ class Engine:
         cursor.watched += [kind for kind in frame.versions if kind not in cursor.watched]
         for index, event in enumerate(frame.events):
             context.stamp, self._decided = (term, sequence, index), False
-            if isinstance(event, Put | Delete):
+            if isinstance(event, _ABOUT_AN_OBJECT):
                 self._apply_object(event)
             else:
                 self._apply_other(event)
@@ -167,7 +172,7 @@ class Engine:
             self._settle()
 
     def _apply_object(self, event: Put | Delete) -> None:
-        cursor = self.cursor
+        cursor = self._facts.cursor
         listed = cursor.lists.get(event.kind)
         # What a list or a watch that is catching up shows may have happened at any time since.
         catching_up = cursor.live and cursor.healthy and (listed or not cursor.synced)

@@ -9,7 +9,6 @@ event is skipped if its object's fact is already ahead of it.
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -61,8 +60,7 @@ class StoredFact(Message):
     memo: msgspec.Raw
 
 
-@dataclass(slots=True, eq=False)
-class Fact:
+class Fact(msgspec.Struct, eq=False, gc=False):
     kind: str
     uid: str
     manifest: bytes
@@ -119,10 +117,11 @@ class Facts:
         return self._stubs.get((kind, uid), ()) >= stamp
 
     def put(self, fact: Fact) -> None:
-        self.by_kind[fact.kind][fact.uid] = fact
         self.changed[fact] = None
-        if self._stubs.pop((fact.kind, fact.uid), None):
-            fact.stored = True
+        facts = self.by_kind[fact.kind]
+        if facts.get(fact.uid) is not fact:
+            fact.stored |= fact.uid in facts or bool(self._stubs.pop((fact.kind, fact.uid), None))
+            facts[fact.uid] = fact
 
     def delete(self, fact: Fact, stamp: Stamp) -> None:
         self.by_kind[fact.kind].pop(fact.uid, None)

@@ -37,21 +37,20 @@ class Jobs:
         """The job of a pod that is new or is read again. An unfinished pod `revives` a finished job."""
         context, metadata = self._context, pod.metadata
         entry = self.entries.get(member.key)
-        user = context.user_of(metadata)
         if entry is None or (revives and entry.run.finished and context.stamp > entry.counted_until):
             run = Run(
                 metadata.uid,
                 metadata.namespace,
                 member.name,
                 created or self._cluster.now,
-                user,
+                "",
                 member.workload_kind,
                 member.workload,
             )
             entry = self._renew(entry, run, member.owner_uid) if entry else self._open(member.key, run)
         run = entry.run
         if not run.had_pods or run.user == run.namespace:
-            entry.job.user = run.user = user
+            entry.job.user = run.user = context.user_of(metadata)
         if not run.had_pods:
             run.had_pods, run.owner_uid = True, member.owner_uid
             run.kind, run.workload = member.workload_kind, member.workload
@@ -236,8 +235,10 @@ class Jobs:
         return entry
 
     def _save(self, entry: Entry) -> None:
-        entry.fact.stamp = max(entry.fact.stamp, self._context.stamp)
-        self._context.facts.changed[entry.fact] = None
+        fact, context = entry.fact, self._context
+        if fact.stamp < context.stamp:
+            fact.stamp = context.stamp
+        context.facts.changed[fact] = None
 
 
 def _adopt(job: JobInfo, run: Run) -> None:

@@ -12,8 +12,8 @@ from streams.engine.jobs import Jobs
 from streams.engine.runs import Entry
 from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
-from streams.kube.lifetime import Lifetime, read_lifetime
-from streams.kube.objects.pod import Pod
+from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime
+from streams.kube.objects.pod import Pod, PodStatus
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
 from streams.ledger.allocations import Holding, Ledger, Progress, Sighting
@@ -25,7 +25,10 @@ _DELETED_REMEMBERED = 10_000
 _ON_NODE = frozenset((BOUND, RUNNING))
 _ON_NODE_OR_FINISHED = _ON_NODE | FINISHED_STATUSES
 
+_STATUS = b',"status":{'
+
 decode_pod = msgspec.json.Decoder(Pod).decode
+_decode_status = msgspec.json.Decoder(PodStatus).decode
 
 
 class Pods:
@@ -60,15 +63,11 @@ class Pods:
         """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
         old = self._tasks.get(fact.uid)
-        same_request = old and shape.fit_key == old.shape.fit_key
-        if old and same_request and not again and self._only_progresses(old, fact, pod, life, manifest):
-            self._progress(old, fact, Progress(pod, life, self._cluster.now, False, last_seen), manifest)
-            return
         member = membership(pod.metadata, life.created, pod.spec.priority)
         holding: Holding | None = fact.memo
         entry = self._entry(pod, life, member, old, holding, again)
         if entry:
-            _share_with_siblings(pod, member, entry)
+            member = _shared_with_siblings(pod, member, entry)
         use, model = self._use(pod, shape)
         task = self._tasks[fact.uid] = build_task(pod, shape, life, member, use, model)
         task.manifest = manifest
@@ -94,13 +93,30 @@ class Pods:
         self._cluster.add_task(task)
         self._jobs.unsettled[member.key] = entry
 
-    def delete(self, fact: Fact, pod: Pod, last_seen: int | None) -> None:
-        """`pod` is its last state, which has been `put`."""
+    def advance(self, fact: Fact, manifest: bytes, last_seen: int | None) -> bool:
+        """A short cut for most events: a bound pod starts or ends. False if anything else may be new."""
+        task = self._tasks[fact.uid]
+        seen = self._mere_progress(task, fact.memo, manifest, last_seen)
+        if seen is None:
+            return False
+        cluster, status = self._cluster, seen.life.status
+        entry = self._jobs.unsettled[task.job] = self._jobs.entries[task.job]
+        self._account(fact, entry, seen)
+        task.manifest = manifest
+        if status in FINISHED_STATUSES:
+            cluster.discharge(task)
+        entry.job.update_task_status(task, status)
+        cluster.changed_jobs[task.job] = entry.job
+        return True
+
+    def delete(self, fact: Fact, last_seen: int | None) -> None:
+        """Its last state has been `put`."""
         uid = fact.uid
         task = self._tasks.pop(uid)
         entry = self._withdraw(task)
         holding: Holding | None = fact.memo
         if holding and holding.allocation.end is None:
+            pod = decode_pod(fact.manifest)
             life = read_lifetime(pod)
             member = membership(pod.metadata, life.created, pod.spec.priority)
             job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
@@ -112,8 +128,9 @@ class Pods:
             self._jobs.note_departure(entry, task, seen=last_seen is None)
         if self._context.scheduler:
             self._context.scheduler.pod_deleted(task)
-        _discard(self._before_namespace, task.namespace, uid)
-        _discard(self._before_node, task.node_name, uid)
+        if self._before_namespace or self._before_node:
+            _discard(self._before_namespace, task.namespace, uid)
+            _discard(self._before_node, task.node_name, uid)
         if last_seen is None:
             self._deleted[uid] = None
             if len(self._deleted) > _DELETED_REMEMBERED:
@@ -139,33 +156,35 @@ class Pods:
     def node_came(self, name: str) -> None:
         self.read_again(self._before_node.pop(name, ()))
 
-    def _only_progresses(self, old: TaskInfo, fact: Fact, pod: Pod, life: Lifetime, manifest: bytes) -> bool:
-        """Most events: a bound pod starts or ends, and nothing else about it is new."""
-        holding: Holding | None = fact.memo
-        if holding is None or old.status not in _ON_NODE or life.status not in _ON_NODE_OR_FINISHED:
-            return False
+    def _mere_progress(
+        self, task: TaskInfo, holding: Holding, manifest: bytes, last_seen: int | None
+    ) -> Progress | None:
         # A pruned pod's metadata and spec come before its status.
-        status_at = manifest.rfind(b',"status":{')
-        node = self._context.node_history.latest.get(old.node_name)
-        return (
-            status_at > 0
-            and old.manifest.startswith(manifest[: status_at + 1])
+        status_at = manifest.find(_STATUS) + len(_STATUS) - 1
+        if not (
+            task.status in _ON_NODE
+            and status_at > len(_STATUS)
+            and task.manifest.startswith(manifest[:status_at])
             and holding.is_fully_attributed
-            and (life.start, life.start_source) == (old.started, holding.start_source)
+            and task.job in self._jobs.entries
+        ):
+            return None
+        try:
+            status = _decode_status(manifest[status_at:-1])
+        except msgspec.DecodeError:
+            return None  # Reading the whole pod names the field at fault.
+        life = lifetime_on_node(status, task.created)
+        node = self._context.node_history.latest.get(task.node_name)
+        if (
+            life.status in _ON_NODE_OR_FINISHED
+            and life.start == task.started
+            and life.start_source == holding.start_source
             and not (node and node.model != holding.allocation.model)
-            and not (old.shape.gpu.claims or pod.status.extended_resource_claim_status)
-            and old.job in self._jobs.entries
-        )
-
-    def _progress(self, task: TaskInfo, fact: Fact, seen: Progress, manifest: bytes) -> None:
-        cluster, status = self._cluster, seen.life.status
-        entry = self._jobs.unsettled[task.job] = self._jobs.entries[task.job]
-        self._account(fact, entry, seen)
-        task.manifest = manifest
-        if status in FINISHED_STATUSES:
-            cluster.discharge(task)
-        entry.job.update_task_status(task, status)
-        cluster.changed_jobs[task.job] = entry.job
+            and not (task.shape.gpu.claims or status.extended_resource_claim_status)
+            and self._shapes.is_unresized(task.shape, status, lambda: decode_pod(manifest))
+        ):
+            return Progress(status, life, self._cluster.now, False, last_seen)
+        return None
 
     def _entry(
         self,
@@ -177,7 +196,6 @@ class Pods:
         again: bool,
     ) -> Entry | None:
         """The pod's job, or None for the stub of a run that another has followed."""
-        finished = life.status in FINISHED_STATUSES
         entry = self._jobs.entries.get(member.key)
         metadata = pod.metadata
         if old is None and self._context.namespace(metadata.namespace) is None:
@@ -190,9 +208,8 @@ class Pods:
             return None
         if entry and old and old.job == member.key and not again and pod.spec.node_name:
             return entry
-        return self._jobs.join(
-            pod, member, life.created, revives=not finished, edited=old is not None and not again
-        )
+        revives = life.status not in FINISHED_STATUSES
+        return self._jobs.join(pod, member, life.created, revives=revives, edited=bool(old) and not again)
 
     def _use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
         name = pod.spec.node_name
@@ -218,17 +235,29 @@ class Pods:
         node = context.node_history.latest.get(pod.spec.node_name)
         namespace = context.namespace(pod.metadata.namespace)
         return Sighting(
-            pod, life, self._cluster.now, False, last_seen, shape, member, job, use, node, namespace
+            pod.status,
+            life,
+            self._cluster.now,
+            False,
+            last_seen,
+            pod,
+            shape,
+            member,
+            job,
+            use,
+            node,
+            namespace,
         )
 
     def _account(self, fact: Fact, entry: Entry | None, seen: Progress) -> Holding:
         holding: Holding | None = fact.memo
-        before = holding.allocation if holding else None
-        hours = holding.closed_gpu_hours if holding else 0
+        before, hours = (holding.allocation, holding.closed_gpu_hours) if holding else (None, 0)
         holding = fact.memo = self._ledger.observe(holding, seen)
-        if self._context.scheduler and holding.allocation is not before:
+        if holding.allocation is before:
+            return holding
+        if self._context.scheduler:
             self._context.scheduler.note_allocation(before, holding.allocation)
-        if entry and holding.allocation is not before:
+        if entry:
             self._jobs.note_holding(entry, holding, before is None or before.end is None, hours)
         return holding
 
@@ -241,17 +270,19 @@ class Pods:
         return entry
 
 
-def _share_with_siblings(pod: Pod, member: Membership, entry: Entry) -> None:
+def _shared_with_siblings(pod: Pod, member: Membership, entry: Entry) -> Membership:
     """A large cluster's pods would otherwise each keep their own copy of the same texts."""
-    metadata, job = pod.metadata, entry.job
+    metadata = pod.metadata
     if metadata.labels == entry.labels:
         metadata.labels = entry.labels
     else:
         entry.labels = metadata.labels
-    metadata.namespace, member.key = job.namespace, job.key
+    metadata.namespace = entry.job.namespace
     pod.spec.node_name = intern(pod.spec.node_name)
-    member.owner_uid, member.owner_kind = intern(member.owner_uid), intern(member.owner_kind)
-    member.workload, member.workload_kind = intern(member.workload), intern(member.workload_kind)
+    if entry.member is None or member != entry.member:
+        member.key, member.owner_kind = entry.job.key, intern(member.owner_kind)
+        entry.member = member
+    return entry.member
 
 
 def _discard(index: dict[str, dict[str, None]], key: str, uid: str) -> None:

@@ -1,11 +1,13 @@
 """A run of a job, from its submission to its end, and the events that tell of it."""
 
 import zlib
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 from streams.engine.definitions import Hints
 from streams.engine.facts import Fact, Stamp
+from streams.kube.identity import Membership
 from streams.kube.kubeflow import TrainingJob
 from streams.messages.base import Message, encode
 from streams.messages.events import Admitted, Description, Ending, Finished, Started, Submitted, Updated
@@ -43,15 +45,15 @@ class Run(Message):
     finished: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False, gc=False):
     job: JobInfo
     fact: Fact
     run: Run
     hints: Hints = field(default_factory=Hints)
     training: TrainingJob | None = None
     labels: dict[str, str] | None = None
-    """Those of its latest pod."""
+    member: Membership | None = None
+    """These two are of its latest pod."""
     counted_until: Stamp = (0, 0, 0)
     """A recovered run already includes what its pods did up to here."""
 

@@ -17,6 +17,7 @@ from streams.settings import Settings
 
 _DECODERS = {name: msgspec.json.Decoder(kind.fields).decode for name, kind in KINDS.items()}
 _USAGE = "Usage"
+_UID = b'"uid":"'
 
 
 class _Identity(Message):
@@ -33,6 +34,7 @@ class State:
     def __init__(self, name: str, settings: Settings, mode: Mode, facts: Facts) -> None:
         self.context = Context(name, settings, mode, facts)
         self._facts = facts
+        self._pod_facts = facts.by_kind["Pod"]
         self.jobs = Jobs(self.context)
         self._pods = Pods(self.context, self.jobs)
         self._objects = Objects(self.context, self.jobs, self._pods)
@@ -58,24 +60,33 @@ class State:
 
     def put(self, event: Put, last_seen: int | None) -> None:
         """Raises InvalidInputError or msgspec.DecodeError for an object that cannot be read."""
-        self._put(event.kind, self._decode(event), bytes(event.object), last_seen)
+        manifest = bytes(event.object)
+        fact = self._likely_pod(manifest) if event.kind == "Pod" else None
+        if fact and (
+            manifest == fact.manifest or (fact.memo and self._pods.advance(fact, manifest, last_seen))
+        ):
+            fact.manifest, fact.stamp = manifest, self.context.stamp
+            self._facts.changed[fact] = None
+        else:
+            self._put(event.kind, self._decode(event), manifest, last_seen)
 
     def delete(self, event: Delete, last_seen: int | None) -> None:
         """The object goes even if its last state cannot be read."""
         last_seen = event.last_seen if event.last_seen is not None else last_seen
+        manifest = bytes(event.object)
+        fact = self._likely_pod(manifest) if event.kind == "Pod" else None
+        if fact and manifest == fact.manifest:
+            self._retire("Pod", fact.uid, last_seen)
+            return
         try:
             found = self._decode(event)
-            manifest = bytes(event.object)
             # A connector that cannot prune a deleted pod sends only its identity.
             if isinstance(found, Pod) and found.spec.containers:
                 self._put("Pod", found, manifest, last_seen)
         except (InvalidInputError, msgspec.DecodeError):
-            self._retire(event.kind, _uid_of(event.object), None, last_seen)
+            self._retire(event.kind, _uid_of(event.object), last_seen)
             raise
-        fact = self._facts.by_kind[event.kind].get(found.metadata.uid)
-        self._retire(
-            event.kind, found.metadata.uid, found if fact and fact.manifest == manifest else None, last_seen
-        )
+        self._retire(event.kind, found.metadata.uid, last_seen)
 
     def note_seen(self, event: Put | Unreadable) -> None:
         """Keep the last readable state of an object that a list would otherwise retire."""
@@ -87,7 +98,13 @@ class State:
 
     def retire_unlisted(self, kind: str, listed: OpenList) -> None:
         for fact in [fact for fact in self._facts.by_kind[kind].values() if fact.stamp < listed.began]:
-            self._retire(kind, fact.uid, None, listed.last_seen)
+            self._retire(kind, fact.uid, listed.last_seen)
+
+    def _likely_pod(self, manifest: bytes) -> Fact | None:
+        """A guess that spares decoding, of a pod that is not ahead of this event. Compare the manifests."""
+        start = manifest.find(_UID) + len(_UID)
+        fact = self._pod_facts.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
+        return fact if fact and fact.stamp < self.context.stamp else None
 
     def _decode(self, event: Put | Delete) -> KubeObject:
         decode = _DECODERS.get(event.kind)
@@ -120,18 +137,16 @@ class State:
             fact.stamp = stamp
             facts.put(fact)
 
-    def _retire(self, kind: str, uid: str, last_state: KubeObject | None, last_seen: int | None) -> None:
+    def _retire(self, kind: str, uid: str, last_seen: int | None) -> None:
         stamp = self.context.stamp
         fact = self._facts.by_kind[kind].get(uid) if kind in KINDS else None
         if fact is None or fact.stamp > stamp:
             return
-        found = last_state or _DECODERS[kind](fact.manifest)
-        if isinstance(found, Pod):
-            self._pods.delete(fact, found, last_seen)
+        if kind == "Pod":
+            self._pods.delete(fact, last_seen)
         else:
-            self._objects.delete(
-                KINDS[kind], found, self.context.cluster.now if last_seen is None else last_seen
-            )
+            moment = self.context.cluster.now if last_seen is None else last_seen
+            self._objects.delete(KINDS[kind], _DECODERS[kind](fact.manifest), moment)
         self._facts.delete(fact, stamp)
 
 

@@ -1,7 +1,8 @@
 """Which job a pod belongs to, and the workload that a person would name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from streams.kube.objects.meta import Metadata, OwnerReference
 from streams.timestamps import DAY, MINUTE
@@ -34,8 +35,7 @@ _LEADER_ROLES = frozenset(("master", "chief", "launcher", "head", "mpimaster"))
 _NO_OWNER = OwnerReference()
 
 
-@dataclass(slots=True)
-class Membership:
+class Membership(Struct, gc=False):
     key: str
     name: str
     workload: str

@@ -1,9 +1,10 @@
 """What a pod's status says about when it held its node."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
-from streams.kube.objects.pod import ContainerStatus, Pod
+from msgspec import Struct
+
+from streams.kube.objects.pod import ContainerStatus, Pod, PodStatus
 from streams.model.task import BOUND, FAILED, PENDING, RELEASING, RUNNING, SUCCEEDED, UNKNOWN, TaskStatus
 from streams.timestamps import parse_time
 
@@ -19,12 +20,12 @@ class StartSource(IntEnum):
 _FIRST_SEEN, _START_TIME, _BINDING = StartSource
 
 
-@dataclass(slots=True)
-class Lifetime:
+class Lifetime(Struct, gc=False):
     """Times are 0 where the pod does not give them."""
 
     status: TaskStatus
     created: int
+    terminating: bool
     start: int = 0
     start_source: StartSource = _FIRST_SEEN
     running: int = 0
@@ -35,26 +36,29 @@ class Lifetime:
     preempted: bool = False
 
 
-def task_status(pod: Pod) -> TaskStatus:
-    phase = pod.status.phase
+def _task_status(phase: str, terminating: bool, otherwise: TaskStatus) -> TaskStatus:
     if phase == "Succeeded":
         return SUCCEEDED
     if phase == "Failed":
         return FAILED
     if phase not in ("Pending", "Running"):
         return UNKNOWN
-    if pod.metadata.deletion_timestamp:
+    if terminating:
         return RELEASING
-    if phase == "Running":
-        return RUNNING
-    return BOUND if pod.spec.node_name else PENDING
+    return RUNNING if phase == "Running" else otherwise
 
 
 def read_lifetime(pod: Pod) -> Lifetime:
-    created, status = pod.metadata.creation_timestamp, pod.status
-    life = Lifetime(task_status(pod), parse_time(created) if created else 0)
-    if not pod.spec.node_name:
-        return life
+    metadata = pod.metadata
+    created = parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0
+    terminating = bool(metadata.deletion_timestamp)
+    if pod.spec.node_name:
+        return lifetime_on_node(pod.status, created, terminating)
+    return Lifetime(_task_status(pod.status.phase, terminating, PENDING), created, terminating)
+
+
+def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False) -> Lifetime:
+    life = Lifetime(_task_status(status.phase, terminating, BOUND), created, terminating)
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.last_transition_time:
             life.start, life.start_source = parse_time(condition.last_transition_time), _BINDING
@@ -62,13 +66,16 @@ def read_lifetime(pod: Pod) -> Lifetime:
             life.preempted = True
     if not life.start and status.start_time:
         life.start, life.start_source = parse_time(status.start_time), _START_TIME
+    if not (status.container_statuses or status.init_container_statuses):
+        return life
     all_ended = True
     if status.container_statuses:
         life.running, life.last_sign, all_ended = _span(status.container_statuses)
     if status.init_container_statuses:
         life.last_sign = max(life.last_sign, _span(status.init_container_statuses)[1])
     life.finished = life.last_sign if all_ended else 0
-    life.last_sign = max(life.last_sign, life.running)
+    if life.running > life.last_sign:
+        life.last_sign = life.running
     return life
 
 
@@ -81,8 +88,12 @@ def _span(containers: list[ContainerStatus]) -> tuple[int, int, bool]:
         ran = state and (state.running or state.terminated)
         if ran and ran.started_at:
             started = parse_time(ran.started_at)
-            first = min(first or started, started or first)
+            if not first or 0 < started < first:
+                first = started
         ending = state and state.terminated and state.terminated.finished_at
         ended = parse_time(ending) if ending else 0
-        last, all_ended = max(last, ended), all_ended and ended > 0
+        if ended > last:
+            last = ended
+        elif not ended:
+            all_ended = False
     return first, last, all_ended

@@ -17,7 +17,6 @@ from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.requests import as_pod, read_amounts
 from streams.kube.shapes import Shapes, is_preemptable
 from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
-from streams.model.cards import card_shares
 from streams.model.gpus import GpuUse, NodeGpus
 from streams.model.queue import ROOT_QUEUE
 from streams.model.resource import GPUS, card_units
@@ -42,17 +41,12 @@ def build_task(
 ) -> TaskInfo:
     """`use` is what the pod holds if it is bound, and `model` its node's GPU model."""
     metadata = pod.metadata
-    if use is None:
-        resreq, cards = shape.charge(card_units(shape.gpu.nominal)), []
-    else:
-        resreq = shape.charge(card_units(use.gpus), model)
-        cards = card_shares(use)
     return TaskInfo(
         metadata.uid,
         metadata.name,
         metadata.namespace,
         shape,
-        resreq,
+        shape.charge(use.units, model) if use else shape.charge(shape.gpu.nominal_units),
         life.status,
         pod.spec.node_name,
         member.key,
@@ -60,7 +54,7 @@ def build_task(
         metadata.labels,
         life.created,
         life.start,
-        tuple(cards),
+        use.cards if use else (),
         owner_kind=member.owner_kind,
         owner_uid=member.owner_uid,
     )

@@ -1,6 +1,7 @@
 """Reads the part of a pod that its siblings share, once for all of them."""
 
 from collections import deque
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import Pod
+from streams.kube.objects.pod import Pod, PodStatus
 from streams.kube.requests import effective_request
 from streams.model.resource import Resource, is_physical
 from streams.model.task import Shape
@@ -33,6 +34,7 @@ class Shapes:
         # A shape takes kilobytes, so only the newest outlive their pods.
         self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
         self._newest: deque[Shape] = deque(maxlen=_KEPT_UNUSED)
+        self._unresized: dict[tuple[Shape, bytes], bool] = {}
 
     def of(self, pod: Pod) -> Shape:
         key = _key(pod)
@@ -41,6 +43,16 @@ class Shapes:
             shape = self._known[key] = self._read(pod)
             self._newest.append(shape)
         return shape
+
+    def is_unresized(self, shape: Shape, status: PodStatus, read_pod: Callable[[], Pod]) -> bool:
+        """Whether a pod of that shape, of which only the status is new, still has the same request."""
+        key = (shape, _encode(_sizes(status)))
+        answer = self._unresized.get(key)
+        if answer is None:
+            if len(self._unresized) > _KEPT_UNUSED:
+                self._unresized.clear()
+            answer = self._unresized[key] = self.of(read_pod()).fit_key == shape.fit_key
+        return answer
 
     def _read(self, pod: Pod) -> Shape:
         spec, annotations = msgspec.structs.replace(pod.spec, node_name=""), pod.metadata.annotations
@@ -80,21 +92,28 @@ def is_preemptable(metadata: Metadata) -> bool:
 
 
 def _key(pod: Pod) -> bytes:
-    spec, status, metadata = pod.spec, pod.status, pod.metadata
-    extras: list[object] = [metadata.labels.get(_PREEMPTABLE)]
+    spec, metadata = pod.spec, pod.metadata
+    extras = _sizes(pod.status)
+    extras.append(metadata.labels.get(_PREEMPTABLE))
     for item in metadata.annotations.items():
         if item[0].startswith(_SHAPE_ANNOTATIONS):
             extras.append(item)
-    for each in (*status.container_statuses, *status.init_container_statuses):
-        if each.resources is not None:
-            extras.append((each.name, each.resources.requests, each.allocated_resources))
-    for condition in status.conditions:
-        if condition.reason == "Infeasible":
-            extras.append(condition.type)
     node_name, spec.node_name = spec.node_name, ""
     key = _encode((spec, extras))
     spec.node_name = node_name
     return key
+
+
+def _sizes(status: PodStatus) -> list[object]:
+    """What a status adds to the effective request."""
+    sizes: list[object] = []
+    for each in status.container_statuses + status.init_container_statuses:
+        if each.resources is not None:
+            sizes.append((each.name, each.resources.requests, each.allocated_resources))
+    for condition in status.conditions:
+        if condition.reason == "Infeasible":
+            sizes.append(condition.type)
+    return sizes
 
 
 def _task_priority(pod: Pod) -> int:

@@ -1,15 +1,14 @@
 """The accounting rules: from what is seen of a bound pod to its allocation records."""
 
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streams.kube.identity import Membership
 from streams.kube.lifetime import Lifetime
 from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import Pod
+from streams.kube.objects.pod import Pod, PodStatus
 from streams.ledger.attribution import Attribution
 from streams.ledger.versions import ESTIMATED, OPEN, REPORTED, RESIZED, SEEN, Closure, version
 from streams.messages.base import Message
@@ -52,11 +51,10 @@ class Holding(Message):
         return self.earlier_gpu_hours + held / (record.gpu_denominator * HOUR)
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(Struct, gc=False):
     """A bound pod at one moment."""
 
-    pod: Pod
+    status: PodStatus
     life: Lifetime
     now: int
     deleted: bool
@@ -64,10 +62,10 @@ class Progress:
     """Set if this may be old news: the time up to which the pod was known to be as before."""
 
 
-@dataclass(slots=True)
-class Sighting(Progress):
+class Sighting(Progress, gc=False):
     """With its surroundings, from which an allocation is opened, corrected or resized."""
 
+    pod: Pod
     shape: Shape
     member: Membership
     job: JobInfo
@@ -118,9 +116,9 @@ class Ledger:
             user=self._attribution.user(metadata, seen.namespace),
             queue=job.queue,
             labels=self._attribution.labels(metadata, seen.namespace),
-            gpu_numerator=use.gpus.numerator,
-            gpu_denominator=use.gpus.denominator,
-            gpu_request=_as_written(seen.shape.gpu.raw),
+            gpu_numerator=use.ratio[0],
+            gpu_denominator=use.ratio[1],
+            gpu_request=seen.shape.gpu.as_written,
             # Shared with the pod's siblings: a record's fields are replaced, never changed.
             gpu_details=use.details if isinstance(use.details, dict) else dict(use.details),
             cpu_milli=seen.shape.request.milli_cpu,
@@ -160,8 +158,8 @@ class Ledger:
 
     def _follow_amount(self, holding: Holding, seen: Sighting, changes: dict[str, Any]) -> None:
         record, use, request = holding.allocation, seen.use, seen.shape.request
-        gpus = {"gpu_numerator": use.gpus.numerator, "gpu_denominator": use.gpus.denominator}
-        other_gpus = (record.gpu_numerator, record.gpu_denominator) != tuple(gpus.values())
+        gpus = {"gpu_numerator": use.ratio[0], "gpu_denominator": use.ratio[1]}
+        other_gpus = (record.gpu_numerator, record.gpu_denominator) != use.ratio
         resize: dict[str, Any] = {}
         if not holding.gpus_are_firm:
             if other_gpus or not use.provisional:
@@ -184,13 +182,13 @@ class Ledger:
 
     def _follow_progress(self, holding: Holding, seen: Progress, changes: dict[str, Any]) -> None:
         """What `top node` and log links show. Not worth a record for a pod that is in neither."""
-        record, status = holding.allocation, seen.pod.status
+        record, status = holding.allocation, seen.status
         holding.preempted |= seen.life.preempted
         if holding.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
             return
         if record.running_at is None and (seen.life.running or status.phase == "Running"):
             changes["running_at"] = seen.life.running or seen.now
-        if record.terminating_at is None and seen.pod.metadata.deletion_timestamp:
+        if record.terminating_at is None and seen.life.terminating:
             changes["terminating_at"] = seen.now
         for each in status.container_statuses:
             if each.container_id and record.containers.get(each.name) == "":
@@ -214,7 +212,9 @@ class Ledger:
             changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(holding, life))
 
     def _write(self, holding: Holding, changes: dict[str, Any]) -> None:
-        record = holding.allocation = replace(holding.allocation, **changes)
+        record = holding.allocation
+        if changes:
+            record = holding.allocation = replace(record, **changes)
         # Start and end are stamped by different clocks, which may disagree.
         if record.end is not None and record.end < record.start:
             record.end = record.start
@@ -228,11 +228,6 @@ class Ledger:
         )
         record.version = version(holding.closure, known_facts, record.end)
         self._records.append(record)
-
-
-@lru_cache(maxsize=256)
-def _as_written(raw: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return dict(raw)
 
 
 def _at_hand(seen: Sighting) -> int:

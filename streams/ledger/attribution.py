@@ -52,7 +52,8 @@ class Attribution:
 
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
         """The list may be shared with other pods' records, so it is never to be changed."""
-        labels = self._shared(pod.annotations.get(EXTRA_LABELS, ""), *pod.labels.items())
+        own = [pair for pair in pod.labels.items() if not _is_generated(pair[0])]
+        labels = self._shared(pod.annotations.get(EXTRA_LABELS, ""), *own)
         return self.with_inherited(labels, namespace) if namespace else labels
 
     def with_inherited(self, labels: list[str], namespace: Metadata) -> list[str]:
@@ -65,10 +66,11 @@ class Attribution:
         return labels
 
 
+@lru_cache(maxsize=_LABEL_SETS_KEPT)
+def _is_generated(key: str) -> bool:
+    return key in _GENERATED_LABELS or key.startswith(_GENERATED_PREFIXES)
+
+
 def _own_labels(extra: str, *labels: tuple[str, str]) -> list[str]:
-    pairs = {
-        f"{key}={value}"
-        for key, value in labels
-        if key not in _GENERATED_LABELS and not key.startswith(_GENERATED_PREFIXES)
-    }
+    pairs = {f"{key}={value}" for key, value in labels}
     return sorted(pairs.union(filter(None, map(str.strip, extra.split(",")))))

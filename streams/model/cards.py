@@ -1,17 +1,20 @@
 """Use of cards whose index is not known, kept beside the known ones under negative indexes."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 from zlib import crc32
 
-from streams.model.gpus import GpuUse
 from streams.model.resource import CARD, card_units
+
+if TYPE_CHECKING:
+    from streams.model.gpus import GpuUse
 
 _WHOLE = -1
 # Below `_WHOLE` comes an index for each size of fraction, and from here down one for each group.
 _GROUPS = _WHOLE - CARD
 
 
-def card_shares(use: GpuUse) -> list[tuple[int, int]]:
+def card_shares(use: "GpuUse") -> list[tuple[int, int]]:
     """Card indexes with the `CARD` parts held of each. Those of several pods can be added up by index."""
     shares = [(index, card_units(share)) for index, share in use.shares]
     if not use.unindexed.numerator:

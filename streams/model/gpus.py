@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from streams.model.cards import card_shares
+from streams.model.resource import card_units
 
 
 class Rate(NamedTuple):
@@ -53,7 +57,7 @@ class NodeGpus:
     card_uuids: tuple[str, ...] = field(default=(), compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GpuRequest:
     """What a pod asks for, before a node is known."""
 
@@ -75,6 +79,15 @@ class GpuRequest:
     """Parts of cards, asked for in `dialect`."""
     claims: bool = False
 
+    @cached_property
+    def nominal_units(self) -> int:
+        return card_units(self.nominal)
+
+    @cached_property
+    def as_written(self) -> dict[str, str]:
+        """Shared, so never to be changed."""
+        return dict(self.raw)
+
 
 @dataclass(frozen=True, slots=True)
 class CardDemand:
@@ -87,7 +100,7 @@ class CardDemand:
     """Of each card. A whole one must be untouched."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GpuUse:
     """What a bound pod holds."""
 
@@ -105,6 +118,19 @@ class GpuUse:
     """Pods of one node with the same group have their `unindexed` share on the same card."""
     fractions: tuple[Fraction, ...] = ()
     """The parts of `unindexed` that are less than a card; each is on one card."""
+
+    # Most pods share one of a few instances, and arithmetic on fractions is slow.
+    @cached_property
+    def units(self) -> int:
+        return card_units(self.gpus)
+
+    @cached_property
+    def ratio(self) -> tuple[int, int]:
+        return self.gpus.as_integer_ratio()
+
+    @cached_property
+    def cards(self) -> tuple[tuple[int, int], ...]:
+        return tuple(card_shares(self))
 
 
 NO_GPUS = NodeGpus()

@@ -124,7 +124,8 @@ class JobInfo:
         return [task for status in statuses if status in index for task in index[status].values()]
 
     def unfinished_task_num(self) -> int:
-        return len(self.tasks) - self.count(SUCCEEDED) - self.count(FAILED)
+        index = self.task_status_index
+        return len(self.tasks) - len(index.get(SUCCEEDED, ())) - len(index.get(FAILED, ()))
 
     def ready_task_num(self) -> int:
         """Tasks that have a node or have succeeded."""

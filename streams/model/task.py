@@ -1,10 +1,11 @@
 """A pod, as the scheduler sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import orjson
 
 from streams.model.gpus import NO_REQUEST, GpuRequest
@@ -79,8 +80,7 @@ class Shape:
         return charge
 
 
-@dataclass(slots=True, eq=False)
-class TaskInfo:
+class TaskInfo(msgspec.Struct, eq=False, gc=False):
     uid: str
     name: str
     namespace: str
@@ -92,7 +92,7 @@ class TaskInfo:
     job: str = ""
     """The key of its job in `ClusterInfo.jobs`."""
     role: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     created: int = 0
     started: int = 0
     """When it was bound or placed."""
@@ -127,7 +127,7 @@ class TaskInfo:
         return pod
 
     def clone(self) -> "TaskInfo":
-        return replace(self, resreq=self.resreq.clone())
+        return msgspec.structs.replace(self, resreq=self.resreq.clone())
 
     def __str__(self) -> str:
         return f"task {self.namespace}/{self.name}: {self.status}, {self.resreq}"

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from streams.model import ClusterInfo, Resource, TaskInfo, TaskStatus
-from streams.model.resource import card_units
 from streams.model.task import PENDING, CardShares
 
 
@@ -22,7 +21,7 @@ def standing(task: TaskInfo) -> Standing:
 
 
 def unplaced(task: TaskInfo) -> Standing:
-    return Standing(PENDING, "", task.shape.charge(card_units(task.shape.gpu.nominal)), (), 0)
+    return Standing(PENDING, "", task.shape.charge(task.shape.gpu.nominal_units), (), 0)
 
 
 def move(cluster: ClusterInfo, task: TaskInfo, to: Standing) -> None:

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import worker_load as load
 from streams.engine import Engine
 from streams.engine.pods import Pods
+from streams.engine.state import State
 from streams.messages.frames import Synced
 from streams.settings import Settings
 
@@ -19,9 +20,14 @@ def everything_published(mode):
 
 @pytest.mark.parametrize("mode", ["observe", "shadow"])
 def test_starting_and_ending_give_the_same_outputs_either_way(monkeypatch, mode):
-    progress, taken = Pods._progress, []
-    monkeypatch.setattr(Pods, "_progress", lambda *arguments: taken.append(progress(*arguments)))
+    advance, taken = Pods.advance, []
+
+    def counted(*arguments):
+        taken.append(advance(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(Pods, "advance", counted)
     short = everything_published(mode)
-    assert len(taken) > 900
-    monkeypatch.setattr(Pods, "_only_progresses", lambda *_: False)
+    assert sum(taken) > 900
+    monkeypatch.setattr(State, "_likely_pod", lambda *_: None)
     assert everything_published(mode) == short
