@@ -1,7 +1,6 @@
 """The engine alone: how fast it places, and what one event costs behind a long backlog."""
 
 import argparse
-import gc
 import random
 import statistics
 import time
@@ -12,6 +11,7 @@ import msgspec
 
 from benchmarks.report import Result, show
 from deploy.stack.manifests import gang, node, pod
+from streams.agents.driver import relax_garbage_collection
 from streams.engine import Engine, Outputs
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
@@ -119,8 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     nodes = parser.parse_args().nodes
-    # As the worker runs: a full collection over this many live objects would dominate.
-    gc.set_threshold(50_000, 50, 1000)
+    relax_garbage_collection()
     show(
         [
             *placing("one-GPU pods", nodes, _single(4 * nodes)),

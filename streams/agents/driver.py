@@ -138,4 +138,4 @@ def check_policy(settings: Settings) -> None:
 
 def relax_garbage_collection() -> None:
     """An engine holds millions of objects, which Python's default would walk again and again."""
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(100_000, 50, 100)

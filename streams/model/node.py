@@ -148,6 +148,20 @@ class NodeInfo:
             self.releasing.sub(resreq)
             self.releasing_tasks -= 1
 
+    def load_key(self) -> tuple[object, ...]:
+        """Equal only for the same number of tasks, which hold the same amounts on the same cards."""
+        used, cards = self.used, self._card_use
+        return (
+            len(self.tasks),
+            used.milli_cpu,
+            used.memory,
+            *used.scalars,
+            *used.scalars.values(),
+            None,
+            *cards,
+            *cards.values(),
+        )
+
     def card_use(self, *, future: bool = False) -> dict[int, int]:
         """`CARD` parts held of each card: now, or once the releasing tasks give way to the pipelined ones."""
         use = dict(self._card_use)

@@ -43,11 +43,9 @@ def dominant_share(held: "Resource", capacity: "Resource") -> float:
     """The largest part that is held of the CPU, the memory or the physical GPUs."""
     if not (held.milli_cpu or held.memory or held.scalars):
         return 0
-    return max(
-        held.milli_cpu / (capacity.milli_cpu or 1),
-        held.memory / (capacity.memory or 1),
-        held.scalars.get(GPUS, 0) / (capacity.scalars.get(GPUS) or CARD),
-    )
+    cpu, memory = held.milli_cpu / (capacity.milli_cpu or 1), held.memory / (capacity.memory or 1)
+    gpus = held.scalars.get(GPUS, 0) / (capacity.scalars.get(GPUS) or CARD)
+    return gpus if gpus >= cpu and gpus >= memory else max(cpu, memory)
 
 
 class Resource:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
@@ -176,10 +177,17 @@ class Attempt:
     def _choose_cards(self, demand: Demand, row: int, take: Take, future: bool) -> CardShares:
         columns, share = self.session.columns, take.share
         room = (columns.future_cards if future else columns.cards)[row].tolist()
-        chosen: Sequence[int] = [index for index, free in enumerate(room) if free >= share]
-        if share < CARD:
-            # The fullest card first, which keeps the untouched ones for whole GPUs.
-            chosen = sorted(chosen, key=room.__getitem__)
-            for choose in self.session.policy.hooks["card_choice"]:
-                chosen = choose(demand, row, chosen, future)
+        if share == CARD:
+            return _whole_cards(take.cards, *room)
+        # The fullest card first, which keeps the untouched ones for whole GPUs.
+        chosen: Sequence[int] = sorted(
+            (i for i, free in enumerate(room) if free >= share), key=room.__getitem__
+        )
+        for choose in self.session.policy.hooks["card_choice"]:
+            chosen = choose(demand, row, chosen, future)
         return tuple(zip(sorted(chosen[: take.cards]), repeat(share)))
+
+
+@lru_cache(maxsize=1024)
+def _whole_cards(count: int, *room: int) -> CardShares:
+    return tuple((index, CARD) for index, free in enumerate(room) if free >= CARD)[:count]

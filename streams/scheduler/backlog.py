@@ -7,11 +7,11 @@ a node has gained enough room for one of its pods.
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from streams.model import JobInfo
 from streams.scheduler.asks import Ask, holds_nodes
@@ -22,10 +22,9 @@ _RETRIES_PER_CYCLE = 64
 _WORTH_SENDING_BACK = 8
 
 
-@dataclass(slots=True, eq=False)
-class Need:
+class Need(Struct, eq=False):
     key: Hashable
-    lines: dict[Hashable, "Line"] = field(default_factory=dict)
+    lines: dict[Hashable, "Line"] = {}
     slot: int | None = None
     """Its row among the sleepers."""
     reason: str = ""
@@ -33,8 +32,8 @@ class Need:
     restless: bool = False
     """Something other than free room may end its wait, such as another pod's placement."""
     tried_at: int = -1
-    untold: dict[Ask, None] = field(default_factory=dict)
-    notes: dict[str, Any] = field(default_factory=dict)
+    untold: dict[Ask, None] = {}
+    notes: dict[str, Any] = {}
     """What the actions remember from one failure to the next."""
 
     @property
@@ -45,13 +44,12 @@ class Need:
         return [ask for line in self.lines.values() for ask in line.asks()]
 
 
-@dataclass(slots=True, eq=False)
-class Line:
+class Line(Struct, eq=False):
     """Asks of one Need that every plugin leaves in their order of arrival."""
 
     need: Need
     key: Hashable
-    entries: list[tuple[int, int, int, Ask]] = field(default_factory=list)
+    entries: list[tuple[int, int, int, Ask]] = []
     size: int = 0
 
     @property
@@ -85,8 +83,8 @@ class Backlog:
         self._sleepers: OrderedDict[Need, None] = OrderedDict()
         self._slots: list[Need | None] = []
         self._free_slots: list[int] = []
-        self._roused: dict[Need, Ints] = {}
-        """Needs that are awake only because `_gained_rows` may have room for them, with their floors."""
+        self._roused: set[int] = set()
+        """The slots of sleepers that get a turn for as long as `_gained_rows` may have room for them."""
         self._gained_rows: list[int] = []
         self._floors: Ints = np.zeros((0, 0), np.int64)
 
@@ -114,7 +112,8 @@ class Backlog:
 
     def sleep(self, need: Need, reason: str, floor: Ints) -> None:
         """Until a node has at least `floor` free."""
-        self._roused.pop(need, None)
+        if need.slot is not None:
+            self._vacate(need)
         if reason != need.reason:
             need.reason = reason
             need.untold = dict.fromkeys(need.asks())
@@ -133,10 +132,12 @@ class Backlog:
         self._slots[need.slot], self._floors[need.slot], self._sleepers[need] = need, floor, None
 
     def wake(self, need: Need) -> None:
-        self._roused.pop(need, None)
         if need.slot is not None:
             self._vacate(need)
             self.fresh.update(dict.fromkeys(need.lines.values()))
+
+    def is_awake(self, need: Need) -> bool:
+        return need.slot is None or need.slot in self._roused
 
     def wake_job(self, key: str) -> None:
         for ask in self.asks.get(key, ()):
@@ -144,7 +145,7 @@ class Backlog:
                 self.wake(ask.line.need)
 
     def wake_all(self, which: Callable[[Need], bool] = bool) -> None:
-        for need in list(filter(which, (*self._sleepers, *self._roused))):
+        for need in list(filter(which, self._sleepers)):
             self.wake(need)
 
     def wake_for_room(self, rows: list[int]) -> None:
@@ -155,25 +156,20 @@ class Backlog:
         if len(most) != self._floors.shape[1]:
             self.wake_all()
             return
-        slots = np.flatnonzero((self._floors <= most).all(axis=1))
-        for slot, floor in zip(slots.tolist(), self._floors[slots], strict=True):
+        for slot in np.flatnonzero((self._floors <= most).all(axis=1)).tolist():
             if need := self._slots[slot]:
-                self.wake(need)
-                self._roused[need] = floor
+                self._roused.add(slot)
+                for line in need.lines.values():
+                    self.fresh[line] = None
 
-    def send_back_to_sleep(self) -> bool:
+    def send_back_to_sleep(self) -> int:
         """After a placement, spare the many needs that woke for room which is now gone their vain attempts."""
         if len(self._roused) < _WORTH_SENDING_BACK:
-            return False
-        roused, most = list(self._roused.items()), self._most_room(self._gained_rows)
-        too_late = np.flatnonzero((np.array([floor for _, floor in roused]) > most).any(axis=1)).tolist()
-        for need, floor in map(roused.__getitem__, too_late):
-            tried_at = need.tried_at
-            self.sleep(need, need.reason, floor)
-            # It has not been tried, so it may yet evict.
-            need.tried_at = tried_at
-            self._sleepers.move_to_end(need, last=False)
-        return bool(too_late)
+            return 0
+        slots, most = np.array(list(self._roused)), self._most_room(self._gained_rows)
+        too_late = slots[(self._floors[slots] > most).any(axis=1)].tolist()
+        self._roused.difference_update(too_late)
+        return len(too_late)
 
     def wake_in_turn(self, may_succeed: Callable[[Need], bool]) -> None:
         """Look at a bounded number of the needs that have slept through a change, the longest asleep first."""
@@ -207,9 +203,9 @@ class Backlog:
         line.size += 1
         heapq.heappush(line.entries, (job.created, self._arrivals[job.key], next(self._numbers), ask))
         need.untold[ask] = None
-        if need.slot is None:
+        if self.is_awake(need):
             self.fresh[line] = None
-        else:
+        if need.slot is not None:
             self.untold[need] = None
 
     def _take_out(self, ask: Ask) -> None:
@@ -226,7 +222,6 @@ class Backlog:
         if not need.lines:
             del self.needs[need.key]
             self.untold.pop(need, None)
-            self._roused.pop(need, None)
             if need.slot is not None:
                 self._vacate(need)
 
@@ -234,5 +229,6 @@ class Backlog:
         assert need.slot is not None
         self._slots[need.slot] = None
         self._free_slots.append(need.slot)
+        self._roused.discard(need.slot)
         need.slot = None
         del self._sleepers[need]

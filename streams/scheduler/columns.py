@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import repeat
 from operator import gt, sub
 from struct import Struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,16 @@ ABSENT = "(absent)"
 _LOWEST = -(2**60)
 _LOG_LENGTH = 100_000
 _LABEL_SETS_KEPT = 256
+_LOADS_KEPT = 4096
+
+
+class _Load(NamedTuple):
+    """What is measured of a node."""
+
+    signature: bytes
+    packed: bytes
+    """Its room and cards, now and in future, as they lie in the array."""
+    rooms: tuple[int, ...]
 
 
 class ChangeLog:
@@ -61,7 +71,7 @@ class Columns:
         self.node_log = ChangeLog()
         """Of changes to the Node objects themselves."""
         self.releasing_rows: set[int] = set()
-        self.signatures: list[tuple[Any, ...]] = []
+        self.signatures: list[bytes] = []
         """Equal for rows that are alike in all that a load score may read."""
         self.allocatable: Ints = np.zeros((0, 0), np.int64)
         self.room: Ints = np.zeros((0, 0), np.int64)
@@ -75,9 +85,13 @@ class Columns:
         self.present: Mask = np.zeros(0, np.bool_)
         self.version: Ints = np.zeros(0, np.int64)
         self._sizes: dict[int, tuple[int, ...]] = {}
+        self._kinds: dict[int, bytes] = {}
+        """Equal for rows with the same size and inventory."""
         self._measurements = 0
         self._stale: dict[int, None] = {}
-        self._before: dict[int, tuple[Any, ...]] = {}
+        self._rooms: list[tuple[int, ...]] = []
+        self._before: dict[int, tuple[int, ...]] = {}
+        self._known_loads: dict[tuple[Any, ...], _Load] = {}
         self._free_rows: list[int] = []
         self._domains: dict[tuple[str, ...], tuple[int, Ints]] = {}
         self._reshape(16, 0)
@@ -143,7 +157,7 @@ class Columns:
 
     def sync(self) -> None:
         for row in self._stale:
-            self._before.setdefault(row, self.signatures[row])
+            self._before.setdefault(row, self._rooms[row])
             self._measure(row)
         self.load_log.rows += self._stale
         self._stale.clear()
@@ -155,8 +169,8 @@ class Columns:
         self.node_log.trim()
         gained = []
         for row, before in self._before.items():
-            now = self.signatures[row]
-            if now and (not before or any(map(gt, now[2] + now[3], before[2] + before[3]))):
+            now = self._rooms[row]
+            if now and (not before or any(map(gt, now, before))):
                 gained.append(row)
         self._before.clear()
         return gained
@@ -165,7 +179,7 @@ class Columns:
         added = range(len(self.nodes), rows)
         self._free_rows[:0] = reversed(added)
         self.nodes += [None] * len(added)
-        self.signatures = [()] * rows
+        self.signatures, self._rooms, self._known_loads = [b""] * rows, [()] * rows, {}
         width = len(self.names)
         self.allocatable = np.zeros((rows, width), np.int64)
         # One row of one array, since packing it is several times faster than four NumPy assignments.
@@ -173,7 +187,7 @@ class Columns:
         self.room, self.future_room, self.cards, self.future_cards = np.hsplit(
             loads, [width, 2 * width, 2 * width + cards]
         )
-        self._loads, self._load_row = loads.data, Struct(f"{loads.shape[1]}q")
+        self._loads, self._load_row = loads.data.cast("B"), Struct(f"{loads.shape[1]}q")
         self._card_count = cards
         self.inventory, self.version = np.zeros((2, rows), np.int64)
         self.present = np.zeros(rows, np.bool_)
@@ -189,19 +203,35 @@ class Columns:
             self.inventories.append(gpus)
         self.inventory[row] = self.inventories.index(gpus)
         self.allocatable[row] = self._sizes[row] = (size.max_task_num, *map(size.get, self.names[1:]))
+        self._kinds[row] = self.allocatable[row].tobytes() + self.inventory[row].tobytes()
         self.node_log.rows.append(row)
         self._stale[row] = None
 
     def _measure(self, row: int) -> None:
-        node, size = self.nodes[row], self._sizes[row]
+        node, length = self.nodes[row], self._load_row.size
         self._measurements += 1
         self.version[row] = self._measurements
         self.releasing_rows.discard(row)
         if node is None:
-            self.room[row] = self.future_room[row] = self.cards[row] = self.future_cards[row] = 0
-            self.signatures[row] = ()
-            return
-        room = future = self._less(size, node.used, len(node.tasks) - node.pipelined_tasks)
+            load = _Load(b"", bytes(length), ())
+        elif node.releasing_tasks or node.pipelined_tasks:
+            load = self._load_of(row, node)
+            if node.releasing_tasks:
+                self.releasing_rows.add(row)
+        else:
+            # Nodes of one kind fill up through the same few states.
+            state = (self._kinds[row], node.load_key())
+            load = self._known_loads.get(state) or self._learn(state, self._load_of(row, node))
+        self.signatures[row], self._loads[row * length : (row + 1) * length], self._rooms[row] = load
+
+    def _learn(self, state: tuple[Any, ...], load: _Load) -> _Load:
+        if len(self._known_loads) >= _LOADS_KEPT:
+            self._known_loads.clear()
+        self._known_loads[state] = load
+        return load
+
+    def _load_of(self, row: int, node: NodeInfo) -> _Load:
+        room = future = self._less(self._sizes[row], node.used, len(node.tasks) - node.pipelined_tasks)
         padding = [0] * (self._card_count - node.gpus.cards)
         cards = future_cards = node.card_room() + padding
         if node.releasing_tasks or node.pipelined_tasks:
@@ -209,11 +239,8 @@ class Columns:
             future = self._less(room, change, node.pipelined_tasks - node.releasing_tasks)
             future_cards = node.card_room(node.card_use(future=True)) + padding
             room, cards = tuple(map(min, room, future)), list(map(min, cards, future_cards))
-            if node.releasing_tasks:
-                self.releasing_rows.add(row)
-        layout = self._load_row
-        layout.pack_into(self._loads, row * layout.size, *room, *future, *cards, *future_cards)
-        self.signatures[row] = (size, self.inventory.item(row), room, future, *cards)
+        packed = self._load_row.pack(*room, *future, *cards, *future_cards)
+        return _Load(self._kinds[row] + packed, packed, room + future)
 
     def _less(self, size: tuple[int, ...], used: Resource, pods: int) -> tuple[int, ...]:
         taken = (pods, used.milli_cpu, used.memory, *map(used.scalars.get, self.names[3:], repeat(0)))

@@ -38,7 +38,7 @@ class Demand:
         self.served: Mask = np.array([not take.refusal for take in self.takes])
         self.uses_cards = bool(self.cards.any())
         served = [take.charge.get(GPUS) for take in self.takes[1:] if not take.refusal]
-        self.least = shape.charge(min(served, default=card_units(shape.gpu.nominal)))
+        self.least = shape.charge(min(served, default=shape.gpu.nominal_units))
         """The smallest charge on any node."""
         self.vector = columns.vector(self.least.amounts())
         self._charged = [

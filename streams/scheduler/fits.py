@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Fit:
         self.position = -1
         self.usable: Mask = np.zeros(0, np.bool_)
         self.usable_at = -1
-        self.by_state: dict[tuple[Any, ...], float] = {}
+        self.by_state: dict[bytes, float] = {}
 
 
 class Fits:

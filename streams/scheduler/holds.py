@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from streams.messages.events import (
     BindFailed,
     Bound,
@@ -28,8 +30,7 @@ _PROVISIONING_TIME = 10 * MINUTE
 _SPARED_AFTER_REFUSAL = MINUTE
 
 
-@dataclass(slots=True)
-class _Binding:
+class _Binding(Struct, gc=False):
     id: str
     job: JobInfo
     decision: Decision

@@ -1,6 +1,7 @@
 """Whose turn it is: repairs first, then the best queue's best job."""
 
 import heapq
+from collections.abc import Hashable
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,9 @@ from streams.scheduler.session import Session
 
 _REPAIRS = ""
 
+_Kin = list[tuple[int, int, int, Line]]
+"""A heap of lines that every plugin leaves in their order of arrival, so that only the first needs a key."""
+
 
 class Order:
     """Within a cycle a key only worsens, as its owner is served, so it is renewed when it reaches the top."""
@@ -19,7 +23,8 @@ class Order:
     def __init__(self, session: Session, backlog: Backlog) -> None:
         self._session = session
         self._backlog = backlog
-        self._lines: dict[str, list[tuple[list[Any], int, Line]]] = {}
+        self._lines: dict[str, list[tuple[list[Any], int, _Kin]]] = {}
+        self._kin: dict[Hashable, _Kin] = {}
         self._listed: set[Line] = set()
         self._queue_keys: dict[str, list[Any]] = {}
         self._deserved: dict[str, Amounts] = {}
@@ -27,7 +32,8 @@ class Order:
 
     def next(self) -> Ask | None:
         """The same ask again, unless it has since been placed or put to sleep."""
-        self._take_up_fresh_lines()
+        if self._backlog.fresh:
+            self._take_up_fresh_lines()
         best: tuple[Any, Line] | None = None
         for name in list(self._lines):
             line = self._best_line(name)
@@ -46,29 +52,69 @@ class Order:
     def note_placement(self) -> None:
         self._queue_keys.clear()
 
+    def note_sleepers(self, needs: int) -> None:
+        """If most have gone back to sleep, sweeping them out is quicker than meeting them one by one."""
+        for heap in self._lines.values() if 2 * needs > len(self._listed) else ():
+            heap[:] = [entry for entry in heap if self._first_awake(entry[2])]
+            heapq.heapify(heap)
+
     def _take_up_fresh_lines(self) -> None:
         fresh, self._backlog.fresh = self._backlog.fresh, {}
+        policy, led = self._session.policy, {}
         for line in fresh:
-            if line.size and line not in self._listed:
-                self._listed.add(line)
-                head = line.head
-                lines = self._lines.setdefault(_REPAIRS if head.urgent else head.job.queue, [])
-                heapq.heappush(lines, (line_key(self._session, line), next(self._numbers), line))
-        if _REPAIRS in self._lines and fresh:
+            if not line.size or line in self._listed:
+                continue
+            self._listed.add(line)
+            created, arrival, _, ask = line.first
+            job = ask.job
+            name = _REPAIRS if ask.urgent else job.queue
+            owner = (
+                name,
+                line.key,
+                job.priority,
+                policy.goes_last(job),
+                (ask.pipelined or ask.urgent) and line,
+            )
+            kin = self._kin.setdefault(owner, [])
+            heapq.heappush(kin, (created, arrival, next(self._numbers), line))
+            if kin[0][3] is line:
+                led[owner] = kin
+        for (name, *_), kin in led.items():
+            entry = (self._key(kin[0][3]), next(self._numbers), kin)
+            heapq.heappush(self._lines.setdefault(name, []), entry)
+        if _REPAIRS in self._lines:
             self._lines = {_REPAIRS: self._lines[_REPAIRS], **self._lines}
 
     def _best_line(self, name: str) -> Line | None:
-        lines = self._lines[name]
-        while lines:
-            stored, number, line = lines[0]
-            if not line.size or line.need.slot is not None:
-                heapq.heappop(lines)
-                self._listed.discard(line)
-            elif len(lines) == 1 or (key := line_key(self._session, line)) <= stored:
+        heap = self._lines[name]
+        while heap:
+            stored, number, kin = heap[0]
+            line = self._first_awake(kin)
+            if line is None:
+                heapq.heappop(heap)
+            elif len(heap) == 1 or (key := self._key(line)) <= stored:
                 return line
             else:
-                heapq.heapreplace(lines, (key, number, line))
+                heapq.heapreplace(heap, (key, number, kin))
         return None
+
+    def _first_awake(self, kin: _Kin) -> Line | None:
+        while kin:
+            created, arrival, number, line = kin[0]
+            if not (line.size and self._backlog.is_awake(line.need)):
+                heapq.heappop(kin)
+                self._listed.discard(line)
+            elif len(kin) == 1 or (first := line.first[:2]) <= (created, arrival):
+                return line
+            else:
+                heapq.heapreplace(kin, (*first, number, line))
+        return None
+
+    def _key(self, line: Line) -> list[Any]:
+        _, arrival, _, ask = line.first
+        key = self._session.policy.job_key(ask.job)
+        key.append(arrival)
+        return key
 
     def _borrows(self, ask: Ask) -> bool:
         """Going first with more than its queue deserves would only get it reclaimed a moment later."""
@@ -86,10 +132,3 @@ class Order:
         if key is None:
             key = self._queue_keys[name] = self._session.queue_key(name)
         return key
-
-
-def line_key(session: Session, line: Line) -> list[Any]:
-    _, arrival, _, ask = line.first
-    key = session.policy.job_key(ask.job)
-    key.append(arrival)
-    return key

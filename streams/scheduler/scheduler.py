@@ -162,7 +162,9 @@ class Scheduler:
                 session.look_again(ask.job)
             elif self._turns.take(ask):
                 order.note_placement()
-                some_untried |= self._backlog.send_back_to_sleep()
+                if dozed := self._backlog.send_back_to_sleep():
+                    some_untried = True
+                    order.note_sleepers(dozed)
             if session.changed:
                 self._look_at_changes()
             if self._reservations.vacancy:

@@ -117,7 +117,7 @@ class _FairShare:
     def _ahead(self, held: Resource) -> float:
         """By dominant share, so that without a past the order is that of DRF."""
         capacity = self._cluster.capacity
-        return dominant_share(held, capacity) * (capacity.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
+        return dominant_share(held, capacity) * (capacity.scalars.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
 
 
 @lru_cache(maxsize=4096)
