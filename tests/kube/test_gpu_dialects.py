@@ -239,6 +239,27 @@ def test_hami_default_memory_shows_in_the_record():
     ).gpus == F(1, 4)
 
 
+@pytest.mark.parametrize(
+    ("limits", "gpus"),
+    [
+        ({GPU: 2, "nvidia.com/gpumem": 6000}, F(3, 4)),
+        ({GPU: 1, "nvidia.com/gpumem-percentage": 50}, F(1, 2)),
+        ({GPU: 1, "nvidia.com/gpucores": 100}, 1),
+    ],
+)
+def test_hami_record_cannot_lessen_the_bill_for_a_named_size(limits, gpus):
+    use = Known(g.hami_node("n1")).use(pod("p", limits, {g.HAMI_RECORD: "GPU-0,NVIDIA,1,0:;"}))
+    assert use.gpus == gpus
+    assert "less than" in use.details["warnings"][0]
+
+
+def test_hami_record_may_round_a_percentage_down():
+    known = Known(node("n1", {GPU: 10}, annotations={g.HAMI_REGISTER: "GPU-0,10,15109,100,T4,0,true:"}))
+    limits = {GPU: 1, "nvidia.com/gpumem-percentage": 50}
+    use = known.use(pod("p", limits, {g.HAMI_RECORD: "GPU-0,NVIDIA,7554,0:;"}))
+    assert (use.gpus, use.provisional) == (F(7554, 15109), False)
+
+
 def test_unreadable_register_does_not_inflate_the_node():
     gpus = Known(node("n1", {GPU: 40}, annotations={g.HAMI_REGISTER: "[{"})).gpus
     assert gpus.total == 4

@@ -147,6 +147,10 @@ class VirtualGpus:
         if node and ours and annotations.get(self.record_annotation):
             try:
                 located = self._read_record(annotations[self.record_annotation], node)
+                # Annotations can be edited, so they say where the memory is but never lessen it.
+                least = sum(each.cards * _least_share(each, node) for each in request.portions)
+                if sum(each.share for each in located.values()) < least:
+                    raise InvalidInputError("it records less than the pod asked for")
                 return portions.use(located, [], details, card_bytes)
             except InvalidInputError as error:
                 details.warnings.append(f"{self.record_annotation}: {error}")
@@ -179,6 +183,15 @@ class VirtualGpus:
         if not located:
             raise InvalidInputError("it names no card")
         return located
+
+
+def _least_share(asked: Portion, node: NodeGpus) -> Fraction:
+    """Of each card. A percentage is rounded down to a mebibyte, and with no size the plugin chooses one."""
+    if asked.memory:
+        return asked.memory / max(node.card_memory)
+    if asked.share == 1 and asked.cores < 100:
+        return Fraction(0)
+    return asked.share - 1 / min(node.card_memory)
 
 
 HAMI = VirtualGpus(
