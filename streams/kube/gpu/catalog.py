@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
-from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, topology, vgpu
+from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, portions, topology, vgpu
 from streams.kube.gpu.details import Held, NodeDetails, UseDetails
 from streams.kube.gpu.discovery import Discovery
 from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, NodeReader, read_indexes
@@ -118,7 +118,9 @@ class GpuCatalog:
         if request.problem:
             return None
         if request.dialect in SHARING_DIALECTS:
-            return SHARING_DIALECTS[request.dialect].demand(request, node)
+            if node.dialect != request.dialect:
+                return None
+            return portions.demand(portions.size(request.portions, portions.smallest_card(node)), node)
         if request.dialect == kai.DIALECT:
             return kai.demand(request, node)
         return pieces.demand(request, node)

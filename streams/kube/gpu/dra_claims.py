@@ -1,6 +1,5 @@
 """The demand side of Dynamic Resource Allocation: what a pod holds through its claims."""
 
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -106,7 +105,7 @@ def _extended_claim(pod: Pod) -> str:
     return str((pod.status.extended_resource_claim_status or {}).get("resourceClaimName", ""))
 
 
-def _claim_names(pod: Pod) -> Iterator[str]:
+def _claim_names(pod: Pod) -> list[str]:
     """Each claim once. One that is still to be made from its template has the empty name."""
     generated = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
     names = {_extended_claim(pod)} - {""}
@@ -115,4 +114,4 @@ def _claim_names(pod: Pod) -> Iterator[str]:
             names.add(claim.resource_claim_name)
         elif generated[claim.name]:
             names.add(generated[claim.name])
-    return iter(sorted(names))
+    return sorted(names)

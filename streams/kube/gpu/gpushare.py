@@ -1,7 +1,7 @@
 """Cards shared by memory: Alibaba's gpushare, and Volcano's older sharing mode."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -20,7 +20,7 @@ from streams.kube.gpu.reading import (
 )
 from streams.kube.gpu.whole import NVIDIA_GPU
 from streams.kube.objects.pod import Pod
-from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Portion, Rate
+from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _COUNT_LABELS = ("aliyun.accelerator/nvidia_count", "nvidia.com/gpu.count")
 # The plugin counts in GiB or in MiB, and no card has this many of the first or so few of the second.
@@ -104,11 +104,6 @@ class MemorySharing:
     def _resources(self) -> tuple[str, str, str]:
         return self.memory, self.cores, self.count
 
-    def demand(self, request: GpuRequest, node: NodeGpus) -> CardDemand | None:
-        if node.dialect != self.dialect:
-            return None
-        return portions.demand(portions.size(request.portions, portions.smallest_card(node)), node)
-
     def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         details = UseDetails(self.dialect)
         memory = portions.smallest_card(node) if node and node.dialect == self.dialect else None
@@ -172,9 +167,7 @@ def _by_card(annotations: Mapping[str, str], key: str, cards: int, warnings: lis
     if not key or not annotations.get(key):
         return amounts
     try:
-        containers: Sequence[dict[str, int]] = [
-            *read_json(annotations[key], dict[str, dict[str, int]]).values()
-        ]
+        containers = read_json(annotations[key], dict[str, dict[str, int]]).values()
         for index, amount in (item for container in containers for item in container.items()):
             if not 0 <= amount < 2**40:
                 raise InvalidInputError(f"the amount for card {index[:40]} is out of range")

@@ -50,10 +50,10 @@ class Topologies:
             return gpus
         reason = f"{ALIBABA_GPU} starts only pods that Alibaba's scheduler placed"
         gpus = replace(gpus, bindable=False, unbindable_reason=reason)
-        details = msgspec.convert(gpus.details, NodeDetails)
-        config_maps = self._by_node.get(node.name)
         if node.labels.get(_LABEL) != DIALECT:
             return gpus
+        details = msgspec.convert(gpus.details, NodeDetails)
+        config_maps = self._by_node.get(node.name)
         if not config_maps:
             details.warnings.append(f"no ConfigMap in kube-system has the label nodename={node.name}")
             return replace(gpus, details=details.as_json())

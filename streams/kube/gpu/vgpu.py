@@ -21,7 +21,7 @@ from streams.kube.gpu.reading import (
 )
 from streams.kube.gpu.whole import NVIDIA_GPU
 from streams.kube.objects.pod import Container, Pod
-from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Portion, Rate
+from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _DEFAULT_SPLIT = 10
 _WHOLE = Fraction(1)
@@ -133,11 +133,6 @@ class VirtualGpus:
             elif cards or memory or percent or cores:
                 asked.append(Portion(cards or 1, memory, Fraction(min(percent or 100, 100), 100), cores))
         return tuple(asked)
-
-    def demand(self, request: GpuRequest, node: NodeGpus) -> CardDemand | None:
-        if node.dialect != self.dialect:
-            return None
-        return portions.demand(portions.size(request.portions, portions.smallest_card(node)), node)
 
     def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         details = UseDetails(self.dialect)
