@@ -14,6 +14,7 @@ from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse, gpu_samples
+from streams.warehouse.clusters import cluster_marks
 from streams.warehouse.gpu_samples import GpuSample
 from streams.warehouse.nodes import StoredPod, stored_pods
 
@@ -56,7 +57,7 @@ class Sampler:
 
     def sample_next(self) -> bool:
         """Take the oldest sample that is due; False if none is."""
-        mark = gpu_samples.mark_of(self._warehouse, self._cluster)
+        mark = cluster_marks(self._warehouse).get(self._cluster)
         if mark is None:
             return False
         if self._done is None:

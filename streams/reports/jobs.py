@@ -15,7 +15,8 @@ from streams.messages.records import Shortfall, Waiter
 from streams.reports.queues import queue_history, queue_line
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.jobs import JobFilter, query_clusters, query_jobs, query_queues
+from streams.warehouse.clusters import cluster_marks
+from streams.warehouse.jobs import JobFilter, query_jobs, query_queues
 
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""
@@ -83,7 +84,7 @@ def list_jobs(
     """Running jobs by size, waiting ones in line, then the last `finished` jobs to end."""
     at = LATEST if at is None else at
     rows = query_jobs(warehouse, only, at, finished)
-    clocks = {row["cluster"]: min(at, row["mark_ms"]) for row in query_clusters(warehouse)}
+    clocks = {cluster: min(at, mark) for cluster, mark in cluster_marks(warehouse).items()}
     lines = _Lines(query_queues(warehouse, only.cluster, at))
     return sorted((_summary(row, clocks.get(row["cluster"], 0), lines) for row in rows), key=_order)
 

@@ -21,6 +21,7 @@ from streams.runtime.live import Role, Source
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.embedded import has_history
+from streams.warehouse.jobs import query_clusters
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 
@@ -122,7 +123,7 @@ def _history(to: Destination) -> Iterator[Finding]:
 
 
 def _clusters(warehouse: Warehouse) -> Iterator[Finding]:
-    for row in warehouse.query("SELECT cluster, mark_ms, live FROM clusters ORDER BY cluster"):
+    for row in query_clusters(warehouse):
         stale = row["live"] and time.time() * SECOND - row["mark_ms"] > _STALE_AFTER
         detail = f"{'watched' if row['live'] else 'replayed'} up to {format_time(row['mark_ms'])}"
         remedy = ": is `slotstream run` still running?" if stale else ""

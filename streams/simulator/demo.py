@@ -15,9 +15,8 @@ from streams.simulator.virtual_cluster import VirtualCluster
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
 from streams.warehouse.billing import find_tariff, store_billing
-from streams.warehouse.clusters import forget_cluster
+from streams.warehouse.clusters import cluster_marks, forget_cluster, labelled_clusters
 from streams.warehouse.gpu_samples import GpuSample, store_samples
-from streams.warehouse.jobs import query_clusters, query_labelled_clusters
 
 _GRACE_PERIOD = 30 * SECOND
 _QUEUE_STATES_EVERY = HOUR
@@ -27,8 +26,8 @@ _FULL_MEMORY = 40 * 2**30
 
 def store_week(warehouse: Warehouse, name: str, end: int, advance: Callable[[float], None]) -> int:
     """Replace the cluster's history, and give the number of jobs. `advance` is told the time that passes."""
-    stored = {row["cluster"] for row in query_clusters(warehouse)}
-    demos = query_labelled_clusters(warehouse, DEMO_LABEL)
+    stored = set(cluster_marks(warehouse))
+    demos = labelled_clusters(warehouse, DEMO_LABEL)
     if name in stored - demos:
         raise InvalidInputError(
             f"the cluster {name} is stored and is no demo: choose another --cluster or --data"

@@ -19,6 +19,7 @@ import orjson
 
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Warehouse
+from streams.warehouse.clusters import cluster_marks
 from streams.warehouse.migrations import known_migrations
 
 Advance = Callable[[float], None]
@@ -40,12 +41,6 @@ def _tables() -> list[str]:
     return re.findall(r"CREATE TABLE IF NOT EXISTS (\w+)", "".join(known_migrations().values()))
 
 
-def _marks(warehouse: Warehouse) -> dict[str, int]:
-    return {
-        row["cluster"]: row["mark_ms"] for row in warehouse.query("SELECT cluster, mark_ms FROM clusters")
-    }
-
-
 def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     """Returns the number of rows. An earlier file at `path` stays until the new one is whole."""
     if path.exists() and not path.is_file():
@@ -62,7 +57,7 @@ def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     with scratch as folder, open(Path(folder, "backup"), "wb") as file:
         os.chmod(file.name, 0o600)
         with gzip.GzipFile("", "wb", 1, file) as packed:
-            header = _Header("slotstream-backup", 1, max(known_migrations()), _marks(warehouse))
+            header = _Header("slotstream-backup", 1, max(known_migrations()), cluster_marks(warehouse))
             packed.write(msgspec.json.encode(header) + b"\n")
             # Marks are read first, so that a writer at work cannot take them past the rows.
             for table in sorted(_tables(), key=lambda table: table != _MARKS):
@@ -89,7 +84,7 @@ def check_backup(path: Path) -> None:
 
 def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     """Add a backup to what is stored; doing so twice changes nothing. Returns the number of rows."""
-    stored_marks = _marks(warehouse)
+    stored_marks = cluster_marks(warehouse)
     marks, rows = [], 0
     for header, table, lines in _batches(path):
         rows += len(lines)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from streams.ledger.versions import ESTIMATED, version
 from streams.messages.records import Census, DeadLetter, Mark, Record
 from streams.warehouse.base import Warehouse
+from streams.warehouse.clusters import cluster_marks
 
 _MISSING = """
     cluster = {cluster:String} AND %(name)s >= {first:String} AND ({last:Bool} OR %(name)s < {before:String})
@@ -35,9 +36,7 @@ _CLOSE = {
 
 def apply_censuses(warehouse: Warehouse, records: Sequence[Record | DeadLetter]) -> None:
     """Call it after the records' rows are stored, and before their marks are."""
-    marks = {
-        row["cluster"]: row["mark_ms"] for row in warehouse.query("SELECT cluster, mark_ms FROM clusters")
-    }
+    marks = cluster_marks(warehouse)
     for record in records:
         if isinstance(record, Mark):
             marks[record.cluster] = max(record.healthy, marks.get(record.cluster, 0))

@@ -12,9 +12,26 @@ VIEW_COLUMNS = """
 JOB_STARTS = "(SELECT cluster, started_ms AS start_ms, ifNull(started_ms + 1, 0) AS until_ms FROM jobs)"
 
 
+def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
+    """By cluster, the instant up to which its ledger is complete."""
+    return {
+        row["cluster"]: row["mark_ms"] for row in warehouse.query("SELECT cluster, mark_ms FROM clusters")
+    }
+
+
 def live_clusters(warehouse: Warehouse) -> list[str]:
     """Those whose latest mark came from a connector, not from a replay."""
     return [row["cluster"] for row in warehouse.query("SELECT cluster FROM clusters WHERE live ORDER BY 1")]
+
+
+def labelled_clusters(warehouse: Warehouse, label: str) -> set[str]:
+    """Those in which every node there has ever been had this label."""
+    rows = warehouse.query(
+        """SELECT cluster FROM node_capacity GROUP BY cluster
+        HAVING min(JSONHas(object, 'metadata', 'labels', {label:String}))""",
+        {"label": label},
+    )
+    return {row["cluster"] for row in rows}
 
 
 def identity(warehouse: Warehouse) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streams.warehouse.base import Row, Warehouse
-
-_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
+from streams.warehouse.clusters import IN_CLUSTER
 
 
 class GpuSample(msgspec.Struct, rename="camel", gc=False):
@@ -27,16 +26,9 @@ def store_samples(warehouse: Warehouse, samples: Sequence[GpuSample]) -> None:
         warehouse.insert("ledger_gpu_samples", msgspec.json.Encoder().encode_lines(samples))
 
 
-def mark_of(warehouse: Warehouse, cluster: str) -> int | None:
-    rows = warehouse.query(
-        "SELECT mark_ms FROM clusters WHERE cluster = {cluster:String}", {"cluster": cluster}
-    )
-    return int(rows[0]["mark_ms"]) if rows else None
-
-
 def last_sample(warehouse: Warehouse, cluster: str | None) -> int:
     """Its time, or 0 if there is none."""
-    sql = f"SELECT max(time) AS last FROM ledger_gpu_samples WHERE {_CLUSTER}"
+    sql = f"SELECT max(time) AS last FROM ledger_gpu_samples WHERE {IN_CLUSTER}"
     return int(warehouse.query(sql, {"cluster": cluster or ""})[0]["last"])
 
 
@@ -47,7 +39,7 @@ def idle_holders(warehouse: Warehouse, cluster: str | None, idle_ms: int) -> lis
         SELECT cluster, namespace, pod, node, job, user, queue, pool, model, gpus,
             idle_since_ms AS idleSince, idle_hours AS idleHours, idle_gpu_hours AS idleGpuHours
         FROM idle_holders
-        WHERE idle_ms >= {{idle:Int64}} AND {_CLUSTER}
+        WHERE idle_ms >= {{idle:Int64}} AND {IN_CLUSTER}
         ORDER BY idle_gpu_hours DESC, cluster, namespace, pod
         """,
         {"cluster": cluster or "", "idle": idle_ms},

@@ -83,16 +83,6 @@ def query_clusters(warehouse: Warehouse) -> list[Row]:
     return warehouse.query("SELECT cluster, mark_ms, live FROM clusters ORDER BY cluster")
 
 
-def query_labelled_clusters(warehouse: Warehouse, label: str) -> set[str]:
-    """Those in which every node there has ever been had this label."""
-    rows = warehouse.query(
-        """SELECT cluster FROM node_capacity GROUP BY cluster
-        HAVING min(JSONHas(object, 'metadata', 'labels', {label:String}))""",
-        {"label": label},
-    )
-    return {row["cluster"] for row in rows}
-
-
 def query_jobs(warehouse: Warehouse, only: JobFilter, at: int, finished: int) -> list[Row]:
     """The unfinished jobs and the last `finished` others. Those that ever had a pod bound have holdings."""
     runs = _RUNS.format(

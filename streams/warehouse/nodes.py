@@ -10,14 +10,14 @@ import msgspec
 from streams.kube.gpu.details import Details, NodeDetails, UseDetails
 from streams.timestamps import LATEST
 from streams.warehouse.base import Parameters, Warehouse
+from streams.warehouse.clusters import IN_CLUSTER
 
 R = TypeVar("R")
 D = TypeVar("D", bound=Details)
 
-_SELECTED = """
-    start_ms <= {at:Int64} AND (end_ms IS NULL OR end_ms > {at:Int64})
-    AND ({cluster:String} = '' OR cluster = {cluster:String})
-    AND (empty({names:Array(String)}) OR has({names:Array(String)}, node))
+_SELECTED = f"""
+    start_ms <= {{at:Int64}} AND (end_ms IS NULL OR end_ms > {{at:Int64}}) AND {IN_CLUSTER}
+    AND (empty({{names:Array(String)}}) OR has({{names:Array(String)}}, node))
 """
 _NODES = f"""
     SELECT cluster, node, ready, schedulable, pool, model, gpus, unhealthy_gpus, gpu_details, object

@@ -1,8 +1,7 @@
 """The pods and nodes that a simulation of a cluster's own history starts from."""
 
 from streams.warehouse.base import Row, Warehouse
-
-_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
+from streams.warehouse.clusters import IN_CLUSTER
 
 
 def query_gpu_pods(warehouse: Warehouse, cluster: str | None, start: int, end: int) -> list[Row]:
@@ -14,9 +13,9 @@ def query_gpu_pods(warehouse: Warehouse, cluster: str | None, start: int, end: i
             ifNull(min_members, 1) AS min_members, ifNull(priority, 0) AS priority
         FROM (
             SELECT * FROM allocations
-            WHERE {_CLUSTER} AND gpus > 0 AND start_ms >= {{start:Int64}} AND start_ms < {{end:Int64}}
+            WHERE {IN_CLUSTER} AND gpus > 0 AND start_ms >= {{start:Int64}} AND start_ms < {{end:Int64}}
         ) AS pods
-        LEFT JOIN (SELECT cluster, job_uid, min_members, priority FROM jobs WHERE {_CLUSTER}) AS runs
+        LEFT JOIN (SELECT cluster, job_uid, min_members, priority FROM jobs WHERE {IN_CLUSTER}) AS runs
             USING (cluster, job_uid)
         ORDER BY cluster, job_uid, start_ms, uid, segment""",
         {"cluster": cluster or "", "start": start, "end": end},
@@ -27,6 +26,6 @@ def query_gpu_nodes(warehouse: Warehouse, cluster: str | None) -> list[Row]:
     """As last recorded."""
     return warehouse.query(
         f"""SELECT cluster, node, gpus, cpu_milli, memory_bytes, model FROM node_capacity
-        WHERE {_CLUSTER} AND end_ms IS NULL AND gpus > 0 ORDER BY cluster, node""",
+        WHERE {IN_CLUSTER} AND end_ms IS NULL AND gpus > 0 ORDER BY cluster, node""",
         {"cluster": cluster or ""},
     )

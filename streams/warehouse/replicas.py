@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from streams.settings.billing import PRICE_SELECTORS
 from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.clusters import IN_CLUSTER
 
 _RUN = """
 SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, outcome, gpus, submitted_ms,
@@ -38,7 +39,7 @@ def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: s
     return warehouse.query(
         f"{_RUN} WHERE namespace = {{namespace:String}}"
         " AND (job = {job:String} OR workload = {job:String})"
-        " AND ({cluster:String} = '' OR cluster = {cluster:String}) ORDER BY submitted_ms, last_event_ms",
+        f" AND {IN_CLUSTER} ORDER BY submitted_ms, last_event_ms",
         {"cluster": cluster or "", "namespace": namespace, "job": job},
     )
 

@@ -8,7 +8,7 @@ from streams.settings.section import parse_duration
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
 from streams.warehouse.base import Warehouse
-from streams.warehouse.clusters import delete_rows
+from streams.warehouse.clusters import cluster_marks, delete_rows
 
 _OURS = "cluster = {cluster:String}"
 _ENDED = "ifNull(`end` < {cutoff:Int64}, false)"
@@ -58,9 +58,9 @@ def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
     for kept, steps in (retention.allocations, _ALLOCATION_STEPS), (retention.events, _EVENT_STEPS):
         if kept is None:
             continue
-        for cluster in warehouse.query("SELECT cluster, mark_ms FROM clusters"):
+        for cluster, mark in cluster_marks(warehouse).items():
             # Whole days, because a deletion rewrites parts of a table and should not recur every hour.
-            cutoff = (cluster["mark_ms"] - parse_duration(kept)) // DAY * DAY
-            parameters = {"cluster": cluster["cluster"], "cutoff": cutoff}
+            cutoff = (mark - parse_duration(kept)) // DAY * DAY
+            parameters = {"cluster": cluster, "cutoff": cutoff}
             for table, condition in steps:
                 delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)

@@ -7,6 +7,7 @@ from streams.periods import Period, find_zone, period_start
 from streams.settings.scheduling import SchedulingSettings
 from streams.settings.section import parse_duration
 from streams.warehouse.base import Warehouse
+from streams.warehouse.clusters import cluster_marks
 from streams.warehouse.selection import Selection
 
 _PERIODS: tuple[Period, ...] = ("daily", "weekly", "monthly")
@@ -17,10 +18,9 @@ _HALF_LIVES_READ = 30
 def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSettings) -> UsageSnapshot | None:
     """Up to the cluster's mark, or None without one."""
     half_life, zone = parse_duration(settings.fair_share.half_life), find_zone(settings.budget_time_zone)
-    marks = warehouse.query("SELECT mark_ms FROM clusters WHERE cluster = {name:String}", {"name": cluster})
-    if not marks:
+    until = cluster_marks(warehouse).get(cluster)
+    if until is None:
         return None
-    until = marks[0]["mark_ms"]
     since: dict[str, int] = {period: period_start(until, period, zone) for period in _PERIODS}
     selection = Selection(
         [max(0, min(*since.values(), until - _HALF_LIVES_READ * half_life)), until], {"cluster": [cluster]}
