@@ -98,7 +98,7 @@ def _devices_of(
     unclaimed = set(devices)
     untold = []
     for pod in pods:
-        own = [device for device in devices if f"{pod.namespace}/{pod.pod}" in device.pod_names]
+        own = [device for device in devices if pod.full_name in device.pod_names]
         own = own or [device for device in devices if device.id in pod.use.cards and not device.instance]
         unclaimed.difference_update(own)
         if own:

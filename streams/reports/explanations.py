@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
+from streams.kube.gpu.details import GIB
 from streams.messages.history import Budget
 from streams.messages.records import Shortfall
 from streams.reports.jobs import Explanation, JobSummary
 
-_GIB = 2**30
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
 def describe_amount(amount: float, resource: str = "") -> str:
     if resource.removeprefix("requests.").removeprefix("limits.").startswith(_IN_BYTES):
-        return f"{describe_amount(amount / _GIB)} GiB"
+        return f"{describe_amount(amount / GIB)} GiB"
     return f"{amount:,.2f}".rstrip("0").rstrip(".") if not 0 < amount < 0.01 else f"{amount:.2g}"
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
 
 from streams.settings import Settings
 from streams.settings.billing import BillingSettings, Price, Team
 from streams.settings.scheduling import NamespaceSettings, QueueSettings, SchedulingSettings
 from streams.timestamps import DAY, HOUR
-
-Manifest = dict[str, Any]
+from streams.training.frameworks import Manifest
 
 WEEK = 7 * DAY
 DEMO_LABEL = "slotstream/demo"

@@ -7,11 +7,13 @@ import msgspec
 
 from streams.kube.kubeflow import CONTAINER_NAMES
 from streams.kube.objects.pod import Pod
-from streams.simulator.demo_cluster import GPU, PRIORITIES, Manifest
+from streams.kube.shapes import TIME_LIMIT
+from streams.simulator.demo_cluster import GPU, PRIORITIES
 from streams.simulator.demo_workload import Plan
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
 from streams.timestamps import HOUR, MINUTE, format_time
-from streams.training.frameworks import framework_of
+from streams.training.frameworks import Manifest, framework_of
+from streams.training.replicas import replica_name
 
 _OPERATOR = "training.kubeflow.org/"
 _TEMPLATE_HASH = "7d9c6f5b8"
@@ -69,7 +71,7 @@ def _submit_training(cluster: VirtualCluster, plan: Plan) -> None:
                 "operator-name": f"{kind.lower()}-controller",
                 "replica-type": role.lower(),
             }
-            name = f"{plan.name}-launcher" if role == "Launcher" else f"{plan.name}-{role.lower()}-{index}"
+            name = replica_name(plan.name, role, index)
             pods.append(_pod(plan, name, units, {_OPERATOR + key: value for key, value in keys.items()}))
     leader, *others = pods
     leader.on_start, leader.on_end = partial(report, "Running"), finish
@@ -102,7 +104,7 @@ def _pod(plan: Plan, name: str, units: int, labels: dict[str, str]) -> VirtualPo
     metadata["labels"] |= labels
     metadata["ownerReferences"] = [owner]
     if plan.habit.resource == GPU and not plan.leaves_workers:
-        metadata["annotations"] = {"slotstream/time-limit": f"{plan.duration // HOUR + 1}h"}
+        metadata["annotations"] = {TIME_LIMIT: f"{plan.duration // HOUR + 1}h"}
     template = msgspec.convert({"metadata": metadata, "spec": _pod_spec(plan, units)}, Pod)
     return VirtualPod(template, plan.duration, plan.succeeds, keeps_progress=True)
 

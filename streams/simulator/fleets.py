@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from streams.errors import InvalidInputError
+from streams.kube.gpu.details import MIB
 from streams.simulator.sheets import Row, Sheet, memory_bytes, millicores, whole
-from streams.simulator.traces import MIB
 from streams.simulator.workload import GPU, MODEL_LABEL
 
 MOST_NODES = 100_000

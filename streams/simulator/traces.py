@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from streams.errors import InvalidInputError
+from streams.kube.gpu.details import MIB
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
 from streams.simulator.sheets import Row, Sheet, instant, length, memory_bytes, millicores, number, whole
@@ -13,7 +14,6 @@ from streams.simulator.workload import Job, Request, Workload
 from streams.timestamps import SECOND
 
 GPUS_PER_POD = 8
-MIB = 2**20
 _MOST_GPUS = 65_536
 _MOST_PODS = 8192
 # The years 2000 to 2049 as spreadsheets count days, mistaken for seconds.

@@ -32,15 +32,11 @@ class Device:
         return tidy(sum(holder.share for holder in self.holders))
 
 
-def pod_name(pod: StoredPod) -> str:
-    return f"{pod.namespace}/{pod.pod}"
-
-
 def known_cards(pod: StoredPod, metrics: Sequence[GpuMetric]) -> dict[str, float]:
     """The pod's share of each card that its annotations, or else the metrics, say it is on."""
     if pod.use.cards:
         return {index: held.share for index, held in pod.use.cards.items()}
-    named = [metric.id for metric in metrics if pod_name(pod) in metric.pod_names]
+    named = [metric.id for metric in metrics if pod.full_name in metric.pod_names]
     return {index: pod.gpus * named.count(index) / len(named) for index in named}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from streams.metrics import GpuMetric
 from streams.topnode import text
-from streams.topnode.cards import Device, Holder, known_cards, lay_out, pod_name
+from streams.topnode.cards import Device, Holder, known_cards, lay_out
 from streams.topnode.node import Node
 from streams.warehouse.nodes import StoredPod
 
@@ -120,7 +120,7 @@ class GpuNode(Node):
         }
 
     def _metric_info(self, metric: GpuMetric) -> dict[str, Any]:
-        here = {pod_name(pod) for pod in self.instances}
+        here = {pod.full_name for pod in self.instances}
         return {
             "id": metric.id,
             "migInstance": metric.instance,
@@ -224,7 +224,7 @@ def device_status(device: Device) -> str:
 
 def _holders(holders: list[Holder]) -> str:
     named = (
-        f"{'' if exact else '~'}{pod_name(pod)}{'' if share == 1 else f'({text.count(share)})'}"
+        f"{'' if exact else '~'}{pod.full_name}{'' if share == 1 else f'({text.count(share)})'}"
         for pod, share, exact in holders
     )
     return ",".join(named) or "<none>"

@@ -10,7 +10,6 @@ from streams.kube.objects.node import Node as NodeObject
 from streams.metrics import GpuMetric
 from streams.terminal import printable
 from streams.topnode import text
-from streams.topnode.cards import pod_name
 from streams.warehouse.nodes import StoredNode, StoredPod
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
@@ -86,7 +85,7 @@ class Node:
 
     @property
     def warnings(self) -> list[str]:
-        of_pods = (f"pod {pod_name(pod)}: {each}" for pod in self.instances for each in pod.use.warnings)
+        of_pods = (f"pod {pod.full_name}: {each}" for pod in self.instances for each in pod.use.warnings)
         return [*self.inventory.warnings, *of_pods]
 
     def all_devices_are_healthy(self) -> bool:

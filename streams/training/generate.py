@@ -9,6 +9,7 @@ from streams.errors import InvalidInputError
 from streams.kube.identity import GANG, GANG_SIZE, QUEUE, TOPOLOGY
 from streams.kube.kubeflow import LOGS_ANNOTATION, canonical_role, default_replicas
 from streams.kube.objects.kubeflow import PodTemplate, RunPolicy
+from streams.kube.shapes import TIME_LIMIT
 from streams.training import rules
 from streams.training.frameworks import PYTORCH, TENSORFLOW, Framework, Manifest, MpiVersion, framework_of
 from streams.training.reconcile import record_owned_fields
@@ -64,9 +65,7 @@ def _generate(
             QUEUE: spec.queue,
             TOPOLOGY: spec.topology,
             # Lets the job run on nodes reserved for a larger one, as it will be gone in time.
-            "slotstream/time-limit": f"{spec.active_deadline_seconds}s"
-            if spec.active_deadline_seconds
-            else "",
+            TIME_LIMIT: f"{spec.active_deadline_seconds}s" if spec.active_deadline_seconds else "",
         }
     )
     # An operator with gang scheduling off makes no PodGroup, so the pods say it themselves.

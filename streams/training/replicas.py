@@ -30,6 +30,11 @@ class Replica:
         return self.pod.removeprefix(f"{self.job}-")
 
 
+def replica_name(job: str, role: str, index: int) -> str:
+    """What the operators call the pod."""
+    return f"{job}-launcher" if role == "Launcher" else f"{job}-{role.lower()}-{index}"
+
+
 def expected_replicas(
     job: str, namespace: str, roles: Iterable[tuple[str, int, str]], start: int | None, launcher_is_job: bool
 ) -> Iterator[Replica]:
@@ -40,7 +45,7 @@ def expected_replicas(
             yield Replica(
                 job=job,
                 namespace=namespace,
-                pod=f"{job}-launcher" if launcher else f"{job}-{role.lower()}-{index}",
+                pod=replica_name(job, role, index),
                 role=role,
                 container=container,
                 exact_name=not (launcher and launcher_is_job),

@@ -12,6 +12,7 @@ from streams.kube.objects.pod import PodSpec
 from streams.kube.quantity import parse_quantity
 from streams.settings.training import TASK_VARIABLES
 from streams.training.frameworks import MPI_V1, MPI_V2, PYTORCH, Framework, Manifest
+from streams.training.replicas import replica_name
 from streams.training.spec import KFSpec
 
 MAX_REPLICAS = 100_000
@@ -54,15 +55,11 @@ def check_name(name: str, counts: Mapping[str, int]) -> None:
         _DNS_LABEL.fullmatch(name) and name[0].isalpha(),
         f"the job name {name[:80]!r} must be a DNS-1035 label: {_DNS_RULE}, starting with a letter",
     )
-    suffixes = (
-        "-launcher" if role == "Launcher" else f"-{role.lower()}-{count - 1}"
-        for role, count in counts.items()
-    )
-    suffix = max(suffixes, key=len)
+    longest = max((replica_name(name, role, count - 1) for role, count in counts.items()), key=len)
     require(
-        len(name + suffix) <= _MAX_LABEL,
-        f"the pod name {name + suffix!r} would be longer than {_MAX_LABEL} characters: "
-        f"shorten the job name to {_MAX_LABEL - len(suffix)}",
+        len(longest) <= _MAX_LABEL,
+        f"the pod name {longest!r} would be longer than {_MAX_LABEL} characters: "
+        f"shorten the job name to {_MAX_LABEL - len(longest) + len(name)}",
     )
 
 

@@ -66,6 +66,10 @@ class StoredPod(msgspec.Struct, gc=False):
     status: str
 
     @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+    @property
     def use(self) -> UseDetails:
         """Shared between pods that are alike: do not change it."""
         return _use_details(self.gpu_details)
