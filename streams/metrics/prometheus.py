@@ -1,13 +1,13 @@
 """Instant queries to a Prometheus, or to anything that speaks its HTTP API."""
 
 import os
-from pathlib import Path
 from typing import Self
 
 import msgspec
 import urllib3
 
 from streams.errors import InvalidInputError, UnreachableError
+from streams.settings.password_file import read_password
 from streams.settings.prometheus import PrometheusSettings, check_url
 from streams.settings.section import parse_duration
 from streams.timestamps import SECOND
@@ -77,10 +77,7 @@ class Prometheus:
         token = os.environ.get("SLOTSTREAM_PROMETHEUS_TOKEN") or os.environ.get("PROMETHEUS_TOKEN") or ""
         if not token and self.settings.token_file:
             # Read each time, because a mounted token is renewed in place.
-            try:
-                token = Path(self.settings.token_file).read_text("utf-8-sig", "replace")
-            except OSError as error:
-                raise InvalidInputError(f"cannot read prometheus.tokenFile: {error}") from None
+            token = read_password(self.settings.token_file, "prometheus.tokenFile")
         token = token.strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidInputError("the Prometheus token must be one line of ASCII")

@@ -3,7 +3,7 @@
 Each function checks its arguments before it returns, and takes them as a request or a command line has them.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -115,7 +115,7 @@ def _closing(source: Generator[Any, None, None], body: Body) -> Body:
 
 
 def _json(entries: Iterable[Any]) -> Body:
-    remaining: Iterator[Any] = iter(entries)
+    remaining = iter(entries)
     opening = '{"resourceEntries":['
     separator = ""
     while batch := list(islice(remaining, 1000)):

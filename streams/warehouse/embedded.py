@@ -42,13 +42,13 @@ def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | 
 
         from streams.warehouse.direct import DirectWarehouse, translated_errors
 
-        path, place = str(folder / _ENGINE_FOLDER), "ClickHouse"
+        path = str(folder / _ENGINE_FOLDER)
         with translated_errors(f"the embedded ClickHouse in {folder}"):
             first = held.enter_context(get_client(interface="chdb", path=path))
             first.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
         return DirectWarehouse(
             lambda chosen: get_client(interface="chdb", path=path, database=DATABASE, settings=chosen),
-            place,
+            "ClickHouse",
             settings,
             held.pop_all(),
             folder,
