@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streams.ledger.versions import ESTIMATED, version
 from streams.messages.records import Census, DeadLetter, Mark, Record
-from streams.warehouse.base import Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.clusters import cluster_marks
 
 _MISSING = """
@@ -43,7 +43,7 @@ def apply_censuses(warehouse: Warehouse, records: Sequence[Record | DeadLetter])
         # A census that is delivered again finds the mark already past it.
         elif isinstance(record, Census) and 0 < marks.get(record.cluster, 0) < record.time:
             mark = marks[record.cluster]
-            parameters = {
+            parameters: Parameters = {
                 "cluster": record.cluster,
                 "first": record.first,
                 "last": record.before is None,

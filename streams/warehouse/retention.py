@@ -7,7 +7,7 @@ be open again. Here whatever a row supersedes is removed before the row itself.
 from streams.settings.section import parse_duration
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
-from streams.warehouse.base import Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.clusters import cluster_marks, delete_rows
 
 _OURS = "cluster = {cluster:String}"
@@ -61,6 +61,6 @@ def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
         for cluster, mark in cluster_marks(warehouse).items():
             # Whole days, because a deletion rewrites parts of a table and should not recur every hour.
             cutoff = (mark - parse_duration(kept)) // DAY * DAY
-            parameters = {"cluster": cluster, "cutoff": cutoff}
+            parameters: Parameters = {"cluster": cluster, "cutoff": cutoff}
             for table, condition in steps:
                 delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)
