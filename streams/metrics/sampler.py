@@ -14,6 +14,7 @@ from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse, gpu_samples
+from streams.warehouse.clusters import cluster_marks
 from streams.warehouse.gpu_samples import GpuSample
 from streams.warehouse.nodes import StoredPod, stored_pods
 
@@ -56,7 +57,7 @@ class Sampler:
 
     def sample_next(self) -> bool:
         """Take the oldest sample that is due; False if none is."""
-        mark = gpu_samples.mark_of(self._warehouse, self._cluster)
+        mark = cluster_marks(self._warehouse).get(self._cluster)
         if mark is None:
             return False
         if self._done is None:
@@ -97,7 +98,7 @@ def _devices_of(
     unclaimed = set(devices)
     untold = []
     for pod in pods:
-        own = [device for device in devices if f"{pod.namespace}/{pod.pod}" in device.pod_names]
+        own = [device for device in devices if pod.full_name in device.pod_names]
         own = own or [device for device in devices if device.id in pod.use.cards and not device.instance]
         unclaimed.difference_update(own)
         if own:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from streams.ledger.versions import ESTIMATED, version
 from streams.messages.records import Census, DeadLetter, Mark, Record
-from streams.warehouse.base import Warehouse
+from streams.warehouse.base import Parameters, Warehouse
+from streams.warehouse.clusters import cluster_marks
 
 _MISSING = """
     cluster = {cluster:String} AND %(name)s >= {first:String} AND ({last:Bool} OR %(name)s < {before:String})
@@ -35,16 +36,14 @@ _CLOSE = {
 
 def apply_censuses(warehouse: Warehouse, records: Sequence[Record | DeadLetter]) -> None:
     """Call it after the records' rows are stored, and before their marks are."""
-    marks = {
-        row["cluster"]: row["mark_ms"] for row in warehouse.query("SELECT cluster, mark_ms FROM clusters")
-    }
+    marks = cluster_marks(warehouse)
     for record in records:
         if isinstance(record, Mark):
             marks[record.cluster] = max(record.healthy, marks.get(record.cluster, 0))
         # A census that is delivered again finds the mark already past it.
         elif isinstance(record, Census) and 0 < marks.get(record.cluster, 0) < record.time:
             mark = marks[record.cluster]
-            parameters = {
+            parameters: Parameters = {
                 "cluster": record.cluster,
                 "first": record.first,
                 "last": record.before is None,

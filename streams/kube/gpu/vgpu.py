@@ -21,7 +21,7 @@ from streams.kube.gpu.reading import (
 )
 from streams.kube.gpu.whole import NVIDIA_GPU
 from streams.kube.objects.pod import Container, Pod
-from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Portion, Rate
+from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _DEFAULT_SPLIT = 10
 _WHOLE = Fraction(1)
@@ -134,11 +134,6 @@ class VirtualGpus:
                 asked.append(Portion(cards or 1, memory, Fraction(min(percent or 100, 100), 100), cores))
         return tuple(asked)
 
-    def demand(self, request: GpuRequest, node: NodeGpus) -> CardDemand | None:
-        if node.dialect != self.dialect:
-            return None
-        return portions.demand(portions.size(request.portions, portions.smallest_card(node)), node)
-
     def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         details = UseDetails(self.dialect)
         annotations = pod.metadata.annotations
@@ -147,6 +142,10 @@ class VirtualGpus:
         if node and ours and annotations.get(self.record_annotation):
             try:
                 located = self._read_record(annotations[self.record_annotation], node)
+                # Annotations can be edited, so they say where the memory is but never lessen it.
+                least = sum(each.cards * _least_share(each, node) for each in request.portions)
+                if sum(each.share for each in located.values()) < least:
+                    raise InvalidInputError("it records less than the pod asked for")
                 return portions.use(located, [], details, card_bytes)
             except InvalidInputError as error:
                 details.warnings.append(f"{self.record_annotation}: {error}")
@@ -179,6 +178,15 @@ class VirtualGpus:
         if not located:
             raise InvalidInputError("it names no card")
         return located
+
+
+def _least_share(asked: Portion, node: NodeGpus) -> Fraction:
+    """Of each card. A percentage is rounded down to a mebibyte, and with no size the plugin chooses one."""
+    if asked.memory:
+        return asked.memory / max(node.card_memory)
+    if asked.share == 1 and asked.cores < 100:
+        return Fraction(0)
+    return asked.share - 1 / min(node.card_memory)
 
 
 HAMI = VirtualGpus(
