@@ -4,7 +4,8 @@ import gc
 import logging
 import uuid
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -139,3 +140,19 @@ def check_policy(settings: Settings) -> None:
 def relax_garbage_collection() -> None:
     """An engine holds millions of objects, which Python's default would walk again and again."""
     gc.set_threshold(100_000, 50, 100)
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """The collector leaves what is built here alone, until `collect_engines`."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def collect_engines() -> None:
+    gc.unfreeze()
+    gc.collect()

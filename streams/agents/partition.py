@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.agents.broker import Broker, Headers
-from streams.agents.driver import Driver, Unsaved
+from streams.agents.driver import Driver, Unsaved, collect_engines, long_lived
 from streams.agents.instruments import LOST_FRAMES
 from streams.agents.letters import publish_dead_letters, unreadable
 from streams.agents.shard import Shard
@@ -150,15 +150,18 @@ class Partition:
             return await self._recover(frame.cluster, mode)
         if mode == driver.mode or frame.term < driver.engine.cursor.term:
             return driver
+        del driver  # Its memory is wanted for the next one.
         await self.save()
         return await self._recover(frame.cluster, mode)
 
     async def _recover(self, cluster: str, mode: Mode) -> Driver:
         facts = await self._tables.objects.take(cluster)
-        if former := self._drivers.pop(cluster, None):
-            former.retire()
+        if cluster in self._drivers:
+            self._drivers.pop(cluster).retire()
+            collect_engines()
         # In a thread: a large cluster takes seconds, and the connector may share this loop.
-        driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
+        with long_lived():
+            driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
         log.info("Took up cluster %s in %s mode", cluster, mode)
         if early := self._early.pop(cluster, None):
             driver.apply(early)

@@ -1,7 +1,6 @@
 """The worker: one Faust agent that feeds each cluster's frames to its engine."""
 
 import asyncio
-import gc
 import logging
 import time
 from contextlib import suppress
@@ -12,7 +11,7 @@ from faust.types import TP, StreamT
 
 from streams.agents.app import App, Consumer
 from streams.agents.broker import Broker
-from streams.agents.driver import SAVE_SECONDS
+from streams.agents.driver import SAVE_SECONDS, collect_engines
 from streams.agents.instruments import LAG
 from streams.agents.partition import Partition, Tables
 from streams.agents.tasks import run_together
@@ -147,8 +146,10 @@ class Worker:
                 self._progress_at = time.monotonic()
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
+        had_engines = bool(self._partitions)
         await self._release()
-        gc.collect()
+        if had_engines:
+            collect_engines()
 
     async def _release(self) -> None:
         """Save if that is still allowed, so that the next owner repeats nothing; then drop the engines."""

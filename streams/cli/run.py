@@ -1,6 +1,6 @@
 """`slotstream run`."""
 
-import asyncio
+import gc
 from pathlib import Path
 from typing import Literal
 
@@ -43,12 +43,18 @@ def command(
     """Watch a cluster: account for its GPUs, and schedule if asked to."""
     if role != "all" and not kafka:
         raise InvalidInputError(f"--role {role} needs --kafka, through which the roles talk")
+    # What is imported lives for ever, so the collector need never look at it.
+    gc.disable()
+    import uvloop
+
     from streams.logs import configure_logging
     from streams.runtime.destination import Destination
     from streams.runtime.live import LiveProcess, Source
 
+    gc.freeze()
+    gc.enable()
     configure_logging(common.settings.log)
     to = Destination(
         common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka
     )
-    asyncio.run(LiveProcess(Source(kubeconfig, context, mode), to, role).run(listen))
+    uvloop.run(LiveProcess(Source(kubeconfig, context, mode), to, role).run(listen))

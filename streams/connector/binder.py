@@ -91,19 +91,21 @@ class Binder:
         async def attempt() -> None:
             nonlocal tried
             # The slot is free between attempts, so that a failing bind holds up no other.
-            async with self._slots:
-                await self._writer.permitted()
-                if not tried and not await gang.may_go_on():
-                    return
-                tried = gang.begun = True
-                path = api_path("v1", "pods", gang.namespace, placement.pod, "binding")
-                try:
-                    with self._reporter.deferred():
-                        await self._writer.write("POST", path, _binding(placement))
-                except ApiError as error:
-                    if not is_transient(error):
-                        gang.doubts.append(resolved)
-                    raise
+            with self._reporter.deferred():
+                async with self._slots:
+                    await self._writer.permitted()
+                    if tried or await gang.may_go_on():
+                        tried = gang.begun = True
+                        await post()
+
+        async def post() -> None:
+            path = api_path("v1", "pods", gang.namespace, placement.pod, "binding")
+            try:
+                await self._writer.write("POST", path, _binding(placement))
+            except ApiError as error:
+                if not is_transient(error):
+                    gang.doubts.append(resolved)
+                raise
 
         async def is_on_its_node() -> bool:
             pod = await self._writer.read(

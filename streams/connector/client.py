@@ -16,9 +16,7 @@ from streams.connector.credentials import Credentials
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
 JSON = "application/json"
-MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
 
 Manifest = dict[str, Any]
 Query = Mapping[str, str | int]
