@@ -2,13 +2,15 @@
 
 import asyncio
 import shlex
+import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
 import click
 
-from streams.cli.options import Common, common_options
+from streams.cli.options import Common, common_options, demo_folder
 from streams.cli.output import note, print_chunks, progress
 from streams.cli.usage_table import print_report
 from streams.reports import Question, usage_report
@@ -29,8 +31,10 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
     from streams.simulator.demo import store_week
     from streams.simulator.demo_cluster import WEEK
 
+    if serve:
+        _check_address(common.settings, listen)
     cluster, billing = common.cluster or "demo", common.settings.billing
-    folder = common.data or Path(click.get_app_dir("slotstream")) / "demo"
+    folder = common.data or demo_folder()
     now = time.time_ns() // 10**6 // MINUTE * MINUTE
     with open_warehouse(folder, common.clickhouse, common.settings, write=True) as warehouse:
         with progress("Scheduling a week", WEEK) as advance:
@@ -42,15 +46,28 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
             usage_report(warehouse, billing, Question(cluster=cluster, by=["total"])),
         )
         print_chunks(["\n", display_node_summary(build_nodes(warehouse, cluster=cluster)), "\n"])
-        _suggest(
-            warehouse,
-            cluster,
-            "--clickhouse URL" if common.clickhouse else f"--data {shlex.quote(str(folder))}",
-        )
+        place = "--clickhouse URL" if common.clickhouse else f"--data {shlex.quote(str(folder))}"
+        _suggest(warehouse, cluster, place)
         if serve:
             asyncio.run(_serve(warehouse, common.settings, listen))
         else:
-            note("`slotstream demo --serve` shows all this on a page.")
+            again = f"demo --serve {place}" if common.data or common.clickhouse else "demo --serve"
+            note(f"`{_program()} {again}` shows all this on a page.")
+
+
+def _program() -> str:
+    """How to call this program again: after `make demo` it is not on the path."""
+    called, found = Path(sys.argv[0]), shutil.which("slotstream")
+    if called.name != "slotstream" or (found and Path(found).resolve() == called.resolve()):
+        return "slotstream"
+    return shlex.quote(sys.argv[0])
+
+
+def _check_address(settings: Settings, listen: str | None) -> None:
+    """So that a wrong one is told before the week is scheduled."""
+    from streams.api.address import open_socket, read_token
+
+    open_socket(listen or settings.http.listen, read_token(settings.http)).close()
 
 
 def _suggest(warehouse: Warehouse, cluster: str, place: str) -> None:
@@ -64,7 +81,7 @@ def _suggest(warehouse: Warehouse, cluster: str, place: str) -> None:
         *(f"explain {job.namespace}/{job.job}" for job in largest),
         "events --type preempted",
     ):
-        note(f"  slotstream {words} {place}")
+        note(f"  {_program()} {words} {place}")
 
 
 async def _serve(warehouse: Warehouse, settings: Settings, listen: str | None) -> None:

@@ -7,7 +7,8 @@ from functools import partial
 import click
 import msgspec
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.empty import why_empty
+from streams.cli.options import Common, common_options, in_namespace, output_option
 from streams.cli.output import note, print_chunks, print_document, print_rows
 from streams.csvtext import csv_chunks
 from streams.errors import UnreachableError
@@ -44,10 +45,12 @@ def command(
     limit: int,
 ) -> None:
     """Show scheduling events, the oldest first."""
-    namespace, job = split_job_name(name) if name else (namespace, None)
+    namespace, job = split_job_name(in_namespace(name, namespace)) if name else (namespace, None)
     feed = EventFeed(JobFilter(common.cluster, namespace, job, queue, user), types)
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         events = feed.last(warehouse, limit)
+        if limit and not events and not follow and output == "table":
+            note(why_empty(warehouse, common.cluster, "No event matches."))
     if not follow:
         print_rows(map(msgspec.to_builtins if output in ("json", "yaml") else _row, events), _COLUMNS, output)
         if 0 < limit == len(events):

@@ -2,7 +2,7 @@
 
 import click
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, at_option, common_options, in_namespace, output_option
 from streams.cli.output import print_chunks, print_document, print_rows
 from streams.reports.explanations import explain_job
 from streams.reports.jobs import find_job
@@ -15,12 +15,13 @@ from streams.warehouse import open_warehouse
 @common_options
 @output_option
 @click.argument("name", metavar="NAMESPACE/JOB")
-@click.option("--at", metavar="TIME", help="As of this time.")
-def command(common: Common, output: str, name: str, at: str | None) -> None:
+@click.option("-n", "--namespace", help="The namespace of a JOB given alone.")
+@at_option
+def command(common: Common, output: str, name: str, namespace: str | None, at: str | None) -> None:
     """Say why a job waits: what is short, by how much, its place in line and when it may start."""
     time = parse_time(at) if at else None
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        job = find_job(warehouse, name, common.cluster, time)
+        job = find_job(warehouse, in_namespace(name, namespace), common.cluster, time)
     if output == "table":
         print_chunks(f"{heading + ':':<16}{printable(text)}\n" for heading, text in explain_job(job))
     elif output == "csv":

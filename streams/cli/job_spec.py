@@ -82,9 +82,13 @@ _OPTIONS = (
 class SpecCommand(click.Command):
     """What follows `--` is the job's command, even where the name comes from the file."""
 
+    allow_extra_args = True  # So that they are refused here, with the remedy.
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:end])
+        if rest and not ctx.resilient_parsing:
+            ctx.fail(f"unexpected argument {rest[0]!r}: put the job's command last, after `--`")
         ctx.params["command"] = tuple(args[end + 1 :])
         return rest
 
@@ -133,6 +137,9 @@ def read_request(settings: Settings, file: Path | None, **options: Any) -> Reque
     written = read_job_file(file) if file else JobFile()
     name = flags.get("name", written.name)
     require(name, "give the job a name, as the first argument or as `name` in its file")
+    require(
+        file or not name.endswith((".yaml", ".yml", ".json")), f"to read the file {name}, put -f before it"
+    )
     require(file or flags.get("image"), "give an --image, or a spec with -f")
     if "volumes" in flags:
         flags["volumes"] = written.volumes + flags["volumes"]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,14 +31,18 @@ class Common:
         return self.data or Path(click.get_app_dir("slotstream")) / "data"
 
 
+def demo_folder() -> Path:
+    return Path(click.get_app_dir("slotstream")) / "demo"
+
+
 def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the shared options, and pass them to the command as its first argument."""
 
     @click.option(
         "--config", envvar="SLOTSTREAM_CONFIG", type=Path, metavar="FILE", help="Configuration file."
     )
-    @click.option("--data", envvar="SLOTSTREAM_DATA", type=Path, metavar="DIR", help="Embedded ClickHouse.")
-    @click.option("--clickhouse", envvar="SLOTSTREAM_CLICKHOUSE", metavar="URL", help="ClickHouse server.")
+    @click.option("--data", envvar="SLOTSTREAM_DATA", type=Path, metavar="DIR", help="The history's folder.")
+    @click.option("--clickhouse", envvar="SLOTSTREAM_CLICKHOUSE", metavar="URL", help="Or its server.")
     @click.option("--cluster", envvar="SLOTSTREAM_CLUSTER", metavar="NAME", help="Cluster name.")
     @functools.wraps(command)
     def with_common(
@@ -46,11 +51,28 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
         if cluster is not None and not _CLUSTER_NAME.fullmatch(cluster):
             raise InvalidInputError(f"--cluster {cluster!r}: use up to 63 letters, digits, '.', '_' or '-'")
         settings = read_yaml(config, Settings) if config else Settings()
-        return command(Common(settings, data, clickhouse, cluster), **options)
+        common = Common(settings, data, clickhouse, cluster)
+        try:
+            return command(common, **options)
+        except InvalidInputError as error:
+            # The usual remedy is to run the demo, which would send its user round in a circle.
+            cause = f"there is no history in {common.data_folder}"
+            if data or not str(error).startswith(cause) or not demo_folder().is_dir():
+                raise
+            raise InvalidInputError(
+                f"{cause}: add --data {shlex.quote(str(demo_folder()))} for the demo's,"
+                " or make one with `slotstream run` or `replay`"
+            ) from None
 
     return with_common
+
+
+def in_namespace(name: str, namespace: str | None) -> str:
+    """`NAMESPACE/JOB`, also from kubectl's way of writing it: `JOB -n NAMESPACE`."""
+    return f"{namespace}/{name}" if namespace and "/" not in name else name
 
 
 output_option = click.option(
     "-o", "--output", type=click.Choice(["table", "json", "yaml", "csv"]), default="table", help="Format."
 )
+at_option = click.option("--at", metavar="TIME", help="As of a time such as 2026-03-01T09:00:00Z.")

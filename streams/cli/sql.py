@@ -1,5 +1,6 @@
 """`slotstream sql`."""
 
+import re
 import sys
 from contextlib import closing
 from itertools import chain, islice
@@ -35,6 +36,8 @@ def command(common: Common, query: str | None, given: tuple[str, ...], output: s
     except UnicodeError:
         raise InvalidInputError("the query is not UTF-8: save it in that encoding") from None
     sql = VIEW_COLUMNS if sql is None else sql.strip().removesuffix(";")
+    if re.match(r"(?i)(show|desc|describe)\s", sql):
+        raise InvalidInputError("only one SELECT is allowed: `slotstream sql` alone lists views and columns")
     parameters = dict(text.split("=", 1) for text in pairs if f"{{{text.partition('=')[0]}:" in sql)
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         warehouse.check_select(sql, parameters)

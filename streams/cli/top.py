@@ -1,8 +1,18 @@
 """`slotstream top`."""
 
+import click
+
 from streams.cli import LazyGroup
 
-command = LazyGroup(
+
+class _Views(LazyGroup):
+    """Takes `top nodes` for `top node`, as kubectl does."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return super().get_command(ctx, cmd_name.removesuffix("s"))
+
+
+command = _Views(
     "top",
     "Show nodes, jobs or queues.",
     {

@@ -5,7 +5,8 @@ from typing import get_args
 import click
 import msgspec
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.empty import why_empty
+from streams.cli.options import Common, at_option, common_options, output_option
 from streams.cli.output import note, print_rows, print_table
 from streams.reports.explanations import describe_amount, describe_roles, describe_seconds
 from streams.reports.jobs import JobState, JobSummary, list_jobs
@@ -33,7 +34,7 @@ _HEADINGS = (
 @click.option("--user", help="Only this user.")
 @click.option("--state", type=click.Choice(get_args(JobState)), help="Only this state.")
 @click.option("--finished", type=click.IntRange(0, 10**6), metavar="N", help="Also the last N jobs to end.")
-@click.option("--at", metavar="TIME", help="As of this time.")
+@at_option
 def command(
     common: Common,
     output: str,
@@ -54,6 +55,10 @@ def command(
     time = parse_time(at) if at else None
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         jobs = [job for job in list_jobs(warehouse, only, time, finished) if state in (None, job.state)]
+        if not jobs and output == "table":
+            hint = "" if finished else " `--finished 20` adds the last ones to end."
+            note(why_empty(warehouse, common.cluster, f"No job matches.{hint}"))
+            return
     if output == "table":
         _print_table(jobs)
         return
@@ -66,9 +71,6 @@ def _flat_fields(job: JobSummary) -> dict[str, str]:
 
 
 def _print_table(jobs: list[JobSummary]) -> None:
-    if not jobs:
-        note("No job matches. `--finished 20` adds the last ones to end.")
-        return
     first = 0 if len({job.cluster for job in jobs}) > 1 else 1
     print_table(_HEADINGS[first:], (_cells(job)[first:] for job in jobs), right=("PODS", "GPUS", "AGE"))
     if idle := [job for job in jobs if job.holds_gpus_after_finishing]:

@@ -3,7 +3,8 @@
 import click
 import msgspec
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.empty import why_empty
+from streams.cli.options import Common, at_option, common_options, output_option
 from streams.cli.output import note, print_chunks, print_rows, print_table
 from streams.errors import InvalidInputError
 from streams.messages.history import History
@@ -25,12 +26,18 @@ _USER_HEADINGS = ("CLUSTER", "QUEUE", "USER", "PAST GPU-HOURS")
 @output_option
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--resource", default="gpus", help="What a table or CSV counts, such as cpu. Default: GPUs.")
-@click.option("--at", metavar="TIME", help="As of this time.")
+@at_option
 def command(common: Common, output: str, names: tuple[str, ...], resource: str, at: str | None) -> None:
     """Queues with their shares, limits and budgets. Name one to see its users too."""
     time = parse_time(at) if at else None
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         queues = list_queues(warehouse, common.cluster, time)
+        if not queues and not names and output == "table":
+            note(why_empty(warehouse, common.cluster, "No queue is recorded."))
+            return
+    counted = {each for queue in queues for amount in _AMOUNTS for each in getattr(queue, amount)}
+    if counted and resource not in {"gpus", *counted}:
+        note(f"No queue counts {resource}: give --resource one of {', '.join(sorted(counted))}.")
     known = {queue.queue for queue in queues}
     if unknown := set(names) - known:
         raise InvalidInputError(f"there is no queue {min(unknown)!r}: `slotstream top queue` lists them")
@@ -38,7 +45,7 @@ def command(common: Common, output: str, names: tuple[str, ...], resource: str, 
     if output != "table":
         rows = (msgspec.to_builtins(q) | (_amounts(q, resource) if output == "csv" else {}) for q in queues)
         print_rows(rows, _CSV_COLUMNS, output)
-    elif queues:
+    else:
         first = 0 if len({queue.cluster for queue in queues}) > 1 else 1
         print_table(_HEADINGS[first:], (_cells(queue, resource)[first:] for queue in queues), right=_NUMBERS)
         for headings, more in (
@@ -48,8 +55,6 @@ def command(common: Common, output: str, names: tuple[str, ...], resource: str, 
             if more:
                 print_chunks(["\n"])
                 print_table(headings[first:], (row[first:] for row in more))
-    else:
-        note("No queue is recorded.")
 
 
 def _amounts(queue: QueueSummary, resource: str) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from streams.cli.empty import why_empty
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_chunks, print_rows
 from streams.cli.usage_table import print_report
@@ -75,12 +76,12 @@ def command(
         else:
             # Asked apart, since labels overlap and percentiles do not add up.
             print_report(report, make(warehouse, billing, replace(question, period="total", by=["total"])))
-    _print_notes(report)
+        if not report.rows:
+            note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
+    _print_gaps(report)
 
 
-def _print_notes(report: Report) -> None:
-    if not report.rows:
-        note("Nothing was recorded for this range, cluster and filter.")
+def _print_gaps(report: Report) -> None:
     for gap in report.gaps[:_GAPS_SHOWN]:
         note(f"Cluster {gap['cluster']} was not watched from {gap['start']} to {gap['end']}.")
     if more := report.gaps[_GAPS_SHOWN:]:

@@ -8,7 +8,9 @@ import sys
 from collections import defaultdict
 
 import pytest
+from click.testing import CliRunner
 
+from streams.cli import slotstream
 from streams.errors import InvalidInputError
 from streams.settings import Settings
 from streams.simulator import demo
@@ -148,3 +150,22 @@ def test_real_history_is_neither_replaced_nor_given_made_up_prices(cli, warehous
         for row in json.loads(cli("usage", "--by", "cluster", "-o", "json", "--data", data_folder))
     }
     assert (rows["test"]["gpuHours"], rows["demo"]["cost"]) == (24, None)
+
+
+@pytest.mark.parametrize("on_path", [False, True])
+def test_its_suggestions_can_be_pasted(warehouse, data_folder, few_jobs, tmp_path, monkeypatch, on_path):
+    script = tmp_path / "slotstream"
+    script.touch(0o700)
+    monkeypatch.setattr(sys, "argv", [str(script)])
+    monkeypatch.setenv("PATH", str(tmp_path if on_path else tmp_path / "elsewhere"))
+    program = "slotstream" if on_path else script
+
+    notes = CliRunner().invoke(slotstream, ["demo", "--data", str(data_folder)]).stderr
+    assert f"  {program} top job --data {data_folder}\n" in notes
+    assert f"`{program} demo --serve --data {data_folder}`" in notes
+
+
+def test_a_wrong_address_is_told_before_the_week_is_made(cli, tmp_path):
+    with pytest.raises(InvalidInputError, match="give HOST:PORT"):
+        cli("demo", "--serve", "--listen", "localhost", "--data", tmp_path / "week")
+    assert not (tmp_path / "week").exists()
