@@ -86,6 +86,10 @@ def _is_bearer(authorization: str, token: str) -> bool:
 async def word_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         response = await handler(request)
+    except web.HTTPNotFound as error:
+        routed = request.match_info.http_exception is None
+        cause = error.text if routed else "there is no such route here: /openapi.json lists them"
+        response = refusal(404, cause or error.reason)
     except web.HTTPException as error:
         response = refusal(error.status, error.text or error.reason)
     except UnreachableError as error:

@@ -11,6 +11,8 @@ from aiohttp import web
 from streams.errors import InvalidInputError
 
 _CAPITAL = re.compile(r"[A-Z]")
+# A `+` that was typed into a URL as it is arrives as a space.
+_SPACED_OFFSET = re.compile(r"^(\d{4}-\d\d-\d\dT[\d:.]+) (\d\d:\d\d)$")
 
 P = TypeVar("P", bound="Parameters")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -40,12 +42,17 @@ class Route:
 def read_parameters(request: web.Request, shape: type[P]) -> P:
     """Only a parameter that is declared as a list may be repeated."""
     fields = msgspec.structs.fields(shape)
+    known = [field.encode_name for field in fields]
     lists = {field.encode_name for field in fields if field.default_factory is list}
     given: dict[str, Any] = {}
     for written in dict.fromkeys(request.query):
         # Determined's clients write parameters in camelCase too.
         name = _CAPITAL.sub(r"_\g<0>", written).lower()
-        values = request.query.getall(written)
+        if name not in known:
+            raise InvalidInputError(
+                f"bad parameter: {written[:80]!r} is unknown; this route takes {', '.join(known) or 'none'}"
+            )
+        values = [_SPACED_OFFSET.sub(r"\1+\2", value) for value in request.query.getall(written)]
         if name in given or (name not in lists and len(values) > 1):
             raise InvalidInputError(f"the parameter {name!r} is given more than once")
         given[name] = values if name in lists else values[0]

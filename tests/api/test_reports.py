@@ -143,3 +143,16 @@ def test_every_route_answers_as_the_openapi_document_says(warehouse, server):
         if media == "application/json":
             assert answer.json(), path
             jsonschema.validate(answer.json(), content["schema"] | {"components": document["components"]})
+
+
+def test_a_wrong_route_or_parameter_is_told_the_right_ones(server):
+    route, parameter = server.ask("/api/v1/usages"), server.ask("/api/v1/usage", {"form": "7d"})
+    assert (route.status, parameter.status) == (404, 400)
+    assert "/openapi.json" in route.json()["error"]["error"]
+    assert all(word in parameter.json()["error"]["error"] for word in ("'form'", "from", "period"))
+    assert "no job ml/train" in server.ask("/api/v1/explain", {"job": "ml/train"}).text
+
+
+def test_the_plus_of_an_offset_need_not_be_escaped(warehouse, server):
+    warehouse.store([A, mark("2024-02-02T12:00")])
+    assert server.get("/api/v1/usage?from=2024-02-01T02:00:00+01:00")["rows"][0]["gpuHours"] == 4
