@@ -1,5 +1,6 @@
 """`make stack`: slotstream on kube-apiserver and Apache Kafka, with simulated kubelets and demo traffic."""
 
+import argparse
 import asyncio
 import shlex
 import signal
@@ -22,48 +23,54 @@ _KEEP_FINISHED_SECONDS = 30
 _GUIDE = """
 The stack is up. Ctrl-C stops it and removes all its data.
 
-  Web page     {url}
   Kubernetes   export KUBECONFIG={kubeconfig}
                {kubectl} get pods --all-namespaces --output wide
-  Reports      export SLOTSTREAM_DATA={data}
-               {slotstream} top node        (also: top job, top queue, usage, events --follow)
   Subscribe    any Kafka consumer, to the topic slotstream.scheduling-events at {brokers}:
                {python} -m deploy.stack.subscribe {brokers}
+"""
+_WITH_SLOTSTREAM = """\
+  Web page     {url}
+  Reports      export SLOTSTREAM_DATA={data}
+               {slotstream} top node        (also: top job, top queue, usage, events --follow)
   Log          {log}
+"""
+_WITHOUT_SLOTSTREAM = """\
+  Schedule     export SLOTSTREAM_DATA={data}
+               {slotstream} run --mode bind        (for the topic, add --kafka {brokers})
 """
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m deploy.stack", description=__doc__)
+    parser.add_argument("--cluster-only", action="store_true", help="leave it to you to run slotstream")
+    cluster_only = parser.parse_args().cluster_only
     with ExitStack() as running:
-        print("Starting kube-apiserver, Kafka and slotstream...", file=sys.stderr)
+        print("Starting kube-apiserver and Kafka...", file=sys.stderr)
         plane = running.enter_context(control_plane())
         furnish(plane)
         broker = running.enter_context(kafka())
+        processes = [plane.etcd, plane.apiserver, broker.process]
         listen, data = f"127.0.0.1:{free_ports(1)[0]}", plane.folder / "data"
-        options = [
-            "--kubeconfig",
-            plane.kubeconfig,
-            "--kafka",
-            broker.address,
-            "--data",
-            data,
-            "--listen",
-            listen,
-        ]
-        command = [sys.executable, "-m", "streams", "run", "--mode", "bind", *options]
-        slotstream = running.enter_context(Process("slotstream", command, plane.folder))
-        slotstream.wait_until(lambda: _is_ready(f"http://{listen}/readyz"))
         paths = {
             "kubeconfig": plane.kubeconfig,
             "kubectl": plane.programs / "kubectl",
             "data": data,
             "slotstream": Path(sys.executable).with_name("slotstream"),
-            "python": sys.executable,
-            "log": slotstream.log,
+            "python": Path(sys.executable),
         }
+        if not cluster_only:
+            print("Starting slotstream...", file=sys.stderr)
+            command: list[str | Path] = [sys.executable, "-m", "streams", "run", "--mode", "bind"]
+            command += ["--kubeconfig", plane.kubeconfig, "--kafka", broker.address]
+            command += ["--data", data, "--listen", listen]
+            slotstream = running.enter_context(Process("slotstream", command, plane.folder))
+            slotstream.wait_until(lambda: _is_ready(f"http://{listen}/readyz"))
+            processes.append(slotstream)
+            paths["log"] = slotstream.log
+        guide = _GUIDE + (_WITHOUT_SLOTSTREAM if cluster_only else _WITH_SLOTSTREAM)
         quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
-        print(_GUIDE.format(url=f"http://{listen}/", brokers=broker.address, **quoted), flush=True)
-        asyncio.run(_simulate(plane, [plane.etcd, plane.apiserver, broker.process, slotstream]))
+        print(guide.format(url=f"http://{listen}/", brokers=broker.address, **quoted), flush=True)
+        asyncio.run(_simulate(plane, processes))
 
 
 def _is_ready(url: str) -> bool:

@@ -26,3 +26,19 @@ def test_the_stack_runs_gangs_for_a_subscriber_and_leaves_nothing_behind(
     assert (status, len(children)) == (0, 4)
     assert not any(child.is_running() for child in children)
     assert not Path(re.search(r"KUBECONFIG=(\S+)", stack.log.read_text())[1]).exists()
+
+
+def test_the_cluster_alone_waits_for_a_slotstream_of_ones_own(kubernetes_server, kafka_server, tmp_path, cli):
+    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with Process("stack", [sys.executable, "-m", "deploy.stack", "--cluster-only"], tmp_path, env) as stack:
+        try:
+            stack.wait_until(lambda: "run --mode bind" in stack.log.read_text(), seconds=240)
+            assert len(psutil.Process(stack.pid).children()) == 3
+            env |= dict(re.findall(r"export (\w+)=(\S+)", stack.log.read_text()))
+            command = [sys.executable, "-m", "streams", "run", "--mode", "bind", "--listen", "0"]
+            with Process("run", command, tmp_path, env) as run:
+                run.wait_until(lambda: "in step" in run.log.read_text())
+                run.wait_until(lambda: "started" in cli("events", "--data", env["SLOTSTREAM_DATA"]))
+        finally:
+            status = stack.stop()
+    assert status == 0
