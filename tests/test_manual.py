@@ -4,10 +4,12 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+import click
 import msgspec
 import pytest
 import yaml
 
+from streams.cli import slotstream
 from streams.engine import Engine
 from streams.settings import Settings
 
@@ -57,3 +59,15 @@ def test_the_python_example_runs_and_the_names_beside_it_exist():
     assert len(listed) > 5
     for package, names in listed:
         assert set(re.findall(r"`(\w+)`", names)) <= set(import_module(package).__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_flags_of_the_examples_exist(page):
+    for line in re.findall(r"^slotstream (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        words = re.split(r" #| -- | \| ", line)[0].replace("[", " ").replace("]", " ").split()
+        command = slotstream
+        while isinstance(command, click.Group):
+            command = command.get_command(None, words.pop(0))
+            assert command, line
+        flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+        assert {word for word in words if re.fullmatch(r"--?[a-z][\w.-]*", word)} <= flags, line
