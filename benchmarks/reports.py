@@ -6,6 +6,7 @@ Times are CPU seconds of this process, which includes the embedded ClickHouse.
 import argparse
 import math
 import multiprocessing
+import statistics
 import tempfile
 import threading
 import time
@@ -22,6 +23,7 @@ from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import Warehouse, open_warehouse
 
 FULL_SIZE = 10_000_000
+ROUNDS = 7
 START, END = parse_time("2025-01-01T00:00:00Z"), parse_time("2026-01-01T00:00:00Z")
 
 # Durations are log-normal with a median of 20 minutes. One allocation in 5,000 lives for up to a year, so
@@ -79,15 +81,17 @@ def time_reports(folder: Path) -> dict[str, float]:
             "year": lambda: by_user_and_day(warehouse, "2025-01", "2025-12"),
             "month": lambda: by_user_and_day(warehouse, "2025-12", "2025-12"),
         }
-        seconds, rows = dict.fromkeys(work, math.inf), {}
-        for name in [*work] * 3:
+        times, rows = {name: [] for name in work}, {}
+        for name in [*work] * ROUNDS:
+            rows.pop(name, None)
             began = time.process_time()
             rows[name] = work[name]()
-            seconds[name] = min(seconds[name], time.process_time() - began)
+            times[name].append(time.process_time() - began)
     for name, since in ("year", START), ("month", END - 31 * DAY):
         expected = math.fsum(row["hours"] for row in rows["hand"] if row["day"] * DAY >= since)
         assert math.isclose(math.fsum(row["gpuHours"] for row in rows[name]), expected, rel_tol=1e-12)
-    return seconds
+    # Not the least: on shared cores a short query more often falls wholly within a quiet spell.
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def export_memory(folder: Path, count: int) -> tuple[int, float]:

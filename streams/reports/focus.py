@@ -38,7 +38,7 @@ def focus_csv(
     grid = Grid(warehouse, billing, replace(question, period="daily", by=["team"]), USAGE_KEYS, "team")
     columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]
     table = held_time(warehouse, grid.selection(), [], columns)
-    for index in np.flatnonzero((grid.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)):
+    for index in np.flatnonzero((grid.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)).tolist():
         _required_price(grid, {name: values[index] for name, values in table.items()})
     return csv_chunks(COLUMNS, _charges(warehouse, grid, question.zone()))
 

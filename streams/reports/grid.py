@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice, repeat, takewhile
 from typing import Any
 
 import numpy as np
@@ -140,32 +140,39 @@ class Grid:
         alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
         key_of, period_of = np.divmod(cells, len(self.edges) or 1)
         order = np.lexsort((alphabetical[key_of], -next(iter(figures.values())), period_of))
-        key_of, period_of = key_of[order], period_of[order]
-        names = [
-            period_name(edge, self._calendar, self._zone) if self._calendar else "total"
-            for edge in self.edges
-        ]
-        times = np.array([format_time(edge) for edge in self.edges], object)
-        columns = {
-            "period": np.array(names, object)[period_of],
-            "key": np.array([" / ".join(key) for key in keys], object)[key_of],
-        }
+        key_of = key_of[order]
+        columns = {"key": np.array([" / ".join(key) for key in keys], object)[key_of]}
         for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):
             columns[name] = np.array([key[number] for key in keys], object)[key_of]
-        blank = _blank_row([*columns, *figures, "start", "end"])
+        blank = _blank_row(["period", *columns, *figures, "start", "end"])
         for name, values in figures.items():
-            if not (unknown := np.isnan(values)).all():
-                columns[name] = (np.where(unknown, np.array(None), values) if unknown.any() else values)[
-                    order
-                ]
-        columns |= {"start": times[period_of], "end": times[period_of + 1]}
-        # Filling copies column by column takes half the time of building each row.
-        rows = [blank.copy() for _ in range(len(cells))]
-        for name, column in columns.items():
-            for row, value in zip(rows, column.tolist(), strict=True):
-                row[name] = value
+            if (unknown := np.isnan(values)).all():
+                continue
+            if values.any():
+                known = np.where(unknown, np.array(None), values) if unknown.any() else values
+                columns[name] = known[order]
+            else:
+                blank[name] = values.item(0)
+        rows = self._rows(blank, columns, np.bincount(period_of).tolist())
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
         return Report(rows, list(blank), self.keys, start, end, self.tariff.settings.currency, self._gaps())
+
+    def _rows(
+        self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]
+    ) -> list[dict[str, Any]]:
+        """With `counts` by period. Filling copies column by column is twice as fast as building each row."""
+        rows: list[dict[str, Any]] = []
+        for count, start, end in zip(counts, self.edges, self.edges[1:], strict=False):
+            if not count:
+                continue
+            blank["period"] = period_name(start, self._calendar, self._zone) if self._calendar else "total"
+            blank["start"], blank["end"] = format_time(start), format_time(end)
+            copies = list(map(dict.copy, repeat(blank, count)))
+            for name, column in columns.items():
+                for row, value in zip(copies, column[len(rows) : len(rows) + count].tolist(), strict=True):
+                    row[name] = value
+            rows += copies
+        return rows
 
     def _gaps(self) -> list[dict[str, Any]]:
         if not self.edges:

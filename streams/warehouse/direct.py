@@ -59,6 +59,8 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
         "do_not_merge_across_partitions_select_final": 1,
         # Reports consult the index of allocations themselves; doing so again only costs time.
         "use_skip_indexes_if_final": 0,
+        # A report makes thousands of small reads, each of which a thread pool would hand over twice.
+        "local_filesystem_read_method": "pread",
         "max_execution_time": parse_duration(settings.query_timeout) // SECOND,
         "max_memory_usage": settings.query_memory_mib * 2**20,
         # Last, as no setting can be changed after it.

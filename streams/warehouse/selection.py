@@ -3,7 +3,7 @@
 Users' text reaches ClickHouse only as parameters.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -28,11 +28,16 @@ _COLUMNS = {
     "capacity-type": "capacity_type",
     "zone": "zone",
 }
+_MADE_FROM = {"total": (), "job": ("namespace", "job"), "workload": ("namespace", "workload")}
 KEYS = (*_COLUMNS, "label", "label:NAME")
 
 
 def is_label(key: str) -> bool:
     return key.partition(":")[0] == "label"
+
+
+def columns_behind(key: str) -> Sequence[str]:
+    return ("labels",) if is_label(key) else _MADE_FROM.get(key, (_COLUMNS[key],))
 
 
 @dataclass(slots=True)
@@ -80,12 +85,12 @@ class Selection:
             )
         return " AND ".join(conditions)
 
-    def allocations(self, only: Collection[str] | None = None) -> str:
+    def allocations(self, only: Collection[str] | None = None, columns: Iterable[str] = ("*",)) -> str:
         """A subquery of the allocations that pass the filters and overlap the whole, or lie within it."""
         # The table is sorted by creation. Most of what overlaps was created within the same time; the rest,
         # however old, is found among the stored versions by their index.
         return f"""(
-            SELECT * FROM allocations
+            SELECT {", ".join(dict.fromkeys(columns))} FROM allocations
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
                 AND {self.condition(only)}
                 AND (created_ms BETWEEN {{start:Int64}} AND {{end:Int64}} OR created_ms IN (
@@ -108,13 +113,16 @@ class Selection:
     def slice_of(self, instant: str) -> str:
         """The number, from 0, of the slice that holds an instant."""
         if even := self._even_step():  # Dividing is faster than searching.
-            return f"toUInt32(intDiv({instant} - {even[0]}, {even[1]}))"
+            bits = 16 if len(self.cuts) < 2**16 else 32
+            return f"toUInt{bits}(intDiv({instant} - {even[0]}, {even[1]}))"
         cuts = self._cuts()
         return f"transform(roundDown({instant}, {cuts}), {cuts}, range({len(self.cuts)}), 0)"
 
-    def _start_of(self, number: str) -> str:
-        even = self._even_step()
-        return f"{even[0]} + toInt64({number}) * {even[1]}" if even else f"{self._cuts()}[{number} + 1]"
+    def _slice_bounds(self) -> tuple[str, str]:
+        if even := self._even_step():
+            start = f"{even[0]} + toInt64(slice) * {even[1]}"
+            return start, f"{start} + {even[1]}"
+        return f"{self._cuts()}[slice + 1]", f"{self._cuts()}[slice + 2]"
 
     def sliced(self, intervals: str) -> str:
         """A subquery with a row for each slice that a row of `intervals` overlaps.
@@ -128,9 +136,9 @@ class Selection:
                 SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms
                 FROM {intervals} WHERE from_ms < to_ms
             )"""
+        start, end = self._slice_bounds()
         return f"""(
-            SELECT *, slice, greatest(first_ms, {self._start_of("slice")}) AS from_ms,
-                least(last_ms, {self._start_of("slice + 1")}) AS to_ms
+            SELECT *, slice, greatest(first_ms, {start}) AS from_ms, least(last_ms, {end}) AS to_ms
             FROM (SELECT *, {first} AS first_ms, {last} AS last_ms FROM {intervals} WHERE first_ms < last_ms)
             ARRAY JOIN range({self.slice_of("first_ms")}, {self.slice_of("last_ms - 1")} + 1) AS slice
         )"""

@@ -1,15 +1,19 @@
 """Sums over allocations, node capacity and jobs, by slice of time, by `keys` and by stored `columns`."""
 
-from collections.abc import Generator, Mapping, Sequence
+from array import array
+from collections.abc import Generator, Mapping, MutableSequence, Sequence
 from typing import Any
 
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Row, Warehouse
-from streams.warehouse.selection import Selection
+from streams.warehouse.selection import Selection, columns_behind
 
 MAX_GROUPS = 2_000_000
+_AS_LIST = "groupArray({0}) AS all_{0}"
+_AS_BYTES = "arrayStringConcat(groupArray(hex(toFloat64({0})))) AS all_{0}"
+_HELD_COLUMNS = ("start_ms", "until_ms", "gpus", "cpu_milli", "memory_bytes", "estimated", "outcome")
 
-Table = dict[str, list[Any]]
+Table = dict[str, MutableSequence[Any]]
 """Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the sums."""
 
 
@@ -20,12 +24,15 @@ def _grouped(
     keys: Sequence[str],
     columns: Sequence[str],
     sums: Mapping[str, str],
+    **lists: str,
 ) -> Table:
-    """Fetched as arrays, which Python reads many times faster than rows."""
-    selected = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **sums}
-    table: Table = {name: [] for name in selected}
+    """Fetched as arrays, and the sums as bytes, which Python reads many times faster than rows."""
+    listed = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **lists}
+    selected = listed | dict(sums)
+    table: Table = {name: [] for name in listed}
+    numbers = {name: array("d") for name in sums}
     sql = f"""
-        SELECT {", ".join(f"groupArray({name}) AS all_{name}" for name in selected)}
+        SELECT {", ".join((_AS_LIST if name in listed else _AS_BYTES).format(name) for name in selected)}
         FROM (
             SELECT {", ".join(f"{value} AS {name}" for name, value in selected.items())}
             FROM {source} GROUP BY ALL LIMIT {MAX_GROUPS + 1}
@@ -34,20 +41,24 @@ def _grouped(
     for row in warehouse.stream(sql, selection.parameters):
         for name, values in table.items():
             values += row[f"all_{name}"]
+        for name, packed in numbers.items():
+            packed.frombytes(bytes.fromhex(row[f"all_{name}"]))
     if len(table["slice"]) > MAX_GROUPS:
         raise InvalidInputError(f"the report sums over {MAX_GROUPS:,} groups: shorten it or use fewer keys")
-    return table
+    return {**table, **numbers}
 
 
 def held_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
     """Each resource's amount times the milliseconds for which it was held."""
+    # Naming the columns spares the planner, which a short report would notice.
+    read = [*_HELD_COLUMNS, *columns, *(name for key in keys for name in columns_behind(key))]
     # Converted before rows are repeated for their slices, which plain numbers make cheaper.
     amounts = f"""(
         SELECT *, toFloat64(toInt64(cpu_milli)) AS cpu, toFloat64(toInt64(memory_bytes)) AS memory,
             CAST(outcome = 'preempted', 'UInt8') AS preempted
-        FROM {selection.allocations()}
+        FROM {selection.allocations(columns=read)}
     )"""
     source = f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(amounts)})"
     sums = {
@@ -132,7 +143,7 @@ def job_waits(
         FROM jobs
         WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
     )"""
-    return _grouped(warehouse, selection, source, keys, columns, {"waits": "groupArray(wait_seconds)"})
+    return _grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
 
 
 def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
