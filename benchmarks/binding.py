@@ -26,6 +26,7 @@ from deploy.stack.manifests import gang, manifest, node, pod
 from deploy.stack.processes import Process, free_ports
 from streams.connector import KubeClient, api_path
 from streams.connector.tasks import task_group
+from streams.settings.kubernetes import KubernetesSettings
 
 CONCURRENCY = 32
 GANG_SIZE = 8
@@ -53,13 +54,13 @@ class Run:
     p99: float = 0
 
 
-async def each_concurrently(requests_: Iterable[Awaitable[object]]) -> None:
+async def each_concurrently(requests_: Iterable[Awaitable[object]], at_once: int = CONCURRENCY) -> None:
     async def work(pending: Iterator[Awaitable[object]]) -> None:
         for request in pending:
             await request
 
     shared = iter(requests_)
-    await asyncio.gather(*(work(shared) for _ in range(CONCURRENCY)))
+    await asyncio.gather(*(work(shared) for _ in range(at_once)))
 
 
 async def watch_binds(client: KubeClient, bound: dict[str, float]) -> None:
@@ -120,9 +121,9 @@ async def latencies(cluster: Cluster, process: Process, scheduler: str, count: i
     return statistics.median(waits), statistics.quantiles(waits, n=100, method="inclusive")[98]
 
 
-async def bare_rate(nodes: int, count: int) -> float:
+async def bare_rate(nodes: int, count: int, at_once: int) -> float:
     async with waiting_cluster(nodes, [pod(f"p{index}") for index in range(count)]) as cluster:
-        await each_concurrently(
+        bindings = (
             cluster.client.request(
                 "POST",
                 f"{PODS}/p{index}/binding",
@@ -130,6 +131,7 @@ async def bare_rate(nodes: int, count: int) -> float:
             )
             for index in range(count)
         )
+        await each_concurrently(bindings, at_once)
         await until(lambda: len(cluster.bound) >= count)
         return count / (max(cluster.bound.values()) - min(cluster.bound.values()))
 
@@ -177,7 +179,8 @@ async def slotstream(nodes: int, pods: list[Manifest], arrivals: int) -> Run:
 async def measure(nodes: int) -> list[Result]:
     count, arrivals = nodes * 5 // GANG_SIZE * GANG_SIZE, nodes
     gangs = [member for index in range(count // GANG_SIZE) for member in gang(f"g{index}", GANG_SIZE)]
-    bare = await bare_rate(nodes, count)
+    ours_at_once = KubernetesSettings().concurrent_binds
+    bare, as_many = [await bare_rate(nodes, count, at_once) for at_once in (CONCURRENCY, ours_at_once)]
     peer = await kube_scheduler(nodes, count, arrivals)
     alone = await slotstream(nodes, [pod(f"p{index}") for index in range(count)], arrivals)
     ganged = await slotstream(nodes, gangs, arrivals=0)
@@ -186,6 +189,7 @@ async def measure(nodes: int) -> list[Result]:
         results += [
             Result(f"{name}: rate against kube-scheduler", run.rate, peer.rate, "binds/s", ">= 2.5"),
             Result(f"{name}: rate against bare Bindings", run.rate, bare, "binds/s", ">= 0.7"),
+            Result(f"{name}: the same, {ours_at_once} at a time as ours", run.rate, as_many, "binds/s", ""),
             Result(
                 f"{name}: launch to last bind", run.seconds_from_launch, peer.seconds_from_launch, "s", ""
             ),

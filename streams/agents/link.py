@@ -73,8 +73,8 @@ class Link:
             while True:
                 async with broker.translated():
                     batches = await consumer.getmany(timeout_ms=60_000)
+                self._starts |= {source: records[-1].offset + 1 for source, records in batches.items()}
                 for record in (record for records in batches.values() for record in records):
-                    self._starts[TopicPartition(record.topic, record.partition)] = record.offset + 1
                     if record.key != self._key:
                         continue
                     try:

@@ -1,5 +1,6 @@
 """Moves the ledger, the scheduling events and the dead letters from Kafka to the warehouse."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -16,6 +17,10 @@ from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse
 
+_BUSY_RECORDS = 200
+_GATHER_SECONDS = 4
+_GATHER_BYTES = 16 * 2**20
+
 decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
 
 
@@ -30,7 +35,7 @@ class Sink:
             "client_id": client_id,
             "session_timeout_ms": session_ms,
             "heartbeat_interval_ms": session_ms // 6,
-            # The broker gathers the rows: ClickHouse wants few, large inserts.
+            # ClickHouse wants few, large inserts.
             "fetch_min_bytes": 4 * 1024 * 1024,
             "fetch_max_wait_ms": 1000,
         }
@@ -41,11 +46,11 @@ class Sink:
         async with broker.consumer(*broker.topics.stored, group_id=group, **self._options) as consumer:
             while True:
                 async with broker.translated():
-                    batches = await consumer.getmany(timeout_ms=60_000)
-                if not batches:
+                    records = await _gather(consumer)
+                if not records:
                     continue
-                offsets = {source: records[-1].offset + 1 for source, records in batches.items()}
-                await self._store(record for records in batches.values() for record in records)
+                offsets = {TopicPartition(each.topic, each.partition): each.offset + 1 for each in records}
+                await self._store(records)
                 _report_lag(consumer, offsets)
                 # After a rebalance the rows are stored again, which changes nothing.
                 async with broker.translated():
@@ -69,6 +74,21 @@ class Sink:
                 letters.append(unreadable(record, error))
         await publish_dead_letters(self._broker, letters)
         await store_patiently(self._warehouse, self._broker.patience, records, events)
+
+
+async def _gather(consumer: AIOKafkaConsumer) -> list[ConsumerRecord]:
+    """A quiet stream is stored at once. A busy one is given a few seconds, for fewer and larger inserts."""
+    records: list[ConsumerRecord] = []
+    size, until = 0, None
+    while size < _GATHER_BYTES and (until is None or time.monotonic() < until):
+        batches = await consumer.getmany(timeout_ms=60_000 if until is None else 1500)
+        new = [record for batch in batches.values() for record in batch]
+        records += new
+        if len(new) < _BUSY_RECORDS:
+            break
+        size += sum(record.serialized_value_size for record in new)
+        until = until or time.monotonic() + _GATHER_SECONDS
+    return records
 
 
 def _report_lag(consumer: AIOKafkaConsumer, offsets: dict[TopicPartition, int]) -> None:

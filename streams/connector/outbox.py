@@ -19,8 +19,8 @@ _MAX_WAITING_FRAMES = 8
 _HEARTBEAT_SECONDS = 1.0
 # A frame costs the worker as much as dozens of events, so the fuller one was, the longer the next one fills.
 _MIN_GAP_SECONDS = 0.005
-_GAP_SECONDS_PER_EVENT = 0.002
-_MAX_GAP_SECONDS = 0.1
+_GAP_SECONDS_PER_EVENT = 0.004
+_MAX_GAP_SECONDS = 0.2
 
 
 class Outbox:
