@@ -28,7 +28,7 @@ def parse_time(text: str) -> int:
     return instant
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8192)
 def format_time(instant: int) -> str:
     """Write RFC 3339 in UTC, with milliseconds only when there are some."""
     precision = "milliseconds" if instant % SECOND else "seconds"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.1
 # Far behind, checkpoints are also rarer: what comes and goes between two is never written.
 _BEHIND_FRAMES = 20
-_SAVES_MERGED_WHEN_BEHIND = 5
+_SAVE_SECONDS_WHEN_BEHIND = 5
 _LAST_SAVE_SECONDS = 5
 _STUCK_SECONDS = 180
 
@@ -131,10 +131,11 @@ class Worker:
 
     async def _keep_saving(self) -> None:
         while True:
-            for _ in range(_SAVES_MERGED_WHEN_BEHIND):
-                await asyncio.sleep(SAVE_SECONDS)
-                if not any(self._lag(index) > _BEHIND_FRAMES for index in self._partitions):
-                    break
+            latest = time.monotonic() + _SAVE_SECONDS_WHEN_BEHIND
+            await asyncio.sleep(SAVE_SECONDS)
+            if any(self._lag(index) > _BEHIND_FRAMES for index in self._partitions):
+                while time.monotonic() < latest and any(map(self._lag, self._partitions)):
+                    await asyncio.sleep(_BATCH_SECONDS)
             stalled = False
             for index, partition in list(self._partitions.items()):
                 before = partition.committed

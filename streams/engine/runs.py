@@ -1,9 +1,10 @@
 """A run of a job, from its submission to its end, and the events that tell of it."""
 
 import zlib
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from streams.engine.definitions import Hints
 from streams.engine.facts import Fact, Stamp
@@ -69,23 +70,23 @@ def announce_changes(entry: Entry, outbox: Outbox, now: int) -> bool:
         zlib.crc32(encode(training.summary)) if training else 0,
     )
     if run.described is None:
-        outbox.announce(Submitted, job, Description(**_description(entry, outbox)), "submitted")
+        outbox.announce(Submitted, job, _description(entry, outbox), "submitted")
     elif run.described != described and (not run.finished or run.described[3] != described[3] != 0):
         run.revision += 1
-        outbox.announce(Updated, job, Description(**_description(entry, outbox)), f"updated/{run.revision}")
+        outbox.announce(Updated, job, _description(entry, outbox), f"updated/{run.revision}")
     run.described = described
     if run.finished:
         return len(outbox.events) > before
     if job.admitted and not run.admitted:
         run.admitted = True
-        outbox.announce(Admitted, job, Description(**_description(entry, outbox)), "admitted")
+        outbox.announce(Admitted, job, _description(entry, outbox), "admitted")
     if run.started and not run.announced_start:
         run.announced_start = True
-        outbox.announce(Started, job, Description(**_description(entry, outbox)), "started")
+        outbox.announce(Started, job, _description(entry, outbox), "started")
     if _is_over(entry):
         run.finished = job.finished = True
         ending = Ending(
-            **_description(entry, outbox),
+            **asdict(_description(entry, outbox)),
             outcome=_outcome(entry),
             finished=format_time(run.ended or now),
             gpu_hours=run.gpu_hours,
@@ -114,21 +115,21 @@ def _outcome(entry: Entry) -> Literal["succeeded", "failed", "deleted", "preempt
     return trouble or "deleted"
 
 
-def _description(entry: Entry, outbox: Outbox) -> dict[str, Any]:
+def _description(entry: Entry, outbox: Outbox) -> Description:
     job, run, training = entry.job, entry.run, entry.training
-    return {
-        "cluster": outbox.name,
-        "mode": outbox.mode,
-        "job_uid": job.uid,
-        "queue": job.queue,
-        "user": job.user,
-        "kind": run.kind,
-        "workload": run.workload,
-        "min_members": job.min_available,
-        "pods": len(job.tasks),
-        "gpus": float(training.gpus) if training else job.total_request.scalars.get(GPUS, 0) / CARD,
-        "priority": job.priority,
-        "submitted": format_time(run.submitted),
-        "started": format_time(run.started) if run.started else None,
-        "training": dict(training.summary) if training else None,
-    }
+    return Description(
+        cluster=outbox.name,
+        mode=outbox.mode,
+        job_uid=job.uid,
+        queue=job.queue,
+        user=job.user,
+        kind=run.kind,
+        workload=run.workload,
+        min_members=job.min_available,
+        pods=len(job.tasks),
+        gpus=float(training.gpus) if training else job.total_request.scalars.get(GPUS, 0) / CARD,
+        priority=job.priority,
+        submitted=format_time(run.submitted),
+        started=format_time(run.started) if run.started else None,
+        training=dict(training.summary) if training else None,
+    )

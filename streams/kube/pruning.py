@@ -118,6 +118,9 @@ def _foremost(entries: dict[str, str]) -> dict[str, str]:
 def _trim_pod(pod: Pod) -> None:
     spec, status = pod.spec, pod.status
     status.conditions = [each for each in status.conditions if (each.type, each.status) in _POD_CONDITIONS]
+    for each in status.container_statuses + status.init_container_statuses:
+        if each.resources:
+            each.resources.limits = {}
     spec.volumes = [volume for volume in spec.volumes if volume != Volume(volume.name)]
     if not spec.host_network:
         for container in (*spec.containers, *spec.init_containers):
