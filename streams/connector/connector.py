@@ -56,7 +56,8 @@ class Connector:
         self._mode = mode
         self._send = send
         self._resume = resume
-        self._lease = Lease(client, cluster, settings.kubernetes) if use_lease else None
+        binds_for = settings.scheduling.scheduler_names if mode == "bind" else ()
+        self._lease = Lease(client, cluster, settings.kubernetes, binds_for) if use_lease else None
         self._counters = Counters()
         self._term: Term | None = None
         self.metrics = self._counters.registry

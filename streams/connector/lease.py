@@ -7,8 +7,9 @@ import re
 import socket
 import time
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from streams.connector.client import ApiError, KubeClient, api_path
@@ -20,6 +21,7 @@ from streams.settings.kubernetes import KubernetesSettings
 log = logging.getLogger(__name__)
 _API = "coordination.k8s.io/v1"
 _TERM = "slotstream/term"
+_BINDS = "slotstream/binds-for"
 
 
 class LeaseLostError(SlotstreamError):
@@ -33,8 +35,12 @@ def lease_name(cluster: str, settings: KubernetesSettings) -> str:
 class Lease:
     """Each side times the Lease on its own monotonic clock, so their clocks need not agree."""
 
-    def __init__(self, client: KubeClient, cluster: str, settings: KubernetesSettings) -> None:
+    def __init__(
+        self, client: KubeClient, cluster: str, settings: KubernetesSettings, binds_for: Collection[str] = ()
+    ) -> None:
+        """`binds_for` are the scheduler names whose pods the holder will bind."""
         self._client = client
+        self._binds_for = set(binds_for)
         self._namespace = settings.lease_namespace
         self._name = lease_name(cluster, settings)
         self._duration = math.ceil(seconds(settings.lease_duration))
@@ -62,6 +68,12 @@ class Lease:
             remedy = "use credentials that may get, create and update it, or set kubernetes.leaseNamespace"
             raise SlotstreamError(f"cannot take {self}: {error}; {remedy}") from None
         log.info("holding %s", self)
+        if self._binds_for and (rival := await retrying(_is_outage)(self._find_rival)):
+            await self.release()
+            raise SlotstreamError(
+                f"the holder of the Lease {self._namespace}/{rival} already binds these pods under another"
+                " --cluster: use its name to stand by, or choose other scheduling.schedulerNames"
+            )
 
     async def record(self, term: int) -> None:
         """Store the term before it is used, so that a successor's is higher."""
@@ -114,6 +126,24 @@ class Lease:
             return False
         return True
 
+    async def _find_rival(self) -> str | None:
+        """A Lease under another name whose holder binds the same pods. Only here are two clocks compared."""
+        try:
+            leases = (await self._client.request("GET", api_path(_API, "leases", self._namespace)))["items"]
+        except ApiError as error:
+            if is_transient(error):
+                raise
+            warn(f"cannot check that no other slotstream binds these pods: {error}")
+            return None
+        for lease in leases or ():
+            spec, name = lease["spec"], lease["metadata"]["name"]
+            claimed = lease["metadata"].get("annotations", {}).get(_BINDS, "").split(",")
+            if name != self._name and spec.get("holderIdentity") and self._binds_for.intersection(claimed):
+                age = datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"])
+                if age < timedelta(seconds=spec["leaseDurationSeconds"]):
+                    return str(name)
+        return None
+
     async def _renew(self) -> None:
         lease = await self._read()
         if (holder := lease["spec"].get("holderIdentity")) != self._identity:
@@ -124,7 +154,8 @@ class Lease:
 
     async def _hold(self, lease: dict[str, Any]) -> None:
         began = time.monotonic()
-        lease["metadata"].setdefault("annotations", {})[_TERM] = str(self.term)
+        notes = {_TERM: str(self.term), _BINDS: ",".join(sorted(self._binds_for))}
+        lease["metadata"].setdefault("annotations", {}).update(notes)
         lease["spec"] |= {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": self._duration,

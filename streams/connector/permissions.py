@@ -53,11 +53,9 @@ def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Per
         yield from (Permission(verb, "", resource) for verb, some in _TO_BIND.items() for resource in some)
 
 
-def lease_permissions(namespace: str, name: str) -> list[Permission]:
-    return [
-        Permission(verb, "coordination.k8s.io", "leases", namespace, "" if verb == "create" else name)
-        for verb in ("get", "create", "update")
-    ]
+def lease_permissions(namespace: str, name: str, mode: Mode) -> list[Permission]:
+    names = {"get": name, "create": "", "update": name} | ({"list": ""} if mode == "bind" else {})
+    return [Permission(verb, "coordination.k8s.io", "leases", namespace, names[verb]) for verb in names]
 
 
 async def denied(client: KubeClient, permissions: Sequence[Permission]) -> list[Permission]:

@@ -77,10 +77,11 @@ async def _kubernetes(source: Source, to: Destination) -> AsyncIterator[Finding]
         yield Finding("Optional kinds", "ok", ", ".join(optional) or "none")
 
         settings = to.settings.kubernetes
-        lease = lease_permissions(settings.lease_namespace, lease_name(to.cluster, settings))
+        name = lease_name(to.cluster, settings)
         vital = {*(KINDS[name].plural for name in ESSENTIAL_KINDS), "leases"}
         modes: tuple[Mode, ...] = get_args(Mode)
         for mode in modes:
+            lease = lease_permissions(settings.lease_namespace, name, mode)
             needs = [*needed_permissions(mode, served), *(lease if to.kafka or mode == "bind" else ())]
             missing = await denied(client, needs)
             if not missing:

@@ -51,6 +51,18 @@ async def test_a_holder_that_is_cut_off_stops_writing_and_is_replaced(kube, tmp_
     assert second.frames[0].term > first.frames[0].term
 
 
+async def test_a_second_binder_under_another_name_is_refused_until_the_first_has_gone(kube):
+    other = {"use_lease": True, "lease_name": "other"}
+    async with connected(kube.kubeconfig, "bind", use_lease=True):
+        with pytest.raises(SlotstreamError, match="kube-system/slotstream-test already binds these pods"):
+            async with connected(kube.kubeconfig, "bind", **other):
+                pass
+        async with connected(kube.kubeconfig, "observe", **other) as observer:
+            assert observer.events(Synced)
+    async with connected(kube.kubeconfig, "bind", **other) as successor:
+        assert successor.events(Synced)
+
+
 async def test_a_lease_that_cannot_be_made_is_reported_with_the_remedy(kube):
     with pytest.raises(SlotstreamError, match=r"Lease nowhere/slotstream-test.*kubernetes\.leaseNamespace"):
         async with connected(kube.kubeconfig, use_lease=True, lease_namespace="nowhere"):

@@ -61,14 +61,14 @@ def test_each_mode_is_granted_what_it_needs_and_no_more(mode, distributed):
         for permission in needed_permissions(mode, dict.fromkeys(KINDS, Served("", has_status)))
     }
     if distributed or mode == "bind":
-        needed |= set(lease_permissions("kube-system", lease_name("EU_west.1", Settings().kubernetes)))
+        needed |= set(lease_permissions("kube-system", lease_name("EU_west.1", Settings().kubernetes), mode))
     assert granted(rendered(mode=mode, cluster="EU_west.1", **DISTRIBUTED if distributed else {})) == needed
 
 
 def test_the_lease_role_follows_the_configuration():
     objects = rendered(mode="bind", config={"kubernetes": {"leaseNamespace": "locks", "leaseName": "gpus"}})
     assert {each for each in granted(objects) if each.resource == "leases"} == set(
-        lease_permissions("locks", "gpus")
+        lease_permissions("locks", "gpus", "bind")
     )
 
 

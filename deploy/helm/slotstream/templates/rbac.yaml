@@ -60,6 +60,10 @@ metadata:
 rules:
   # Creation cannot be limited to a name.
   - {verbs: [create], apiGroups: [coordination.k8s.io], resources: [leases]}
+  {{- if eq .Values.mode "bind" }}
+  # To find another slotstream that binds the same pods.
+  - {verbs: [list], apiGroups: [coordination.k8s.io], resources: [leases]}
+  {{- end }}
   - verbs: [get, update]
     apiGroups: [coordination.k8s.io]
     resources: [leases]
