@@ -77,6 +77,14 @@ def test_a_node_gives_back_what_a_task_was_added_with():
     assert info.used.is_empty() and info.releasing.is_empty()
 
 
+def test_updating_a_task_moves_what_it_holds():
+    info, held = update_node(NodeInfo("a"), node("a")), task("p", 2, TaskStatus.RUNNING)
+    info.add_task(held)
+    held.status = TaskStatus.RELEASING
+    info.update_task(held)
+    assert (info.used, info.releasing, len(info.tasks)) == (held.resreq, held.resreq, 1)
+
+
 def test_node_states():
     info = NodeInfo("n")
     assert (info.ready, info.state.reason) == (False, "UnInitialized")
