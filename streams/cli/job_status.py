@@ -69,7 +69,7 @@ def _facts(status: JobStatus) -> dict[str, str | None]:
         "Job": f"{status.namespace}/{status.name}",
         "Kind": status.kind,
         "Phase": f"{status.phase} ({status.reason})" if status.reason else status.phase,
-        "Waiting": status.waiting,
+        "Waiting": status.waiting and f"{status.waiting} (as the wait began; `explain` is current)",
         "User": status.user,
         "Queue": status.queue,
         "Created": status.created,
