@@ -46,7 +46,7 @@ class Run(Message):
     finished: bool = False
 
 
-class Entry(Struct, eq=False, gc=False):
+class Entry(Struct, eq=False):
     job: JobInfo
     fact: Fact
     run: Run

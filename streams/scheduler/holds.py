@@ -30,7 +30,7 @@ _PROVISIONING_TIME = 10 * MINUTE
 _SPARED_AFTER_REFUSAL = MINUTE
 
 
-class _Binding(Struct, gc=False):
+class _Binding(Struct):
     id: str
     job: JobInfo
     decision: Decision

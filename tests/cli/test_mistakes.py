@@ -4,7 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from streams.cli import slotstream
+from streams.cli import main, slotstream
 from streams.errors import InvalidInputError
 from tests.support.job_history import Job, on, queue_state, stamp
 from tests.support.warehouse import mark
@@ -67,3 +67,13 @@ def test_a_jobs_file_needs_its_flag_and_its_command_the_dashes(cli):
         cli("job", "render", "tune.yaml")
     with pytest.raises(click.UsageError, match="after `--`"):
         cli("job", "render", "tune", "--image", "tune:1", "python", "train.py")
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"), [("usgae", "slotstream --help"), ("job list", "slotstream job --help")]
+)
+def test_a_mistyped_command_points_to_its_help(monkeypatch, capsys, words, remedy):
+    monkeypatch.setattr("sys.argv", ["slotstream", *words.split()])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert capsys.readouterr().err.endswith(f" (see `{remedy}`)\n")

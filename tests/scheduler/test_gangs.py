@@ -309,3 +309,18 @@ def test_the_rest_of_a_partly_bound_gang_starts_although_its_first_member_has_fi
     cluster.now += 120_000
 
     assert set(cluster.restart().bindings) == {"train-1", "train-2", "train-3"}
+
+
+def test_freed_room_goes_to_the_oldest_of_many_different_requests_and_the_rest_still_wake_later():
+    cluster = Scenario(node("a", gpus=1), actions=["enqueue", "allocate"])
+    cluster.start(pod("first", gpus=1))
+    for number in range(20):
+        cluster.advance(1)
+        cluster.apply(pod(f"p{number}", gpus=1, cpu=20 - number))
+
+    running = "first"
+    for number in range(20):
+        freed = cluster.finish(running)
+        running = f"p{number}"
+        assert freed.bindings == {running: "a"}
+        cluster.confirm(freed)
