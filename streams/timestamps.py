@@ -16,7 +16,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 LATEST = (datetime(2262, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def parse_time(text: str) -> int:
     """Read an RFC 3339 time. The zone is required, because guessing it would move a bill."""
     try:
@@ -28,7 +28,7 @@ def parse_time(text: str) -> int:
     return instant
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def format_time(instant: int) -> str:
     """Write RFC 3339 in UTC, with milliseconds only when there are some."""
     precision = "milliseconds" if instant % SECOND else "seconds"

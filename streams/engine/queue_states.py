@@ -40,6 +40,9 @@ class QueueStates:
             if name not in states
         ]
         self._latest = states
+        for name in cluster.queue_use.keys() - states.keys():
+            if cluster.queue_use[name].releasing.is_empty():
+                del cluster.queue_use[name]
         return changes
 
     def _state(

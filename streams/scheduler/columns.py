@@ -22,9 +22,9 @@ ABSENT = "(absent)"
 """The column of every resource that no node has."""
 
 _LOWEST = -(2**60)
-_LOG_LENGTH = 100_000
+_LOG_LENGTH = 40_000
 _LABEL_SETS_KEPT = 256
-_LOADS_KEPT = 4096
+_LOADS_KEPT = 1024
 
 
 class _Load(NamedTuple):

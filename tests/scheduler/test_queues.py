@@ -244,3 +244,11 @@ def test_a_group_that_moves_to_another_queue_is_admitted_anew():
     )
 
     assert cluster.apply(pod_group("g", 1, queue="shut"), members("g", 1)).waiting == {"g": "QueueClosed"}
+
+
+def test_nothing_is_kept_of_a_queue_that_is_deleted():
+    cluster = Scenario(node("a"), queue("brief"))
+    cluster.start(pod("p", gpus=1, annotations={"slotstream/queue": "brief"}))
+    assert cluster.cluster.queue_use["brief"].running_jobs
+    cluster.delete("p", queue("brief"), time="09:00")
+    assert "brief" not in cluster.cluster.queue_use
