@@ -139,7 +139,7 @@ def check_policy(settings: Settings) -> None:
 
 def relax_garbage_collection() -> None:
     """An engine holds millions of objects, which Python's default would walk again and again."""
-    gc.set_threshold(100_000, 50, 100)
+    gc.set_threshold(20_000, 10, 200)
 
 
 @contextmanager
