@@ -32,7 +32,7 @@ def scheduler(kubernetes_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     kubernetes_server.install(*volcano_definitions())
     needed = [
-        *lease_permissions("kube-system", LEASE),
+        *lease_permissions("kube-system", LEASE, "bind"),
         *(
             each
             for status in (True, False)
