@@ -54,6 +54,7 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
         # Small blocks and sorting on disk keep an export's memory flat.
         "max_block_size": 16384,
         "max_bytes_before_external_sort": 32 * 2**20,
+        "prefer_external_sort_block_bytes": 2**20,
         "max_bytes_ratio_before_external_sort": 0,
         # All versions of a row share a partition.
         "do_not_merge_across_partitions_select_final": 1,
