@@ -11,7 +11,7 @@ import msgspec
 
 from benchmarks.report import Result, show
 from deploy.stack.manifests import gang, node, pod
-from streams.agents.driver import relax_garbage_collection
+from streams.agents.garbage import relax_garbage_collection
 from streams.engine import Engine, Outputs
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner

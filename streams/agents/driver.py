@@ -1,11 +1,9 @@
 """Drives one cluster's engine and collects what it produces. Both ways of running share this."""
 
-import gc
 import logging
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -135,24 +133,3 @@ def report_dead_letters(letters: Iterable[DeadLetter]) -> None:
 def check_policy(settings: Settings) -> None:
     """Refuse a bad scheduling policy at start, and not when the first cluster needs it."""
     Engine("check", settings, mode="shadow")
-
-
-def relax_garbage_collection() -> None:
-    """An engine holds millions of objects, which Python's default would walk again and again."""
-    gc.set_threshold(20_000, 10, 200)
-
-
-@contextmanager
-def long_lived() -> Iterator[None]:
-    """The collector leaves what is built here alone, until `collect_engines`."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def collect_engines() -> None:
-    gc.unfreeze()
-    gc.collect()

@@ -10,7 +10,8 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.agents.broker import Broker, Headers
-from streams.agents.driver import Driver, Unsaved, collect_engines, long_lived
+from streams.agents.driver import Driver, Unsaved
+from streams.agents.garbage import collect_engines, long_lived
 from streams.agents.instruments import LOST_FRAMES
 from streams.agents.letters import publish_dead_letters, unreadable
 from streams.agents.shard import Shard

@@ -11,7 +11,8 @@ from faust.types import TP, StreamT
 
 from streams.agents.app import App, Consumer
 from streams.agents.broker import Broker
-from streams.agents.driver import SAVE_SECONDS, collect_engines
+from streams.agents.driver import SAVE_SECONDS
+from streams.agents.garbage import collect_engines
 from streams.agents.instruments import LAG
 from streams.agents.partition import Partition, Tables
 from streams.agents.tasks import run_together

@@ -1,11 +1,11 @@
 """`slotstream run`."""
 
-import gc
 from pathlib import Path
 from typing import Literal
 
 import click
 
+from streams.agents.garbage import long_lived
 from streams.cli.options import Common, common_options
 from streams.errors import InvalidInputError
 from streams.messages.base import Mode
@@ -43,16 +43,13 @@ def command(
     """Watch a cluster: account for its GPUs, and schedule if asked to."""
     if role != "all" and not kafka:
         raise InvalidInputError(f"--role {role} needs --kafka, through which the roles talk")
-    # What is imported lives for ever, so the collector need never look at it.
-    gc.disable()
-    import uvloop
+    with long_lived():
+        import uvloop
 
-    from streams.logs import configure_logging
-    from streams.runtime.destination import Destination
-    from streams.runtime.live import LiveProcess, Source
+        from streams.logs import configure_logging
+        from streams.runtime.destination import Destination
+        from streams.runtime.live import LiveProcess, Source
 
-    gc.freeze()
-    gc.enable()
     configure_logging(common.settings.log)
     to = Destination(
         common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 import click
 import msgspec
 
-from streams.agents.driver import check_policy, relax_garbage_collection
+from streams.agents.driver import check_policy
+from streams.agents.garbage import relax_garbage_collection
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_rows, progress
 from streams.cli.simulate_table import CSV_COLUMNS, print_comparison

@@ -128,9 +128,8 @@ class Pods:
             self._jobs.note_departure(entry, task, seen=last_seen is None)
         if self._context.scheduler:
             self._context.scheduler.pod_deleted(task)
-        if self._before_namespace or self._before_node:
-            _discard(self._before_namespace, task.namespace, uid)
-            _discard(self._before_node, task.node_name, uid)
+        _discard(self._before_namespace, task.namespace, uid)
+        _discard(self._before_node, task.node_name, uid)
         if last_seen is None:
             self._deleted[uid] = None
             if len(self._deleted) > _DELETED_REMEMBERED:

@@ -118,11 +118,7 @@ def _outcome(entry: Entry) -> Literal["succeeded", "failed", "deleted", "preempt
 def _description(entry: Entry, outbox: Outbox) -> Description:
     job, run, training = entry.job, entry.run, entry.training
     return Description(
-        cluster=outbox.name,
-        mode=outbox.mode,
-        job_uid=job.uid,
-        queue=job.queue,
-        user=job.user,
+        **outbox.about(job),
         kind=run.kind,
         workload=run.workload,
         min_members=job.min_available,

@@ -38,7 +38,6 @@ _GENERATED_PREFIXES = (
 class Attribution:
     def __init__(self, settings: AccountingSettings) -> None:
         self._settings = settings
-        self._shared = lru_cache(maxsize=_LABEL_SETS_KEPT)(_own_labels)
 
     def user(self, subject: Metadata, namespace: Metadata | None) -> str:
         """The Namespace comes first, because administrators control it and users control their pods."""
@@ -53,7 +52,7 @@ class Attribution:
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
         """The list may be shared with other pods' records, so it is never to be changed."""
         own = [pair for pair in pod.labels.items() if not _is_generated(pair[0])]
-        labels = self._shared(pod.annotations.get(EXTRA_LABELS, ""), *own)
+        labels = _own_labels(pod.annotations.get(EXTRA_LABELS, ""), *own)
         return self.with_inherited(labels, namespace) if namespace else labels
 
     def with_inherited(self, labels: list[str], namespace: Metadata) -> list[str]:
@@ -71,6 +70,7 @@ def _is_generated(key: str) -> bool:
     return key in _GENERATED_LABELS or key.startswith(_GENERATED_PREFIXES)
 
 
+@lru_cache(maxsize=_LABEL_SETS_KEPT)
 def _own_labels(extra: str, *labels: tuple[str, str]) -> list[str]:
     pairs = {f"{key}={value}" for key, value in labels}
     return sorted(pairs.union(filter(None, map(str.strip, extra.split(",")))))

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Literal
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from streams.agents.driver import check_policy, relax_garbage_collection
+from streams.agents.driver import check_policy
+from streams.agents.garbage import relax_garbage_collection
 from streams.agents.patience import Patience
 from streams.agents.storing import ask_patiently
 from streams.agents.tasks import run_together

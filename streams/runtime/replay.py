@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 
-from streams.agents.driver import check_policy, relax_garbage_collection
+from streams.agents.driver import check_policy
+from streams.agents.garbage import relax_garbage_collection
 from streams.messages.events import Event
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import DeadLetter
