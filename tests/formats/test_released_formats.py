@@ -17,6 +17,7 @@ from streams.messages.frames import decode_frame
 from streams.messages.records import decode_record
 from streams.reports import Question, usage_report
 from streams.settings import Settings
+from tests.formats.comparison import includes
 
 
 class Line(msgspec.Struct):
@@ -32,14 +33,6 @@ def topics(request):
     for line in msgspec.json.Decoder(Line).decode_lines(sample):
         found[line.topic].append((line.key, bytes(line.value)))
     return found
-
-
-def includes(now, then):
-    if isinstance(then, dict):
-        return all(key in now and includes(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(includes, now, then))
-    return now == then
 
 
 @pytest.mark.parametrize(
