@@ -8,7 +8,7 @@ from streams.ledger.nodes import NodeHistory
 from streams.messages.base import Mode
 from streams.messages.records import Record
 from streams.model import ClusterInfo
-from streams.scheduler.outbox import Outbox
+from streams.scheduler.framework.recorder import Outbox
 from streams.scheduler.scheduler import Scheduler
 from streams.settings import Settings
 

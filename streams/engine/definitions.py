@@ -11,7 +11,7 @@ from streams.kube.objects.pod import PodSpec
 from streams.kube.objects.policy import PriorityClass
 from streams.model import ClusterInfo, JobInfo
 from streams.model.job import DEFAULT_QUEUE
-from streams.scheduler.reasons import Reason
+from streams.scheduler.framework.reasons import Reason
 from streams.settings.scheduling import SchedulingSettings
 
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"

@@ -18,7 +18,7 @@ from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.readers import creation_time, read_pod_group, read_queue, read_quota, update_node
 from streams.messages.records import NodeChange
 from streams.model import NamespaceCollection, NodeInfo
-from streams.scheduler.queues import configured_queues
+from streams.scheduler.cache.queue_tree import configured_queues
 
 _DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from streams.messages.records import QueueState
 from streams.model import ClusterInfo, QueueInfo
 from streams.model.resource import units_per_whole
-from streams.scheduler.queues import QueueTree
+from streams.scheduler.cache.queue_tree import QueueTree
 from streams.scheduler.scheduler import Scheduler
 
 

@@ -15,7 +15,7 @@ from streams.messages.events import Admitted, Description, Ending, Finished, Sta
 from streams.model import JobInfo, PodGroupPhase
 from streams.model.resource import CARD, GPUS
 from streams.model.task import FAILED
-from streams.scheduler.outbox import Outbox
+from streams.scheduler.framework.recorder import Outbox
 from streams.timestamps import format_time
 
 

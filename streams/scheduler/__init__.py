@@ -1,6 +1,6 @@
 """The scheduler, and the extension points that another package can fill."""
 
-from streams.scheduler.hooks import (
+from streams.scheduler.framework.hooks import (
     AllocatableFn,
     BatchNodeOrderFn,
     ByKey,
@@ -23,8 +23,8 @@ from streams.scheduler.hooks import (
     Vote,
     VoteFn,
 )
-from streams.scheduler.reasons import Reason
-from streams.scheduler.session import Session
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import Session
 
 __all__ = [
     "AllocatableFn",

@@ -10,14 +10,15 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.scheduler import plugins
-from streams.scheduler.hooks import Hooks, Plugin
+from streams.scheduler.framework.hooks import Hooks, Plugin
 from streams.settings.scheduling import PluginSettings
 
 if TYPE_CHECKING:
-    from streams.scheduler.session import Session
+    from streams.scheduler.framework.session import Session
 
 ENTRY_POINT_GROUP = "slotstream.plugins"
-BUILT_IN = sorted(module.name for module in iter_modules(plugins.__path__))
+BUILT_IN = sorted(module.name for module in iter_modules(plugins.__path__) if module.name != "usage")
+_MODULES = {"fragmentation": "fragmentation.score"}
 _REQUIRED = {"gang": "gangs would start in part", "predicates": "pods would go to nodes that refuse them"}
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ def read_arguments(arguments: Mapping[str, Any], shape: type[T]) -> T:
 
 def _find(name: str) -> Plugin:
     if name in BUILT_IN:
-        return cast(Plugin, import_module(f"{plugins.__name__}.{name}").plugin)
+        return cast(Plugin, import_module(f"streams.scheduler.plugins.{_MODULES.get(name, name)}").plugin)
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         known = ", ".join((*BUILT_IN, *sorted(installed.names)))

@@ -11,19 +11,19 @@ from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PIPELINED
 from streams.scheduler.actions.reserve import renew
-from streams.scheduler.backlog import Backlog
-from streams.scheduler.enforcement import Enforcement
-from streams.scheduler.forecast import Forecast
-from streams.scheduler.holds import Holds
-from streams.scheduler.intake import Intake
-from streams.scheduler.order import Order
-from streams.scheduler.outbox import Outbox
-from streams.scheduler.reasons import Reason
-from streams.scheduler.reservations import Reservations
-from streams.scheduler.session import EVERYTHING, Session
-from streams.scheduler.turn import Turns
-from streams.scheduler.waits import Waits
-from streams.scheduler.write_back import WriteBack
+from streams.scheduler.admission import Intake
+from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.recorder import Outbox
+from streams.scheduler.framework.session import EVERYTHING, Session
+from streams.scheduler.pending.iterator import Order
+from streams.scheduler.pending.scheduling_queue import Backlog
+from streams.scheduler.preemption.timeouts import Enforcement
+from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.reservation.reservations import Reservations
+from streams.scheduler.schedule_one import Turns
+from streams.scheduler.status.pending_reporter import Waits
+from streams.scheduler.status.updater import WriteBack
 from streams.settings.scheduling import SchedulingSettings
 
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.

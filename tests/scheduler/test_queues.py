@@ -2,7 +2,7 @@ import pytest
 
 from streams.messages import controls, events
 from streams.model.resource import CARD
-from streams.scheduler.queues import QueueTree
+from streams.scheduler.cache.queue_tree import QueueTree
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streams.scheduler.attempt import Attempt
-from streams.scheduler.fits import UNFIT
-from streams.scheduler.topology import domains_with_room
+from streams.scheduler.framework.fit_cache import UNFIT
+from streams.scheduler.placement.attempt import Attempt
+from streams.scheduler.placement.topology import domains_with_room
 
 
 def allocate(attempt: Attempt) -> bool:

@@ -2,10 +2,10 @@
 
 from streams.model import TaskInfo
 from streams.scheduler.actions.allocate import allocate
-from streams.scheduler.attempt import Attempt
-from streams.scheduler.forecast import went_ahead
-from streams.scheduler.reservations import Reservation
-from streams.scheduler.session import Session
+from streams.scheduler.framework.session import Session
+from streams.scheduler.placement.attempt import Attempt
+from streams.scheduler.reservation.planner import went_ahead
+from streams.scheduler.reservation.reservations import Reservation
 
 
 def backfill(attempt: Attempt) -> bool:

@@ -3,9 +3,9 @@
 from streams.model import JobInfo, Quota
 from streams.model.resource import CPU, MEMORY, format_amount, units_per_whole
 from streams.model.task import FINISHED_STATUSES
-from streams.scheduler.asks import Obstacle
-from streams.scheduler.reasons import Reason
-from streams.scheduler.session import Session
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import Session
+from streams.scheduler.pending.request import Obstacle
 
 _POD_COUNT_KEYS = ("pods", "count/pods")
 

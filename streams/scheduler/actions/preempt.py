@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from streams.scheduler.asks import Ask
-from streams.scheduler.eviction import Grounds
-from streams.scheduler.session import Session
+from streams.scheduler.framework.session import Session
+from streams.scheduler.pending.request import Ask
+from streams.scheduler.preemption.evaluator import Grounds
 
 REASON = "Preempted"
 

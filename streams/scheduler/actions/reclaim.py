@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from streams.model import QueueInfo, Resource
 from streams.model.resource import GPUS
-from streams.scheduler.asks import Ask
-from streams.scheduler.eviction import Grounds
-from streams.scheduler.session import Session
-from streams.scheduler.victims import Unit
+from streams.scheduler.framework.session import Session
+from streams.scheduler.pending.request import Ask
+from streams.scheduler.preemption.evaluator import Grounds
+from streams.scheduler.preemption.victims import Unit
 
 REASON = "Reclaimed"
 

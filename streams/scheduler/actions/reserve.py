@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streams.scheduler.asks import Ask
-from streams.scheduler.forecast import Forecast
-from streams.scheduler.reservations import Reservation, Reservations
-from streams.scheduler.session import EVERYTHING, Session
-from streams.scheduler.topology import domains_large_enough
+from streams.scheduler.framework.session import EVERYTHING, Session
+from streams.scheduler.pending.request import Ask
+from streams.scheduler.placement.topology import domains_large_enough
+from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.settings.section import parse_duration
 from streams.timestamps import HOUR
 

@@ -7,14 +7,14 @@ import numpy as np
 from streams.kube.objects.pod import Affinity, PodTerm
 from streams.model import ClusterInfo, JobInfo, TaskInfo
 from streams.model.task import PENDING
-from streams.scheduler.columns import Mask
-from streams.scheduler.filters.census import Census
-from streams.scheduler.filters.counts import Rejections, add_up, effective
-from streams.scheduler.filters.gang_room import cramped
-from streams.scheduler.filters.held_terms import ByTopologyKey, HeldTerms, WeightedTerms
-from streams.scheduler.filters.node_labels import NodeLabels
-from streams.scheduler.filters.pod_sets import term_pods
-from streams.scheduler.session import Session
+from streams.scheduler.cache.node_table import Mask
+from streams.scheduler.filters.gang_domains import cramped
+from streams.scheduler.filters.index.counts import Rejections, add_up, effective
+from streams.scheduler.filters.index.labels import NodeLabels
+from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.selectors import term_pods
+from streams.scheduler.filters.index.terms import ByTopologyKey, HeldTerms, WeightedTerms
+from streams.scheduler.framework.session import Session
 
 _NOT_NEAR = "node(s) didn't match pod affinity rules"
 _TOO_NEAR = "node(s) didn't match pod anti-affinity rules"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from streams.kube.objects.pod import PodSpec
 from streams.model import JobInfo, TaskInfo
-from streams.scheduler.columns import Mask
-from streams.scheduler.filters.counts import Counts, add_up, effective, start_watching
-from streams.scheduler.session import Session
+from streams.scheduler.cache.node_table import Mask
+from streams.scheduler.filters.index.counts import Counts, add_up, effective, start_watching
+from streams.scheduler.framework.session import Session
 
 _EVERY_ADDRESS = "0.0.0.0"
 _CAUSE = "node(s) didn't have free ports for the requested pod ports"

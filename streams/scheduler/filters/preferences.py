@@ -7,15 +7,15 @@ import numpy as np
 
 from streams.kube.objects.pod import Affinity, PodTerm
 from streams.model import TaskInfo
-from streams.scheduler.columns import Floats, Mask
-from streams.scheduler.filters.census import Census
-from streams.scheduler.filters.counts import add_up
-from streams.scheduler.filters.held_terms import HeldTerms
-from streams.scheduler.filters.node_labels import NodeLabels
-from streams.scheduler.filters.pod_sets import spread_pods, term_pods
+from streams.scheduler.cache.node_table import Floats, Mask
+from streams.scheduler.filters.index.counts import add_up
+from streams.scheduler.filters.index.labels import NodeLabels
+from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.selectors import spread_pods, term_pods
+from streams.scheduler.filters.index.terms import HeldTerms
 from streams.scheduler.filters.spread import Layouts
-from streams.scheduler.fits import UNFIT
-from streams.scheduler.session import Session
+from streams.scheduler.framework.fit_cache import UNFIT
+from streams.scheduler.framework.session import Session
 
 _REQUIRED_TERM_WEIGHT = 1
 

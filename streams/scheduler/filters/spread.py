@@ -10,12 +10,12 @@ from streams.kube.objects.meta import LabelSelector
 from streams.kube.objects.pod import SpreadConstraint
 from streams.kube.selectors import untolerated_taint
 from streams.model import Shape, TaskInfo
-from streams.scheduler.columns import Floats, Ints, Mask
-from streams.scheduler.filters.census import Census
-from streams.scheduler.filters.counts import Counts, Rejections, effective
-from streams.scheduler.filters.node_labels import NodeLabels
-from streams.scheduler.filters.pod_sets import spread_pods
-from streams.scheduler.session import Session
+from streams.scheduler.cache.node_table import Floats, Ints, Mask
+from streams.scheduler.filters.index.counts import Counts, Rejections, effective
+from streams.scheduler.filters.index.labels import NodeLabels
+from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.selectors import spread_pods
+from streams.scheduler.framework.session import Session
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"

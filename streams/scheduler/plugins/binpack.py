@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from streams.model.resource import CPU, GPUS, MEMORY
-from streams.scheduler.columns import Floats, Ints
-from streams.scheduler.demand import Demand
-from streams.scheduler.hooks import Hooks
+from streams.scheduler.cache.demand import Demand
+from streams.scheduler.cache.node_table import Floats, Ints
+from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section, Weight
 
 

@@ -11,12 +11,12 @@ from streams.messages.history import Budget, History
 from streams.messages.records import Allocation
 from streams.model import JobInfo
 from streams.periods import find_zone, period_name
-from streams.scheduler.asks import holds_nodes
-from streams.scheduler.budget_use import Account, BudgetUse
-from streams.scheduler.hooks import Hooks, ValidateResult
-from streams.scheduler.reasons import Reason
+from streams.scheduler.framework.hooks import Hooks, ValidateResult
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import EVERYTHING, Session
+from streams.scheduler.pending.request import holds_nodes
+from streams.scheduler.plugins.usage.budgets import Account, BudgetUse
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import EVERYTHING, Session
 from streams.settings.section import Section
 from streams.timestamps import format_time
 

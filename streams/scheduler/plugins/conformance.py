@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streams.model import TaskInfo
-from streams.scheduler.hooks import Hooks
+from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")

@@ -6,9 +6,9 @@ from typing import Any
 from streams.model import JobInfo, NamespaceInfo, Resource, TaskInfo
 from streams.model.resource import dominant_share
 from streams.model.task import RELEASING
-from streams.scheduler.hooks import ByKey, Hooks
+from streams.scheduler.framework.hooks import ByKey, Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 

@@ -15,11 +15,11 @@ from streams.messages.history import FairShare, History
 from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
 from streams.model.resource import CARD, GPUS, dominant_share
 from streams.model.task import RELEASING
-from streams.scheduler.hooks import ByKey, Hooks
-from streams.scheduler.past_use import Tally
+from streams.scheduler.framework.hooks import ByKey, Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.plugins.proportion import precedence
+from streams.scheduler.plugins.usage.tracker import Tally
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section, parse_duration
 from streams.timestamps import HOUR, MINUTE
 

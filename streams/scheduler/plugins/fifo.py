@@ -7,10 +7,10 @@ from typing import Any
 
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import PENDING
-from streams.scheduler.hooks import Hooks, ValidateResult
-from streams.scheduler.reasons import Reason
+from streams.scheduler.framework.hooks import Hooks, ValidateResult
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 _BEHIND = ValidateResult(False, Reason.BEHIND_OLDER_JOBS, "an older job must start first")

@@ -5,10 +5,10 @@ from typing import Any
 
 from streams.model import JobInfo
 from streams.model.task import PENDING, PIPELINED
-from streams.scheduler.hooks import ByKey, Hooks, ValidateResult, Vote
-from streams.scheduler.reasons import Reason
+from streams.scheduler.framework.hooks import ByKey, Hooks, ValidateResult, Vote
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from streams.kube.selectors import matches_term, tolerates
 from streams.model import NodeInfo, Shape, TaskInfo
-from streams.scheduler.columns import Floats
-from streams.scheduler.filters.census import Census
+from streams.scheduler.cache.node_table import Floats
+from streams.scheduler.filters.index.pods import Census
 from streams.scheduler.filters.preferences import PodPreferences
-from streams.scheduler.hooks import Hooks
+from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section, Weight
 
 

@@ -8,18 +8,18 @@ from streams.kube.objects.meta import KubeObject
 from streams.kube.objects.node import Taint
 from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
 from streams.model import NodeInfo, Shape
-from streams.scheduler.filters.attach_limits import AttachLimits
-from streams.scheduler.filters.census import Census
-from streams.scheduler.filters.claims import Claims
-from streams.scheduler.filters.node_labels import NodeLabels
+from streams.scheduler.filters.index.labels import NodeLabels
+from streams.scheduler.filters.index.pods import Census
 from streams.scheduler.filters.pod_affinity import PodAffinity
 from streams.scheduler.filters.ports import HostPorts
 from streams.scheduler.filters.spread import TopologySpread
-from streams.scheduler.filters.storage_capacity import StorageCapacity
-from streams.scheduler.filters.volumes import Volumes
-from streams.scheduler.hooks import Hooks
+from streams.scheduler.filters.volume.binding import Volumes
+from streams.scheduler.filters.volume.capacity import StorageCapacity
+from streams.scheduler.filters.volume.claims import Claims
+from streams.scheduler.filters.volume.limits import AttachLimits
+from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")

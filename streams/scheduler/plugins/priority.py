@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from streams.model import JobInfo, TaskInfo
-from streams.scheduler.hooks import ByKey, Hooks
+from streams.scheduler.framework.hooks import ByKey, Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 

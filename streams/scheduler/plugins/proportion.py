@@ -7,9 +7,9 @@ from streams.messages.records import Shortfall
 from streams.model import JobInfo, QueueInfo, Resource
 from streams.model.resource import dominant_share, units_per_whole
 from streams.scheduler.actions.reclaim import decisive
-from streams.scheduler.hooks import ByKey, Hooks
+from streams.scheduler.framework.hooks import ByKey, Hooks
+from streams.scheduler.framework.session import Session
 from streams.scheduler.registry import read_arguments
-from streams.scheduler.session import Session
 from streams.settings.section import Section
 
 

@@ -1,0 +1,1 @@
+"""Tracks bindings and evictions from the decision until the watch confirms them."""

@@ -1,0 +1,82 @@
+"""What one request takes on each node."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streams.kube.gpu import GpuCatalog
+from streams.model import Resource, Shape
+from streams.model.gpus import NodeGpus
+from streams.model.resource import CARD, GPUS, card_units
+from streams.scheduler.cache.node_table import Columns, Ints, Mask
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    """A request on one kind of node."""
+
+    charge: Resource
+    cards: int = 0
+    share: int = CARD
+    refusal: str = ""
+    """Why such a node cannot serve the request at all."""
+
+
+class Demand:
+    def __init__(self, shape: Shape, columns: Columns, gpus: GpuCatalog, *, binding: bool) -> None:
+        self.shape = shape
+        self._columns = columns
+        vector = columns.vector(shape.request.amounts())
+        self.asked: Ints = np.flatnonzero(vector)
+        """The columns that the request has, `pods` first."""
+        self.amounts: Ints = vector[self.asked]
+        self.takes = [_take(shape, inventory, gpus, binding) for inventory in columns.inventories]
+        """By inventory, as are the arrays that follow."""
+        self.cards: Ints = np.array([take.cards for take in self.takes], np.int64)
+        self.share: Ints = np.array([take.share for take in self.takes], np.int64)
+        self.gpu_units: Ints = np.array([take.charge.get(GPUS) for take in self.takes], np.int64)
+        self.served: Mask = np.array([not take.refusal for take in self.takes])
+        self.uses_cards = bool(self.cards.any())
+        served = [take.charge.get(GPUS) for take in self.takes[1:] if not take.refusal]
+        self.least = shape.charge(min(served, default=shape.gpu.nominal_units))
+        """The smallest charge on any node."""
+        self.vector = columns.vector(self.least.amounts())
+        self._charged = [
+            (column, amount) for column, amount in enumerate(self.vector.tolist()) if column and amount
+        ]
+
+    def take_at(self, row: int) -> Take:
+        return self.takes[self._columns.inventory.item(row)]
+
+    def fits(self, rows: Ints, *, future: bool) -> Mask:
+        columns = self._columns
+        room = (columns.future_room if future else columns.room)[rows]
+        fit: Mask = np.logical_and.reduce(room[:, self.asked] >= self.amounts, axis=1)
+        kinds = columns.inventory[rows]
+        fit &= self.served[kinds]
+        if self.uses_cards:
+            cards = (columns.future_cards if future else columns.cards)[rows]
+            fit &= (cards >= self.share[kinds, None]).sum(axis=1) >= self.cards[kinds]
+        return fit
+
+    def slots(self, room: Ints) -> Ints:
+        """At most how many such pods each row of that room holds."""
+        slots: Ints = np.maximum(room[:, 0], 0)
+        for column, amount in self._charged:
+            np.minimum(slots, room[:, column] // amount, out=slots)
+        return np.maximum(slots, 0, out=slots)
+
+
+def _take(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> Take:
+    if not shape.gpu.dialect:
+        return Take(shape.charge(0))
+    demand = gpus.demand(shape.gpu, inventory)
+    if not inventory.total:
+        return Take(shape.charge(0), refusal="node(s) had no GPUs")
+    if demand is None:
+        return Take(shape.charge(0), refusal="node(s) had no GPUs of the kind asked for")
+    if binding and not inventory.bindable:
+        return Take(shape.charge(0), refusal=inventory.unbindable_reason)
+    return Take(
+        shape.charge(card_units(demand.gpus), inventory.model), demand.cards, card_units(demand.share)
+    )

@@ -1,0 +1,1 @@
+"""Indexes of pods and node labels, which the filters share."""

@@ -1,0 +1,97 @@
+"""How many pods of some set each node holds, now and in future."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from streams.model import ClusterInfo, TaskInfo
+from streams.model.cluster import TaskWatcher
+from streams.model.task import FINISHED_STATUSES, PIPELINED, RELEASING
+from streams.scheduler.cache.node_table import Columns, Ints, Mask
+
+Rejections = list[tuple[str, Mask]]
+
+_STAYING, _LEAVING, _COMING = range(3)
+# Sets are many and mostly small, so only one that spans more nodes than this keeps an array.
+_FEW_NODES = 64
+
+
+class Counts:
+    __slots__ = ("_array", "_by_node", "_columns", "_moving", "_position")
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._by_node: dict[str, list[int]] = {}
+        self._moving = 0
+        self._array: Ints | None = None
+        self._position = -1
+
+    def __bool__(self) -> bool:
+        return bool(self._by_node)
+
+    def change(self, task: TaskInfo, by: int) -> None:
+        name, status = task.node_name, task.status
+        kind = _LEAVING if status is RELEASING else _COMING if status is PIPELINED else _STAYING
+        here = self._by_node.setdefault(name, [0, 0, 0])
+        here[kind] += by
+        if not any(here):
+            del self._by_node[name]
+        if kind != _STAYING:
+            self._moving += by
+        if self._array is not None:
+            if self._position != self._columns.node_log.position or len(self._by_node) < _FEW_NODES // 2:
+                self._array = None
+            elif name in self._columns.row_of:
+                self._array[kind, self._columns.row_of[name]] += by
+
+    def moments(self, future: bool) -> tuple[bool, ...]:
+        """The values of `future` to check. A pod that starts now has to suit the future too."""
+        return (True, False) if self._moving and not future else (True,)
+
+    def at(self, future: bool, *, leaving: bool = True) -> Ints:
+        """By row. Releasing pods count now, unless not `leaving`; pipelined ones count in future."""
+        return add_up(self._columns, [(self, 1)], leaving=leaving and not future, coming=future)
+
+    def add_to(self, totals: Ints, weight: int, leaving: bool, coming: bool) -> None:
+        row_of = self._columns.row_of
+        if len(self._by_node) <= _FEW_NODES:
+            for name, here in self._by_node.items():
+                if name in row_of:
+                    count = here[_STAYING] + leaving * here[_LEAVING] + coming * here[_COMING]
+                    totals[row_of[name]] += weight * count
+            return
+        array = self._as_array()
+        for kind, counted in enumerate((True, leaving and self._moving, coming and self._moving)):
+            if counted:
+                totals += array[kind] * weight
+
+    def _as_array(self) -> Ints:
+        columns = self._columns
+        if self._array is None or self._position != columns.node_log.position:
+            self._array = np.zeros((3, len(columns.nodes)), np.int64)
+            self._position = columns.node_log.position
+            for name in self._by_node.keys() & columns.row_of.keys():
+                self._array[:, columns.row_of[name]] = self._by_node[name]
+        return self._array
+
+
+def add_up(columns: Columns, weighted: Iterable[tuple[Counts, int]], *, leaving: bool, coming: bool) -> Ints:
+    """By row: the pods that stay, with the releasing and the pipelined ones if asked."""
+    totals = np.zeros(len(columns.nodes), np.int64)
+    for counts, weight in weighted:
+        counts.add_to(totals, weight, leaving, coming)
+    return totals
+
+
+def effective(columns: Columns, rejections: Rejections) -> Rejections:
+    """Those that rule out some node. Any other would only have the pod tried again more often."""
+    return [(cause, rows) for cause, rows in rejections if (rows & columns.present).any()]
+
+
+def start_watching(cluster: ClusterInfo, watcher: TaskWatcher) -> None:
+    """Catch a watcher up. Starting on first need spares a cluster in which no pod has the constraint."""
+    for job in cluster.jobs.values():
+        for task in job.tasks.values():
+            if task.status not in FINISHED_STATUSES:
+                watcher.added(task, job)
+    cluster.watchers.append(watcher)

@@ -1,0 +1,1 @@
+"""Extension points, and the services that actions and plugins build on."""

@@ -1,0 +1,1 @@
+"""The scheduling queue: what waits, and in which order it is tried."""

@@ -1,0 +1,1 @@
+"""Chooses a node and cards for each pod of a request."""

@@ -1,0 +1,1 @@
+"""Past GPU use, as the `fairshare` and `budgets` plugins count it."""

@@ -1,0 +1,93 @@
+"""Evictions that nobody asks for: of a gang that stays short of members, and of pods past their limit."""
+
+from streams.kube.identity import leads_its_job
+from streams.model import JobInfo, TaskInfo
+from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING, UNKNOWN
+from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.statement import move, standing
+from streams.scheduler.pending.request import Ask, Obstacle, holds_nodes
+from streams.scheduler.preemption.eligibility import Disruptions
+from streams.scheduler.preemption.victims import Unit, keeps_gangs_whole
+from streams.scheduler.reservation.replacements import Vacancies
+from streams.settings.section import parse_duration
+from streams.timestamps import MINUTE, SECOND
+
+_BACK_OFF = MINUTE
+
+
+class Enforcement:
+    def __init__(self, session: Session, holds: Holds) -> None:
+        self._session = session
+        self._cluster = session.cluster
+        self._holds = holds
+        self._timeout = parse_duration(session.settings.gang_timeout)
+        self.vacancies = Vacancies(session)
+        self._deadlines: dict[str, int] = {}
+        self._evicted: dict[str, int] = {}
+
+    def watch_gang(self, job: JobInfo) -> None:
+        """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
+        short = job.min_available > 1 and not job.obstacle and holds_nodes(job) and not job.pipelined()
+        # Without a sign of loss, its finished members may only have been cleaned up unseen.
+        if not (short and (job.lost_member or job.tasks_in(PENDING, FAILED, RELEASING))):
+            self._deadlines.pop(job.key, None)
+            return
+        now = self._cluster.now
+        deadline = self._deadlines.setdefault(job.key, now + self._timeout)
+        if now >= deadline:
+            members = job.tasks_in(*sorted(ALLOCATED_STATUSES))
+            if self._evict(members, job, "GangIncomplete"):
+                self._evicted[job.key] = now + _BACK_OFF
+            deadline = self._deadlines[job.key] = now + _BACK_OFF
+        self._session.timers.set(job.key, deadline)
+
+    def back_off(self, job: JobInfo) -> Obstacle | None:
+        until = self._evicted.get(job.key)
+        if until is None:
+            return None
+        if until <= self._cluster.now:
+            del self._evicted[job.key]
+            return None
+        self._session.timers.set(job.key, until)
+        return Obstacle(Reason.BACKING_OFF, "it was evicted whole after staying short of members")
+
+    def forget(self, job: JobInfo) -> None:
+        self._deadlines.pop(job.key, None)
+        self._evicted.pop(job.key, None)
+
+    def evict_overrunning(self, late: list[TaskInfo], beneficiary: JobInfo) -> None:
+        """A gang goes whole unless it can spare these pods."""
+        for key in dict.fromkeys(task.job for task in late):
+            job = self._cluster.jobs[key]
+            tasks = [task for task in late if task.job == key and task.status in ALLOCATED_STATUSES]
+            spare = keeps_gangs_whole([Unit(job, [task]) for task in tasks])
+            if not spare or any(leads_its_job(task.role, task.labels) for task in tasks):
+                tasks = job.tasks_in(*sorted(ALLOCATED_STATUSES))
+            self._evict(tasks, beneficiary, "TimeLimitExceeded")
+
+    def give_up_on_stuck_pods(self, ask: Ask) -> None:
+        """A pod on a dead node, or with a stuck finalizer, may terminate for ever. Stop counting on its room."""
+        for name in {task.node_name for task in ask.mandatory} if self._session.binding else ():
+            for task in list(self._cluster.nodes[name].tasks.values()):
+                if task.status is RELEASING:
+                    grace = task.shape.spec.termination_grace_period_seconds * SECOND
+                    deadline = ask.lead.started + grace + self._timeout
+                    if deadline <= self._cluster.now:
+                        move(self._cluster, task, standing(task)._replace(status=UNKNOWN))
+                    else:
+                        self._session.timers.set(ask.job.key, deadline)
+
+    def _evict(self, tasks: list[TaskInfo], beneficiary: JobInfo, reason: str) -> bool:
+        disruptions = Disruptions(self._session, self._holds)
+        if not tasks or not all(map(disruptions.is_removable, tasks)) or not disruptions.budgets_allow(tasks):
+            return False
+        if len(self._session.policy.evictable("preemptable", tasks[0], tasks)) < len(tasks):
+            return False
+        victims = {task: task.status for task in tasks}
+        for task in tasks:
+            move(self._cluster, task, standing(task)._replace(status=RELEASING))
+        self._holds.assume_eviction(victims, beneficiary)
+        self._holds.announce_eviction(tasks, beneficiary, reason)
+        return True

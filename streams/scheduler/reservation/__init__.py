@@ -1,0 +1,1 @@
+"""Keeps room for jobs that cannot start yet."""
