@@ -8,7 +8,7 @@ from streams.ledger.nodes import NodeHistory
 from streams.messages.base import Mode
 from streams.messages.records import Record
 from streams.model import ClusterInfo
-from streams.scheduler.framework.recorder import Outbox
+from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.scheduler import Scheduler
 from streams.settings import Settings
 
@@ -23,7 +23,7 @@ class Context:
         self.cluster.now = facts.cursor.time
         self.gpus = GpuCatalog(settings.gpus)
         self.records: list[Record] = []
-        self.outbox = Outbox(name, mode, self.cluster)
+        self.outbox = EventRecorder(name, mode, self.cluster)
         self.attribution = Attribution(settings.accounting)
         self.node_history = NodeHistory(name, settings.accounting, self.records)
         self.scheduler = (

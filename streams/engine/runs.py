@@ -15,7 +15,7 @@ from streams.messages.events import Admitted, Description, Ending, Finished, Sta
 from streams.model import JobInfo, PodGroupPhase
 from streams.model.resource import CARD, GPUS
 from streams.model.task import FAILED
-from streams.scheduler.framework.recorder import Outbox
+from streams.scheduler.framework.recorder import EventRecorder
 from streams.timestamps import format_time
 
 
@@ -59,7 +59,7 @@ class Entry(Struct, eq=False):
     """A recovered run already includes what its pods did up to here."""
 
 
-def announce_changes(entry: Entry, outbox: Outbox, now: int) -> bool:
+def announce_changes(entry: Entry, outbox: EventRecorder, now: int) -> bool:
     """Publish what has happened to the run since the last call. True if anything has."""
     job, run, training = entry.job, entry.run, entry.training
     before = len(outbox.events)
@@ -115,7 +115,7 @@ def _outcome(entry: Entry) -> Literal["succeeded", "failed", "deleted", "preempt
     return trouble or "deleted"
 
 
-def _description(entry: Entry, outbox: Outbox) -> Description:
+def _description(entry: Entry, outbox: EventRecorder) -> Description:
     job, run, training = entry.job, entry.run, entry.training
     return Description(
         **outbox.about(job),

@@ -3,15 +3,15 @@
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import PENDING, PIPELINED
 from streams.scheduler.actions.enqueue import Enqueue
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
 from streams.scheduler.framework.statement import move, unplaced
-from streams.scheduler.pending.request import Obstacle, Wishes, holds_nodes, read_wishes
-from streams.scheduler.pending.scheduling_queue import Backlog
-from streams.scheduler.preemption.timeouts import Enforcement
+from streams.scheduler.pending.request import Blocker, JobRequests, holds_nodes, split_into_requests
+from streams.scheduler.pending.scheduling_queue import SchedulingQueue
+from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.reservations import Reservations
-from streams.scheduler.status.pending_reporter import Waits
+from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import is_ours
 from streams.timestamps import MINUTE
 
@@ -25,15 +25,15 @@ _LOOKED_AT_IN_TIME = (
 )
 
 
-class Intake:
+class Admission:
     def __init__(
         self,
         session: Session,
-        backlog: Backlog,
-        holds: Holds,
+        backlog: SchedulingQueue,
+        holds: AssumeCache,
         reservations: Reservations,
-        enforcement: Enforcement,
-        waits: Waits,
+        enforcement: TimeoutEvictor,
+        waits: PendingReporter,
     ) -> None:
         self._session = session
         self._backlog = backlog
@@ -42,7 +42,7 @@ class Intake:
         self._enforcement = enforcement
         self._waits = waits
         self._enqueue = Enqueue(session)
-        self._unadmitted: dict[str, Obstacle] = {}
+        self._unadmitted: dict[str, Blocker] = {}
 
     def admit(self, job: JobInfo) -> bool:
         """True if the job has just been admitted."""
@@ -69,7 +69,7 @@ class Intake:
                 self._session.look_again(job)
 
     def assess(self, job: JobInfo) -> None:
-        wishes = Wishes([], {})
+        wishes = JobRequests([], {})
         if not self._exists(job):
             self._enforcement.forget(job)
         elif (
@@ -94,15 +94,15 @@ class Intake:
     def _exists(self, job: JobInfo) -> bool:
         return self._session.cluster.jobs.get(job.key) is job
 
-    def _wishes(self, job: JobInfo) -> Wishes:
+    def _wishes(self, job: JobInfo) -> JobRequests:
         obstacle = self._obstacle(job)
         if PIPELINED in job.task_status_index and (obstacle or not job.pipelined()):
             for task in job.tasks_in(PIPELINED):
                 move(self._session.cluster, task, unplaced(task))
         if obstacle:
             tasks: list[TaskInfo] = [task for task in job.tasks_in(PENDING) if task.managed]
-            return Wishes([], {obstacle: tasks} if tasks or not job.tasks else {})
-        wishes = read_wishes(job, self._session, self._holds.backing_off(job))
+            return JobRequests([], {obstacle: tasks} if tasks or not job.tasks else {})
+        wishes = split_into_requests(job, self._session, self._holds.backing_off(job))
         # Nobody is evicted for a pod that may never bind.
         policy = self._session.policy
         may_evict = (
@@ -115,9 +115,9 @@ class Intake:
             ask.may_evict &= may_evict
         return wishes
 
-    def _obstacle(self, job: JobInfo) -> Obstacle | None:
+    def _obstacle(self, job: JobInfo) -> Blocker | None:
         if job.obstacle:
-            return Obstacle(*job.obstacle)
+            return Blocker(*job.obstacle)
         obstacle = (
             self._unadmitted.get(job.key)
             or self._enqueue.queue_obstacle(job)
@@ -125,7 +125,7 @@ class Intake:
         )
         fault = None if obstacle else self._session.policy.job_fault(job)
         if fault:
-            obstacle = Obstacle(fault.reason or Reason.PLUGIN_REFUSED, fault.message)
+            obstacle = Blocker(fault.reason or Reason.PLUGIN_REFUSED, fault.message)
         if obstacle and (
             obstacle.reason == Reason.PLUGIN_REFUSED or (fault and fault.reason not in _LOOKED_AT_IN_TIME)
         ):

@@ -7,17 +7,17 @@ import numpy as np
 from streams.model import JobInfo, TaskInfo, TaskStatus
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.actions import preempt, reclaim
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.session import Session
-from streams.scheduler.framework.statement import Transaction, standing
-from streams.scheduler.pending.request import pipelined_ask
+from streams.scheduler.framework.statement import Statement, assignment
+from streams.scheduler.pending.request import pipelined_request
 from streams.scheduler.placement.attempt import Attempt
 
 _SURPLUS_PER_DECISION = 500
 
 
 @dataclass(slots=True)
-class Evicting:
+class PreemptionPlan:
     victims: dict[TaskInfo, TaskStatus]
     """Already marked as releasing, and given with their observed status."""
     beneficiary: JobInfo
@@ -29,12 +29,12 @@ class Evicting:
         return all(task.status is PIPELINED for task in self.pipelined)
 
 
-class Decisions:
-    def __init__(self, session: Session, holds: Holds) -> None:
+class CycleDecisions:
+    def __init__(self, session: Session, holds: AssumeCache) -> None:
         self._session = session
         self._holds = holds
         self._gangs: dict[JobInfo, list[TaskInfo]] = {}
-        self._evictions: list[Evicting] = []
+        self._evictions: list[PreemptionPlan] = []
 
     def place(self, job: JobInfo, tasks: list[TaskInfo]) -> None:
         """A gang's minimum and the surplus that it wins in the same cycle are one decision."""
@@ -43,7 +43,7 @@ class Decisions:
         else:
             self._holds.bind(job, tasks)
 
-    def evict(self, eviction: Evicting) -> None:
+    def evict(self, eviction: PreemptionPlan) -> None:
         self._holds.assume_eviction(eviction.victims, eviction.beneficiary)
         self._evictions.append(eviction)
 
@@ -73,9 +73,9 @@ class Decisions:
         cluster = self._session.cluster
         for key in dict.fromkeys(task.job for task in victims):
             job, tasks = cluster.jobs[key], [task for task in victims if task.job == key]
-            trial = Transaction(cluster)
+            trial = Statement(cluster)
             for task in tasks:
-                trial.move(task, standing(task)._replace(status=victims[task]))
+                trial.move(task, assignment(task)._replace(status=victims[task]))
             heir = next((each for each in entitled if not self._keeps_its_nodes(each)), None)
             if heir is None and not job.ready() and job.count(RELEASING):
                 heir = self._holds.beneficiary_of(job, besides=tasks)
@@ -86,19 +86,19 @@ class Decisions:
             else:
                 self._holds.call_off(tasks)
 
-    def _fits_without(self, eviction: Evicting, cleared: set[str]) -> bool:
+    def _fits_without(self, eviction: PreemptionPlan, cleared: set[str]) -> bool:
         """Move the beneficiary to room that the cycle's other evictions leave over, if that is enough."""
         session, job, victims = self._session, eviction.beneficiary, eviction.victims
         if job.topology or not victims:
             return False
-        attempt = Attempt(session, pipelined_ask(job, eviction.pipelined), ())
+        attempt = Attempt(session, pipelined_request(job, eviction.pipelined), ())
         names = cleared.union(attempt.withdraw_nominations().values())
         attempt.allowed = np.zeros(len(session.columns.nodes), np.bool_)
         attempt.allowed[[session.columns.row_of[name] for name in names & session.columns.row_of.keys()]] = (
             True
         )
         for task, status in victims.items():
-            attempt.transaction.move(task, standing(task)._replace(status=status))
+            attempt.transaction.move(task, assignment(task)._replace(status=status))
         jobs, nodes = session.cluster.jobs, session.cluster.nodes
         neighbours = {
             each.job
@@ -116,7 +116,7 @@ class Decisions:
         return fits
 
     def _keeps_its_nodes(self, job: JobInfo) -> bool:
-        attempt = Attempt(self._session, pipelined_ask(job, job.tasks_in(PIPELINED)), ())
+        attempt = Attempt(self._session, pipelined_request(job, job.tasks_in(PIPELINED)), ())
         nominated = attempt.withdraw_nominations()
         keeps = all(attempt.put_on(task, node, future=True) for task, node in nominated.items())
         attempt.transaction.roll_back()

@@ -10,36 +10,36 @@ from streams.scheduler.actions import preempt, reclaim
 from streams.scheduler.actions.allocate import allocate, pipeline
 from streams.scheduler.actions.backfill import backfill, overrunning
 from streams.scheduler.actions.reserve import reserve
-from streams.scheduler.binding.assumed import Holds
-from streams.scheduler.commit import Decisions, Evicting
+from streams.scheduler.binding.assumed import AssumeCache
+from streams.scheduler.commit import CycleDecisions, PreemptionPlan
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.pending.scheduling_queue import Backlog, Need
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
-from streams.scheduler.preemption.evaluator import EvictionSearch, Grounds
-from streams.scheduler.preemption.timeouts import Enforcement
-from streams.scheduler.reservation.planner import Forecast
-from streams.scheduler.reservation.replacements import Vacancy
+from streams.scheduler.preemption.evaluator import Evaluator, VictimPolicy
+from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.planner import ReservationPlanner
+from streams.scheduler.reservation.replacements import ReplacementReservation
 from streams.scheduler.reservation.reservations import Reservation, Reservations
-from streams.scheduler.status.diagnosis import lasting_reason
+from streams.scheduler.status.diagnosis import unresolvable_reason
 
-_EVICTING: dict[str, tuple[Callable[[Session, Ask], Iterator[Grounds]], str]] = {
+_EVICTING: dict[str, tuple[Callable[[Session, PodSetRequest], Iterator[VictimPolicy]], str]] = {
     "preempt": (preempt.grounds, preempt.REASON),
     "reclaim": (reclaim.grounds, reclaim.REASON),
 }
 _NOT_ONLY_ROOM = (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE, Reason.QUEUE_LIMIT)
 
 
-class Turns:
+class ScheduleOne:
     def __init__(
         self,
         session: Session,
-        backlog: Backlog,
-        holds: Holds,
+        backlog: SchedulingQueue,
+        holds: AssumeCache,
         reservations: Reservations,
-        forecast: Forecast,
-        enforcement: Enforcement,
+        forecast: ReservationPlanner,
+        enforcement: TimeoutEvictor,
     ) -> None:
         self._session = session
         self._backlog = backlog
@@ -49,13 +49,13 @@ class Turns:
         self._enforcement = enforcement
         self._actions = session.settings.actions
         self._evicting = [_EVICTING[name] for name in self._actions if name in _EVICTING]
-        self.decisions = Decisions(session, holds)
+        self.decisions = CycleDecisions(session, holds)
 
-    def take(self, ask: Ask) -> bool:
+    def take(self, ask: PodSetRequest) -> bool:
         """True if pods were placed or pipelined. The job then needs a fresh look, unless the ask has more."""
         session, job = self._session, ask.job
         assert ask.line
-        kept: list[Reservation | Vacancy] = []
+        kept: list[Reservation | ReplacementReservation] = []
         if not (ask.urgent or ask.pipelined):
             kept += self._reservations.ahead_of(ask)
             kept += self._enforcement.vacancies.kept()
@@ -79,12 +79,12 @@ class Turns:
         self._sleep(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
 
-    def may_evict(self, need: Need) -> bool:
+    def may_evict(self, need: EquivalenceClass) -> bool:
         if not self._evicting or need.reason not in (Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT):
             return False
         return any(True for _ in self._grounds(need.sample))
 
-    def _grounds(self, ask: Ask) -> Iterator[tuple[Grounds, str]]:
+    def _grounds(self, ask: PodSetRequest) -> Iterator[tuple[VictimPolicy, str]]:
         for find_grounds, reason in self._evicting if ask.may_evict else ():
             for grounds in find_grounds(self._session, ask):
                 yield grounds, reason
@@ -115,13 +115,13 @@ class Turns:
             return False
         return True
 
-    def _evict(self, attempt: Attempt, need: Need) -> bool:
+    def _evict(self, attempt: Attempt, need: EquivalenceClass) -> bool:
         respected = attempt.reservations
         for grounds, reason in self._grounds(attempt.ask):
             if reason == reclaim.REASON:
                 # A queue that borrows may not reserve what another deserves.
                 attempt.reservations = [each for each in respected if not grounds.yields(each.job)]
-            if EvictionSearch(attempt, need, self._holds, grounds).run():
+            if Evaluator(attempt, need, self._holds, grounds).run():
                 self._commit(attempt, reason)
                 return True
             attempt.reservations = respected
@@ -135,7 +135,7 @@ class Turns:
         if reason:
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
             pipelined = [task for task in ask.tasks if task in moved and task.status is PIPELINED]
-            self.decisions.evict(Evicting(victims, job, pipelined, reason))
+            self.decisions.evict(PreemptionPlan(victims, job, pipelined, reason))
             for task in moved:
                 if task.status is PENDING:
                     session.look_again(session.cluster.jobs[task.job])
@@ -154,12 +154,12 @@ class Turns:
         else:
             session.look_again(job)
 
-    def _reason(self, attempt: Attempt, need: Need) -> str:
+    def _reason(self, attempt: Attempt, need: EquivalenceClass) -> str:
         if attempt.limit:
             return Reason.QUEUE_LIMIT
         nodes = self._session.columns.node_log.position
         if need.notes.get("lasting", (-1,))[0] != nodes:
-            need.notes["lasting"] = (nodes, lasting_reason(self._session, attempt.ask))
+            need.notes["lasting"] = (nodes, unresolvable_reason(self._session, attempt.ask))
         lasting: str = need.notes["lasting"][1]
         refused = attempt.personal and attempt.unplaced is None
         return lasting or (Reason.PLUGIN_REFUSED if refused else Reason.NOT_ENOUGH_RESOURCES)

@@ -11,19 +11,19 @@ from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PIPELINED
 from streams.scheduler.actions.reserve import renew
-from streams.scheduler.admission import Intake
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.admission import Admission
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.recorder import Outbox
+from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.session import EVERYTHING, Session
-from streams.scheduler.pending.iterator import Order
-from streams.scheduler.pending.scheduling_queue import Backlog
-from streams.scheduler.preemption.timeouts import Enforcement
-from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.pending.iterator import FairIterator
+from streams.scheduler.pending.scheduling_queue import SchedulingQueue
+from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.reservations import Reservations
-from streams.scheduler.schedule_one import Turns
-from streams.scheduler.status.pending_reporter import Waits
-from streams.scheduler.status.updater import WriteBack
+from streams.scheduler.schedule_one import ScheduleOne
+from streams.scheduler.status.pending_reporter import PendingReporter
+from streams.scheduler.status.updater import StatusUpdater
 from streams.settings.scheduling import SchedulingSettings
 
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
@@ -32,19 +32,19 @@ _PASSES = 4
 
 class Scheduler:
     def __init__(
-        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: Outbox
+        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: EventRecorder
     ) -> None:
         """Raises InvalidInputError, naming the key, if the policy cannot be built."""
         session = self.session = Session(cluster, settings, gpus, outbox)
-        self.holds = Holds(session)
-        backlog = self._backlog = Backlog(session)
+        self.holds = AssumeCache(session)
+        backlog = self._backlog = SchedulingQueue(session)
         reservations = self._reservations = Reservations(session)
-        forecast = self._forecast = Forecast(session)
-        self._enforcement = Enforcement(session, self.holds)
-        self._write_back = WriteBack(session)
-        self._waits = Waits(session, backlog, reservations, forecast, self._write_back)
-        self._intake = Intake(session, backlog, self.holds, reservations, self._enforcement, self._waits)
-        self._turns = Turns(session, backlog, self.holds, reservations, forecast, self._enforcement)
+        forecast = self._forecast = ReservationPlanner(session)
+        self._enforcement = TimeoutEvictor(session, self.holds)
+        self._write_back = StatusUpdater(session)
+        self._waits = PendingReporter(session, backlog, reservations, forecast, self._write_back)
+        self._intake = Admission(session, backlog, self.holds, reservations, self._enforcement, self._waits)
+        self._turns = ScheduleOne(session, backlog, self.holds, reservations, forecast, self._enforcement)
         self._layout = session.columns.layout
         self._renewal_due = False
         self.explains = True
@@ -156,7 +156,7 @@ class Scheduler:
     def _take_turns(self) -> bool:
         """True if some needs went back to sleep without a turn."""
         session, some_untried = self.session, False
-        order = Order(session, self._backlog)
+        order = FairIterator(session, self._backlog)
         while ask := order.next():
             if session.policy.job_fault(ask.job):
                 session.look_again(ask.job)

@@ -5,7 +5,7 @@ from streams.model.resource import CPU, MEMORY, format_amount, units_per_whole
 from streams.model.task import FINISHED_STATUSES
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Obstacle
+from streams.scheduler.pending.request import Blocker
 
 _POD_COUNT_KEYS = ("pods", "count/pods")
 
@@ -17,13 +17,13 @@ class Enqueue:
         self._promised: dict[str, dict[str, JobInfo]] = {}
         """By namespace, the admitted groups that have pods yet to create."""
 
-    def queue_obstacle(self, job: JobInfo) -> Obstacle | None:
+    def queue_obstacle(self, job: JobInfo) -> Blocker | None:
         """What is wrong with a job's queue, admitted or not."""
         tree, name = self._session.queues, job.queue
         path = tree.path(name)
         if not path:
             fault = "has a parent that does not exist" if name in tree.queues else "does not exist"
-            return Obstacle(Reason.QUEUE_NOT_FOUND, f"the queue {name} {fault}")
+            return Blocker(Reason.QUEUE_NOT_FOUND, f"the queue {name} {fault}")
         mapping = self._session.settings.namespaces.get(job.namespace)
         if mapping and mapping.allowed_queues is not None:
             allowed = sorted({*mapping.allowed_queues, mapping.default_queue} - {""})
@@ -31,30 +31,30 @@ class Enqueue:
                 message = (
                     f"the namespace {job.namespace} may use only these queues: {', '.join(allowed) or 'none'}"
                 )
-                return Obstacle(Reason.QUEUE_NOT_ALLOWED, message)
+                return Blocker(Reason.QUEUE_NOT_ALLOWED, message)
         if tree.children.get(name):
-            return Obstacle(Reason.QUEUE_NOT_ALLOWED, f"the queue {name} has child queues; use one of them")
+            return Blocker(Reason.QUEUE_NOT_ALLOWED, f"the queue {name} has child queues; use one of them")
         for queue in path:
             if queue.problem:
-                return Obstacle(Reason.UNSUPPORTED, f"the queue {queue.name}: {queue.problem}")
+                return Blocker(Reason.UNSUPPORTED, f"the queue {queue.name}: {queue.problem}")
         return None
 
-    def refusal(self, job: JobInfo) -> Obstacle | None:
+    def refusal(self, job: JobInfo) -> Blocker | None:
         """Why a job in a sound queue is not admitted."""
         if not self._enabled:
             return None
         group = job.pod_group
         for queue in self._session.queues.path(job.queue):
             if not queue.open:
-                return Obstacle(Reason.QUEUE_CLOSED, f"the queue {queue.name} is closed")
+                return Blocker(Reason.QUEUE_CLOSED, f"the queue {queue.name} is closed")
             for name, limit in queue.capability.items() if group else ():
                 if group and group.min_resources.get(name) > limit:
                     message = _excess(name, group.min_resources.get(name), limit)
-                    return Obstacle(Reason.QUEUE_LIMIT, f"{message} in the queue {queue.name}")
+                    return Blocker(Reason.QUEUE_LIMIT, f"{message} in the queue {queue.name}")
         if group and (obstacle := self._over_quota(job)):
             return obstacle
         if not self._session.policy.job_enqueueable(job):
-            return Obstacle(Reason.PLUGIN_REFUSED, "a plugin voted against admitting it")
+            return Blocker(Reason.PLUGIN_REFUSED, "a plugin voted against admitting it")
         return None
 
     def track(self, job: JobInfo) -> bool:
@@ -69,7 +69,7 @@ class Enqueue:
             del self._promised[job.namespace]
         return True
 
-    def _over_quota(self, job: JobInfo) -> Obstacle | None:
+    def _over_quota(self, job: JobInfo) -> Blocker | None:
         """A quota already counts the pods that exist. Half a gang within it would wait for ever."""
         collection = self._session.cluster.namespaces.get(job.namespace)
         others = [each for each in self._promised.get(job.namespace, {}).values() if each is not job]
@@ -83,7 +83,7 @@ class Enqueue:
                     wanted, left = whole, hard
                 if wanted > max(left, 0):
                     message = f"{_excess(key, wanted, max(left, 0))} in the ResourceQuota {quota.name}"
-                    return Obstacle(Reason.RESOURCE_QUOTA, message)
+                    return Blocker(Reason.RESOURCE_QUOTA, message)
         return None
 
 

@@ -11,17 +11,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from streams.model import QueueInfo, Resource
 from streams.model.resource import GPUS
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.preemption.evaluator import Grounds
-from streams.scheduler.preemption.victims import Unit
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.preemption.evaluator import VictimPolicy
+from streams.scheduler.preemption.victims import VictimGroup
 
 REASON = "Reclaimed"
 
-Lines = Mapping[str, Mapping[str, int]]
+Shares = Mapping[str, Mapping[str, int]]
 """Amounts by queue."""
 
 
-def grounds(session: Session, ask: Ask) -> Iterator[Grounds]:
+def grounds(session: Session, ask: PodSetRequest) -> Iterator[VictimPolicy]:
     own, queues = ask.job.queue, session.queues.queues
     others = [name for name, use in session.cluster.queue_use.items() if use.running_jobs and name != own]
     if not others or not session.policy.preemptive(ask.job, charge := ask.charge(session)):
@@ -41,8 +41,8 @@ def decisive(charge: Resource, shared: Collection[str]) -> list[str]:
 
 
 def _grounds_by(
-    lines: Lines, name: str, session: Session, own: str, others: list[str], charge: Resource
-) -> Grounds | None:
+    lines: Shares, name: str, session: Session, own: str, others: list[str], charge: Resource
+) -> VictimPolicy | None:
     tree, shared = session.queues, session.deserved()[""]
     own_path, asked = tree.path(own), [each for each in charge.amounts() if each in shared]
     branches: dict[str, tuple[list[QueueInfo], list[str]]] = {}
@@ -65,7 +65,7 @@ def _grounds_by(
     if not branches:
         return None
 
-    def permit(units: Sequence[Unit], short: Collection[str]) -> bool:
+    def permit(units: Sequence[VictimGroup], short: Collection[str]) -> bool:
         held: dict[str, Resource] = {}
         # A node that is short only of pod slots can take any surplus.
         scarce = tree.physical(dict.fromkeys(short, 0)).keys() & shared or shared
@@ -84,7 +84,7 @@ def _grounds_by(
                     return False
         return True
 
-    return Grounds(name, "reclaimable", lambda job: job.queue in branches, frozenset(branches), permit)
+    return VictimPolicy(name, "reclaimable", lambda job: job.queue in branches, frozenset(branches), permit)
 
 
 def _held(session: Session, queue: QueueInfo) -> Resource:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from streams.scheduler.framework.session import EVERYTHING, Session
-from streams.scheduler.pending.request import Ask
+from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.placement.topology import domains_large_enough
-from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.settings.section import parse_duration
 from streams.timestamps import HOUR
@@ -14,7 +14,9 @@ from streams.timestamps import HOUR
 _CHOOSE_AFRESH_EVERY = HOUR
 
 
-def reserve(session: Session, reservations: Reservations, forecast: Forecast, ask: Ask) -> Reservation | None:
+def reserve(
+    session: Session, reservations: Reservations, forecast: ReservationPlanner, ask: PodSetRequest
+) -> Reservation | None:
     """Make or renew the ask's reservation, if it may have one."""
     settings, job, columns = session.settings.reservation, ask.job, session.columns
     if session.policy.goes_last(job) or not _has_waited(session, ask):
@@ -64,14 +66,14 @@ def reserve(session: Session, reservations: Reservations, forecast: Forecast, as
     return None
 
 
-def renew(session: Session, reservations: Reservations, forecast: Forecast, *, wide: bool) -> None:
+def renew(session: Session, reservations: Reservations, forecast: ReservationPlanner, *, wide: bool) -> None:
     """Move reservations to the nodes that pods have left."""
     for each in [each for each in reservations.held if each.wide == wide and each.ask.line]:
         if not reserve(session, reservations, forecast, each.ask):
             reservations.release(each.job)
 
 
-def _has_waited(session: Session, ask: Ask) -> bool:
+def _has_waited(session: Session, ask: PodSetRequest) -> bool:
     after = session.settings.reservation.after
     due = 0 if after == "0" else ask.job.created + parse_duration(after)
     if due > session.cluster.now:

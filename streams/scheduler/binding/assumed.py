@@ -19,8 +19,8 @@ from streams.model import JobInfo, TaskInfo, TaskStatus
 from streams.model.task import BINDING, BOUND, PENDING, PIPELINED, RELEASING, RUNNING
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import EVERYTHING, Session
-from streams.scheduler.framework.statement import move, standing, unplaced
-from streams.scheduler.pending.request import Obstacle
+from streams.scheduler.framework.statement import assignment, move, unplaced
+from streams.scheduler.pending.request import Blocker
 from streams.settings.section import parse_duration
 from streams.timestamps import MINUTE, SECOND, format_time
 
@@ -48,7 +48,7 @@ class _Victim:
     beneficiary: JobInfo
 
 
-class Holds:
+class AssumeCache:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._cluster = session.cluster
@@ -124,7 +124,7 @@ class Holds:
         """Keep what is assumed of a pod through an update. True if it shows our eviction taking effect."""
         if old.status is BINDING or old.status is PIPELINED:
             if new.status is PENDING and (old.status is BINDING or new.shape.fit_key == old.shape.fit_key):
-                new.status, new.node_name, new.resreq, new.cards, new.started = standing(old)
+                new.status, new.node_name, new.resreq, new.cards, new.started = assignment(old)
             elif old.status is BINDING:
                 self._resolve(old, new.node_name)
             return False
@@ -140,13 +140,13 @@ class Holds:
         self.spared.pop(task.uid, None)
         self._announced.discard(task.uid)
 
-    def backing_off(self, job: JobInfo) -> dict[str, Obstacle]:
+    def backing_off(self, job: JobInfo) -> dict[str, Blocker]:
         """The job's pods whose binding was refused a short while ago."""
         obstacles = {}
         for uid in self._refusals.keys() & job.tasks.keys() if self._refusals else ():
             _, until, message = self._refusals[uid]
             if until > self._cluster.now:
-                obstacles[uid] = Obstacle(Reason.BACKING_OFF, f"its binding was refused: {message}")
+                obstacles[uid] = Blocker(Reason.BACKING_OFF, f"its binding was refused: {message}")
                 self._session.timers.set(job.key, until)
         return obstacles
 
@@ -239,7 +239,7 @@ class Holds:
     def _reprieve(self, victim: _Victim) -> None:
         task = victim.task
         del self._victims[task.uid]
-        move(self._cluster, task, standing(task)._replace(status=victim.status))
+        move(self._cluster, task, assignment(task)._replace(status=victim.status))
         self._session.look_again(self._cluster.jobs[task.job])
         for counting_on_it in self._cluster.nodes[task.node_name].tasks.values():
             if counting_on_it.status is PIPELINED:

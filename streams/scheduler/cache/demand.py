@@ -8,11 +8,11 @@ from streams.kube.gpu import GpuCatalog
 from streams.model import Resource, Shape
 from streams.model.gpus import NodeGpus
 from streams.model.resource import CARD, GPUS, card_units
-from streams.scheduler.cache.node_table import Columns, Ints, Mask
+from streams.scheduler.cache.node_table import Ints, Mask, NodeTable
 
 
 @dataclass(frozen=True, slots=True)
-class Take:
+class NodeCharge:
     """A request on one kind of node."""
 
     charge: Resource
@@ -23,7 +23,7 @@ class Take:
 
 
 class Demand:
-    def __init__(self, shape: Shape, columns: Columns, gpus: GpuCatalog, *, binding: bool) -> None:
+    def __init__(self, shape: Shape, columns: NodeTable, gpus: GpuCatalog, *, binding: bool) -> None:
         self.shape = shape
         self._columns = columns
         vector = columns.vector(shape.request.amounts())
@@ -45,7 +45,7 @@ class Demand:
             (column, amount) for column, amount in enumerate(self.vector.tolist()) if column and amount
         ]
 
-    def take_at(self, row: int) -> Take:
+    def take_at(self, row: int) -> NodeCharge:
         return self.takes[self._columns.inventory.item(row)]
 
     def fits(self, rows: Ints, *, future: bool) -> Mask:
@@ -67,16 +67,16 @@ class Demand:
         return np.maximum(slots, 0, out=slots)
 
 
-def _take(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> Take:
+def _take(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
     if not shape.gpu.dialect:
-        return Take(shape.charge(0))
+        return NodeCharge(shape.charge(0))
     demand = gpus.demand(shape.gpu, inventory)
     if not inventory.total:
-        return Take(shape.charge(0), refusal="node(s) had no GPUs")
+        return NodeCharge(shape.charge(0), refusal="node(s) had no GPUs")
     if demand is None:
-        return Take(shape.charge(0), refusal="node(s) had no GPUs of the kind asked for")
+        return NodeCharge(shape.charge(0), refusal="node(s) had no GPUs of the kind asked for")
     if binding and not inventory.bindable:
-        return Take(shape.charge(0), refusal=inventory.unbindable_reason)
-    return Take(
+        return NodeCharge(shape.charge(0), refusal=inventory.unbindable_reason)
+    return NodeCharge(
         shape.charge(card_units(demand.gpus), inventory.model), demand.cards, card_units(demand.share)
     )

@@ -57,7 +57,7 @@ class ChangeLog:
             del self.rows[: _LOG_LENGTH // 2]
 
 
-class Columns:
+class NodeTable:
     """One row for each node; a deleted node's row is empty until another takes it. Read after `sync`."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.framework.session import Session
 
 
-def passable_rows(session: Session, tasks: Iterable[TaskInfo]) -> Mask:
+def feasible_rows(session: Session, tasks: Iterable[TaskInfo]) -> Mask:
     """The rows on which the filters would let at least one of these pods go, once releasing pods have gone."""
     present = session.columns.present
     passable = np.zeros(len(present), np.bool_)

@@ -16,7 +16,7 @@ from streams.scheduler.framework.session import Session
 _CAUSE = "node(s) were in a domain too small for the pods that must follow"
 
 
-def cramped(
+def domains_too_small(
     session: Session,
     first: TaskInfo,
     follows: Callable[[TaskInfo], bool],

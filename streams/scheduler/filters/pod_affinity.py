@@ -8,12 +8,12 @@ from streams.kube.objects.pod import Affinity, PodTerm
 from streams.model import ClusterInfo, JobInfo, TaskInfo
 from streams.model.task import PENDING
 from streams.scheduler.cache.node_table import Mask
-from streams.scheduler.filters.gang_domains import cramped
+from streams.scheduler.filters.gang_domains import domains_too_small
 from streams.scheduler.filters.index.counts import Rejections, add_up, effective
 from streams.scheduler.filters.index.labels import NodeLabels
-from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.index.selectors import term_pods
-from streams.scheduler.filters.index.terms import ByTopologyKey, HeldTerms, WeightedTerms
+from streams.scheduler.filters.index.terms import ByTopologyKey, ExistingPodTerms, WeightedTerms
 from streams.scheduler.framework.session import Session
 
 _NOT_NEAR = "node(s) didn't match pod affinity rules"
@@ -22,11 +22,11 @@ _UNWELCOME = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
 class PodAffinity:
-    def __init__(self, session: Session, labels: NodeLabels, census: Census) -> None:
+    def __init__(self, session: Session, labels: NodeLabels, census: PodIndex) -> None:
         self._session = session
         self._labels = labels
         self._census = census
-        self._held = HeldTerms(session, _repelling)
+        self._held = ExistingPodTerms(session, _repelling)
         self._followers: dict[str, dict[TaskInfo, None]] = {}
         """By job, the unplaced pods that have required affinity."""
         session.cluster.watchers.append(self)
@@ -98,7 +98,7 @@ class PodAffinity:
             each is not task and _attracting(each) != terms and pods.holds(each, cluster) for each in pending
         ):
             return []
-        return cramped(
+        return domains_too_small(
             self._session,
             task,
             lambda other: (

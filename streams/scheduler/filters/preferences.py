@@ -10,9 +10,9 @@ from streams.model import TaskInfo
 from streams.scheduler.cache.node_table import Floats, Mask
 from streams.scheduler.filters.index.counts import add_up
 from streams.scheduler.filters.index.labels import NodeLabels
-from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.index.selectors import spread_pods, term_pods
-from streams.scheduler.filters.index.terms import HeldTerms
+from streams.scheduler.filters.index.terms import ExistingPodTerms
 from streams.scheduler.filters.spread import Layouts
 from streams.scheduler.framework.fit_cache import UNFIT
 from streams.scheduler.framework.session import Session
@@ -21,12 +21,12 @@ _REQUIRED_TERM_WEIGHT = 1
 
 
 class PodPreferences:
-    def __init__(self, session: Session, census: Census) -> None:
+    def __init__(self, session: Session, census: PodIndex) -> None:
         self._session = session
         self._census = census
         self._labels = NodeLabels(session.columns)
         self._layouts = Layouts(session, self._labels, hard=False)
-        self._held = HeldTerms(session, _felt_by_newcomers)
+        self._held = ExistingPodTerms(session, _felt_by_newcomers)
 
     def affinity(self, task: TaskInfo) -> Floats | None:
         """The weights of its own preferred terms and of placed pods' terms, once for each matching pod."""

@@ -13,7 +13,7 @@ from streams.model import Shape, TaskInfo
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
 from streams.scheduler.filters.index.counts import Counts, Rejections, effective
 from streams.scheduler.filters.index.labels import NodeLabels
-from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.index.selectors import spread_pods
 from streams.scheduler.framework.session import Session
 
@@ -83,7 +83,7 @@ class Layouts:
 
 
 class TopologySpread:
-    def __init__(self, session: Session, labels: NodeLabels, census: Census) -> None:
+    def __init__(self, session: Session, labels: NodeLabels, census: PodIndex) -> None:
         self._session = session
         self._census = census
         self._layouts = Layouts(session, labels, hard=True)

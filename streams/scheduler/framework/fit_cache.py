@@ -9,7 +9,7 @@ import numpy as np
 from streams.kube.gpu import GpuCatalog
 from streams.model import Shape
 from streams.scheduler.cache.demand import Demand
-from streams.scheduler.cache.node_table import Columns, Floats, Ints, Mask
+from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 from streams.scheduler.framework.policy import Policy
 
 UNFIT = -np.inf
@@ -21,7 +21,7 @@ _FEW_ROWS = 16
 T = TypeVar("T")
 
 
-class Rules:
+class StaticFit:
     """What the Node objects alone say about pods with one set of selectors and tolerations."""
 
     def __init__(self, rows: int) -> None:
@@ -31,7 +31,7 @@ class Rules:
 
 
 class Fit:
-    def __init__(self, demand: Demand, rules: Rules) -> None:
+    def __init__(self, demand: Demand, rules: StaticFit) -> None:
         self.demand = demand
         self.rules = rules
         self.scores: Floats = np.full(len(rules.causes), UNFIT)
@@ -42,15 +42,15 @@ class Fit:
         self.by_state: dict[bytes, float] = {}
 
 
-class Fits:
-    def __init__(self, columns: Columns, policy: Policy, gpus: GpuCatalog, *, binding: bool) -> None:
+class FitCache:
+    def __init__(self, columns: NodeTable, policy: Policy, gpus: GpuCatalog, *, binding: bool) -> None:
         self._columns = columns
         self._policy = policy
         self._gpus = gpus
         self._binding = binding
         self._layout = (0, 0)
         self._fits: OrderedDict[bytes, Fit] = OrderedDict()
-        self._rules: OrderedDict[bytes, Rules] = OrderedDict()
+        self._rules: OrderedDict[bytes, StaticFit] = OrderedDict()
 
     def forget_scores(self) -> None:
         """For a plugin whose load scores have changed although no node has."""
@@ -96,7 +96,7 @@ class Fits:
             self._rules.clear()
         fit = self._fits.get(shape.fit_key)
         if fit is None:
-            rules = self._rules.get(shape.node_rules) or Rules(len(columns.nodes))
+            rules = self._rules.get(shape.node_rules) or StaticFit(len(columns.nodes))
             fit = Fit(Demand(shape, columns, self._gpus, binding=self._binding), rules)
             _remember(self._rules, shape.node_rules, rules)
             _remember(self._fits, shape.fit_key, fit)

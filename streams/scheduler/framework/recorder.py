@@ -9,7 +9,7 @@ from streams.model import ClusterInfo, JobInfo
 from streams.timestamps import format_time
 
 
-class Outbox:
+class EventRecorder:
     def __init__(self, name: str, mode: Mode, cluster: ClusterInfo) -> None:
         self.name = name
         self.mode = mode

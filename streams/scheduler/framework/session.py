@@ -4,11 +4,11 @@ from typing import Any
 
 from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo, JobInfo
-from streams.scheduler.cache.node_table import Columns
+from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.cache.queue_tree import Amounts, QueueTree
-from streams.scheduler.framework.fit_cache import Fits
+from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.policy import Policy
-from streams.scheduler.framework.recorder import Outbox
+from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.timers import Timers
 from streams.scheduler.registry import BUILT_IN, load_tiers
 from streams.settings.scheduling import SchedulingSettings
@@ -20,14 +20,14 @@ EVERYTHING = ""
 
 class Session:
     def __init__(
-        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: Outbox
+        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: EventRecorder
     ) -> None:
         self.cluster = cluster
         self.settings = settings
         self.gpus = gpus
         self.outbox = outbox
         self.binding = outbox.mode == "bind"
-        self.columns = Columns()
+        self.columns = NodeTable()
         cluster.watchers.append(self.columns)
         self.timers = Timers()
         """Keyed by the job to look at again, or `EVERYTHING`."""
@@ -40,7 +40,7 @@ class Session:
         tiers = load_tiers(self)
         self._has_guests = any(name not in BUILT_IN for tier in tiers for name in tier)
         self.policy = Policy(tiers, cluster)
-        self.fits = Fits(self.columns, self.policy, gpus, binding=self.binding)
+        self.fits = FitCache(self.columns, self.policy, gpus, binding=self.binding)
 
     @property
     def queues(self) -> QueueTree:

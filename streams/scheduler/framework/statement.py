@@ -6,7 +6,7 @@ from streams.model import ClusterInfo, Resource, TaskInfo, TaskStatus
 from streams.model.task import PENDING, CardShares
 
 
-class Standing(NamedTuple):
+class Assignment(NamedTuple):
     """The part of a task that scheduling changes."""
 
     status: TaskStatus
@@ -16,27 +16,27 @@ class Standing(NamedTuple):
     started: int
 
 
-def standing(task: TaskInfo) -> Standing:
-    return Standing(task.status, task.node_name, task.resreq, task.cards, task.started)
+def assignment(task: TaskInfo) -> Assignment:
+    return Assignment(task.status, task.node_name, task.resreq, task.cards, task.started)
 
 
-def unplaced(task: TaskInfo) -> Standing:
-    return Standing(PENDING, "", task.shape.charge(task.shape.gpu.nominal_units), (), 0)
+def unplaced(task: TaskInfo) -> Assignment:
+    return Assignment(PENDING, "", task.shape.charge(task.shape.gpu.nominal_units), (), 0)
 
 
-def move(cluster: ClusterInfo, task: TaskInfo, to: Standing) -> None:
+def move(cluster: ClusterInfo, task: TaskInfo, to: Assignment) -> None:
     cluster.discharge(task)
     task.status, task.node_name, task.resreq, task.cards, task.started = to
     cluster.add_task(task)
 
 
-class Transaction:
+class Statement:
     def __init__(self, cluster: ClusterInfo) -> None:
         self._cluster = cluster
-        self._undo: list[tuple[TaskInfo, Standing]] = []
+        self._undo: list[tuple[TaskInfo, Assignment]] = []
 
-    def move(self, task: TaskInfo, to: Standing) -> None:
-        self._undo.append((task, standing(task)))
+    def move(self, task: TaskInfo, to: Assignment) -> None:
+        self._undo.append((task, assignment(task)))
         move(self._cluster, task, to)
 
     def mark(self) -> int:
@@ -46,9 +46,9 @@ class Transaction:
         while len(self._undo) > mark:
             move(self._cluster, *self._undo.pop())
 
-    def moved(self, since: int = 0) -> dict[TaskInfo, Standing]:
+    def moved(self, since: int = 0) -> dict[TaskInfo, Assignment]:
         """Each task that has moved, with where it stood before, in order."""
-        before: dict[TaskInfo, Standing] = {}
+        before: dict[TaskInfo, Assignment] = {}
         for task, stood in self._undo[since:]:
             before.setdefault(task, stood)
         return before

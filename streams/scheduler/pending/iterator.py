@@ -8,33 +8,33 @@ from typing import Any
 from streams.model.resource import GPUS
 from streams.scheduler.cache.queue_tree import Amounts
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.pending.scheduling_queue import Backlog, Line
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.pending.scheduling_queue import SchedulingQueue, SubQueue
 
 _REPAIRS = ""
 
-_Kin = list[tuple[int, int, int, Line]]
+_Kin = list[tuple[int, int, int, SubQueue]]
 """A heap of lines that every plugin leaves in their order of arrival, so that only the first needs a key."""
 
 
-class Order:
+class FairIterator:
     """Within a cycle a key only worsens, as its owner is served, so it is renewed when it reaches the top."""
 
-    def __init__(self, session: Session, backlog: Backlog) -> None:
+    def __init__(self, session: Session, backlog: SchedulingQueue) -> None:
         self._session = session
         self._backlog = backlog
         self._lines: dict[str, list[tuple[list[Any], int, _Kin]]] = {}
         self._kin: dict[Hashable, _Kin] = {}
-        self._listed: set[Line] = set()
+        self._listed: set[SubQueue] = set()
         self._queue_keys: dict[str, list[Any]] = {}
         self._deserved: dict[str, Amounts] = {}
         self._numbers = count()
 
-    def next(self) -> Ask | None:
+    def next(self) -> PodSetRequest | None:
         """The same ask again, unless it has since been placed or put to sleep."""
         if self._backlog.fresh:
             self._take_up_fresh_lines()
-        best: tuple[Any, Line] | None = None
+        best: tuple[Any, SubQueue] | None = None
         for name in list(self._lines):
             line = self._best_line(name)
             if line is None:
@@ -85,7 +85,7 @@ class Order:
         if _REPAIRS in self._lines:
             self._lines = {_REPAIRS: self._lines[_REPAIRS], **self._lines}
 
-    def _best_line(self, name: str) -> Line | None:
+    def _best_line(self, name: str) -> SubQueue | None:
         heap = self._lines[name]
         while heap:
             stored, number, kin = heap[0]
@@ -98,7 +98,7 @@ class Order:
                 heapq.heapreplace(heap, (key, number, kin))
         return None
 
-    def _first_awake(self, kin: _Kin) -> Line | None:
+    def _first_awake(self, kin: _Kin) -> SubQueue | None:
         while kin:
             created, arrival, number, line = kin[0]
             if not (line.size and self._backlog.is_awake(line.need)):
@@ -110,13 +110,13 @@ class Order:
                 heapq.heapreplace(kin, (*first, number, line))
         return None
 
-    def _key(self, line: Line) -> list[Any]:
+    def _key(self, line: SubQueue) -> list[Any]:
         _, arrival, _, ask = line.first
         key = self._session.policy.job_key(ask.job)
         key.append(arrival)
         return key
 
-    def _borrows(self, ask: Ask) -> bool:
+    def _borrows(self, ask: PodSetRequest) -> bool:
         """Going first with more than its queue deserves would only get it reclaimed a moment later."""
         session, queue = self._session, ask.job.queue
         if "reclaim" not in session.settings.actions or not session.queues.queues[queue].reclaimable:

@@ -14,16 +14,16 @@ from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
 
 if TYPE_CHECKING:
-    from streams.scheduler.pending.scheduling_queue import Line
+    from streams.scheduler.pending.scheduling_queue import SubQueue
 
 
-class Obstacle(NamedTuple):
+class Blocker(NamedTuple):
     reason: str
     message: str
 
 
 @dataclass(slots=True, eq=False)
-class Ask:
+class PodSetRequest:
     """A gang's missing members, or the next one of a job's interchangeable pods."""
 
     job: JobInfo
@@ -38,7 +38,7 @@ class Ask:
     """It repairs a gang whose other members already hold nodes."""
     pipelined: bool = False
     may_evict: bool = True
-    line: "Line | None" = field(default=None, repr=False)
+    line: "SubQueue | None" = field(default=None, repr=False)
 
     @property
     def lead(self) -> TaskInfo:
@@ -111,42 +111,42 @@ class Ask:
 
 
 @dataclass(slots=True)
-class Wishes:
-    asks: list[Ask]
-    held_back: dict[Obstacle, list[TaskInfo]]
+class JobRequests:
+    asks: list[PodSetRequest]
+    held_back: dict[Blocker, list[TaskInfo]]
     """Pending pods that are in no ask."""
 
 
-def read_wishes(job: JobInfo, session: Session, backing_off: Mapping[str, Obstacle]) -> Wishes:
+def split_into_requests(job: JobInfo, session: Session, backing_off: Mapping[str, Blocker]) -> JobRequests:
     """Split a job's unplaced pods into asks. `backing_off` is by pod UID."""
-    held_back: dict[Obstacle, list[TaskInfo]] = {}
+    held_back: dict[Blocker, list[TaskInfo]] = {}
     groups = _eligible_groups(job, session, backing_off, held_back)
     pipelined = job.tasks_in(PIPELINED)
     if job.min_available > 1 and not job.ready():
         if pipelined:
-            return Wishes([pipelined_ask(job, pipelined)], held_back)
+            return JobRequests([pipelined_request(job, pipelined)], held_back)
         candidates = [task for group in groups for task in group]
         ask = _gang_ask(job, candidates, session)
         if ask is None:
             cause = next(
-                iter(held_back), Obstacle(Reason.NOT_ENOUGH_TASKS, "other schedulers hold some of its pods")
+                iter(held_back), Blocker(Reason.NOT_ENOUGH_TASKS, "other schedulers hold some of its pods")
             )
             held_back.setdefault(cause, []).extend(candidates)
-        return Wishes([ask] if ask else [], held_back)
+        return JobRequests([ask] if ask else [], held_back)
     if len(groups) > 1:
         groups.sort(key=lambda group: session.policy.task_key(group[0]))
-    asks = [pipelined_ask(job, [task]) for task in pipelined]
+    asks = [pipelined_request(job, [task]) for task in pipelined]
     for group in groups:
         shape = group[0].shape
-        asks.append(Ask(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
-    return Wishes(asks, held_back)
+        asks.append(PodSetRequest(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
+    return JobRequests(asks, held_back)
 
 
 def _eligible_groups(
     job: JobInfo,
     session: Session,
-    backing_off: Mapping[str, Obstacle],
-    held_back: dict[Obstacle, list[TaskInfo]],
+    backing_off: Mapping[str, Blocker],
+    held_back: dict[Blocker, list[TaskInfo]],
 ) -> list[list[TaskInfo]]:
     by_shape: dict[Shape, list[TaskInfo]] = {}
     for task in job.task_status_index.get(PENDING, {}).values():
@@ -186,26 +186,26 @@ def _interchangeable(shape: Shape, tasks: list[TaskInfo]) -> list[list[TaskInfo]
     return list(by_labels.values())
 
 
-def _obstacle(task: TaskInfo, session: Session) -> Obstacle | None:
+def _obstacle(task: TaskInfo, session: Session) -> Blocker | None:
     shape = task.shape
     if shape.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in shape.spec.scheduling_gates)
-        return Obstacle(Reason.SCHEDULING_GATED, f"held by the scheduling gates {gates}")
+        return Blocker(Reason.SCHEDULING_GATED, f"held by the scheduling gates {gates}")
     if shape.problem:
-        return Obstacle(Reason.UNSUPPORTED, shape.problem)
+        return Blocker(Reason.UNSUPPORTED, shape.problem)
     if shape.spec.resource_claims:
-        return Obstacle(Reason.UNSUPPORTED, "slotstream does not allocate DRA resource claims")
+        return Blocker(Reason.UNSUPPORTED, "slotstream does not allocate DRA resource claims")
     if session.binding and not shape.gpu.bindable:
-        return Obstacle(
+        return Blocker(
             Reason.UNSUPPORTED, f"slotstream does not bind pods that ask for {shape.gpu.dialect} GPUs"
         )
     for each in session.policy.filters:
         if obstacle := each.obstacle(task):
-            return Obstacle(*obstacle)
+            return Blocker(*obstacle)
     return None
 
 
-def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Ask | None:
+def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> PodSetRequest | None:
     candidates.sort(key=session.policy.task_key)
     missing = job.min_available - job.ready_task_num()
     margins = job.role_margins()
@@ -228,16 +228,16 @@ def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Ask
         tasks.sort(key=lambda task: needs_company(task, session.cluster))
     first = mandatory + optional[: max(0, missing - len(mandatory))]
     may_evict = all(_may_evict(task.shape) for task in first)
-    return Ask(
+    return PodSetRequest(
         job, mandatory, deque(optional), len(first), _grouped(first), True, holds_nodes(job), False, may_evict
     )
 
 
-def pipelined_ask(job: JobInfo, tasks: list[TaskInfo]) -> Ask:
+def pipelined_request(job: JobInfo, tasks: list[TaskInfo]) -> PodSetRequest:
     tasks = sorted(
         tasks, key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.name), reverse=True
     )
-    return Ask(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
+    return PodSetRequest(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
 
 
 def holds_nodes(job: JobInfo) -> bool:

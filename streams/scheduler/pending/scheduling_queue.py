@@ -16,15 +16,15 @@ from msgspec import Struct
 from streams.model import JobInfo
 from streams.scheduler.cache.node_table import Ints
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask, holds_nodes
+from streams.scheduler.pending.request import PodSetRequest, holds_nodes
 
 _RETRIES_PER_CYCLE = 64
 _WORTH_SENDING_BACK = 8
 
 
-class Need(Struct, eq=False):
+class EquivalenceClass(Struct, eq=False):
     key: Hashable
-    lines: dict[Hashable, "Line"] = {}
+    lines: dict[Hashable, "SubQueue"] = {}
     slot: int | None = None
     """Its row among the sleepers."""
     reason: str = ""
@@ -32,63 +32,63 @@ class Need(Struct, eq=False):
     restless: bool = False
     """Something other than free room may end its wait, such as another pod's placement."""
     tried_at: int = -1
-    untold: dict[Ask, None] = {}
+    untold: dict[PodSetRequest, None] = {}
     notes: dict[str, Any] = {}
     """What the actions remember from one failure to the next."""
 
     @property
-    def sample(self) -> Ask:
+    def sample(self) -> PodSetRequest:
         return next(iter(self.lines.values())).head
 
-    def asks(self) -> list[Ask]:
+    def asks(self) -> list[PodSetRequest]:
         return [ask for line in self.lines.values() for ask in line.asks()]
 
 
-class Line(Struct, eq=False):
+class SubQueue(Struct, eq=False):
     """Asks of one Need that every plugin leaves in their order of arrival."""
 
-    need: Need
+    need: EquivalenceClass
     key: Hashable
-    entries: list[tuple[int, int, int, Ask]] = []
+    entries: list[tuple[int, int, int, PodSetRequest]] = []
     size: int = 0
 
     @property
-    def first(self) -> tuple[int, int, int, Ask]:
+    def first(self) -> tuple[int, int, int, PodSetRequest]:
         while self.entries[0][3].line is not self:
             heapq.heappop(self.entries)
         return self.entries[0]
 
     @property
-    def head(self) -> Ask:
+    def head(self) -> PodSetRequest:
         return self.first[3]
 
-    def earliest(self, most: int) -> list[tuple[int, int, int, Ask]]:
+    def earliest(self, most: int) -> list[tuple[int, int, int, PodSetRequest]]:
         return heapq.nsmallest(most, (entry for entry in self.entries if entry[3].line is self))
 
-    def asks(self) -> list[Ask]:
+    def asks(self) -> list[PodSetRequest]:
         return [entry[3] for entry in self.entries if entry[3].line is self]
 
 
-class Backlog:
+class SchedulingQueue:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.needs: dict[Hashable, Need] = {}
-        self.asks: dict[str, list[Ask]] = {}
+        self.needs: dict[Hashable, EquivalenceClass] = {}
+        self.asks: dict[str, list[PodSetRequest]] = {}
         """By job key."""
-        self.fresh: dict[Line, None] = {}
+        self.fresh: dict[SubQueue, None] = {}
         """Lines of awake needs that the cycle has yet to take up."""
-        self.untold: dict[Need, None] = {}
+        self.untold: dict[EquivalenceClass, None] = {}
         self._arrivals: dict[str, int] = {}
         self._numbers = count()
-        self._sleepers: OrderedDict[Need, None] = OrderedDict()
-        self._slots: list[Need | None] = []
+        self._sleepers: OrderedDict[EquivalenceClass, None] = OrderedDict()
+        self._slots: list[EquivalenceClass | None] = []
         self._free_slots: list[int] = []
         self._roused: set[int] = set()
         """The slots of sleepers that get a turn for as long as `_gained_rows` may have room for them."""
         self._gained_rows: list[int] = []
         self._floors: Ints = np.zeros((0, 0), np.int64)
 
-    def replace(self, job: JobInfo, asks: list[Ask], *, alone: bool = False) -> None:
+    def replace(self, job: JobInfo, asks: list[PodSetRequest], *, alone: bool = False) -> None:
         """Set a job's asks. They keep its place, and those that match a sleeping Need sleep too."""
         old = self.asks.pop(job.key, ())
         if asks:
@@ -102,7 +102,7 @@ class Backlog:
         for ask in old:
             self._take_out(ask)
 
-    def isolate(self, ask: Ask) -> Need:
+    def isolate(self, ask: PodSetRequest) -> EquivalenceClass:
         """Give an ask a Need of its own, because what stops it need not stop its like."""
         assert ask.line
         if ask.line.need.key is not ask:
@@ -110,7 +110,7 @@ class Backlog:
             self._insert(ask, ask)
         return ask.line.need
 
-    def sleep(self, need: Need, reason: str, floor: Ints) -> None:
+    def sleep(self, need: EquivalenceClass, reason: str, floor: Ints) -> None:
         """Until a node has at least `floor` free."""
         if need.slot is not None:
             self._vacate(need)
@@ -131,12 +131,12 @@ class Backlog:
         need.tried_at = self._session.version
         self._slots[need.slot], self._floors[need.slot], self._sleepers[need] = need, floor, None
 
-    def wake(self, need: Need) -> None:
+    def wake(self, need: EquivalenceClass) -> None:
         if need.slot is not None:
             self._vacate(need)
             self.fresh.update(dict.fromkeys(need.lines.values()))
 
-    def is_awake(self, need: Need) -> bool:
+    def is_awake(self, need: EquivalenceClass) -> bool:
         return need.slot is None or need.slot in self._roused
 
     def wake_job(self, key: str) -> None:
@@ -144,7 +144,7 @@ class Backlog:
             if ask.line:
                 self.wake(ask.line.need)
 
-    def wake_all(self, which: Callable[[Need], bool] = bool) -> None:
+    def wake_all(self, which: Callable[[EquivalenceClass], bool] = bool) -> None:
         for need in list(filter(which, self._sleepers)):
             self.wake(need)
 
@@ -171,7 +171,7 @@ class Backlog:
         self._roused.difference_update(too_late)
         return len(too_late)
 
-    def wake_in_turn(self, may_succeed: Callable[[Need], bool]) -> None:
+    def wake_in_turn(self, may_succeed: Callable[[EquivalenceClass], bool]) -> None:
         """Look at a bounded number of the needs that have slept through a change, the longest asleep first."""
         version = self._session.version
         for need in list(islice(self._sleepers, _RETRIES_PER_CYCLE)):
@@ -188,17 +188,17 @@ class Backlog:
         most: Ints = np.maximum(room[rows[0]] if len(rows) == 1 else room[rows].max(axis=0), 0)
         return most
 
-    def _insert(self, ask: Ask, key: Hashable) -> None:
+    def _insert(self, ask: PodSetRequest, key: Hashable) -> None:
         job = ask.job
         need = self.needs.get(key)
         if need is None:
-            need = self.needs[key] = Need(key)
+            need = self.needs[key] = EquivalenceClass(key)
         # A job's place changes as its pods are placed, so one with more to come stands alone.
         plain = self._session.policy.keeps_arrival_order and len(job.tasks) == ask.count
         line_key = (job.namespace, job.user) if plain else job.key
         line = need.lines.get(line_key)
         if line is None:
-            line = need.lines[line_key] = Line(need, line_key)
+            line = need.lines[line_key] = SubQueue(need, line_key)
         ask.line = line
         line.size += 1
         heapq.heappush(line.entries, (job.created, self._arrivals[job.key], next(self._numbers), ask))
@@ -208,7 +208,7 @@ class Backlog:
         if need.slot is not None:
             self.untold[need] = None
 
-    def _take_out(self, ask: Ask) -> None:
+    def _take_out(self, ask: PodSetRequest) -> None:
         line, ask.line = ask.line, None
         if line is None:
             return
@@ -225,7 +225,7 @@ class Backlog:
             if need.slot is not None:
                 self._vacate(need)
 
-    def _vacate(self, need: Need) -> None:
+    def _vacate(self, need: EquivalenceClass) -> None:
         assert need.slot is not None
         self._slots[need.slot] = None
         self._free_slots.append(need.slot)

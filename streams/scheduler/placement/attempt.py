@@ -11,21 +11,26 @@ from streams.messages.records import Shortfall
 from streams.model import FitError, TaskInfo
 from streams.model.resource import CARD
 from streams.model.task import ALLOCATED, PIPELINED, CardShares
-from streams.scheduler.cache.demand import Demand, Take
+from streams.scheduler.cache.demand import Demand, NodeCharge
 from streams.scheduler.cache.node_table import Floats, Mask
 from streams.scheduler.framework.fit_cache import UNFIT, Fit
 from streams.scheduler.framework.session import Session
-from streams.scheduler.framework.statement import Standing, Transaction, unplaced
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.reservation.replacements import Vacancy
+from streams.scheduler.framework.statement import Assignment, Statement, unplaced
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.reservation.replacements import ReplacementReservation
 from streams.scheduler.reservation.reservations import Reservation
 
 
 class Attempt:
-    def __init__(self, session: Session, ask: Ask, reservations: Sequence[Reservation | Vacancy]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        ask: PodSetRequest,
+        reservations: Sequence[Reservation | ReplacementReservation],
+    ) -> None:
         self.session = session
         self.ask = ask
-        self.transaction = Transaction(session.cluster)
+        self.transaction = Statement(session.cluster)
         self.reservations = reservations
         """Those that it must keep clear of."""
         self.allowed: Mask | None = None
@@ -51,7 +56,7 @@ class Attempt:
         reordered = sorted(ask.mandatory, key=lambda task: task.shape.fit_key != choosy)
         return reordered != ask.mandatory and self._fill(replace(ask, mandatory=reordered), future)
 
-    def _fill(self, ask: Ask, future: bool) -> bool:
+    def _fill(self, ask: PodSetRequest, future: bool) -> bool:
         mark, policy = self.transaction.mark(), self.session.policy
         self.unplaced = None
         if ask.fill(
@@ -172,9 +177,9 @@ class Attempt:
         session, take = self.session, demand.take_at(row)
         cards = self._choose_cards(demand, row, take, future) if take.cards else ()
         status, node = PIPELINED if future else ALLOCATED, session.columns.node_at(row)
-        self.transaction.move(task, Standing(status, node.name, take.charge, cards, session.cluster.now))
+        self.transaction.move(task, Assignment(status, node.name, take.charge, cards, session.cluster.now))
 
-    def _choose_cards(self, demand: Demand, row: int, take: Take, future: bool) -> CardShares:
+    def _choose_cards(self, demand: Demand, row: int, take: NodeCharge, future: bool) -> CardShares:
         columns, share = self.session.columns, take.share
         room = (columns.future_cards if future else columns.cards)[row].tolist()
         if share == CARD:

@@ -7,10 +7,10 @@ import numpy as np
 from streams.model.task import ALLOCATED_STATUSES, PIPELINED
 from streams.scheduler.cache.node_table import Ints, Mask
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
+from streams.scheduler.pending.request import PodSetRequest
 
 
-def domains_with_room(session: Session, ask: Ask, room: Ints) -> Iterator[Mask | None]:
+def domains_with_room(session: Session, ask: PodSetRequest, room: Ints) -> Iterator[Mask | None]:
     """The domains to try, the tightest first. None stands for the whole cluster."""
     job = ask.job
     if job.topology:
@@ -27,7 +27,7 @@ def domains_with_room(session: Session, ask: Ask, room: Ints) -> Iterator[Mask |
         yield None
 
 
-def domains_large_enough(session: Session, ask: Ask) -> list[Mask | None]:
+def domains_large_enough(session: Session, ask: PodSetRequest) -> list[Mask | None]:
     """For a job that must stay in one, the domains that would hold it if they were empty, the emptiest first."""
     if not ask.job.topology or ask.job.topology_preferred:
         return [None]
@@ -39,7 +39,7 @@ def domains_large_enough(session: Session, ask: Ask) -> list[Mask | None]:
     return [domains == domain for domain in sorted(fitting, key=lambda each: -slots[each])]
 
 
-def _survey(session: Session, ask: Ask, domains: Ints, room: Ints) -> tuple[list[int], list[int]]:
+def _survey(session: Session, ask: PodSetRequest, domains: Ints, room: Ints) -> tuple[list[int], list[int]]:
     """The domains that may hold the ask, and for each domain its slots for the ask's largest pods."""
     count = int(domains.max()) + 1
     possible = np.ones(count, np.bool_)

@@ -15,7 +15,7 @@ from streams.scheduler.framework.hooks import Hooks, ValidateResult
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import EVERYTHING, Session
 from streams.scheduler.pending.request import holds_nodes
-from streams.scheduler.plugins.usage.budgets import Account, BudgetUse
+from streams.scheduler.plugins.usage.budgets import Account, BudgetTracker
 from streams.scheduler.registry import read_arguments
 from streams.settings.section import Section
 from streams.timestamps import format_time
@@ -29,7 +29,7 @@ class _Budgets:
         self._session = session
         self._cluster = session.cluster
         self._zone = find_zone(session.settings.budget_time_zone)
-        self.use = BudgetUse(session)
+        self.use = BudgetTracker(session)
         self._due: dict[Account, int] = {}
         self._next_due = 0
         self._last_charged: dict[Account, Allocation] = {}

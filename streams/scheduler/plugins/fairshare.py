@@ -18,7 +18,7 @@ from streams.model.task import RELEASING
 from streams.scheduler.framework.hooks import ByKey, Hooks
 from streams.scheduler.framework.session import Session
 from streams.scheduler.plugins.proportion import precedence
-from streams.scheduler.plugins.usage.tracker import Tally
+from streams.scheduler.plugins.usage.tracker import UsageTracker
 from streams.scheduler.registry import read_arguments
 from streams.settings.section import Section, parse_duration
 from streams.timestamps import HOUR, MINUTE
@@ -36,7 +36,7 @@ class _Meter:
     """GPU-milliseconds, as of `time`."""
 
 
-class _DecayedUse(Tally):
+class _DecayedUse(UsageTracker):
     def __init__(self, session: Session, half_life: int) -> None:
         super().__init__(session.cluster)
         self._mean_life = half_life / log(2)

@@ -16,7 +16,7 @@ from streams.settings.section import Section
 _BEHIND = ValidateResult(False, Reason.BEHIND_OLDER_JOBS, "an older job must start first")
 
 
-class _Line:
+class _ArrivalOrder:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._entries: list[tuple[int, int, JobInfo]] = []
@@ -48,6 +48,6 @@ class _Line:
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     read_arguments(arguments, Section)
-    line = _Line(session)
+    line = _ArrivalOrder(session)
     session.cluster.watchers.append(line)
     return Hooks(job_valid=line.check)

@@ -6,7 +6,7 @@ from typing import Any
 from streams.kube.selectors import matches_term, tolerates
 from streams.model import NodeInfo, Shape, TaskInfo
 from streams.scheduler.cache.node_table import Floats
-from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.preferences import PodPreferences
 from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.session import Session
@@ -35,7 +35,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
                 score -= weights.taint_toleration
         return 100 * score
 
-    census = Census(session)
+    census = PodIndex(session)
     pods = PodPreferences(session, census)
 
     def placement_score(task: TaskInfo) -> Floats | None:

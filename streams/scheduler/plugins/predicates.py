@@ -9,13 +9,13 @@ from streams.kube.objects.node import Taint
 from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
 from streams.model import NodeInfo, Shape
 from streams.scheduler.filters.index.labels import NodeLabels
-from streams.scheduler.filters.index.pods import Census
+from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.pod_affinity import PodAffinity
 from streams.scheduler.filters.ports import HostPorts
 from streams.scheduler.filters.spread import TopologySpread
 from streams.scheduler.filters.volume.binding import Volumes
 from streams.scheduler.filters.volume.capacity import StorageCapacity
-from streams.scheduler.filters.volume.claims import Claims
+from streams.scheduler.filters.volume.claims import VolumeClaims
 from streams.scheduler.filters.volume.limits import AttachLimits
 from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.session import Session
@@ -44,7 +44,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
         return f"node(s) had untolerated taint {taint.key}" if taint else ""
 
-    node_labels, census, claims = NodeLabels(session.columns), Census(session), Claims(session)
+    node_labels, census, claims = NodeLabels(session.columns), PodIndex(session), VolumeClaims(session)
     capacity, limits = StorageCapacity(session, node_labels), AttachLimits(session, claims)
     volumes = Volumes(session, node_labels, claims, capacity)
 

@@ -7,15 +7,15 @@ from streams.kube.objects.policy import PodDisruptionBudget
 from streams.kube.selectors import selects
 from streams.model import TaskInfo
 from streams.model.task import BOUND, RUNNING
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.session import EVERYTHING, Session
 from streams.settings.section import parse_duration
 
 
-class Disruptions:
+class EvictionEligibility:
     """For one search: it holds the PodDisruptionBudgets as they were when it was made."""
 
-    def __init__(self, session: Session, holds: Holds) -> None:
+    def __init__(self, session: Session, holds: AssumeCache) -> None:
         self._session = session
         self._holds = holds
         self._min_run_time = parse_duration(session.settings.min_run_time)

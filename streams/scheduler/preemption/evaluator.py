@@ -9,22 +9,22 @@ import numpy as np
 
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.cache.node_table import Ints, Mask
 from streams.scheduler.framework.session import EVERYTHING
-from streams.scheduler.framework.statement import Standing, standing, unplaced
-from streams.scheduler.pending.scheduling_queue import Need
+from streams.scheduler.framework.statement import Assignment, assignment, unplaced
+from streams.scheduler.pending.scheduling_queue import EquivalenceClass
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.placement.topology import domains_large_enough
-from streams.scheduler.preemption.eligibility import Disruptions
+from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.victims import (
-    Clearing,
     Cost,
+    NodeDryRun,
     Permit,
-    Unit,
+    VictimGroup,
     cost,
     keeps_gangs_whole,
-    units_of,
+    victim_groups,
     victims_of,
 )
 from streams.timestamps import SECOND
@@ -35,7 +35,7 @@ _PAUSE_AFTER_LONG_SEARCH = 5 * SECOND
 
 
 @dataclass(frozen=True, slots=True)
-class Grounds:
+class VictimPolicy:
     """What entitles an ask to other jobs' room."""
 
     name: str
@@ -47,15 +47,17 @@ class Grounds:
     permit: Permit = lambda units, short: True
 
 
-class EvictionSearch:
-    def __init__(self, attempt: Attempt, need: Need, holds: Holds, grounds: Grounds) -> None:
+class Evaluator:
+    def __init__(
+        self, attempt: Attempt, need: EquivalenceClass, holds: AssumeCache, grounds: VictimPolicy
+    ) -> None:
         self._attempt = attempt
         self._session = attempt.session
         self._need = need
         self._grounds = grounds
-        self._disruptions = Disruptions(attempt.session, holds)
-        self._taken: list[tuple[Unit, list[Standing]]] = []
-        self._plans: dict[tuple[bytes, int], tuple[int, list[Unit] | None, int]] = {}
+        self._disruptions = EvictionEligibility(attempt.session, holds)
+        self._taken: list[tuple[VictimGroup, list[Assignment]]] = []
+        self._plans: dict[tuple[bytes, int], tuple[int, list[VictimGroup] | None, int]] = {}
         self._unplaced: Counter[bytes] = Counter()
         self._examined = 0
 
@@ -134,7 +136,7 @@ class EvictionSearch:
             self._take(min(options, key=lambda option: option[0])[1])
         return True
 
-    def _plans_for(self, task: TaskInfo) -> Iterator[list[Unit]]:
+    def _plans_for(self, task: TaskInfo) -> Iterator[list[VictimGroup]]:
         """The victims on each node, the cheapest first. Large clusters are compared a batch at a time."""
         rows = iter(self._promising_rows(task).tolist())
         wanted = max(1, self._unplaced[task.shape.fit_key])
@@ -180,7 +182,7 @@ class EvictionSearch:
         versions: Ints = noted[1]
         return versions
 
-    def _plan(self, task: TaskInfo, row: int, *, fresh: bool) -> tuple[list[Unit] | None, int]:
+    def _plan(self, task: TaskInfo, row: int, *, fresh: bool) -> tuple[list[VictimGroup] | None, int]:
         columns, jobs = self._session.columns, self._session.cluster.jobs
         columns.sync()
         key, version = (task.shape.fit_key, row), columns.version.item(row)
@@ -191,7 +193,7 @@ class EvictionSearch:
         for each in node.tasks.values():
             if each.managed and each.status is not RELEASING and self._grounds.yields(jobs[each.job]):
                 by_job.setdefault(jobs[each.job], []).append(each)
-        clearing = Clearing(node, self._session.fits.demand(task.shape).take_at(row)) if by_job else None
+        clearing = NodeDryRun(node, self._session.fits.demand(task.shape).take_at(row)) if by_job else None
         if clearing is None or not clearing.fits_without(chain(*by_job.values())):
             self._hopeless_at(task)[row] = version
             return None, 0
@@ -201,21 +203,21 @@ class EvictionSearch:
         self._plans[key] = (version, plan, clearing.members_without(plan) if plan else 0)
         return self._plans[key][1:]
 
-    def _units(self, task: TaskInfo, job: JobInfo, here: list[TaskInfo]) -> list[Unit]:
+    def _units(self, task: TaskInfo, job: JobInfo, here: list[TaskInfo]) -> list[VictimGroup]:
         def evictable(candidates: list[TaskInfo]) -> list[TaskInfo]:
             candidates = list(filter(self._disruptions.is_preemptable, candidates))
             return self._session.policy.evictable(self._grounds.hook, task, candidates)
 
-        return units_of(job, here, evictable)
+        return victim_groups(job, here, evictable)
 
-    def _permit(self, units: Sequence[Unit], short: Collection[str]) -> bool:
+    def _permit(self, units: Sequence[VictimGroup], short: Collection[str]) -> bool:
         victims = victims_of(chain(units, (unit for unit, _ in self._taken)))
         return self._disruptions.budgets_allow(victims) and self._grounds.permit(units, short)
 
-    def _take(self, unit: Unit) -> None:
-        self._taken.append((unit, [standing(task) for task in unit.tasks]))
+    def _take(self, unit: VictimGroup) -> None:
+        self._taken.append((unit, [assignment(task) for task in unit.tasks]))
         for task in unit.tasks:
-            to = unplaced(task) if unit.nominated else standing(task)._replace(status=RELEASING)
+            to = unplaced(task) if unit.nominated else assignment(task)._replace(status=RELEASING)
             self._attempt.transaction.move(task, to)
 
     def _give_back_the_needless(self, placed: list[TaskInfo]) -> None:

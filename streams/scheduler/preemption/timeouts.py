@@ -3,27 +3,27 @@
 from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING, UNKNOWN
-from streams.scheduler.binding.assumed import Holds
+from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
-from streams.scheduler.framework.statement import move, standing
-from streams.scheduler.pending.request import Ask, Obstacle, holds_nodes
-from streams.scheduler.preemption.eligibility import Disruptions
-from streams.scheduler.preemption.victims import Unit, keeps_gangs_whole
-from streams.scheduler.reservation.replacements import Vacancies
+from streams.scheduler.framework.statement import assignment, move
+from streams.scheduler.pending.request import Blocker, PodSetRequest, holds_nodes
+from streams.scheduler.preemption.eligibility import EvictionEligibility
+from streams.scheduler.preemption.victims import VictimGroup, keeps_gangs_whole
+from streams.scheduler.reservation.replacements import Replacements
 from streams.settings.section import parse_duration
 from streams.timestamps import MINUTE, SECOND
 
 _BACK_OFF = MINUTE
 
 
-class Enforcement:
-    def __init__(self, session: Session, holds: Holds) -> None:
+class TimeoutEvictor:
+    def __init__(self, session: Session, holds: AssumeCache) -> None:
         self._session = session
         self._cluster = session.cluster
         self._holds = holds
         self._timeout = parse_duration(session.settings.gang_timeout)
-        self.vacancies = Vacancies(session)
+        self.vacancies = Replacements(session)
         self._deadlines: dict[str, int] = {}
         self._evicted: dict[str, int] = {}
 
@@ -43,7 +43,7 @@ class Enforcement:
             deadline = self._deadlines[job.key] = now + _BACK_OFF
         self._session.timers.set(job.key, deadline)
 
-    def back_off(self, job: JobInfo) -> Obstacle | None:
+    def back_off(self, job: JobInfo) -> Blocker | None:
         until = self._evicted.get(job.key)
         if until is None:
             return None
@@ -51,7 +51,7 @@ class Enforcement:
             del self._evicted[job.key]
             return None
         self._session.timers.set(job.key, until)
-        return Obstacle(Reason.BACKING_OFF, "it was evicted whole after staying short of members")
+        return Blocker(Reason.BACKING_OFF, "it was evicted whole after staying short of members")
 
     def forget(self, job: JobInfo) -> None:
         self._deadlines.pop(job.key, None)
@@ -62,12 +62,12 @@ class Enforcement:
         for key in dict.fromkeys(task.job for task in late):
             job = self._cluster.jobs[key]
             tasks = [task for task in late if task.job == key and task.status in ALLOCATED_STATUSES]
-            spare = keeps_gangs_whole([Unit(job, [task]) for task in tasks])
+            spare = keeps_gangs_whole([VictimGroup(job, [task]) for task in tasks])
             if not spare or any(leads_its_job(task.role, task.labels) for task in tasks):
                 tasks = job.tasks_in(*sorted(ALLOCATED_STATUSES))
             self._evict(tasks, beneficiary, "TimeLimitExceeded")
 
-    def give_up_on_stuck_pods(self, ask: Ask) -> None:
+    def give_up_on_stuck_pods(self, ask: PodSetRequest) -> None:
         """A pod on a dead node, or with a stuck finalizer, may terminate for ever. Stop counting on its room."""
         for name in {task.node_name for task in ask.mandatory} if self._session.binding else ():
             for task in list(self._cluster.nodes[name].tasks.values()):
@@ -75,19 +75,19 @@ class Enforcement:
                     grace = task.shape.spec.termination_grace_period_seconds * SECOND
                     deadline = ask.lead.started + grace + self._timeout
                     if deadline <= self._cluster.now:
-                        move(self._cluster, task, standing(task)._replace(status=UNKNOWN))
+                        move(self._cluster, task, assignment(task)._replace(status=UNKNOWN))
                     else:
                         self._session.timers.set(ask.job.key, deadline)
 
     def _evict(self, tasks: list[TaskInfo], beneficiary: JobInfo, reason: str) -> bool:
-        disruptions = Disruptions(self._session, self._holds)
+        disruptions = EvictionEligibility(self._session, self._holds)
         if not tasks or not all(map(disruptions.is_removable, tasks)) or not disruptions.budgets_allow(tasks):
             return False
         if len(self._session.policy.evictable("preemptable", tasks[0], tasks)) < len(tasks):
             return False
         victims = {task: task.status for task in tasks}
         for task in tasks:
-            move(self._cluster, task, standing(task)._replace(status=RELEASING))
+            move(self._cluster, task, assignment(task)._replace(status=RELEASING))
         self._holds.assume_eviction(victims, beneficiary)
         self._holds.announce_eviction(tasks, beneficiary, reason)
         return True

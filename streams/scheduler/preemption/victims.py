@@ -8,14 +8,14 @@ from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, NodeInfo, TaskInfo
 from streams.model.resource import GPUS, is_physical
 from streams.model.task import ALLOCATED_STATUSES, PIPELINED
-from streams.scheduler.cache.demand import Take
+from streams.scheduler.cache.demand import NodeCharge
 from streams.scheduler.cache.node_table import PODS
 
 Cost = tuple[bool, float, int, bool, int, int]
 
 
 @dataclass(slots=True, eq=False)
-class Unit:
+class VictimGroup:
     """Pods that go together: one of a job's surplus, the whole job, or its mere nomination."""
 
     job: JobInfo
@@ -28,27 +28,27 @@ class Unit:
         return self.whole and len(self.tasks) > 1
 
 
-Permit = Callable[[Sequence[Unit], Collection[str]], bool]
+Permit = Callable[[Sequence[VictimGroup], Collection[str]], bool]
 """Whether these units may all go, given the resources that are short."""
 
 
-def units_of(
+def victim_groups(
     job: JobInfo, here: list[TaskInfo], evictable: Callable[[list[TaskInfo]], list[TaskInfo]]
-) -> list[Unit]:
+) -> list[VictimGroup]:
     """The ways to take some of `here` from a job."""
     units = []
     if any(task.status is PIPELINED for task in here):
-        units.append(Unit(job, job.tasks_in(PIPELINED), nominated=True))
+        units.append(VictimGroup(job, job.tasks_in(PIPELINED), nominated=True))
     here = evictable([task for task in here if task.status in ALLOCATED_STATUSES])
     if not here:
         return units
     surplus = _surplus(job)
     spare = [task for task in here if not leads_its_job(task.role, task.labels)] if surplus > 0 else []
-    units += [Unit(job, [task]) for task in spare]
+    units += [VictimGroup(job, [task]) for task in spare]
     if len(spare) < len(here) or surplus < len(here) or job.min_by_role:
         members = job.tasks_in(*sorted(ALLOCATED_STATUSES))
         if len(evictable(members)) == len(members):
-            units.append(Unit(job, members, whole=True))
+            units.append(VictimGroup(job, members, whole=True))
     return units
 
 
@@ -57,11 +57,11 @@ def _surplus(job: JobInfo) -> int:
     return sum(map(job.count, ALLOCATED_STATUSES)) - job.min_available
 
 
-def victims_of(units: Iterable[Unit]) -> list[TaskInfo]:
+def victims_of(units: Iterable[VictimGroup]) -> list[TaskInfo]:
     return [task for unit in units if not unit.nominated for task in unit.tasks]
 
 
-def cost(units: Sequence[Unit], gained: int = 1) -> Cost:
+def cost(units: Sequence[VictimGroup], gained: int = 1) -> Cost:
     """Single pods before whole gangs, then the fewest for each one `gained`, the lowest priority, the least work."""
     victims = victims_of(units)
     return (
@@ -74,7 +74,7 @@ def cost(units: Sequence[Unit], gained: int = 1) -> Cost:
     )
 
 
-def keeps_gangs_whole(units: Sequence[Unit]) -> bool:
+def keeps_gangs_whole(units: Sequence[VictimGroup]) -> bool:
     """Whether every job that loses surplus is left with its minimum, of each role too."""
     lost: dict[JobInfo, list[str]] = {}
     for unit in units:
@@ -89,10 +89,10 @@ def keeps_gangs_whole(units: Sequence[Unit]) -> bool:
     return True
 
 
-class Clearing:
+class NodeDryRun:
     """One node, as it would be without some of its pods."""
 
-    def __init__(self, node: NodeInfo, take: Take) -> None:
+    def __init__(self, node: NodeInfo, take: NodeCharge) -> None:
         self._node = node
         self._take = take
         room = node.future_idle
@@ -112,12 +112,12 @@ class Clearing:
         here = self._here(tasks)
         return not self._deficit(here).keys() - {GPUS} and self._cards_fit(here)
 
-    def members_without(self, units: Sequence[Unit]) -> int:
+    def members_without(self, units: Sequence[VictimGroup]) -> int:
         """How many such tasks would then fit."""
         room = self._room_without(self._here(task for unit in units for task in unit.tasks))
         return max(1, min(room[name] // amount for name, amount in self._wanted.items()))
 
-    def cheapest(self, units: list[Unit], permit: Permit) -> list[Unit] | None:
+    def cheapest(self, units: list[VictimGroup], permit: Permit) -> list[VictimGroup] | None:
         surplus = [unit for unit in units if not unit.breaks_gang]
         for pool in (surplus, units) if len(surplus) < len(units) else (units,):
             plans = [
@@ -131,9 +131,9 @@ class Clearing:
                 return min(plans, key=cost)
         return None
 
-    def _gather(self, pool: list[Unit], permit: Permit) -> list[Unit] | None:
+    def _gather(self, pool: list[VictimGroup], permit: Permit) -> list[VictimGroup] | None:
         """Take whatever covers the most for each victim, then give back what proves needless."""
-        chosen: list[Unit] = []
+        chosen: list[VictimGroup] = []
         pool = sorted(pool, key=lambda unit: cost([unit]))
         while not self._suffices(chosen):
             deficit = self._deficit(self._here(task for unit in chosen for task in unit.tasks)) or {GPUS: 1}
@@ -149,13 +149,13 @@ class Clearing:
                 chosen = rest
         return chosen
 
-    def _allowed(self, units: list[Unit], permit: Permit) -> bool:
+    def _allowed(self, units: list[VictimGroup], permit: Permit) -> bool:
         return keeps_gangs_whole(units) and permit(units, self.short)
 
-    def _suffices(self, units: list[Unit]) -> bool:
+    def _suffices(self, units: list[VictimGroup]) -> bool:
         return self.fits_without(task for unit in units for task in unit.tasks)
 
-    def _coverage(self, unit: Unit, deficit: dict[str, int]) -> float:
+    def _coverage(self, unit: VictimGroup, deficit: dict[str, int]) -> float:
         room = self._room_without(self._here(unit.tasks))
         return sum(
             min(1, (room[name] - self._room[name]) / lack) for name, lack in deficit.items() if name in room
@@ -183,7 +183,7 @@ class Clearing:
         return sum(free >= self._take.share for free in self._node.card_room(use)) >= self._take.cards
 
 
-def _joined(chosen: list[Unit], unit: Unit) -> list[Unit]:
+def _joined(chosen: list[VictimGroup], unit: VictimGroup) -> list[VictimGroup]:
     """A whole job includes its surplus, so the two are never chosen side by side."""
     if any(each.whole and each.job is unit.job for each in chosen) and not unit.nominated:
         return chosen

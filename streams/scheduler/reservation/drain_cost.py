@@ -5,7 +5,7 @@ import numpy as np
 from streams.model import NodeInfo
 from streams.model.resource import GPUS
 from streams.scheduler.cache.demand import Demand
-from streams.scheduler.cache.node_table import Columns, Floats
+from streams.scheduler.cache.node_table import Floats, NodeTable
 
 _DEMANDS_KEPT = 64
 _TIE_BREAK = 1e-3
@@ -13,8 +13,8 @@ _SERVICES = frozenset(("DaemonSet", "ReplicaSet", "StatefulSet"))
 _HOPELESS = 1e4
 
 
-class Efforts:
-    def __init__(self, columns: Columns) -> None:
+class DrainCosts:
+    def __init__(self, columns: NodeTable) -> None:
         self._columns = columns
         self._known: dict[tuple[Demand, bool], tuple[int, Floats]] = {}
 

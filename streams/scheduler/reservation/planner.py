@@ -8,11 +8,11 @@ from streams.kube.selectors import selects
 from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
-from streams.scheduler.filters.feasible import passable_rows
+from streams.scheduler.filters.feasible import feasible_rows
 from streams.scheduler.filters.ports import host_ports
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.reservation.drain_cost import Efforts
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.reservation.drain_cost import DrainCosts
 from streams.timestamps import SECOND
 
 _SHORTLIST_PER_POD = 4
@@ -20,7 +20,7 @@ _SHORTLIST_LEAST = 32
 
 
 @dataclass(slots=True)
-class Prospect:
+class ReservationPlan:
     rows: Ints
     claims: Ints
     """For each of `rows`, what the ask would take there."""
@@ -34,12 +34,12 @@ def went_ahead(cluster: ClusterInfo, task: TaskInfo, job: JobInfo) -> bool:
     return task.started >= job.created and cluster.jobs[task.job].priority <= job.priority
 
 
-class Forecast:
+class ReservationPlanner:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._limited: dict[str, TaskInfo] = {}
         self._lasting: Ints = np.zeros((0, 0), np.int64)
-        self._efforts = Efforts(session.columns)
+        self._efforts = DrainCosts(session.columns)
         self._measured_at = -1
         self._unmeasured: set[str] = set()
         session.cluster.watchers.append(self)
@@ -59,12 +59,12 @@ class Forecast:
     def has_limits(self) -> bool:
         return bool(self._limited)
 
-    def prospect(self, ask: Ask, allowed: Mask) -> Prospect | None:
+    def prospect(self, ask: PodSetRequest, allowed: Mask) -> ReservationPlan | None:
         """The rows that will hold the ask soonest; None if they never can."""
         session = self._session
         columns = session.columns
         columns.sync()
-        allowed = allowed & passable_rows(session, ask.tasks)
+        allowed = allowed & feasible_rows(session, ask.tasks)
         usable = [session.fits.usable(shape) & allowed for shape, _ in ask.groups]
         room, start = columns.future_room, None
         if self._limited:
@@ -78,10 +78,12 @@ class Forecast:
             if claims is not None:
                 rows = np.array(list(claims), np.int64)
                 usable[0][rows] = False
-                return Prospect(rows, np.array(list(claims.values())), start, np.flatnonzero(usable[0]))
+                return ReservationPlan(
+                    rows, np.array(list(claims.values())), start, np.flatnonzero(usable[0])
+                )
         return None
 
-    def stands(self, ask: Ask, prospect: Prospect) -> bool:
+    def stands(self, ask: PodSetRequest, prospect: ReservationPlan) -> bool:
         """Whether no other node has since come closer to holding the ask. Far cheaper than choosing again."""
         if self._limited or prospect.start is not None or ask.job.topology:
             return False
@@ -89,10 +91,10 @@ class Forecast:
         efforts = self._efforts_for(ask, ask.groups[0][0])
         return bool(efforts[prospect.passed_over].min(initial=np.inf) >= efforts[prospect.rows].max())
 
-    def _efforts_for(self, ask: Ask, shape: Shape) -> Floats:
+    def _efforts_for(self, ask: PodSetRequest, shape: Shape) -> Floats:
         return self._efforts.of(self._session.fits.demand(shape), alone=ask.count == 1)
 
-    def _soonest(self, ask: Ask, group: int, rows: Ints) -> Ints:
+    def _soonest(self, ask: PodSetRequest, group: int, rows: Ints) -> Ints:
         """A few of the rows for each pod, so that a large cluster costs little more than a small one."""
         most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * ask.count
         if len(rows) <= most:
@@ -102,7 +104,7 @@ class Forecast:
         soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + efforts, most)[:most])]
         return soonest
 
-    def _run_clock(self, ask: Ask, usable: list[Mask], room: Ints) -> int | None:
+    def _run_clock(self, ask: PodSetRequest, usable: list[Mask], room: Ints) -> int | None:
         """Add the room of limited pods in the order of their deadlines, until the ask fits."""
         columns, now = self._session.columns, self._session.cluster.now
         lead = self._session.fits.demand(ask.groups[0][0])
@@ -128,7 +130,9 @@ class Forecast:
         grace = task.shape.spec.termination_grace_period_seconds * SECOND
         return (task.deadline or 0) + grace >= cluster.now or went_ahead(cluster, task, job)
 
-    def _assign(self, ask: Ask, candidates: list[Ints], room: Ints, *, drain: bool) -> dict[int, Ints] | None:
+    def _assign(
+        self, ask: PodSetRequest, candidates: list[Ints], room: Ints, *, drain: bool
+    ) -> dict[int, Ints] | None:
         """Spread the ask over that room; with `drain`, the rest over the nodes that are closest to holding it."""
         claims: dict[int, Ints] = {}
         for (shape, members), rows in zip(ask.groups, candidates, strict=True):
@@ -170,7 +174,7 @@ class Forecast:
         return self._lasting
 
 
-def _shuns_its_like(ask: Ask, shape: Shape) -> bool:
+def _shuns_its_like(ask: PodSetRequest, shape: Shape) -> bool:
     """Whether no two of the ask's pods of this shape can share a node."""
     affinity = shape.spec.affinity
     terms = affinity.pod_anti_affinity.required if affinity and affinity.pod_anti_affinity else []

@@ -15,7 +15,7 @@ _KEPT_FOR = 30 * SECOND
 
 
 @dataclass(slots=True)
-class Vacancy:
+class ReplacementReservation:
     """Read like a reservation that nobody may backfill."""
 
     job: JobInfo
@@ -32,7 +32,7 @@ class _Losses:
     members: dict[str, TaskInfo] = field(default_factory=dict)
 
 
-class Vacancies:
+class Replacements:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._losses: dict[str, _Losses] = {}
@@ -59,7 +59,7 @@ class Vacancies:
             del self._open[job.key]
             self._session.timers.set(EVERYTHING, 0)
 
-    def kept(self) -> list[Vacancy]:
+    def kept(self) -> list[ReplacementReservation]:
         columns, kept = self._session.columns, []
         for losses in self._open.values():
             claims: dict[int, Ints] = {}
@@ -68,7 +68,9 @@ class Vacancies:
                     claims[row] = columns.vector(task.resreq.amounts()) + claims.get(row, 0)
             if claims:
                 kept.append(
-                    Vacancy(losses.job, np.array([*claims]), frozenset(claims), np.array([*claims.values()]))
+                    ReplacementReservation(
+                        losses.job, np.array([*claims]), frozenset(claims), np.array([*claims.values()])
+                    )
                 )
         return kept
 

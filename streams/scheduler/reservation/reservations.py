@@ -8,8 +8,8 @@ from streams.model import JobInfo
 from streams.model.resource import GPUS
 from streams.scheduler.cache.node_table import Ints
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
-from streams.scheduler.reservation.planner import Prospect
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.reservation.planner import ReservationPlan
 from streams.timestamps import DAY
 
 # After this long, a reservation on one node no longer gives way to those that span several.
@@ -29,9 +29,9 @@ class Claimant:
 
 @dataclass(slots=True, eq=False)
 class Reservation(Claimant):
-    ask: Ask
+    ask: PodSetRequest
     row_set: frozenset[int]
-    prospect: Prospect
+    prospect: ReservationPlan
     basis: tuple[Any, ...]
     """What limited the choice of nodes."""
 
@@ -63,7 +63,7 @@ class Reservations:
     def of(self, job: JobInfo) -> Reservation | None:
         return next((each for each in self.held if each.job is job), None)
 
-    def claimant(self, ask: Ask) -> Claimant:
+    def claimant(self, ask: PodSetRequest) -> Claimant:
         session, held = self._session, self.of(ask.job)
         if held and held.ask is ask:
             return held
@@ -71,7 +71,7 @@ class Reservations:
         wide = ask.count > 1 and gpus > self._most_gpus_on_a_node()
         return Claimant(ask.job, gpus, wide, held.since if held else session.cluster.now)
 
-    def ahead_of(self, ask: Ask) -> list[Reservation]:
+    def ahead_of(self, ask: PodSetRequest) -> list[Reservation]:
         """Those that the ask must keep clear of."""
         if not self.held:
             return []

@@ -11,14 +11,14 @@ from streams.model.resource import CARD, GPUS, format_amount, units_per_whole
 from streams.scheduler.cache.node_table import PODS, Mask
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask
+from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.placement.topology import domains_large_enough
-from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.reservation.planner import ReservationPlanner
 
 
 @dataclass(slots=True)
-class Explanation:
+class Diagnosis:
     reason: str
     message: str
     errors: FitErrors = field(default_factory=FitErrors)
@@ -29,7 +29,7 @@ class Explanation:
     """The node that came closest, with its room less the request."""
 
 
-def lasting_reason(session: Session, ask: Ask) -> str:
+def unresolvable_reason(session: Session, ask: PodSetRequest) -> str:
     """Why the ask would not fit even an empty cluster, if it would not."""
     if not ask.is_rigid:
         return ""
@@ -42,13 +42,13 @@ def lasting_reason(session: Session, ask: Ask) -> str:
     return "" if domains_large_enough(session, ask) else Reason.TOO_LARGE
 
 
-def explain(attempt: Attempt, reason: str, forecast: Forecast) -> Explanation:
+def explain(attempt: Attempt, reason: str, forecast: ReservationPlanner) -> Diagnosis:
     """Place as much of the ask as fits, describe the pod that does not, and undo it all."""
     session, ask = attempt.session, attempt.ask
     if ask.pipelined:
         nodes = sorted({task.node_name for task in ask.mandatory})
         more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-        return Explanation(reason, f"waiting for terminating pods to leave {', '.join(nodes[:3])}{more}")
+        return Diagnosis(reason, f"waiting for terminating pods to leave {', '.join(nodes[:3])}{more}")
     limit = session.policy.limit(ask.job, ask.charge(session), future=False)
     domains = domains_large_enough(session, ask)
     attempt.allowed = domains[0] if domains else None
@@ -79,11 +79,11 @@ def explain(attempt: Attempt, reason: str, forecast: Forecast) -> Explanation:
     return explanation
 
 
-def _survey(attempt: Attempt, task: TaskInfo, reason: str) -> Explanation:
+def _survey(attempt: Attempt, task: TaskInfo, reason: str) -> Diagnosis:
     """Each node is counted once, under the first cause that rules it out."""
     session, columns = attempt.session, attempt.session.columns
     fit, left = session.fits.of(task.shape), session.fits.usable(task.shape)
-    explanation = Explanation(reason, "")
+    explanation = Diagnosis(reason, "")
     errors = explanation.errors
     for cause, count in Counter(filter(None, fit.rules.causes)).items():
         errors.tally(cause, count)
@@ -141,7 +141,7 @@ def _shortages(session: Session, task: TaskInfo, usable: Mask) -> list[tuple[str
     return shortages
 
 
-def _note_closest(session: Session, task: TaskInfo, usable: Mask, explanation: Explanation) -> None:
+def _note_closest(session: Session, task: TaskInfo, usable: Mask, explanation: Diagnosis) -> None:
     columns, demand = session.columns, session.fits.demand(task.shape)
     rows = np.flatnonzero(usable)
     if len(rows):

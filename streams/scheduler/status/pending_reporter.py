@@ -8,33 +8,33 @@ from streams.messages.records import Waiter
 from streams.model import JobInfo, TaskInfo
 from streams.model.resource import CARD, GPUS
 from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import Ask, Obstacle
-from streams.scheduler.pending.scheduling_queue import Backlog, Need
+from streams.scheduler.pending.request import Blocker, PodSetRequest
+from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
-from streams.scheduler.reservation.planner import Forecast
+from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.reservations import Reservations
-from streams.scheduler.status.diagnosis import Explanation, explain
-from streams.scheduler.status.updater import WriteBack
+from streams.scheduler.status.diagnosis import Diagnosis, explain
+from streams.scheduler.status.updater import StatusUpdater
 from streams.timestamps import format_time
 
 LINE_LENGTH = 100
 
 
-class Waits:
+class PendingReporter:
     def __init__(
         self,
         session: Session,
-        backlog: Backlog,
+        backlog: SchedulingQueue,
         reservations: Reservations,
-        forecast: Forecast,
-        write_back: WriteBack,
+        forecast: ReservationPlanner,
+        write_back: StatusUpdater,
     ) -> None:
         self._session = session
         self._backlog = backlog
         self._reservations = reservations
         self._forecast = forecast
         self._write_back = write_back
-        self.held_back: dict[str, tuple[JobInfo, Obstacle]] = {}
+        self.held_back: dict[str, tuple[JobInfo, Blocker]] = {}
         """Jobs with pods that wait for something other than room, by key."""
         self._told: dict[str, tuple[str, str]] = {}
 
@@ -42,7 +42,7 @@ class Waits:
     def count(self) -> int:
         return len(self._told)
 
-    def hold_back(self, job: JobInfo, obstacles: dict[Obstacle, list[TaskInfo]]) -> None:
+    def hold_back(self, job: JobInfo, obstacles: dict[Blocker, list[TaskInfo]]) -> None:
         """Call it whenever a job's asks have been replaced."""
         asking = job.key in self._backlog.asks
         self.held_back.pop(job.key, None)
@@ -52,7 +52,7 @@ class Waits:
             self._write_back.forget_pods(job)
         for obstacle, tasks in obstacles.items():
             first = self.held_back.setdefault(job.key, (job, obstacle))[1]
-            self._tell(job, tasks, Explanation(*obstacle), speaks_for_job=not asking and obstacle is first)
+            self._tell(job, tasks, Diagnosis(*obstacle), speaks_for_job=not asking and obstacle is first)
 
     def announce(self) -> None:
         backlog = self._backlog
@@ -89,10 +89,10 @@ class Waits:
             if len(waiters) >= LINE_LENGTH:
                 break
             if job.queue == queue:
-                waiters.setdefault(job.uid, _waiter(job, Explanation(*obstacle)))
+                waiters.setdefault(job.uid, _waiter(job, Diagnosis(*obstacle)))
         return list(waiters.values())
 
-    def _explanation(self, need: Need, ask: Ask) -> Explanation:
+    def _explanation(self, need: EquivalenceClass, ask: PodSetRequest) -> Diagnosis:
         """One for all the asks of a Need. The expected start holds only for the first of them."""
         session = self._session
         noted = need.notes.get("explanation")
@@ -101,14 +101,14 @@ class Waits:
             attempt = Attempt(session, first, self._reservations.ahead_of(first))
             explanation = explain(attempt, need.reason, self._forecast)
             noted = need.notes["explanation"] = (session.version, need.reason, first.job, explanation)
-        found: Explanation = noted[3]
+        found: Diagnosis = noted[3]
         return (
             found
             if noted[2] is ask.job or found.expected_start is None
             else replace(found, expected_start=None)
         )
 
-    def _tell(self, job: JobInfo, tasks: list[TaskInfo], why: Explanation, *, speaks_for_job: bool) -> None:
+    def _tell(self, job: JobInfo, tasks: list[TaskInfo], why: Diagnosis, *, speaks_for_job: bool) -> None:
         outbox = self._session.outbox
         self._write_back.pods(job, tasks, why.reason, why.message)
         if not speaks_for_job or self._told.get(job.key) == (job.uid, why.reason):
@@ -129,7 +129,7 @@ class Waits:
         self._write_back.note_wait(job, why.reason)
 
 
-def _waiter(job: JobInfo, why: Explanation) -> Waiter:
+def _waiter(job: JobInfo, why: Diagnosis) -> Waiter:
     return Waiter(
         job.uid,
         str(why.reason),

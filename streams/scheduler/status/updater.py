@@ -15,7 +15,7 @@ _PODS_PER_MESSAGE = 1000
 _QUEUES_EVERY = 5 * SECOND
 
 
-class WriteBack:
+class StatusUpdater:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._outbox = session.outbox

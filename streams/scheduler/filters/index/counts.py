@@ -7,7 +7,7 @@ import numpy as np
 from streams.model import ClusterInfo, TaskInfo
 from streams.model.cluster import TaskWatcher
 from streams.model.task import FINISHED_STATUSES, PIPELINED, RELEASING
-from streams.scheduler.cache.node_table import Columns, Ints, Mask
+from streams.scheduler.cache.node_table import Ints, Mask, NodeTable
 
 Rejections = list[tuple[str, Mask]]
 
@@ -19,7 +19,7 @@ _FEW_NODES = 64
 class Counts:
     __slots__ = ("_array", "_by_node", "_columns", "_moving", "_position")
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: NodeTable) -> None:
         self._columns = columns
         self._by_node: dict[str, list[int]] = {}
         self._moving = 0
@@ -75,7 +75,9 @@ class Counts:
         return self._array
 
 
-def add_up(columns: Columns, weighted: Iterable[tuple[Counts, int]], *, leaving: bool, coming: bool) -> Ints:
+def add_up(
+    columns: NodeTable, weighted: Iterable[tuple[Counts, int]], *, leaving: bool, coming: bool
+) -> Ints:
     """By row: the pods that stay, with the releasing and the pipelined ones if asked."""
     totals = np.zeros(len(columns.nodes), np.int64)
     for counts, weight in weighted:
@@ -83,7 +85,7 @@ def add_up(columns: Columns, weighted: Iterable[tuple[Counts, int]], *, leaving:
     return totals
 
 
-def effective(columns: Columns, rejections: Rejections) -> Rejections:
+def effective(columns: NodeTable, rejections: Rejections) -> Rejections:
     """Those that rule out some node. Any other would only have the pod tried again more often."""
     return [(cause, rows) for cause, rows in rejections if (rows & columns.present).any()]
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from streams.kube.objects.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from streams.kube.selectors import meets, names_one_node, requirements_of
-from streams.scheduler.cache.node_table import Columns, Floats, Ints, Mask
+from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 
 HOSTNAME = "kubernetes.io/hostname"
 _LABELS_KEPT = 64
 
 
 class NodeLabels:
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: NodeTable) -> None:
         self._columns = columns
         self._cached = lru_cache(_LABELS_KEPT)(self._read)
 

@@ -7,7 +7,7 @@ from streams.kube.kinds import Kind
 from streams.kube.objects.meta import KubeObject
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.filters.index.counts import Counts
-from streams.scheduler.filters.index.selectors import NAMESPACE, PodSet, PodSetIndex
+from streams.scheduler.filters.index.selectors import NAMESPACE, PodSelector, PodSetIndex
 from streams.scheduler.framework.session import Session
 
 _SETS_KEPT = 256
@@ -15,15 +15,15 @@ _LABELS_KEPT = 32
 _ANCHORS_COMPARED = 4
 
 
-class Census:
+class PodIndex:
     def __init__(self, session: Session) -> None:
         self._cluster = session.cluster
         self._columns = session.columns
-        self._sets = PodSetIndex[tuple[PodSet, Counts]](session.cluster)
+        self._sets = PodSetIndex[tuple[PodSelector, Counts]](session.cluster)
         self._by_label: dict[str, dict[str, set[TaskInfo]]] = {}
         """Placed pods by key and value, for the keys that selectors have lately named."""
 
-    def of(self, pods: PodSet) -> Counts:
+    def of(self, pods: PodSelector) -> Counts:
         known = self._sets.values
         if pods.key in known:
             known[pods.key] = known.pop(pods.key)
@@ -62,7 +62,7 @@ class Census:
                 if any(selector is not None for _, selector in pods.scopes):
                     self._sets.remove(pods.key)
 
-    def _candidates(self, pods: PodSet) -> Iterable[TaskInfo]:
+    def _candidates(self, pods: PodSelector) -> Iterable[TaskInfo]:
         choices: list[list[Collection[TaskInfo]]] = [
             [self._labelled(key).get(value, ()) for value in set(values)]
             for key, values in pods.anchors()[:_ANCHORS_COMPARED]

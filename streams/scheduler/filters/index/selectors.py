@@ -20,7 +20,7 @@ T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 
 
-class PodSet:
+class PodSelector:
     """The pods that meet all the requirements and are within all the scopes."""
 
     __slots__ = ("key", "requirements", "scopes")
@@ -45,20 +45,20 @@ class PodSet:
         return found + [(NAMESPACE, names) for names, selector in self.scopes if selector is None]
 
 
-def term_pods(owner: TaskInfo, *terms: PodTerm) -> PodSet:
+def term_pods(owner: TaskInfo, *terms: PodTerm) -> PodSelector:
     """The pods that match all these terms of one pod."""
     requirements, scopes = [], []
     for term in terms:
         requirements += _narrowed(term.label_selector, owner, term.match_label_keys, term.mismatch_label_keys)
         own = not term.namespaces and term.namespace_selector is None
         scopes.append(([owner.namespace] if own else term.namespaces, term.namespace_selector))
-    return PodSet(requirements, scopes)
+    return PodSelector(requirements, scopes)
 
 
-def spread_pods(owner: TaskInfo, constraint: SpreadConstraint) -> PodSet:
+def spread_pods(owner: TaskInfo, constraint: SpreadConstraint) -> PodSelector:
     requirements = _narrowed(constraint.label_selector, owner, constraint.match_label_keys, ())
     # Here, unlike in a term, kube-scheduler counts no pod for an empty selector.
-    return PodSet(requirements or requirements_of(None), [([owner.namespace], None)])
+    return PodSelector(requirements or requirements_of(None), [([owner.namespace], None)])
 
 
 def _narrowed(
@@ -89,9 +89,9 @@ class PodSetIndex(Generic[T]):
         self.values: dict[bytes, T] = {}
         """By the set's key, the oldest first."""
         self._places: dict[bytes, set[tuple[str, str]]] = {}
-        self._filed: dict[tuple[str, str], dict[bytes, PodSet]] = {}
+        self._filed: dict[tuple[str, str], dict[bytes, PodSelector]] = {}
 
-    def add(self, pods: PodSet, value: T) -> T:
+    def add(self, pods: PodSelector, value: T) -> T:
         choices = [{(key, each) for each in values} for key, values in pods.anchors()]
         places = min(
             choices,

@@ -12,7 +12,7 @@ WeightedTerms = Iterable[tuple[PodTerm, int]]
 ByTopologyKey = dict[str, list[tuple[Counts, int]]]
 
 
-class HeldTerms:
+class ExistingPodTerms:
     def __init__(self, session: Session, terms_of: Callable[[Affinity], WeightedTerms]) -> None:
         self._columns = session.columns
         self._terms_of = terms_of

@@ -9,15 +9,15 @@ from streams.kube.objects.storage import SELECTED_NODE, PersistentVolume, Storag
 from streams.model import TaskInfo
 from streams.model.task import ALLOCATED, BINDING, PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Ints, Mask
-from streams.scheduler.filters.gang_domains import cramped
+from streams.scheduler.filters.gang_domains import domains_too_small
 from streams.scheduler.filters.index.counts import Rejections, effective
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.volume.capacity import StorageCapacity
 from streams.scheduler.filters.volume.claims import (
     Bound,
-    Claims,
     Unprovisioned,
     UnusableError,
+    VolumeClaims,
     claim_keys,
     key_of,
 )
@@ -35,7 +35,7 @@ _PLACE_LABELS = {
 
 class Volumes:
     def __init__(
-        self, session: Session, labels: NodeLabels, claims: Claims, capacity: StorageCapacity
+        self, session: Session, labels: NodeLabels, claims: VolumeClaims, capacity: StorageCapacity
     ) -> None:
         self._session = session
         self._labels = labels
@@ -112,7 +112,7 @@ class Volumes:
         users = self._claims.placed.get(key, ())
         first = next((user for user in users if user.status in (ALLOCATED, PIPELINED, BINDING)), None)
         if first is None:
-            return cramped(
+            return domains_too_small(
                 self._session,
                 task,
                 lambda other: key in claim_keys(other),

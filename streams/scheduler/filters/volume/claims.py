@@ -59,7 +59,7 @@ def claim_keys(task: TaskInfo) -> list[ClaimKey]:
     return list(dict.fromkeys(filter(None, keys)))
 
 
-class Claims:
+class VolumeClaims:
     def __init__(self, session: Session) -> None:
         self._session = session
         objects = session.cluster.objects

@@ -18,7 +18,7 @@ from streams.model import JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Ints, Mask
 from streams.scheduler.filters.index.counts import effective
-from streams.scheduler.filters.volume.claims import ClaimKey, Claims, claim_key, claim_keys, key_of
+from streams.scheduler.filters.volume.claims import ClaimKey, VolumeClaims, claim_key, claim_keys, key_of
 from streams.scheduler.framework.session import Session
 
 _CAUSE = "node(s) exceed max volume count"
@@ -26,7 +26,7 @@ _UNLIMITED = 2**31
 
 
 class AttachLimits:
-    def __init__(self, session: Session, claims: Claims) -> None:
+    def __init__(self, session: Session, claims: VolumeClaims) -> None:
         self._cluster = session.cluster
         self._columns = session.columns
         self._claims = claims

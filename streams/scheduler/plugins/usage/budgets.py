@@ -9,7 +9,7 @@ from streams.messages.history import budget_owner
 from streams.model.resource import CARD
 from streams.periods import find_zone, period_start, period_starts
 from streams.scheduler.framework.session import Session
-from streams.scheduler.plugins.usage.tracker import Tally
+from streams.scheduler.plugins.usage.tracker import UsageTracker
 from streams.settings.scheduling import EACH_USER, BudgetSettings
 from streams.timestamps import HOUR
 
@@ -42,7 +42,7 @@ class Account:
         return round(part * self.budget.gpu_hours * HOUR) * CARD - self.used
 
 
-class BudgetUse(Tally):
+class BudgetTracker(UsageTracker):
     def __init__(self, session: Session) -> None:
         super().__init__(session.cluster)
         self._session = session

@@ -14,7 +14,7 @@ from streams.model.resource import CARD
 _ENDED_REMEMBERED = 100_000
 
 
-class Stretch(NamedTuple):
+class UsageInterval(NamedTuple):
     queue: str
     user: str
     gpus: int
@@ -23,14 +23,14 @@ class Stretch(NamedTuple):
     end: int | None
 
 
-class Tally(ABC):
+class UsageTracker(ABC):
     """Turns snapshots and allocations into steps in the number of GPUs held. A subclass sums them its own way."""
 
     def __init__(self, cluster: ClusterInfo) -> None:
         self._cluster = cluster
         self._until = 0
-        self._open: dict[str, Stretch] = {}
-        self._ended: deque[Stretch] = deque()
+        self._open: dict[str, UsageInterval] = {}
+        self._ended: deque[UsageInterval] = deque()
         self._forgotten_until = 0
 
     @property
@@ -77,27 +77,27 @@ class Tally(ABC):
             if new.end is None:
                 self._open[record.uid] = new
 
-    def _add(self, stretch: Stretch, *, remember: bool) -> None:
+    def _add(self, stretch: UsageInterval, *, remember: bool) -> None:
         self._count(stretch)
         if remember:
             self._remember(stretch)
 
-    def _remember(self, stretch: Stretch) -> None:
+    def _remember(self, stretch: UsageInterval) -> None:
         self._ended.append(stretch)
         if len(self._ended) > _ENDED_REMEMBERED:
             self._forgotten_until = max(self._forgotten_until, self._ended.popleft().end or 0)
 
-    def _count(self, stretch: Stretch) -> None:
+    def _count(self, stretch: UsageInterval) -> None:
         self._step(stretch, stretch.gpus, stretch.start)
         if stretch.end is not None:
             self._step(stretch, -stretch.gpus, stretch.end)
 
-    def _step(self, stretch: Stretch, gpus: int, time: int) -> None:
+    def _step(self, stretch: UsageInterval, gpus: int, time: int) -> None:
         self.step(stretch.queue, stretch.user, gpus, min(max(time, self._until), self.now))
 
 
-def _stretch(record: Allocation | None) -> Stretch | None:
+def _stretch(record: Allocation | None) -> UsageInterval | None:
     if record is None or not record.gpu_numerator:
         return None
     gpus = record.gpu_numerator * CARD // record.gpu_denominator
-    return Stretch(record.queue, record.user, gpus, record.start, record.end)
+    return UsageInterval(record.queue, record.user, gpus, record.start, record.end)
