@@ -6,7 +6,7 @@ from typing import BinaryIO
 import msgspec
 
 from streams.kube.kinds import KINDS
-from streams.kube.objects.meta import KubeObject
+from streams.kubetypes.meta import KubeObject
 from streams.messages.base import encode
 from streams.messages.frames import Delete, Frame, ListBegin, ListEnd, Put, Unreadable
 from streams.timestamps import SECOND, format_time

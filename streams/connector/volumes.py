@@ -6,7 +6,7 @@ from functools import partial
 from streams.connector.client import ApiError, api_path
 from streams.connector.retries import retrying
 from streams.connector.writer import Writer, describe
-from streams.kube.objects.storage import SELECTED_NODE
+from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.events import Placement
 
 _POLL_SECONDS = 0.5

@@ -1,8 +1,8 @@
 """What the parts of one engine share."""
 
-from streams.engine.facts import Facts, Stamp
+from streams.engine.store import Facts, Stamp
 from streams.kube.gpu import GpuCatalog
-from streams.kube.objects.meta import Metadata
+from streams.kubetypes.meta import Metadata
 from streams.ledger.attribution import Attribution
 from streams.ledger.nodes import NodeHistory
 from streams.messages.base import Mode

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from streams.engine.epochs import Epochs
-from streams.engine.facts import Cursor, Facts, OpenList
+from streams.engine.dispatcher import State
+from streams.engine.fencing import Epochs
 from streams.engine.outputs import Checkpoint, Outputs
 from streams.engine.queue_states import QueueStates
-from streams.engine.state import State
+from streams.engine.store import Cursor, Facts, OpenList
 from streams.engine.tables import Tables
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS

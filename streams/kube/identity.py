@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from streams.kube.objects.meta import Metadata, OwnerReference
+from streams.kubetypes.meta import Metadata, OwnerReference
 from streams.timestamps import DAY, MINUTE
 
 GANG = "slotstream/gang"

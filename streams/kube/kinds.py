@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from streams.kube.objects import devices, kubeflow, policy, storage
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.node import Node
-from streams.kube.objects.pod import Pod
+from streams.kubetypes import devices, kubeflow, policy, storage
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import Pod
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,10 @@ import msgspec
 
 from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import QUEUE
-from streams.kube.objects.kubeflow import KubeflowJob, PodTemplate, Replicas
-from streams.kube.objects.meta import Condition, Metadata
-from streams.kube.objects.pod import Pod
 from streams.kube.requests import effective_request
+from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate, Replicas
+from streams.kubetypes.meta import Condition, Metadata
+from streams.kubetypes.pod import Pod
 from streams.messages.base import FormatVersion, Message
 
 ROLES = ("Master", "Launcher", "Worker", "PS", "Chief", "Evaluator")

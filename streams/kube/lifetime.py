@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from streams.kube.objects.pod import ContainerStatus, Pod, PodStatus
+from streams.kubetypes.pod import ContainerStatus, Pod, PodStatus
 from streams.model.task import BOUND, FAILED, PENDING, RELEASING, RUNNING, SUCCEEDED, UNKNOWN, TaskStatus
 from streams.timestamps import parse_time
 

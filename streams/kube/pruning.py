@@ -7,10 +7,10 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
 from streams.kube.kinds import Kind
-from streams.kube.objects.devices import TopologyConfigMap
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.node import Node
-from streams.kube.objects.pod import Pod, Volume
+from streams.kubetypes.devices import TopologyConfigMap
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import Pod, Volume
 from streams.settings import Settings
 
 MAX_OBJECT_BYTES = 256 * 1024

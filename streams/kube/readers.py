@@ -10,12 +10,12 @@ from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import QUEUE, TOPOLOGY, TOPOLOGY_MODE, Membership, membership
 from streams.kube.kinds import Kind
 from streams.kube.lifetime import Lifetime, read_lifetime
-from streams.kube.objects.meta import Metadata
-from streams.kube.objects.node import Node
-from streams.kube.objects.pod import Pod
-from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.requests import as_pod, read_amounts
 from streams.kube.shapes import Shapes, is_preemptable
+from streams.kubetypes.meta import Metadata
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import Pod
+from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
 from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
 from streams.model.gpus import GpuUse, NodeGpus
 from streams.model.queue import ROOT_QUEUE

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.objects.meta import Quantities
-from streams.kube.objects.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus, Resources
 from streams.kube.quantity import parse_quantity
+from streams.kubetypes.meta import Quantities
+from streams.kubetypes.pod import Container, ContainerStatus, Pod, PodSpec, PodStatus, Resources
 from streams.model.resource import CPU, LARGEST_AMOUNT, MEMORY, Resource, units_per_whole
 
 Amounts = dict[str, int]

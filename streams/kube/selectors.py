@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from streams.kube.objects.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
-from streams.kube.objects.node import Taint
-from streams.kube.objects.pod import PodSpec, Toleration
+from streams.kubetypes.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
+from streams.kubetypes.node import Taint
+from streams.kubetypes.pod import PodSpec, Toleration
 
 Labels = Mapping[str, str]
 

@@ -8,9 +8,9 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
-from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import Pod, PodStatus
 from streams.kube.requests import effective_request
+from streams.kubetypes.meta import Metadata
+from streams.kubetypes.pod import Pod, PodStatus
 from streams.model.resource import Resource, is_physical
 from streams.model.task import Shape
 from streams.settings.section import parse_duration

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from streams.kube.identity import Membership
 from streams.kube.lifetime import Lifetime
-from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import Pod, PodStatus
+from streams.kubetypes.meta import Metadata
+from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.attribution import Attribution
 from streams.ledger.versions import ESTIMATED, OPEN, REPORTED, RESIZED, SEEN, Closure, version
 from streams.messages.base import Message

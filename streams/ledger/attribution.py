@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from streams.kube.objects.meta import Metadata
+from streams.kubetypes.meta import Metadata
 from streams.settings.accounting import AccountingSettings
 
 EXTRA_LABELS = "slotstream/labels"

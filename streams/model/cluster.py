@@ -13,7 +13,7 @@ from streams.model.resource import Resource
 from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, TaskInfo
 
 if TYPE_CHECKING:
-    from streams.kube.objects.meta import KubeObject
+    from streams.kubetypes.meta import KubeObject
 
 
 class TaskWatcher(Protocol):

@@ -10,7 +10,7 @@ from streams.model.resource import CARD, Resource
 from streams.model.task import PIPELINED, RELEASING, CardShares, TaskInfo, TaskStatus
 
 if TYPE_CHECKING:
-    from streams.kube.objects.node import Node
+    from streams.kubetypes.node import Node
 
 
 class NodePhase(IntEnum):

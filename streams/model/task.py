@@ -12,7 +12,7 @@ from streams.model.gpus import NO_REQUEST, GpuRequest
 from streams.model.resource import GPUS, Resource
 
 if TYPE_CHECKING:
-    from streams.kube.objects.pod import PodSpec
+    from streams.kubetypes.pod import PodSpec
 
 
 class TaskStatus(IntEnum):

@@ -5,7 +5,7 @@ from typing import Any
 
 from streams.kube.gpu import GpuCatalog
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
+from streams.kubetypes.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo

@@ -6,8 +6,8 @@ from functools import partial
 import msgspec
 
 from streams.kube.kubeflow import CONTAINER_NAMES
-from streams.kube.objects.pod import Pod
 from streams.kube.shapes import TIME_LIMIT
+from streams.kubetypes.pod import Pod
 from streams.simulator.demo_cluster import GPU, PRIORITIES
 from streams.simulator.demo_workload import Plan
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod

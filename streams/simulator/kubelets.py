@@ -13,7 +13,7 @@ from streams.connector.clock import now, timestamp
 from streams.connector.follow import follow
 from streams.connector.retries import retrying, warn
 from streams.connector.tasks import task_group
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.pod import Pod
 from streams.messages.frames import Delete, Frame, Put
 from streams.settings import Settings
 from streams.timestamps import SECOND, parse_time

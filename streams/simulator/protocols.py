@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 
 from streams.errors import InvalidInputError
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.pod import Pod
 from streams.messages.events import Preempted
 from streams.settings import Settings
 from streams.simulator.fleets import Fleet

@@ -15,9 +15,9 @@ from streams.engine.outputs import Outputs
 from streams.errors import InvalidInputError
 from streams.kube.gpu import DEVICES_ANNOTATION
 from streams.kube.kinds import kind_of
-from streams.kube.objects.meta import Condition
-from streams.kube.objects.pod import ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated
 from streams.kube.pruning import Pruner
+from streams.kubetypes.meta import Condition
+from streams.kubetypes.pod import ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated
 from streams.messages.base import encode
 from streams.messages.events import Placed, Placement, Preempted
 from streams.messages.frames import Cycle, Delete, Frame, FrameEvent, Put

@@ -6,11 +6,11 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from streams.kube.gpu import kai
+from streams.kube.gpu.dialects import kai
 from streams.kube.identity import GANG, GANG_SIZE, QUEUE
-from streams.kube.objects.meta import Metadata, NodeSelector, NodeSelectorTerm, Quantities, Requirement
-from streams.kube.objects.pod import Affinity, Container, NodeAffinity, Pod, PodSpec, Resources
 from streams.kube.shapes import TIME_LIMIT
+from streams.kubetypes.meta import Metadata, NodeSelector, NodeSelectorTerm, Quantities, Requirement
+from streams.kubetypes.pod import Affinity, Container, NodeAffinity, Pod, PodSpec, Resources
 from streams.model.job import DEFAULT_QUEUE
 from streams.settings import Settings
 

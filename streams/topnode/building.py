@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.objects.meta import Condition, Metadata
-from streams.kube.objects.node import Node as NodeObject
-from streams.kube.objects.node import NodeSpec, NodeStatus
+from streams.kubetypes.meta import Condition, Metadata
+from streams.kubetypes.node import Node as NodeObject
+from streams.kubetypes.node import NodeSpec, NodeStatus
 from streams.metrics import GpuMetric, Prometheus, read_gpu_metrics
 from streams.settings.prometheus import PrometheusSettings
 from streams.topnode.node import Node

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from streams.kube.gpu.details import NodeDetails
-from streams.kube.objects.node import Node as NodeObject
+from streams.kubetypes.node import Node as NodeObject
 from streams.metrics import GpuMetric
 from streams.terminal import printable
 from streams.topnode import text

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from streams.kube.gpu import gpushare
 from streams.kube.gpu.catalog import SHARING_DIALECTS
 from streams.kube.gpu.details import GIB
+from streams.kube.gpu.dialects import gpushare
 from streams.topnode import text
 from streams.topnode.cards import Device
 from streams.topnode.gpu_node import GpuNode

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from streams.kube.gpu.topology import DIALECT
+from streams.kube.gpu.dialects.topology import DIALECT
 from streams.topnode import text
 from streams.topnode.cards import Device
 from streams.topnode.gpu_node import GpuNode, device_status

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.objects.meta import Condition
+from streams.kubetypes.meta import Condition
 
 
 class JobCondition(Condition):

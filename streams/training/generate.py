@@ -8,8 +8,8 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.kube.identity import GANG, GANG_SIZE, QUEUE, TOPOLOGY
 from streams.kube.kubeflow import LOGS_ANNOTATION, canonical_role, default_replicas
-from streams.kube.objects.kubeflow import PodTemplate, RunPolicy
 from streams.kube.shapes import TIME_LIMIT
+from streams.kubetypes.kubeflow import PodTemplate, RunPolicy
 from streams.training import rules
 from streams.training.frameworks import PYTORCH, TENSORFLOW, Framework, Manifest, MpiVersion, framework_of
 from streams.training.reconcile import record_owned_fields

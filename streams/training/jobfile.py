@@ -8,7 +8,7 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.kubeflow import LOGS_ANNOTATION
-from streams.kube.objects.meta import Fields
+from streams.kubetypes.meta import Fields
 from streams.training.frameworks import Manifest, MpiVersion, framework_of
 from streams.training.generate import USER_ANNOTATION, created_together, plain_copy, roles_of
 from streams.training.reconcile import OWNED_FIELDS

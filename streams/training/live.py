@@ -9,8 +9,8 @@ from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import membership
 from streams.kube.kubeflow import TrainingSummary, canonical_role, main_container
 from streams.kube.lifetime import read_lifetime
-from streams.kube.objects.pod import Pod
 from streams.kube.requests import effective_request
+from streams.kubetypes.pod import Pod
 from streams.training.frameworks import Manifest
 from streams.training.replicas import Replica, in_display_order
 from streams.training.summaries import summarize

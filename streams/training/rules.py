@@ -8,8 +8,8 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.kubeflow import MAX_LOGS_ANNOTATION
-from streams.kube.objects.pod import PodSpec
 from streams.kube.quantity import parse_quantity
+from streams.kubetypes.pod import PodSpec
 from streams.settings.training import TASK_VARIABLES
 from streams.training.frameworks import MPI_V1, MPI_V2, PYTORCH, Framework, Manifest
 from streams.training.replicas import replica_name

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from streams.kube.objects.kubeflow import PodTemplate
 from streams.kube.quantity import parse_quantity
+from streams.kubetypes.kubeflow import PodTemplate
 from streams.training.frameworks import PYTORCH, Framework, Manifest, framework_of
 from streams.training.generate import plain_copy, roles_of
 from streams.training.jobfile import JobFile

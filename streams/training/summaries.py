@@ -16,9 +16,9 @@ from streams.kube.kubeflow import (
     read_training_job,
     template_gpus,
 )
-from streams.kube.objects.kubeflow import KubeflowJob, PodTemplate
-from streams.kube.objects.meta import Condition, Fields, KubeObject
-from streams.kube.objects.pod import Container, Resources
+from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
+from streams.kubetypes.meta import Condition, Fields, KubeObject
+from streams.kubetypes.pod import Container, Resources
 from streams.training.frameworks import Manifest
 
 _TRAINER = "node"

@@ -4,7 +4,7 @@ import pytest
 
 from deploy.stack.manifests import gang, manifest, pod
 from streams.connector.clock import now
-from streams.kube.objects.storage import SELECTED_NODE
+from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.controls import Epoch
 from streams.messages.frames import Acknowledged, BindResult, ListEnd, Synced
 from streams.timestamps import format_time

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks import worker_load as load
 from streams.engine import Engine
-from streams.engine.pods import Pods
-from streams.engine.state import State
+from streams.engine.dispatcher import State
+from streams.engine.handlers.pods import Pods
 from streams.messages.frames import Synced
 from streams.settings import Settings
 

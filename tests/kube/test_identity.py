@@ -5,8 +5,8 @@ import pytest
 from streams.errors import InvalidInputError
 from streams.kube.identity import membership
 from streams.kube.kinds import KINDS
-from streams.kube.objects.meta import Metadata
 from streams.kube.pruning import Pruner
+from streams.kubetypes.meta import Metadata
 from streams.settings import Settings
 from tests.support.builders import at, pod
 

@@ -11,7 +11,7 @@ from streams.connector import KubeClient
 from streams.connector.discovery import Served
 from streams.connector.permissions import lease_permissions, needed_permissions
 from streams.kube.kinds import KINDS
-from streams.kube.objects.storage import SELECTED_NODE
+from streams.kubetypes.storage import SELECTED_NODE
 from streams.simulator.kubelets import Kubelets
 from tests.support.connector import eventually, running
 from tests.support.kafka import Running

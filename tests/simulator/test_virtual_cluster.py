@@ -3,7 +3,7 @@ from functools import partial
 import msgspec
 import pytest
 
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.pod import Pod
 from streams.messages.records import Allocation
 from streams.settings import Settings
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod

@@ -6,15 +6,15 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
-from streams.kube.gpu import dra_claims, dra_slices, gpushare, kai, pieces, portions, topology, vgpu
 from streams.kube.gpu.details import Held, NodeDetails, UseDetails
+from streams.kube.gpu.dialects import dra_claims, dra_slices, gpushare, kai, pieces, portions, topology, vgpu
+from streams.kube.gpu.dialects.whole import NVIDIA_GPU, WholeCards
 from streams.kube.gpu.discovery import Discovery
 from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, NodeReader, read_indexes
-from streams.kube.gpu.whole import NVIDIA_GPU, WholeCards
-from streams.kube.objects.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.node import Node
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import Pod
 from streams.model.gpus import (
     NO_GPUS,
     NO_REQUEST,

@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
-from streams.kube.objects.meta import Quantities
-from streams.kube.objects.node import Node
+from streams.kubetypes.meta import Quantities
+from streams.kubetypes.node import Node
 
 _PREFIX = "nvidia.com/"
 _ALWAYS_SET = ("nvidia.com/gpu.product", "nvidia.com/gpu.count", "nvidia.com/gpu.replicas")

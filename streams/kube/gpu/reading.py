@@ -7,10 +7,10 @@ from typing import TypeVar
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.objects.meta import Quantities
-from streams.kube.objects.node import Node
-from streams.kube.objects.pod import Container
 from streams.kube.quantity import whole_value
+from streams.kubetypes.meta import Quantities
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import Container
 
 MAX_CARDS = 256
 """On one node. Beyond it GPUs are still counted, but not card by card."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streams.kube.objects.pod import Affinity, PodTerm
+from streams.kubetypes.pod import Affinity, PodTerm
 from streams.model import ClusterInfo, JobInfo, TaskInfo
 from streams.model.task import PENDING
 from streams.scheduler.cache.node_table import Mask

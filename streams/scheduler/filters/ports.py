@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from streams.kube.objects.pod import PodSpec
+from streams.kubetypes.pod import PodSpec
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.filters.index.counts import Counts, add_up, effective, start_watching

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.kube.objects.pod import Affinity, PodTerm
+from streams.kubetypes.pod import Affinity, PodTerm
 from streams.model import TaskInfo
 from streams.scheduler.cache.node_table import Floats, Mask
 from streams.scheduler.filters.index.counts import add_up

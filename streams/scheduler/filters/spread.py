@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.kube.objects.meta import LabelSelector
-from streams.kube.objects.pod import SpreadConstraint
 from streams.kube.selectors import untolerated_taint
+from streams.kubetypes.meta import LabelSelector
+from streams.kubetypes.pod import SpreadConstraint
 from streams.model import Shape, TaskInfo
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
 from streams.scheduler.filters.index.counts import Counts, Rejections, effective

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
+from streams.kubetypes.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Shortfall
 from streams.model import JobInfo, NamespaceInfo, NodeInfo, QueueInfo, Resource, Shape, TaskInfo

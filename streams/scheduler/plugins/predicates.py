@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.node import Taint
 from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.node import Taint
 from streams.model import NodeInfo, Shape
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.index.pods import PodIndex

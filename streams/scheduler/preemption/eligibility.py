@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from streams.kube.objects.policy import PodDisruptionBudget
 from streams.kube.selectors import selects
+from streams.kubetypes.policy import PodDisruptionBudget
 from streams.model import TaskInfo
 from streams.model.task import BOUND, RUNNING
 from streams.scheduler.binding.assumed import AssumeCache

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from streams.kube.objects.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from streams.kube.selectors import meets, names_one_node, requirements_of
+from streams.kubetypes.meta import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 
 HOSTNAME = "kubernetes.io/hostname"

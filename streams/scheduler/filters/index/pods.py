@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
+from streams.kubetypes.meta import KubeObject
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.filters.index.counts import Counts
 from streams.scheduler.filters.index.selectors import NAMESPACE, PodSelector, PodSetIndex

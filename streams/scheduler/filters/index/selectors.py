@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from streams.kube.objects.meta import LabelSelector, Requirement
-from streams.kube.objects.pod import PodTerm, SpreadConstraint
 from streams.kube.selectors import meets, requirements_of, selects
+from streams.kubetypes.meta import LabelSelector, Requirement
+from streams.kubetypes.pod import PodTerm, SpreadConstraint
 from streams.model import ClusterInfo, TaskInfo
 
 NAMESPACE = "(namespace)"

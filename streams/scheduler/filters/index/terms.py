@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from streams.kube.objects.pod import Affinity, PodTerm
+from streams.kubetypes.pod import Affinity, PodTerm
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.filters.index.counts import Counts
 from streams.scheduler.filters.index.selectors import PodSetIndex, term_pods

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from streams.kube.objects.meta import NodeSelector, NodeSelectorTerm, Requirement
-from streams.kube.objects.storage import SELECTED_NODE, PersistentVolume, StorageClass, driver_of_provisioner
+from streams.kubetypes.meta import NodeSelector, NodeSelectorTerm, Requirement
+from streams.kubetypes.storage import SELECTED_NODE, PersistentVolume, StorageClass, driver_of_provisioner
 from streams.model import TaskInfo
 from streams.model.task import ALLOCATED, BINDING, PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Ints, Mask

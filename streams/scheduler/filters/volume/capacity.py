@@ -7,10 +7,10 @@ import numpy as np
 
 from streams.errors import InvalidInputError
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject, LabelSelector
-from streams.kube.objects.storage import CsiDriver, CsiStorageCapacity, StorageClass
 from streams.kube.requests import read_amounts
 from streams.kube.selectors import selects
+from streams.kubetypes.meta import KubeObject, LabelSelector
+from streams.kubetypes.storage import CsiDriver, CsiStorageCapacity, StorageClass
 from streams.scheduler.cache.node_table import Ints, Mask
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.framework.session import Session

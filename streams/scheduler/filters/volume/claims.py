@@ -4,9 +4,10 @@ from typing import NamedTuple, cast
 
 from streams.errors import InvalidInputError
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.pod import Volume
-from streams.kube.objects.storage import (
+from streams.kube.requests import read_amounts
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.pod import Volume
+from streams.kubetypes.storage import (
     CsiNode,
     NodeDriver,
     PersistentVolume,
@@ -15,7 +16,6 @@ from streams.kube.objects.storage import (
     driver_of_disk,
     driver_of_provisioner,
 )
-from streams.kube.requests import read_amounts
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.filters.index.counts import Counts, start_watching
 from streams.scheduler.framework.reasons import Reason

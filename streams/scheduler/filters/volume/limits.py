@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from streams.kube.kinds import Kind
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.storage import (
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.storage import (
     CsiNode,
     PersistentVolume,
     PersistentVolumeClaim,

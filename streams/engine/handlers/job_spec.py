@@ -2,13 +2,13 @@
 
 import msgspec
 
-from streams.engine.facts import Cursor
+from streams.engine.store import Cursor
 from streams.kube.identity import GANG, GANG_SIZE, TOPOLOGY, TOPOLOGY_MODE, Membership, named_queue
 from streams.kube.kinds import KINDS
 from streams.kube.kubeflow import TrainingJob
-from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import PodSpec
-from streams.kube.objects.policy import PriorityClass
+from streams.kubetypes.meta import Metadata
+from streams.kubetypes.pod import PodSpec
+from streams.kubetypes.policy import PriorityClass
 from streams.model import ClusterInfo, JobInfo
 from streams.model.job import DEFAULT_QUEUE
 from streams.scheduler.framework.reasons import Reason

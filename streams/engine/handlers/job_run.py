@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from streams.engine.definitions import Hints
-from streams.engine.facts import Fact, Stamp
+from streams.engine.handlers.job_spec import Hints
+from streams.engine.store import Fact, Stamp
 from streams.kube.identity import Membership
 from streams.kube.kubeflow import TrainingJob
 from streams.messages.base import Message, encode

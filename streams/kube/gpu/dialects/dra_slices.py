@@ -5,12 +5,12 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import mig
 from streams.kube.gpu.details import Card, NodeDetails
+from streams.kube.gpu.dialects import mig
+from streams.kube.gpu.dialects.whole import NVIDIA_GPU
 from streams.kube.gpu.reading import MAX_CARDS, NodeReader
-from streams.kube.gpu.whole import NVIDIA_GPU
-from streams.kube.objects.devices import Device, ResourceSlice, ResourceSliceSpec
 from streams.kube.quantity import parse_quantity
+from streams.kubetypes.devices import Device, ResourceSlice, ResourceSliceSpec
 from streams.model.gpus import NodeGpus, Rate
 
 DIALECT = "dra"

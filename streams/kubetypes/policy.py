@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, Int32, KubeObject, LabelSelector, Quantities, Requirement
+from streams.kubetypes.meta import Fields, Int32, KubeObject, LabelSelector, Quantities, Requirement
 
 
 class NetworkTopology(Fields):

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from msgspec.structs import astuple
 
 from streams.engine.context import Context
-from streams.engine.definitions import Definitions, Hints
-from streams.engine.facts import RUN, Fact, read_memo
-from streams.engine.runs import Entry, Run, announce_changes
+from streams.engine.handlers.job_run import Entry, Run, announce_changes
+from streams.engine.handlers.job_spec import Definitions, Hints
+from streams.engine.store import RUN, Fact, read_memo
 from streams.kube.identity import Membership, gang_key, named_queue
 from streams.kube.kubeflow import TrainingJob
-from streams.kube.objects.meta import Metadata
-from streams.kube.objects.pod import Pod
 from streams.kube.readers import creation_time
+from streams.kubetypes.meta import Metadata
+from streams.kubetypes.pod import Pod
 from streams.ledger.allocations import Holding
 from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
 from streams.model.task import PENDING, SUCCEEDED

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import portions
 from streams.kube.gpu.details import GIB, MIB, Card, NodeDetails, UseDetails
-from streams.kube.gpu.portions import Taken
+from streams.kube.gpu.dialects import portions
+from streams.kube.gpu.dialects.portions import Taken
+from streams.kube.gpu.dialects.whole import NVIDIA_GPU
 from streams.kube.gpu.reading import (
     DEVICES_ANNOTATION,
     MAX_CARDS,
@@ -18,8 +19,7 @@ from streams.kube.gpu.reading import (
     read_indexes,
     read_json,
 )
-from streams.kube.gpu.whole import NVIDIA_GPU
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.pod import Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _COUNT_LABELS = ("aliyun.accelerator/nvidia_count", "nvidia.com/gpu.count")

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from streams.kube.objects.meta import (
+from streams.kubetypes.meta import (
     Condition,
     Fields,
     Int32,

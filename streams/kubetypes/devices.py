@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, Int64, KubeObject, Quantities
+from streams.kubetypes.meta import Fields, Int64, KubeObject, Quantities
 
 
 class TopologyConfigMap(KubeObject):

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 
 from streams.engine.context import Context
-from streams.engine.definitions import PRIORITY_CLASS
-from streams.engine.facts import Fact, read_memo
-from streams.engine.jobs import Jobs
-from streams.engine.pods import Pods
+from streams.engine.handlers.job_spec import PRIORITY_CLASS
+from streams.engine.handlers.jobs import Jobs
+from streams.engine.handlers.pods import Pods
+from streams.engine.store import Fact, read_memo
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
-from streams.kube.objects.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
-from streams.kube.objects.kubeflow import KubeflowJob
-from streams.kube.objects.meta import KubeObject, Metadata
-from streams.kube.objects.node import Node
-from streams.kube.objects.policy import PodGroupObject, Queue, ResourceQuota
 from streams.kube.readers import creation_time, read_pod_group, read_queue, read_quota, update_node
+from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
+from streams.kubetypes.kubeflow import KubeflowJob
+from streams.kubetypes.meta import KubeObject, Metadata
+from streams.kubetypes.node import Node
+from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
 from streams.messages.records import NodeChange
 from streams.model import NamespaceCollection, NodeInfo
 from streams.scheduler.cache.queue_tree import configured_queues

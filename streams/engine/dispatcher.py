@@ -3,14 +3,14 @@
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.facts import RUN, Fact, Facts, OpenList
-from streams.engine.jobs import Jobs
-from streams.engine.objects import Objects
-from streams.engine.pods import Pods
+from streams.engine.handlers.jobs import Jobs
+from streams.engine.handlers.objects import Objects
+from streams.engine.handlers.pods import Pods
+from streams.engine.store import RUN, Fact, Facts, OpenList
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
-from streams.kube.objects.meta import KubeObject
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.pod import Pod
 from streams.messages.base import Message, Mode
 from streams.messages.frames import Delete, Put, Unreadable, UsageSnapshot
 from streams.settings import Settings

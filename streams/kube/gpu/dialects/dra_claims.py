@@ -3,12 +3,12 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from streams.kube.gpu import portions
 from streams.kube.gpu.details import UseDetails
-from streams.kube.gpu.dra_slices import DIALECT, Pool, Slices, memory_in
-from streams.kube.gpu.portions import Taken
-from streams.kube.objects.devices import DeviceResult, ResourceClaim
-from streams.kube.objects.pod import Pod
+from streams.kube.gpu.dialects import portions
+from streams.kube.gpu.dialects.dra_slices import DIALECT, Pool, Slices, memory_in
+from streams.kube.gpu.dialects.portions import Taken
+from streams.kubetypes.devices import DeviceResult, ResourceClaim
+from streams.kubetypes.pod import Pod
 from streams.model.gpus import NO_USE, GpuUse, NodeGpus
 
 PROBLEM = "pods with DRA resource claims are counted, but only the cluster's own scheduler can place them"

@@ -8,9 +8,9 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu.details import Card, NodeDetails
+from streams.kube.gpu.dialects.whole import ALIBABA_GPU
 from streams.kube.gpu.reading import NodeReader, card_index, read_json
-from streams.kube.gpu.whole import ALIBABA_GPU
-from streams.kube.objects.devices import TopologyConfigMap
+from streams.kubetypes.devices import TopologyConfigMap
 from streams.model.gpus import NodeGpus
 
 DIALECT = "topology"

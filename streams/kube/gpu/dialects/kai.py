@@ -6,12 +6,12 @@ from fractions import Fraction
 from functools import lru_cache
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import portions
 from streams.kube.gpu.details import MIB, UseDetails
-from streams.kube.gpu.portions import Taken
+from streams.kube.gpu.dialects import portions
+from streams.kube.gpu.dialects.portions import Taken
 from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, read_indexes, whole_number
-from streams.kube.objects.pod import Pod
 from streams.kube.quantity import parse_quantity
+from streams.kubetypes.pod import Pod
 from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Portion
 
 DIALECT = "kai"

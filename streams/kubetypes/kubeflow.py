@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
-from streams.kube.objects.meta import Condition, Fields, KubeObject
-from streams.kube.objects.pod import PodSpec
+from streams.kubetypes.meta import Condition, Fields, KubeObject
+from streams.kubetypes.pod import PodSpec
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 

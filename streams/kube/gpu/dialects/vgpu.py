@@ -7,9 +7,10 @@ from fractions import Fraction
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import portions
 from streams.kube.gpu.details import MIB, Card, NodeDetails, UseDetails
-from streams.kube.gpu.portions import Taken
+from streams.kube.gpu.dialects import portions
+from streams.kube.gpu.dialects.portions import Taken
+from streams.kube.gpu.dialects.whole import NVIDIA_GPU
 from streams.kube.gpu.reading import (
     DEVICES_ANNOTATION,
     MAX_CARDS,
@@ -19,8 +20,7 @@ from streams.kube.gpu.reading import (
     read_json,
     whole_number,
 )
-from streams.kube.gpu.whole import NVIDIA_GPU
-from streams.kube.objects.pod import Container, Pod
+from streams.kubetypes.pod import Container, Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _DEFAULT_SPLIT = 10

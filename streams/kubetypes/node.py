@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Condition, Fields, KubeObject, Quantities
+from streams.kubetypes.meta import Condition, Fields, KubeObject, Quantities
 
 
 class Taint(Fields):

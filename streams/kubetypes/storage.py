@@ -2,8 +2,8 @@
 
 import msgspec
 
-from streams.kube.objects.meta import Fields, Int32, KubeObject, LabelSelector, NodeSelector, Requirement
-from streams.kube.objects.pod import Disks, Resources
+from streams.kubetypes.meta import Fields, Int32, KubeObject, LabelSelector, NodeSelector, Requirement
+from streams.kubetypes.pod import Disks, Resources
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 

@@ -7,15 +7,15 @@ from sys import intern
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.facts import Fact
-from streams.engine.jobs import Jobs
-from streams.engine.runs import Entry
+from streams.engine.handlers.job_run import Entry
+from streams.engine.handlers.jobs import Jobs
+from streams.engine.store import Fact
 from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
 from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime
-from streams.kube.objects.pod import Pod, PodStatus
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
+from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.allocations import Holding, Ledger, Progress, Sighting
 from streams.model import JobInfo, Shape, TaskInfo
 from streams.model.gpus import NO_USE, GpuUse

@@ -5,12 +5,12 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from streams.kube.gpu import mig
 from streams.kube.gpu.details import NodeDetails, Offer, UseDetails
+from streams.kube.gpu.dialects import mig
+from streams.kube.gpu.dialects.timeslicing import SHARED_SUFFIX, Sharing, read_sharing
+from streams.kube.gpu.dialects.whole import ALIBABA_GPU, NVIDIA_GPU, WholeCards
 from streams.kube.gpu.reading import MAX_CARDS, NodeReader, container_amount
-from streams.kube.gpu.timeslicing import SHARED_SUFFIX, Sharing, read_sharing
-from streams.kube.gpu.whole import ALIBABA_GPU, NVIDIA_GPU, WholeCards
-from streams.kube.objects.pod import Pod
+from streams.kubetypes.pod import Pod
 from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Rate
 
 Units = tuple[tuple[str, int], ...]
