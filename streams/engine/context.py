@@ -1,6 +1,6 @@
 """What the parts of one engine share."""
 
-from streams.engine.store import Facts, Stamp
+from streams.engine.store import ObjectStore, Stamp
 from streams.kube.gpu import GpuCatalog
 from streams.kubetypes.meta import Metadata
 from streams.ledger.attribution import Attribution
@@ -14,7 +14,7 @@ from streams.settings import Settings
 
 
 class Context:
-    def __init__(self, name: str, settings: Settings, mode: Mode, facts: Facts) -> None:
+    def __init__(self, name: str, settings: Settings, mode: Mode, facts: ObjectStore) -> None:
         self.settings = settings
         self.facts = facts
         self.stamp: Stamp = (0, 0, 0)

@@ -3,10 +3,10 @@
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.handlers.jobs import Jobs
-from streams.engine.handlers.objects import Objects
-from streams.engine.handlers.pods import Pods
-from streams.engine.store import RUN, Fact, Facts, OpenList
+from streams.engine.handlers.jobs import JobHandler
+from streams.engine.handlers.objects import ObjectHandler
+from streams.engine.handlers.pods import PodHandler
+from streams.engine.store import RUN, ObjectStore, OpenList, StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.kubetypes.meta import KubeObject
@@ -30,14 +30,14 @@ class _Identified(Message):
     metadata: _Identity = msgspec.field(default_factory=_Identity)
 
 
-class State:
-    def __init__(self, name: str, settings: Settings, mode: Mode, facts: Facts) -> None:
+class Dispatcher:
+    def __init__(self, name: str, settings: Settings, mode: Mode, facts: ObjectStore) -> None:
         self.context = Context(name, settings, mode, facts)
         self._facts = facts
         self._pod_facts = facts.by_kind["Pod"]
-        self.jobs = Jobs(self.context)
-        self._pods = Pods(self.context, self.jobs)
-        self._objects = Objects(self.context, self.jobs, self._pods)
+        self.jobs = JobHandler(self.context)
+        self._pods = PodHandler(self.context, self.jobs)
+        self._objects = ObjectHandler(self.context, self.jobs, self._pods)
         self._recover()
 
     def _recover(self) -> None:
@@ -55,7 +55,7 @@ class State:
 
     def note_usage(self, snapshot: UsageSnapshot) -> None:
         if self.context.scheduler:
-            self._facts.put(Fact(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
+            self._facts.put(StoredObject(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
             self.context.scheduler.note_usage(snapshot)
 
     def put(self, event: Put, last_seen: int | None) -> None:
@@ -100,7 +100,7 @@ class State:
         for fact in [fact for fact in self._facts.by_kind[kind].values() if fact.stamp < listed.began]:
             self._retire(kind, fact.uid, listed.last_seen)
 
-    def _likely_pod(self, manifest: bytes) -> Fact | None:
+    def _likely_pod(self, manifest: bytes) -> StoredObject | None:
         """A guess that spares decoding, of a pod that is not ahead of this event. Compare the manifests."""
         start = manifest.find(_UID) + len(_UID)
         fact = self._pod_facts.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
@@ -121,7 +121,7 @@ class State:
         if fact is None:
             if facts.deleted_since(kind, uid, stamp):
                 return
-            fact = Fact(kind, uid, b"", stamp)
+            fact = StoredObject(kind, uid, b"", stamp)
         elif fact.stamp >= stamp:
             return
         if manifest != fact.manifest:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from streams.engine.dispatcher import State
-from streams.engine.fencing import Epochs
+from streams.engine.dispatcher import Dispatcher
+from streams.engine.fencing import EpochHandshake
 from streams.engine.outputs import Checkpoint, Outputs
 from streams.engine.queue_states import QueueStates
-from streams.engine.store import Cursor, Facts, OpenList
+from streams.engine.store import Cursor, ObjectStore, OpenList
 from streams.engine.tables import Tables
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
@@ -43,21 +43,21 @@ class Engine:
         self._name = cluster
         self._settings = settings
         self._live_mode = mode
-        self._facts = Facts(cluster, facts)
-        self._epochs = Epochs(instance)
+        self._facts = ObjectStore(cluster, facts)
+        self._epochs = EpochHandshake(instance)
         self._tables = Tables(cluster)
         self._queue_states = QueueStates(cluster)
         self._dead_letters: list[DeadLetter] = []
         self._decided = False
         self._marked = self._reported = self._relist_asked = 0
-        self._state = State(cluster, settings, mode, self._facts)
+        self._state = Dispatcher(cluster, settings, mode, self._facts)
 
     @property
     def cursor(self) -> Cursor:
         return self._facts.cursor
 
     @property
-    def state(self) -> State:
+    def state(self) -> Dispatcher:
         return self._state
 
     @property
@@ -145,7 +145,7 @@ class Engine:
             self._queue_states = QueueStates(self._name)
         if afresh or mode != self._state.context.outbox.mode:
             old = self._state.context.cluster
-            self._state = State(self._name, self._settings, mode, self._facts)
+            self._state = Dispatcher(self._name, self._settings, mode, self._facts)
             cluster = self._state.context.cluster
             cluster.changed_nodes = {**old.changed_nodes, **dict.fromkeys(old.nodes), **cluster.changed_nodes}
             cluster.changed_jobs = {**old.changed_jobs, **old.jobs, **cluster.changed_jobs}

@@ -5,7 +5,7 @@ from streams.timestamps import SECOND
 _REPEAT_AFTER = 5 * SECOND
 
 
-class Epochs:
+class EpochHandshake:
     """Decisions wait until the connector has settled its writes, acknowledged our epoch and listed afresh."""
 
     def __init__(self, instance: str) -> None:

@@ -52,7 +52,7 @@ class Cursor(Message):
     """Set from the loss of frames until pods have been listed again."""
 
 
-class StoredFact(Message):
+class EncodedObject(Message):
     v: FormatVersion
     stamp: Stamp
     object: msgspec.Raw
@@ -60,7 +60,7 @@ class StoredFact(Message):
     memo: msgspec.Raw
 
 
-class Fact(msgspec.Struct, eq=False, gc=False):
+class StoredObject(msgspec.Struct, eq=False, gc=False):
     kind: str
     uid: str
     manifest: bytes
@@ -70,7 +70,7 @@ class Fact(msgspec.Struct, eq=False, gc=False):
     stored: bool = False
 
 
-_decode_fact = msgspec.json.Decoder(StoredFact).decode
+_decode_fact = msgspec.json.Decoder(EncodedObject).decode
 
 
 def read_cursor(cluster: str, facts: Iterable[tuple[str, bytes]]) -> Cursor:
@@ -79,12 +79,12 @@ def read_cursor(cluster: str, facts: Iterable[tuple[str, bytes]]) -> Cursor:
     return next((msgspec.json.decode(value, type=Cursor) for name, value in facts if name == key), Cursor())
 
 
-class Facts:
+class ObjectStore:
     def __init__(self, cluster: str, stored: Iterable[tuple[str, bytes]]) -> None:
         self._prefix = f"{cluster}/"
         self.cursor = Cursor()
-        self.by_kind: defaultdict[str, dict[str, Fact]] = defaultdict(dict)
-        self.changed: dict[Fact, None] = {}
+        self.by_kind: defaultdict[str, dict[str, StoredObject]] = defaultdict(dict)
+        self.changed: dict[StoredObject, None] = {}
         self._stubs: dict[tuple[str, str], Stamp] = {}
         self._unwritten_stubs: list[tuple[str, str]] = []
         self._written_cursor = b""
@@ -111,19 +111,21 @@ class Facts:
             if stored.memo != _NULL:
                 # A pod's is read at once: so many raw ones would leave their memory as holes.
                 memo = holdings.read(stored.memo, uid) if kind == "Pod" else stored.memo.copy()
-            self.by_kind[kind][uid] = Fact(kind, uid, bytes(stored.object), stored.stamp, memo, stored=True)
+            self.by_kind[kind][uid] = StoredObject(
+                kind, uid, bytes(stored.object), stored.stamp, memo, stored=True
+            )
 
     def deleted_since(self, kind: str, uid: str, stamp: Stamp) -> bool:
         return self._stubs.get((kind, uid), ()) >= stamp
 
-    def put(self, fact: Fact) -> None:
+    def put(self, fact: StoredObject) -> None:
         self.changed[fact] = None
         facts = self.by_kind[fact.kind]
         if facts.get(fact.uid) is not fact:
             fact.stored |= fact.uid in facts or bool(self._stubs.pop((fact.kind, fact.uid), None))
             facts[fact.uid] = fact
 
-    def delete(self, fact: Fact, stamp: Stamp) -> None:
+    def delete(self, fact: StoredObject, stamp: Stamp) -> None:
         self.by_kind[fact.kind].pop(fact.uid, None)
         self.changed.pop(fact, None)
         if fact.stored:
@@ -142,12 +144,12 @@ class Facts:
         for fact in self.changed:
             fact.stored = True
             memo = _NULL if fact.memo is None else msgspec.Raw(encode(fact.memo))
-            value = encode(StoredFact(1, fact.stamp, msgspec.Raw(fact.manifest), memo))
+            value = encode(EncodedObject(1, fact.stamp, msgspec.Raw(fact.manifest), memo))
             # A run sums what its pods ended with, so it may be ahead of them but never behind.
             (runs if fact.kind == RUN else others).append((f"{prefix}{fact.kind}/{fact.uid}", value))
         for kind, uid in self._unwritten_stubs:
             if stamp := self._stubs.get((kind, uid)):
-                others.append((f"{prefix}{kind}/{uid}", encode(StoredFact(1, stamp, _NULL, _NULL))))
+                others.append((f"{prefix}{kind}/{uid}", encode(EncodedObject(1, stamp, _NULL, _NULL))))
         self.changed, self._unwritten_stubs = {}, []
         writes = runs + others
         cursor = encode(self.cursor)
@@ -160,7 +162,7 @@ class Facts:
         return writes
 
 
-def read_memo(fact: Fact, shape: Any) -> Any:
+def read_memo(fact: StoredObject, shape: Any) -> Any:
     """A fact's memo, decoded on first use."""
     if isinstance(fact.memo, msgspec.Raw):
         fact.memo = msgspec.json.decode(fact.memo, type=shape)

@@ -23,7 +23,7 @@ _NODE, _NAMESPACE, _JOB, _GPUS = 1, 2, 4, 8
 _ALL = _NODE | _NAMESPACE | _JOB | _GPUS
 
 
-class Holding(Message):
+class AllocationState(Message):
     """A bound pod's current allocation, and how well it is known. Stored with the pod's fact."""
 
     allocation: Allocation
@@ -51,7 +51,7 @@ class Holding(Message):
         return self.earlier_gpu_hours + held / (record.gpu_denominator * HOUR)
 
 
-class Progress(Struct, gc=False):
+class StatusObservation(Struct, gc=False):
     """A bound pod at one moment."""
 
     status: PodStatus
@@ -62,7 +62,7 @@ class Progress(Struct, gc=False):
     """Set if this may be old news: the time up to which the pod was known to be as before."""
 
 
-class Sighting(Progress, gc=False):
+class PodObservation(StatusObservation, gc=False):
     """With its surroundings, from which an allocation is opened, corrected or resized."""
 
     pod: Pod
@@ -80,14 +80,14 @@ class Ledger:
         self._attribution = attribution
         self._records = records
 
-    def observe(self, holding: Holding | None, seen: Progress) -> Holding:
+    def observe(self, holding: AllocationState | None, seen: StatusObservation) -> AllocationState:
         """Bring a pod's holding up to date, and write a record for each change."""
         is_new = holding is None
         changes: dict[str, Any] = {}
         if holding is None:
-            assert isinstance(seen, Sighting)
+            assert isinstance(seen, PodObservation)
             holding = self._open(seen)
-        elif isinstance(seen, Sighting):
+        elif isinstance(seen, PodObservation):
             changes = self._corrections(holding, seen)
             self._follow_amount(holding, seen, changes)
         self._follow_progress(holding, seen, changes)
@@ -97,7 +97,7 @@ class Ledger:
             self._write(holding, changes)
         return holding
 
-    def _open(self, seen: Sighting) -> Holding:
+    def _open(self, seen: PodObservation) -> AllocationState:
         metadata, life, job, member, use = seen.pod.metadata, seen.life, seen.job, seen.member, seen.use
         record = Allocation(
             cluster=self._cluster,
@@ -128,9 +128,9 @@ class Ledger:
         if node:
             record.pool, record.model, record.zone = node.pool, node.model, node.zone
             record.instance_type, record.capacity_type = node.instance_type, node.capacity_type
-        return Holding(record, life.start_source, _at_hand(seen))
+        return AllocationState(record, life.start_source, _at_hand(seen))
 
-    def _corrections(self, holding: Holding, seen: Sighting) -> dict[str, Any]:
+    def _corrections(self, holding: AllocationState, seen: PodObservation) -> dict[str, Any]:
         """What is known now and was missing at the start."""
         changes: dict[str, Any] = {}
         learnt = _at_hand(seen) & ~holding.known & ~_GPUS
@@ -156,7 +156,7 @@ class Ledger:
             changes["start"] = seen.life.start
         return changes
 
-    def _follow_amount(self, holding: Holding, seen: Sighting, changes: dict[str, Any]) -> None:
+    def _follow_amount(self, holding: AllocationState, seen: PodObservation, changes: dict[str, Any]) -> None:
         record, use, request = holding.allocation, seen.use, seen.shape.request
         gpus = {"gpu_numerator": use.ratio[0], "gpu_denominator": use.ratio[1]}
         other_gpus = (record.gpu_numerator, record.gpu_denominator) != use.ratio
@@ -180,7 +180,9 @@ class Ledger:
             holding.earlier_gpu_hours, holding.closure = holding.closed_gpu_hours, OPEN
             changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
 
-    def _follow_progress(self, holding: Holding, seen: Progress, changes: dict[str, Any]) -> None:
+    def _follow_progress(
+        self, holding: AllocationState, seen: StatusObservation, changes: dict[str, Any]
+    ) -> None:
         """What `top node` and log links show. Not worth a record for a pod that is in neither."""
         record, status = holding.allocation, seen.status
         holding.preempted |= seen.life.preempted
@@ -194,7 +196,9 @@ class Ledger:
             if each.container_id and record.containers.get(each.name) == "":
                 changes.setdefault("containers", dict(record.containers))[each.name] = each.container_id
 
-    def _close(self, holding: Holding, seen: Progress, changes: dict[str, Any], is_new: bool) -> None:
+    def _close(
+        self, holding: AllocationState, seen: StatusObservation, changes: dict[str, Any], is_new: bool
+    ) -> None:
         life = seen.life
         finished = life.status in FINISHED_STATUSES
         if finished and life.finished:
@@ -211,7 +215,7 @@ class Ledger:
             holding.closure = closure
             changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(holding, life))
 
-    def _write(self, holding: Holding, changes: dict[str, Any]) -> None:
+    def _write(self, holding: AllocationState, changes: dict[str, Any]) -> None:
         record = holding.allocation
         if changes:
             record = holding.allocation = replace(record, **changes)
@@ -230,7 +234,7 @@ class Ledger:
         self._records.append(record)
 
 
-def _at_hand(seen: Sighting) -> int:
+def _at_hand(seen: PodObservation) -> int:
     return (
         (_NODE if seen.node else 0)
         | (_NAMESPACE if seen.namespace else 0)
@@ -239,7 +243,7 @@ def _at_hand(seen: Sighting) -> int:
     )
 
 
-def _outcome(holding: Holding, life: Lifetime) -> Outcome:
+def _outcome(holding: AllocationState, life: Lifetime) -> Outcome:
     if holding.preempted:
         return "preempted"
     if life.status is SUCCEEDED:

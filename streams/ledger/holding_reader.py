@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from streams.ledger.allocations import Holding
+from streams.ledger.allocations import AllocationState
 
-_decode = msgspec.json.Decoder(Holding).decode
+_decode = msgspec.json.Decoder(AllocationState).decode
 _encode = msgspec.json.Encoder().encode
 _SHARED_TEXTS = (
     *("cluster", "namespace", "user", "queue", "job", "job_uid", "workload", "workload_kind"),
@@ -19,7 +19,7 @@ class HoldingReader:
         self._texts: dict[str, str] = {}
         self._collections: dict[bytes, tuple[Any, ...]] = {}
 
-    def read(self, stored: msgspec.Raw, uid: str) -> Holding:
+    def read(self, stored: msgspec.Raw, uid: str) -> AllocationState:
         holding = _decode(stored)
         record, shared = holding.allocation, self._texts.setdefault
         record.uid = uid

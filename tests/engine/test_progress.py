@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks import worker_load as load
 from streams.engine import Engine
-from streams.engine.dispatcher import State
-from streams.engine.handlers.pods import Pods
+from streams.engine.dispatcher import Dispatcher
+from streams.engine.handlers.pods import PodHandler
 from streams.messages.frames import Synced
 from streams.settings import Settings
 
@@ -20,14 +20,14 @@ def everything_published(mode):
 
 @pytest.mark.parametrize("mode", ["observe", "shadow"])
 def test_starting_and_ending_give_the_same_outputs_either_way(monkeypatch, mode):
-    advance, taken = Pods.advance, []
+    advance, taken = PodHandler.advance, []
 
     def counted(*arguments):
         taken.append(advance(*arguments))
         return taken[-1]
 
-    monkeypatch.setattr(Pods, "advance", counted)
+    monkeypatch.setattr(PodHandler, "advance", counted)
     short = everything_published(mode)
     assert sum(taken) > 900
-    monkeypatch.setattr(State, "_likely_pod", lambda *_: None)
+    monkeypatch.setattr(Dispatcher, "_likely_pod", lambda *_: None)
     assert everything_published(mode) == short

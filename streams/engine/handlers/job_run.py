@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from streams.engine.handlers.job_spec import Hints
-from streams.engine.store import Fact, Stamp
+from streams.engine.handlers.job_spec import PodDeclaredSpec
+from streams.engine.store import Stamp, StoredObject
 from streams.kube.identity import Membership
 from streams.kube.kubeflow import TrainingJob
 from streams.messages.base import Message, encode
@@ -19,7 +19,7 @@ from streams.scheduler.framework.recorder import EventRecorder
 from streams.timestamps import format_time
 
 
-class Run(Message):
+class JobRun(Message):
     """What cannot be told from the pods that are left. Stored as a fact."""
 
     uid: str
@@ -46,11 +46,11 @@ class Run(Message):
     finished: bool = False
 
 
-class Entry(Struct, eq=False):
+class JobState(Struct, eq=False):
     job: JobInfo
-    fact: Fact
-    run: Run
-    hints: Hints = field(default_factory=Hints)
+    fact: StoredObject
+    run: JobRun
+    hints: PodDeclaredSpec = field(default_factory=PodDeclaredSpec)
     training: TrainingJob | None = None
     labels: dict[str, str] | None = None
     member: Membership | None = None
@@ -59,7 +59,7 @@ class Entry(Struct, eq=False):
     """A recovered run already includes what its pods did up to here."""
 
 
-def announce_changes(entry: Entry, outbox: EventRecorder, now: int) -> bool:
+def announce_changes(entry: JobState, outbox: EventRecorder, now: int) -> bool:
     """Publish what has happened to the run since the last call. True if anything has."""
     job, run, training = entry.job, entry.run, entry.training
     before = len(outbox.events)
@@ -95,7 +95,7 @@ def announce_changes(entry: Entry, outbox: EventRecorder, now: int) -> bool:
     return len(outbox.events) > before
 
 
-def _is_over(entry: Entry) -> bool:
+def _is_over(entry: JobState) -> bool:
     if entry.run.had_pods:
         return not entry.job.unfinished_task_num()
     group = entry.job.pod_group
@@ -104,7 +104,7 @@ def _is_over(entry: Entry) -> bool:
     return group is None or group.phase is PodGroupPhase.COMPLETED
 
 
-def _outcome(entry: Entry) -> Literal["succeeded", "failed", "deleted", "preempted"]:
+def _outcome(entry: JobState) -> Literal["succeeded", "failed", "deleted", "preempted"]:
     job, run = entry.job, entry.run
     if not run.had_pods and (entry.training or job.pod_group):
         # It ended before it was first seen.
@@ -115,7 +115,7 @@ def _outcome(entry: Entry) -> Literal["succeeded", "failed", "deleted", "preempt
     return trouble or "deleted"
 
 
-def _description(entry: Entry, outbox: EventRecorder) -> Description:
+def _description(entry: JobState, outbox: EventRecorder) -> Description:
     job, run, training = entry.job, entry.run, entry.training
     return Description(
         **outbox.about(job),

@@ -17,7 +17,7 @@ from streams.settings.scheduling import SchedulingSettings
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 
 
-class Hints(msgspec.Struct, gc=False):
+class PodDeclaredSpec(msgspec.Struct, gc=False):
     """What a run's pods say about it. The first word counts; of sizes and priorities, the largest."""
 
     queue: str = ""
@@ -52,13 +52,13 @@ class Hints(msgspec.Struct, gc=False):
             self.topology_preferred = annotations.get(TOPOLOGY_MODE) == "preferred"
 
 
-class Definitions:
+class JobSpecResolver:
     def __init__(self, cluster: ClusterInfo, settings: SchedulingSettings, cursor: Cursor) -> None:
         self._cluster = cluster
         self._namespaces = settings.namespaces
         self._cursor = cursor
 
-    def define(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> None:
+    def define(self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None) -> None:
         group = job.pod_group
         job.min_available = group.min_member if group else hints.gang_size
         if training and (training.late_members or not job.min_available):
@@ -75,7 +75,7 @@ class Definitions:
         if queue != job.queue or priority != job.priority:
             self._cluster.requeue(job, queue, priority)
 
-    def _queue(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> str:
+    def _queue(self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None) -> str:
         # The CRDs fill in `default`, so there it cannot be told from naming no queue at all.
         for declared in (job.pod_group, training):
             if declared and declared.queue not in ("", DEFAULT_QUEUE):
@@ -86,7 +86,9 @@ class Definitions:
         mapping = self._namespaces.get(job.namespace)
         return hints.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
 
-    def _priority(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> tuple[int, bool]:
+    def _priority(
+        self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None
+    ) -> tuple[int, bool]:
         """With whether its class lets it preempt. The API server copies both into pods, but not into groups."""
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
@@ -102,7 +104,9 @@ class Definitions:
         ]
         return min(defaults, default=0), True
 
-    def _obstacle(self, job: JobInfo, hints: Hints, training: TrainingJob | None) -> tuple[str, str] | None:
+    def _obstacle(
+        self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None
+    ) -> tuple[str, str] | None:
         if job.pod_group:
             return (Reason.UNSUPPORTED, job.pod_group.problem) if job.pod_group.problem else None
         if hints.needs_group:

@@ -6,39 +6,41 @@ from collections.abc import Iterable
 from msgspec.structs import astuple
 
 from streams.engine.context import Context
-from streams.engine.handlers.job_run import Entry, Run, announce_changes
-from streams.engine.handlers.job_spec import Definitions, Hints
-from streams.engine.store import RUN, Fact, read_memo
+from streams.engine.handlers.job_run import JobRun, JobState, announce_changes
+from streams.engine.handlers.job_spec import JobSpecResolver, PodDeclaredSpec
+from streams.engine.store import RUN, StoredObject, read_memo
 from streams.kube.identity import Membership, gang_key, named_queue
 from streams.kube.kubeflow import TrainingJob
 from streams.kube.readers import creation_time
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod
-from streams.ledger.allocations import Holding
+from streams.ledger.allocations import AllocationState
 from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
 from streams.model.task import PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
 
 
-class Jobs:
+class JobHandler:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cluster = context.cluster
-        self._definitions = Definitions(context.cluster, context.settings.scheduling, context.facts.cursor)
-        self.entries: dict[str, Entry] = {}
-        self.unsettled: dict[str, Entry] = {}
+        self._definitions = JobSpecResolver(
+            context.cluster, context.settings.scheduling, context.facts.cursor
+        )
+        self.entries: dict[str, JobState] = {}
+        self.unsettled: dict[str, JobState] = {}
 
-    def recover(self, fact: Fact) -> None:
-        entry = self._install(fact, read_memo(fact, Run))
+    def recover(self, fact: StoredObject) -> None:
+        entry = self._install(fact, read_memo(fact, JobRun))
         entry.counted_until = fact.stamp
 
-    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool, edited: bool) -> Entry:
+    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool, edited: bool) -> JobState:
         """The job of a pod that is new or is read again. An unfinished pod `revives` a finished job."""
         context, metadata = self._context, pod.metadata
         entry = self.entries.get(member.key)
         if entry is None or (revives and entry.run.finished and context.stamp > entry.counted_until):
-            run = Run(
+            run = JobRun(
                 metadata.uid,
                 metadata.namespace,
                 member.name,
@@ -63,7 +65,9 @@ class Jobs:
             self.redefine(entry)
         return entry
 
-    def note_holding(self, entry: Entry, holding: Holding, was_open: bool, hours_before: float) -> None:
+    def note_holding(
+        self, entry: JobState, holding: AllocationState, was_open: bool, hours_before: float
+    ) -> None:
         """Add what a pod's allocation has just shown to its run."""
         run, record = entry.run, holding.allocation
         if self._context.stamp <= entry.counted_until:
@@ -81,7 +85,7 @@ class Jobs:
             run.trouble = record.outcome
         self._save(entry)
 
-    def note_departure(self, entry: Entry, task: TaskInfo, *, seen: bool) -> None:
+    def note_departure(self, entry: JobState, task: TaskInfo, *, seen: bool) -> None:
         """A gang whose finished members are cleaned up has not become short of them."""
         if entry.job.min_available == 1 or self._context.stamp <= entry.counted_until:
             return
@@ -122,7 +126,7 @@ class Jobs:
             entry.training = None
             self._after_withdrawal(entry)
 
-    def redefine(self, entry: Entry) -> None:
+    def redefine(self, entry: JobState) -> None:
         job, queue = entry.job, entry.job.queue
         self._definitions.define(job, entry.hints, entry.training)
         if job.queue != queue and entry.run.described and not entry.run.started:
@@ -152,7 +156,7 @@ class Jobs:
         if announce_changes(entry, self._context.outbox, self._cluster.now):
             self._save(entry)
 
-    def _review_gang(self, entry: Entry) -> None:
+    def _review_gang(self, entry: JobState) -> None:
         job, old = entry.job, entry.run
         if job.lost_member and job.ready():
             job.lost_member = old.lost_member = False
@@ -170,7 +174,7 @@ class Jobs:
             self._cluster.remove_task(task)
         announce_changes(entry, self._context.outbox, self._cluster.now)
         submitted = first.created or self._cluster.now
-        run = Run(
+        run = JobRun(
             first.uid, job.namespace, job.name, submitted, old.user, old.kind, old.workload, first.owner_uid
         )
         run.had_pods = True
@@ -178,11 +182,11 @@ class Jobs:
         for task in waiting:
             self._cluster.add_task(task)
 
-    def _after_withdrawal(self, entry: Entry) -> None:
+    def _after_withdrawal(self, entry: JobState) -> None:
         entry.hints.queue = entry.job.queue
         self.redefine(entry)
 
-    def _declared(self, metadata: Metadata, kind: str, *, over: bool) -> Entry:
+    def _declared(self, metadata: Metadata, kind: str, *, over: bool) -> JobState:
         key = gang_key(metadata.namespace, metadata.name)
         entry, created = self.entries.get(key), creation_time(metadata)
         if entry and not (
@@ -190,7 +194,7 @@ class Jobs:
         ):
             return entry
         user = self._context.user_of(metadata)
-        run = Run(
+        run = JobRun(
             metadata.uid,
             metadata.namespace,
             metadata.name,
@@ -201,20 +205,20 @@ class Jobs:
         )
         return self._renew(entry, run, None) if entry else self._open(key, run)
 
-    def _open(self, key: str, run: Run) -> Entry:
-        fact = Fact(RUN, key, b"{}", self._context.stamp, run)
+    def _open(self, key: str, run: JobRun) -> JobState:
+        fact = StoredObject(RUN, key, b"{}", self._context.stamp, run)
         self._context.facts.put(fact)
         return self._install(fact, run)
 
-    def _install(self, fact: Fact, run: Run) -> Entry:
+    def _install(self, fact: StoredObject, run: JobRun) -> JobState:
         key = fact.uid
         job = self._cluster.jobs[key] = JobInfo(key, run.name, run.namespace)
-        entry = self.entries[key] = self.unsettled[key] = Entry(job, fact, run)
+        entry = self.entries[key] = self.unsettled[key] = JobState(job, fact, run)
         _adopt(job, run)
         job.queue = run.described[0] if run.described else job.queue
         return entry
 
-    def _renew(self, entry: Entry, run: Run, owner_uid: str | None) -> Entry:
+    def _renew(self, entry: JobState, run: JobRun, owner_uid: str | None) -> JobState:
         """Start another run, for a pod of that owner or (None) a new declaration.
 
         Earlier successes count only where their own controller replaces a lost member.
@@ -228,20 +232,20 @@ class Jobs:
             self._cluster.remove_task(task)
         admitted = job.admitted and job.pod_group is not None and owner_uid is not None
         entry.run = entry.fact.memo = run
-        entry.hints = Hints()
+        entry.hints = PodDeclaredSpec()
         _adopt(job, run)
         job.admitted = admitted
         self._save(entry)
         return entry
 
-    def _save(self, entry: Entry) -> None:
+    def _save(self, entry: JobState) -> None:
         fact, context = entry.fact, self._context
         if fact.stamp < context.stamp:
             fact.stamp = context.stamp
         context.facts.changed[fact] = None
 
 
-def _adopt(job: JobInfo, run: Run) -> None:
+def _adopt(job: JobInfo, run: JobRun) -> None:
     job.uid, job.user, job.created = run.uid, run.user, run.submitted
     job.admitted, job.finished = run.admitted, run.finished
     job.departed_successes, job.lost_member = run.departed_successes, run.lost_member

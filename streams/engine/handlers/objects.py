@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from streams.engine.context import Context
 from streams.engine.handlers.job_spec import PRIORITY_CLASS
-from streams.engine.handlers.jobs import Jobs
-from streams.engine.handlers.pods import Pods
-from streams.engine.store import Fact, read_memo
+from streams.engine.handlers.jobs import JobHandler
+from streams.engine.handlers.pods import PodHandler
+from streams.engine.store import StoredObject, read_memo
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
@@ -23,8 +23,8 @@ from streams.scheduler.cache.queue_tree import configured_queues
 _DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
 
 
-class Objects:
-    def __init__(self, context: Context, jobs: Jobs, pods: Pods) -> None:
+class ObjectHandler:
+    def __init__(self, context: Context, jobs: JobHandler, pods: PodHandler) -> None:
         self._context = context
         self._cluster = context.cluster
         self._jobs = jobs
@@ -32,7 +32,7 @@ class Objects:
         self._configured_queues = configured_queues(context.settings.scheduling)
         self._cluster.queues.update(self._configured_queues)
 
-    def put(self, kind: Kind, fact: Fact, found: KubeObject, manifest: bytes) -> None:
+    def put(self, kind: Kind, fact: StoredObject, found: KubeObject, manifest: bytes) -> None:
         """Raises InvalidInputError, before changing anything, if the object cannot be read."""
         metadata = found.metadata
         named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
@@ -111,7 +111,7 @@ class Objects:
         job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
         return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.obstacle else ()
 
-    def _put_node(self, fact: Fact, found: Node, manifest: bytes) -> None:
+    def _put_node(self, fact: StoredObject, found: Node, manifest: bytes) -> None:
         context, name = self._context, found.metadata.name
         node = self._cluster.nodes.get(name) or NodeInfo(name)
         gpus_before = node.gpus

@@ -7,16 +7,16 @@ from sys import intern
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.handlers.job_run import Entry
-from streams.engine.handlers.jobs import Jobs
-from streams.engine.store import Fact
+from streams.engine.handlers.job_run import JobState
+from streams.engine.handlers.jobs import JobHandler
+from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
 from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
 from streams.kubetypes.pod import Pod, PodStatus
-from streams.ledger.allocations import Holding, Ledger, Progress, Sighting
+from streams.ledger.allocations import AllocationState, Ledger, PodObservation, StatusObservation
 from streams.model import JobInfo, Shape, TaskInfo
 from streams.model.gpus import NO_USE, GpuUse
 from streams.model.task import BOUND, FINISHED_STATUSES, RUNNING
@@ -31,8 +31,8 @@ decode_pod = msgspec.json.Decoder(Pod).decode
 _decode_status = msgspec.json.Decoder(PodStatus).decode
 
 
-class Pods:
-    def __init__(self, context: Context, jobs: Jobs) -> None:
+class PodHandler:
+    def __init__(self, context: Context, jobs: JobHandler) -> None:
         self._context = context
         self._cluster = context.cluster
         self._jobs = jobs
@@ -58,13 +58,13 @@ class Pods:
         return not pod.spec.node_name and self._context.facts.by_kind["Pod"][task.uid].memo is not None
 
     def put(
-        self, fact: Fact, pod: Pod, manifest: bytes, last_seen: int | None, *, again: bool = False
+        self, fact: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, again: bool = False
     ) -> None:
         """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
         old = self._tasks.get(fact.uid)
         member = membership(pod.metadata, life.created, pod.spec.priority)
-        holding: Holding | None = fact.memo
+        holding: AllocationState | None = fact.memo
         entry = self._entry(pod, life, member, old, holding, again)
         if entry:
             member = _shared_with_siblings(pod, member, entry)
@@ -93,7 +93,7 @@ class Pods:
         self._cluster.add_task(task)
         self._jobs.unsettled[member.key] = entry
 
-    def advance(self, fact: Fact, manifest: bytes, last_seen: int | None) -> bool:
+    def advance(self, fact: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
         """A short cut for most events: a bound pod starts or ends. False if anything else may be new."""
         task = self._tasks[fact.uid]
         seen = self._mere_progress(task, fact.memo, manifest, last_seen)
@@ -109,12 +109,12 @@ class Pods:
         cluster.changed_jobs[task.job] = entry.job
         return True
 
-    def delete(self, fact: Fact, last_seen: int | None) -> None:
+    def delete(self, fact: StoredObject, last_seen: int | None) -> None:
         """Its last state has been `put`."""
         uid = fact.uid
         task = self._tasks.pop(uid)
         entry = self._withdraw(task)
-        holding: Holding | None = fact.memo
+        holding: AllocationState | None = fact.memo
         if holding and holding.allocation.end is None:
             pod = decode_pod(fact.manifest)
             life = read_lifetime(pod)
@@ -135,7 +135,7 @@ class Pods:
             if len(self._deleted) > _DELETED_REMEMBERED:
                 self._deleted.popitem(last=False)
 
-    def recover(self, fact: Fact) -> None:
+    def recover(self, fact: StoredObject) -> None:
         if fact.memo and self._context.scheduler and fact.uid not in self._tasks:
             self._context.scheduler.note_allocation(None, fact.memo.allocation)
         self.put(fact, decode_pod(fact.manifest), fact.manifest, None, again=True)
@@ -156,8 +156,8 @@ class Pods:
         self.read_again(self._before_node.pop(name, ()))
 
     def _mere_progress(
-        self, task: TaskInfo, holding: Holding, manifest: bytes, last_seen: int | None
-    ) -> Progress | None:
+        self, task: TaskInfo, holding: AllocationState, manifest: bytes, last_seen: int | None
+    ) -> StatusObservation | None:
         # A pruned pod's metadata and spec come before its status.
         status_at = manifest.find(_STATUS) + len(_STATUS) - 1
         if not (
@@ -182,7 +182,7 @@ class Pods:
             and not (task.shape.gpu.claims or status.extended_resource_claim_status)
             and self._shapes.is_unresized(task.shape, status, lambda: decode_pod(manifest))
         ):
-            return Progress(status, life, self._cluster.now, False, last_seen)
+            return StatusObservation(status, life, self._cluster.now, False, last_seen)
         return None
 
     def _entry(
@@ -191,9 +191,9 @@ class Pods:
         life: Lifetime,
         member: Membership,
         old: TaskInfo | None,
-        holding: Holding | None,
+        holding: AllocationState | None,
         again: bool,
-    ) -> Entry | None:
+    ) -> JobState | None:
         """The pod's job, or None for the stub of a run that another has followed."""
         entry = self._jobs.entries.get(member.key)
         metadata = pod.metadata
@@ -229,11 +229,11 @@ class Pods:
         job: JobInfo,
         use: GpuUse,
         last_seen: int | None,
-    ) -> Sighting:
+    ) -> PodObservation:
         context = self._context
         node = context.node_history.latest.get(pod.spec.node_name)
         namespace = context.namespace(pod.metadata.namespace)
-        return Sighting(
+        return PodObservation(
             pod.status,
             life,
             self._cluster.now,
@@ -248,8 +248,10 @@ class Pods:
             namespace,
         )
 
-    def _account(self, fact: Fact, entry: Entry | None, seen: Progress) -> Holding:
-        holding: Holding | None = fact.memo
+    def _account(
+        self, fact: StoredObject, entry: JobState | None, seen: StatusObservation
+    ) -> AllocationState:
+        holding: AllocationState | None = fact.memo
         before, hours = (holding.allocation, holding.closed_gpu_hours) if holding else (None, 0)
         holding = fact.memo = self._ledger.observe(holding, seen)
         if holding.allocation is before:
@@ -260,7 +262,7 @@ class Pods:
             self._jobs.note_holding(entry, holding, before is None or before.end is None, hours)
         return holding
 
-    def _withdraw(self, task: TaskInfo) -> Entry | None:
+    def _withdraw(self, task: TaskInfo) -> JobState | None:
         entry = self._jobs.entries.get(task.job)
         if entry is None or task.uid not in entry.job.tasks:
             return None
@@ -269,7 +271,7 @@ class Pods:
         return entry
 
 
-def _shared_with_siblings(pod: Pod, member: Membership, entry: Entry) -> Membership:
+def _shared_with_siblings(pod: Pod, member: Membership, entry: JobState) -> Membership:
     """A large cluster's pods would otherwise each keep their own copy of the same texts."""
     metadata = pod.metadata
     if metadata.labels == entry.labels:
