@@ -11,12 +11,12 @@ import msgspec
 
 from benchmarks.report import Result, show
 from deploy.stack.manifests import gang, node, pod
-from streams.agents.garbage import relax_garbage_collection
 from streams.engine import Engine, Outputs
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.events import Placed
 from streams.messages.frames import Delete, Frame, FrameEvent, Put, Synced
+from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.settings import Settings
 
 Manifest = dict[str, Any]

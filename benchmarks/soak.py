@@ -15,10 +15,10 @@ from benchmarks.soak_load import CLUSTER, BusyCluster
 from benchmarks.worker import MIB, Subject, worker
 from deploy.stack.kafka import kafka
 from deploy.stack.processes import scratch_folder
-from streams.agents.link import Link
-from streams.agents.shard import Shard
-from streams.agents.tasks import run_together
+from streams.kafka.changelog import Shard
+from streams.kafka.transport import Link
 from streams.messages.base import encode
+from streams.pipeline.tasks import run_together
 
 PODS_PER_SECOND = 10 * 2
 NODES = 700

@@ -17,11 +17,11 @@ from benchmarks import worker_load as load
 from benchmarks.report import Result, show
 from deploy.stack.kafka import kafka
 from deploy.stack.processes import Process, free_ports, scratch_folder
-from streams.agents.broker import Broker
-from streams.agents.patience import Patience
-from streams.agents.topics import MODE_HEADER
+from streams.kafka.client import Broker
+from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import encode
 from streams.messages.frames import FrameEvent, Synced
+from streams.pipeline.retry import Patience
 from streams.settings import Settings
 from streams.settings.kafka import KafkaSettings
 

@@ -9,8 +9,8 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as kafka_driver
 from faust.types import TP
 
-from streams.agents.broker import FETCH_BYTES, Broker, stop_consumer
 from streams.agents.store import BatchStore
+from streams.kafka.client import FETCH_BYTES, Broker, stop_consumer
 from streams.settings.kafka import KafkaSettings
 from streams.settings.section import parse_duration
 from streams.timestamps import SECOND

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 from aiokafka import TopicPartition
 
-from streams.agents.broker import Broker, Headers
-from streams.agents.driver import Driver, Unsaved
-from streams.agents.garbage import collect_engines, long_lived
-from streams.agents.instruments import LOST_FRAMES
-from streams.agents.letters import publish_dead_letters, unreadable
-from streams.agents.shard import Shard
-from streams.agents.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
+from streams.kafka.changelog import Shard
+from streams.kafka.client import Broker, Headers
+from streams.kafka.dead_letters import publish_dead_letters, unreadable
+from streams.kafka.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
 from streams.messages.base import Mode, encode
 from streams.messages.frames import Frame, decode_frame
 from streams.messages.records import DeadLetter
+from streams.pipeline.driver import Driver, Unsaved
+from streams.pipeline.gc_tuning import collect_engines, long_lived
+from streams.pipeline.metrics import LOST_FRAMES
 from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.timestamps import SECOND

@@ -7,7 +7,7 @@ from aiokafka import TopicPartition
 from faust.stores.base import Store
 from faust.types import TP, EventT
 
-from streams.agents.shard import Shard
+from streams.kafka.changelog import Shard
 
 
 class BatchStore(Store[str, bytes]):

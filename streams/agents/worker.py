@@ -10,12 +10,12 @@ from aiokafka import TopicPartition
 from faust.types import TP, StreamT
 
 from streams.agents.app import App, Consumer
-from streams.agents.broker import Broker
-from streams.agents.driver import SAVE_SECONDS
-from streams.agents.garbage import collect_engines
-from streams.agents.instruments import LAG
 from streams.agents.partition import Partition, Tables
-from streams.agents.tasks import run_together
+from streams.kafka.client import Broker
+from streams.pipeline.driver import SAVE_SECONDS
+from streams.pipeline.gc_tuning import collect_engines
+from streams.pipeline.metrics import LAG
+from streams.pipeline.tasks import run_together
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ import click
 import msgspec
 
 from streams.cli import run
+from streams.cli.backends import choose_backends
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import print_rows
 from streams.errors import SlotstreamError
 from streams.messages.base import Mode
-from streams.runtime.destination import Destination
 from streams.runtime.doctor import examine
-from streams.runtime.live import Role, Source
+from streams.runtime.process import Role, Source
 
 _OF_RUN = ("kubeconfig", "context", "mode", "kafka", "role")
 
@@ -31,9 +31,7 @@ def command(
     output: str,
 ) -> None:
     """Check the connections, permissions and versions that `run` would need with these options."""
-    to = Destination(
-        common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka
-    )
+    to = choose_backends(common, kafka)
     findings = asyncio.run(examine(Source(kubeconfig, context, mode), to, role))
     print_rows(
         msgspec.to_builtins(findings), {"check": "CHECK", "result": "RESULT", "detail": "DETAIL"}, output

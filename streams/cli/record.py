@@ -18,7 +18,7 @@ from streams.settings import Settings
 
 if TYPE_CHECKING:
     from streams.connector import KubeClient
-    from streams.connector.recorder import Recorder
+    from streams.replay.recordings.writer import Recorder
 
 
 @click.command("record")
@@ -45,7 +45,7 @@ def command(
 
 
 async def _record(client: "KubeClient", settings: Settings, out: str, limit: float | None) -> None:
-    from streams.connector.recorder import Recorder
+    from streams.replay.recordings.writer import Recorder
 
     async with client:
         # Fail before the file is made; from here on an outage is waited out.

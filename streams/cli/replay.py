@@ -16,8 +16,8 @@ from streams.errors import InvalidInputError, SlotstreamError
 
 if TYPE_CHECKING:
     from streams.messages.events import Event
-    from streams.runtime.recordings import Recording
-    from streams.runtime.steps import Step
+    from streams.replay.frames import Step
+    from streams.replay.recordings import Recording
 
 _STEPS_PER_UPDATE = 500
 
@@ -41,13 +41,13 @@ def command(
 
     FILE is what `kubectl get -o json|yaml` or `slotstream record` wrote: plain, gzip or zstd.
     """
+    from streams.cli.backends import choose_backends
     from streams.logs import configure_logging
-    from streams.runtime.destination import Destination
-    from streams.runtime.recordings import Recording
-    from streams.runtime.replay import replay
+    from streams.replay.recordings import Recording
+    from streams.replay.run import replay
 
     configure_logging(common.settings.log)
-    cluster = common.cluster or "default"
+    backends = choose_backends(common, kafka)
     faults = 0
 
     def set_aside(place: str, cause: str) -> None:
@@ -63,7 +63,7 @@ def command(
         advance = held.enter_context(progress("Replaying", recording.size))
         replay(
             _with_progress(recording, advance),
-            Destination(cluster, common.settings, common.data_folder, common.clickhouse, kafka),
+            backends,
             mode,
             on_event,
             lambda letter: set_aside(letter.place, letter.cause),
@@ -73,7 +73,7 @@ def command(
             f"{recording.first_late} has a time earlier than a line before it, as {recording.late:,} lines "
             "do in all; each was applied at the later time"
         )
-    note(f"Replayed {recording.events:,} events into cluster {cluster}.")
+    note(f"Replayed {recording.events:,} events into cluster {backends.cluster}.")
     if faults:
         raise SlotstreamError(f"{faults:,} of the lines or objects had to be set aside; the rest is stored")
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 import click
 
-from streams.agents.garbage import long_lived
 from streams.cli.options import Common, common_options
 from streams.errors import InvalidInputError
 from streams.messages.base import Mode
+from streams.pipeline.gc_tuning import long_lived
 
 
 @click.command("run")
@@ -46,12 +46,10 @@ def command(
     with long_lived():
         import uvloop
 
+        from streams.cli.backends import choose_backends
         from streams.logs import configure_logging
-        from streams.runtime.destination import Destination
-        from streams.runtime.live import LiveProcess, Source
+        from streams.runtime.process import LiveProcess, Source
 
     configure_logging(common.settings.log)
-    to = Destination(
-        common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka
-    )
+    to = choose_backends(common, kafka)
     uvloop.run(LiveProcess(Source(kubeconfig, context, mode), to, role).run(listen))

@@ -10,13 +10,13 @@ from zoneinfo import ZoneInfo
 import click
 import msgspec
 
-from streams.agents.driver import check_policy
-from streams.agents.garbage import relax_garbage_collection
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_rows, progress
 from streams.cli.simulate_table import CSV_COLUMNS, print_comparison
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
+from streams.pipeline.driver import check_policy
+from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.simulator.figures import PLACEMENT_COLUMNS, packing_figures, placement_rows, timed_figures
 from streams.simulator.fleets import Fleet, read_fleet
 from streams.simulator.policies import POLICIES, read_policy, without_eviction

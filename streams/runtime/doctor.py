@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterator
 from importlib.metadata import version
 from typing import Literal, get_args
 
-from streams.agents.patience import Patience
 from streams.connector import KubeClient
 from streams.connector.lease import lease_name
 from streams.connector.permissions import denied, lease_permissions, needed_permissions, served_kinds
@@ -16,8 +15,9 @@ from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
 from streams.messages.base import Message, Mode
 from streams.metrics import Prometheus, read_gpu_metrics
-from streams.runtime.destination import Destination
-from streams.runtime.live import Role, Source
+from streams.pipeline.backends import Destination
+from streams.pipeline.retry import Patience
+from streams.runtime.process import Role, Source
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.embedded import has_history
@@ -96,7 +96,7 @@ async def _kubernetes(source: Source, to: Destination) -> AsyncIterator[Finding]
 
 
 async def _kafka(hosts: str, to: Destination) -> AsyncIterator[Finding]:
-    from streams.agents.inspection import Inspector
+    from streams.kafka.inspection import Inspector
 
     kafka = Inspector(hosts, to.settings, Patience(0))
     brokers, partitions = await kafka.inspect()

@@ -4,17 +4,17 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from streams.agents.driver import SAVE_SECONDS, Driver, report_dead_letters
-from streams.agents.instruments import OUTBOX_BATCHES
-from streams.agents.patience import Patience
-from streams.agents.storing import store_patiently
 from streams.connector import Resume
 from streams.errors import SlotstreamError
 from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.runtime.state import StateFile
+from streams.pipeline.driver import SAVE_SECONDS, Driver, report_dead_letters
+from streams.pipeline.metrics import OUTBOX_BATCHES
+from streams.pipeline.retry import Patience
+from streams.pipeline.sqlite_store import StateFile
+from streams.pipeline.warehouse_calls import store_patiently
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 

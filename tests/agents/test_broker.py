@@ -6,11 +6,11 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from streams.agents.broker import Broker
-from streams.agents.patience import Patience
-from streams.agents.security import PASSWORD_VARIABLE
 from streams.agents.worker import Worker
 from streams.errors import InvalidInputError, SlotstreamError
+from streams.kafka.client import Broker
+from streams.kafka.security import PASSWORD_VARIABLE
+from streams.pipeline.retry import Patience
 from streams.settings import Settings
 from tests.support.connector import running
 from tests.support.kafka import PASSWORD, USER, eventually

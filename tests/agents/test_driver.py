@@ -1,6 +1,6 @@
-from streams.agents.driver import Driver
 from streams.messages.frames import Put, Synced
 from streams.messages.records import Allocation
+from streams.pipeline.driver import Driver
 from tests.support.builders import at, bound, finished, node, pod
 from tests.support.scenario import Scenario
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from streams.agents.sink import Sink
+from streams.kafka.sink import Sink
 from streams.messages.base import encode
 from streams.warehouse import QueryError
 from tests.support.connector import running

@@ -8,11 +8,11 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from deploy.stack.manifests import node
 from streams.agents import worker as worker_module
-from streams.agents.link import Link
 from streams.agents.partition import Partition, Tables
-from streams.agents.shard import Shard
 from streams.agents.worker import Worker
 from streams.engine import Engine
+from streams.kafka.changelog import Shard
+from streams.kafka.transport import Link
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Frame, PastUse, Put, Synced, UsageSnapshot

@@ -5,8 +5,8 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from streams.agents.tasks import run_together
 from streams.connector import KubeClient
+from streams.pipeline.tasks import run_together
 from streams.simulator.kubelets import Kubelets
 from tests.chaos.checker import History, violations
 from tests.chaos.faults import FAULTS

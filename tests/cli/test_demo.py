@@ -12,7 +12,6 @@ from click.testing import CliRunner
 
 from streams.cli import slotstream
 from streams.errors import InvalidInputError
-from streams.runtime.destination import Destination
 from streams.settings import Settings
 from streams.simulator import demo
 from streams.timestamps import DAY, format_time, parse_time
@@ -140,11 +139,15 @@ def test_a_later_run_replaces_the_first(warehouse, few_jobs):
     assert run("2026-03-08T00:00:00Z") == run("2026-03-20T10:17:00Z") == run("2026-03-01T00:00:00Z")
 
 
-def test_its_teams_go_before_a_real_cluster_joins_it(warehouse, data_folder, few_jobs):
+def test_its_teams_go_before_a_real_cluster_joins_it(cli, warehouse, data_folder, tmp_path, few_jobs):
     demo.store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), lambda _: None)
     rules = "SELECT (SELECT count() FROM teams) AS teams, (SELECT count() FROM prices) AS prices"
     assert warehouse.query(rules) == [{"teams": 4, "prices": 5}]
-    Destination("real", Settings(), data_folder, None, None).open_warehouse().close()
+    recording = tmp_path / "node.json"
+    recording.write_text(
+        json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "uid": "a"}})
+    )
+    cli("replay", recording, "--cluster", "real", "--data", data_folder)
     assert warehouse.query(rules) == [{"teams": 0, "prices": 5}]
 
 

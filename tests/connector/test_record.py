@@ -11,9 +11,9 @@ import pytest
 
 from deploy.stack.manifests import node, pod
 from deploy.stack.processes import free_ports
-from streams.connector.recorder import Recorder
 from streams.errors import InvalidInputError, UnreachableError
 from streams.messages.frames import Delete, Frame, ListBegin, ListEnd, Put, Unreadable
+from streams.replay.recordings.writer import Recorder
 from streams.timestamps import SECOND, format_time
 
 

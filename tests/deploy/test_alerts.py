@@ -9,8 +9,8 @@ from prometheus_client import REGISTRY
 
 from deploy.stack import tools
 from deploy.stack.processes import Process
-from streams.agents import instruments
 from streams.connector.counters import Counters
+from streams.pipeline import metrics as instruments
 from tests.support.helm import CHART, of_kind, rendered
 from tests.support.servers import skip_if_unavailable
 

@@ -14,7 +14,7 @@ import pytest
 
 from streams.engine import Engine
 from streams.messages.frames import Frame
-from streams.runtime.state import StateFile
+from streams.pipeline.sqlite_store import StateFile
 from streams.settings import Settings
 from streams.warehouse import open_warehouse
 from tests.formats.comparison import includes

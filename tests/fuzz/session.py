@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
-from streams.agents.topics import MAX_RECORD_BYTES
 from streams.errors import InvalidInputError
+from streams.kafka.topics import MAX_RECORD_BYTES
 from streams.kube.kinds import kind_of
 from streams.messages import events, frames
 from streams.messages.base import encode

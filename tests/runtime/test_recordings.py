@@ -12,7 +12,7 @@ from xopen import xopen
 from deploy.stack.manifests import manifest, node
 from streams.errors import InvalidInputError
 from streams.messages.frames import Delete
-from streams.runtime.recordings import Recording
+from streams.replay.recordings import Recording
 from streams.settings import Settings
 from streams.timestamps import HOUR, format_time
 from tests.support.recordings import MONDAY, jsonl, line, pod

@@ -9,7 +9,7 @@ from deploy.stack.manifests import node
 from deploy.stack.processes import wait_until
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.records import Mark
-from streams.runtime.state import StateFile
+from streams.pipeline.sqlite_store import StateFile
 from streams.timestamps import DAY, HOUR, format_time
 from tests.support.recordings import (
     MONDAY,

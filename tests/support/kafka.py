@@ -19,8 +19,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from deploy.stack.kafka import Kafka
 from deploy.stack.kafka import kafka as start_kafka
 from deploy.stack.processes import Process, free_ports
-from streams.agents.broker import Broker
-from streams.agents.patience import Patience
+from streams.kafka.client import Broker
+from streams.pipeline.retry import Patience
 from streams.settings import Settings
 from tests.support.servers import skip_if_unavailable
 

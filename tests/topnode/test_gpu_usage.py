@@ -9,8 +9,8 @@ import pytest
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Put
-from streams.runtime.embedded_replay import EmbeddedReplay
-from streams.runtime.steps import Step
+from streams.replay.embedded import EmbeddedReplay
+from streams.replay.frames import Step
 from streams.settings import Settings
 from streams.timestamps import SECOND
 from tests.support import builders

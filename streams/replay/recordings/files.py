@@ -12,9 +12,9 @@ from typing import BinaryIO, cast
 from xopen import xopen
 
 from streams.errors import InvalidInputError
-from streams.runtime.recordings.json_documents import JsonDocuments
-from streams.runtime.recordings.pieces import Broken, Piece
-from streams.runtime.recordings.yaml_documents import yaml_documents
+from streams.replay.recordings.json_documents import JsonDocuments
+from streams.replay.recordings.pieces import Broken, Piece
+from streams.replay.recordings.yaml_documents import yaml_documents
 
 STANDARD_INPUT = "-"
 _LONGEST_READ = 1024 * 1024

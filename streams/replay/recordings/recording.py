@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from streams.kube.pruning import Pruner
-from streams.runtime.recordings.entries import Entry, Fault, entries
-from streams.runtime.recordings.files import RecordingFile
-from streams.runtime.steps import Step
+from streams.replay.frames import Step
+from streams.replay.recordings.entries import Entry, Fault, entries
+from streams.replay.recordings.files import RecordingFile
 from streams.settings import Settings
 
 # Merged files are all open at once.

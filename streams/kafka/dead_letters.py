@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streams.agents.broker import Broker
-from streams.agents.driver import report_dead_letters
+from streams.kafka.client import Broker
 from streams.messages.base import encode
 from streams.messages.records import DeadLetter
+from streams.pipeline.driver import report_dead_letters
 
 _KEPT_BYTES = 64 * 1024
 

@@ -12,27 +12,27 @@ from typing import TYPE_CHECKING, Literal
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from streams.agents.driver import check_policy
-from streams.agents.garbage import relax_garbage_collection
-from streams.agents.patience import Patience
-from streams.agents.storing import ask_patiently
-from streams.agents.tasks import run_together
 from streams.api import Health, serve
 from streams.connector import Connector, KubeClient, Resume
 from streams.errors import UnreachableError
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
 from streams.metrics import Sampler
-from streams.runtime.chores import expire_history, feed_usage
-from streams.runtime.destination import Destination
+from streams.pipeline.backends import Destination
+from streams.pipeline.driver import check_policy
+from streams.pipeline.gc_tuning import relax_garbage_collection
+from streams.pipeline.retry import Patience
+from streams.pipeline.sqlite_store import StateFile
+from streams.pipeline.tasks import run_together
+from streams.pipeline.warehouse_calls import ask_patiently
 from streams.runtime.embedded import EmbeddedPipeline
 from streams.runtime.late_warehouse import LateWarehouse
-from streams.runtime.state import StateFile
+from streams.runtime.periodic import expire_history, feed_usage
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import identity, live_clusters
 
 if TYPE_CHECKING:
-    from streams.agents.broker import Broker
+    from streams.kafka.client import Broker
 
 log = logging.getLogger(__name__)
 Role = Literal["all", "connector", "worker", "sink"]
@@ -83,7 +83,7 @@ class LiveProcess:
             health = Health(partial(_ask_all, self._faults), self._waiting_for, self._metrics)
             await held.enter_async_context(serve(warehouse, to.settings, listen, health))
             if to.kafka:
-                from streams.agents.broker import Broker
+                from streams.kafka.client import Broker
 
                 broker = await held.enter_async_context(Broker(to.kafka, to.settings, self._patience))
                 await self._patience.retry("kafka", broker.connect)
@@ -120,8 +120,8 @@ class LiveProcess:
     async def _add_kafka_parts(
         self, broker: "Broker", client: KubeClient | None, warehouse: Warehouse | None
     ) -> None:
-        from streams.agents.link import Link
-        from streams.agents.sink import Sink
+        from streams.kafka.sink import Sink
+        from streams.kafka.transport import Link
 
         to, retry = self._to, partial(self._patience.retry, "kafka")
 

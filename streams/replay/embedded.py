@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from streams.agents.driver import Driver
 from streams.errors import InvalidInputError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
-from streams.runtime.state import StateFile
-from streams.runtime.steps import Framer, ReplayMode, Step
+from streams.pipeline.driver import Driver
+from streams.pipeline.sqlite_store import StateFile
+from streams.replay.frames import Framer, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import live_clusters

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-from streams.agents.patience import Patience
-from streams.agents.storing import ask_patiently
 from streams.messages.frames import Frame
+from streams.pipeline.retry import Patience
+from streams.pipeline.warehouse_calls import ask_patiently
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.retention import apply_retention

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from streams.runtime.recordings.pieces import (
+from streams.replay.recordings.pieces import (
     MAX_CHARACTERS,
     TOO_DEEP,
     TOO_LARGE,

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
-from streams.agents import instruments
 from streams.engine import Engine
 from streams.engine.outputs import Outputs, TableWrite
 from streams.messages.base import Mode
@@ -15,6 +14,7 @@ from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
 from streams.messages.records import Allocation, DeadLetter, Record
+from streams.pipeline import metrics as instruments
 from streams.settings import Settings
 from streams.timestamps import SECOND
 

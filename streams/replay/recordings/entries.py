@@ -9,8 +9,8 @@ from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS, kind_of
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Put
-from streams.runtime.recordings.files import RecordingFile
-from streams.runtime.recordings.pieces import Broken, Document, Item
+from streams.replay.recordings.files import RecordingFile
+from streams.replay.recordings.pieces import Broken, Document, Item
 from streams.timestamps import parse_time
 
 # Times at which something has happened, as opposed to deadlines.

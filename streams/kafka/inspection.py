@@ -2,7 +2,7 @@
 
 from aiokafka.admin import AIOKafkaAdminClient
 
-from streams.agents.broker import Broker
+from streams.kafka.client import Broker
 
 _ANSWER_SECONDS = 15
 

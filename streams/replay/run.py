@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 
-from streams.agents.driver import check_policy
-from streams.agents.garbage import relax_garbage_collection
 from streams.messages.events import Event
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import DeadLetter
-from streams.runtime.destination import Destination
-from streams.runtime.embedded_replay import EmbeddedReplay, LiveClusterError
-from streams.runtime.steps import ReplayMode, Step
+from streams.pipeline.backends import Destination
+from streams.pipeline.driver import check_policy
+from streams.pipeline.gc_tuning import relax_garbage_collection
+from streams.replay.embedded import EmbeddedReplay, LiveClusterError
+from streams.replay.frames import ReplayMode, Step
 from streams.warehouse.clusters import live_clusters
 from streams.warehouse.relay import find_holder
 from streams.warehouse.snapshot import usage_snapshot
@@ -37,7 +37,7 @@ def replay(
         if mode == "shadow":
             steps = _with_past_use(steps, usage_snapshot(warehouse, to.cluster, to.settings.scheduling))
         if to.kafka:
-            from streams.runtime.kafka_replay import KafkaReplay
+            from streams.replay.kafka import KafkaReplay
 
             over_kafka = KafkaReplay(
                 to.kafka,

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from streams.agents.driver import report_dead_letters
-from streams.agents.instruments import STORED_ROWS
-from streams.agents.patience import Patience
 from streams.errors import SlotstreamError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
+from streams.pipeline.driver import report_dead_letters
+from streams.pipeline.metrics import STORED_ROWS
+from streams.pipeline.retry import Patience
 from streams.warehouse import Warehouse
 
 T = TypeVar("T")

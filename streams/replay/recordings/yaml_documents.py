@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from streams.errors import InvalidInputError
-from streams.runtime.recordings.pieces import (
+from streams.replay.recordings.pieces import (
     MAX_CHARACTERS,
     TOO_DEEP,
     TOO_LARGE,

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import msgspec
 from aiokafka import TopicPartition
 
-from streams.agents.broker import Broker
-from streams.agents.shard import Shard
-from streams.agents.topics import MODE_HEADER
 from streams.engine import read_cursor
+from streams.kafka.changelog import Shard
+from streams.kafka.client import Broker
+from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import Mode, encode
 from streams.messages.controls import Control, decode_control
 from streams.messages.events import Event, decode_event

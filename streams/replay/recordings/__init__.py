@@ -1,5 +1,5 @@
 """Reads what `replay` takes: bytes to documents, documents to entries, entries to steps."""
 
-from streams.runtime.recordings.recording import Recording
+from streams.replay.recordings.recording import Recording
 
 __all__ = ["Recording"]

@@ -13,10 +13,10 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
-from streams.agents.patience import Patience
-from streams.agents.security import security_options
-from streams.agents.topics import Topics
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.kafka.security import security_options
+from streams.kafka.topics import Topics
+from streams.pipeline.retry import Patience
 from streams.settings import Settings
 
 __all__ = ["FETCH_BYTES", "Broker", "ConsumerRecord", "Headers", "TopicPartition", "stop_consumer"]

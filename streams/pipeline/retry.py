@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import tenacity
 
-from streams.agents.instruments import RETRIES
 from streams.errors import UnreachableError
+from streams.pipeline.metrics import RETRIES
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

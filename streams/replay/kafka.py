@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import msgspec
 
-from streams.agents.broker import Broker, ConsumerRecord, TopicPartition
-from streams.agents.link import Link
-from streams.agents.patience import Patience
-from streams.agents.sink import Sink, decode_dead_letter
-from streams.agents.tasks import run_together
 from streams.errors import SlotstreamError
+from streams.kafka.client import Broker, ConsumerRecord, TopicPartition
+from streams.kafka.sink import Sink, decode_dead_letter
+from streams.kafka.transport import Link
 from streams.messages.events import Event, decode_event
 from streams.messages.records import DeadLetter
-from streams.runtime.embedded_replay import LiveClusterError
-from streams.runtime.steps import Framer, ReplayMode, Step
+from streams.pipeline.retry import Patience
+from streams.pipeline.tasks import run_together
+from streams.replay.embedded import LiveClusterError
+from streams.replay.frames import Framer, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import identity, live_clusters

@@ -9,8 +9,8 @@ import cramjam
 import msgspec
 from aiokafka import TopicPartition
 
-from streams.agents.broker import Broker
 from streams.engine.outputs import TableWrite
+from streams.kafka.client import Broker
 
 log = logging.getLogger(__name__)
 _unpack = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode

@@ -7,12 +7,12 @@ from contextlib import suppress
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 
-from streams.agents.broker import Broker
-from streams.agents.instruments import LAG
-from streams.agents.letters import publish_dead_letters, unreadable
-from streams.agents.storing import store_patiently
+from streams.kafka.client import Broker
+from streams.kafka.dead_letters import publish_dead_letters, unreadable
 from streams.messages.events import Event, decode_event
 from streams.messages.records import DeadLetter, Record, decode_record
+from streams.pipeline.metrics import LAG
+from streams.pipeline.warehouse_calls import store_patiently
 from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse

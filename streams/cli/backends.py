@@ -1,0 +1,24 @@
+"""The backends that the options of `run`, `replay` and `doctor` name."""
+
+from msgspec.structs import replace
+
+from streams.cli.options import Common
+from streams.pipeline.backends import Destination
+from streams.settings.billing import BillingSettings
+from streams.simulator.demo_cluster import demo_billing
+from streams.warehouse import Warehouse
+from streams.warehouse.billing import find_tariff, store_billing
+
+
+def choose_backends(common: Common, kafka: str | None) -> Destination:
+    cluster = common.cluster or "default"
+    return Destination(
+        cluster, common.settings, common.data_folder, common.clickhouse, kafka, _drop_demo_teams
+    )
+
+
+def _drop_demo_teams(warehouse: Warehouse) -> None:
+    """Teams hold for every cluster, so made-up ones must go before a real one joins a demo."""
+    stored = find_tariff(warehouse, BillingSettings()).settings
+    if stored.prices and stored == demo_billing(stored.prices[0].cluster or ""):
+        store_billing(warehouse, replace(stored, teams=()))

@@ -1,0 +1,1 @@
+"""Topics, the client, the connector's transport and the sink."""
