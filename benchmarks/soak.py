@@ -15,8 +15,8 @@ from benchmarks.soak_load import CLUSTER, BusyCluster
 from benchmarks.worker import MIB, Subject, worker
 from deploy.stack.kafka import kafka
 from deploy.stack.processes import scratch_folder
-from streams.kafka.changelog import Shard
-from streams.kafka.transport import Link
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.transport import KafkaTransport
 from streams.messages.base import encode
 from streams.pipeline.tasks import run_together
 
@@ -40,7 +40,7 @@ async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
 
 
 async def table_keys(subject: Subject, topic: str) -> list[str]:
-    table = Shard(subject.broker, subject.broker.partition_of(topic, CLUSTER))
+    table = ChangelogPartition(subject.broker, subject.broker.partition_of(topic, CLUSTER))
     await table.load()
     return [key.removeprefix(f"{CLUSTER}/") for key in table.keys_of(CLUSTER)]
 
@@ -75,7 +75,7 @@ async def soak(address: str, folder: Path, mode: str) -> list[Result]:
     async with worker(address, folder, f"soak-{mode}") as subject:
         subject.mode = mode
         # It also takes the decisions of shadow mode, in the part of another scheduler.
-        decisions = Link(subject.broker, CLUSTER, "bind")
+        decisions = KafkaTransport(subject.broker, CLUSTER, "bind")
         await decisions.subscribe()
         await run_together(measure(), decisions.receive(cluster.handle))
     return results

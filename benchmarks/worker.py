@@ -17,11 +17,11 @@ from benchmarks import worker_load as load
 from benchmarks.report import Result, show
 from deploy.stack.kafka import kafka
 from deploy.stack.processes import Process, free_ports, scratch_folder
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import encode
 from streams.messages.frames import FrameEvent, Synced
-from streams.pipeline.retry import Patience
+from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from streams.settings.kafka import KafkaSettings
 
@@ -40,7 +40,7 @@ class Rate(NamedTuple):
 class Subject:
     """A process that consumes one topic."""
 
-    broker: Broker
+    broker: KafkaClient
     process: Process
     group: str
     mode: str = "observe"
@@ -66,9 +66,9 @@ class Subject:
 
 
 @asynccontextmanager
-async def topics(address: str, prefix: str) -> AsyncIterator[Broker]:
+async def topics(address: str, prefix: str) -> AsyncIterator[KafkaClient]:
     settings = Settings(kafka=KafkaSettings(prefix=prefix, partitions=1))
-    async with Broker(address, settings, Patience(60)) as broker:
+    async with KafkaClient(address, settings, Retrier(60)) as broker:
         await broker.connect()
         yield broker
 

@@ -10,7 +10,7 @@ from faust.transport.drivers import aiokafka as kafka_driver
 from faust.types import TP
 
 from streams.agents.store import BatchStore
-from streams.kafka.client import FETCH_BYTES, Broker, stop_consumer
+from streams.kafka.client import FETCH_BYTES, KafkaClient, stop_consumer
 from streams.settings.kafka import KafkaSettings
 from streams.settings.section import parse_duration
 from streams.timestamps import SECOND
@@ -72,7 +72,7 @@ class _WithoutProducer(BootStrategy):
 class App(faust.App):
     BootStrategy = _WithoutProducer
 
-    def __init__(self, broker: Broker, settings: KafkaSettings, client_id: str) -> None:
+    def __init__(self, broker: KafkaClient, settings: KafkaSettings, client_id: str) -> None:
         session_seconds = parse_duration(settings.session_timeout) / SECOND
         super().__init__(
             broker.topics.worker_group,

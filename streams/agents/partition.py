@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 from aiokafka import TopicPartition
 
-from streams.kafka.changelog import Shard
-from streams.kafka.client import Broker, Headers
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.client import Headers, KafkaClient
 from streams.kafka.dead_letters import publish_dead_letters, unreadable
 from streams.kafka.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
 from streams.messages.base import Mode, encode
 from streams.messages.frames import Frame, decode_frame
 from streams.messages.records import DeadLetter
-from streams.pipeline.driver import Driver, Unsaved
+from streams.pipeline.driver import EngineDriver, PendingCheckpoint
 from streams.pipeline.gc_tuning import collect_engines, long_lived
 from streams.pipeline.metrics import LOST_FRAMES
 from streams.settings import Settings
@@ -33,15 +33,15 @@ _Messages = tuple[str, str, Sequence[object]]
 
 
 class Tables(NamedTuple):
-    nodes: Shard
-    jobs: Shard
-    objects: Shard
+    nodes: ChangelogPartition
+    jobs: ChangelogPartition
+    objects: ChangelogPartition
 
 
-class Partition:
+class PartitionProcessor:
     def __init__(
         self,
-        broker: Broker,
+        broker: KafkaClient,
         settings: Settings,
         source: TopicPartition,
         tables: Tables,
@@ -57,7 +57,7 @@ class Partition:
         self._tables = tables
         self._commit = commit
         self._may_schedule = may_schedule
-        self._drivers: dict[str, Driver] = {}
+        self._drivers: dict[str, EngineDriver] = {}
         self._recovered: set[str] = set()
         """Clusters whose public rows have not yet been compared with their engine's."""
         self._early: dict[str, Frame] = {}
@@ -143,7 +143,7 @@ class Partition:
         for cluster in self._tables.objects.clusters() | self._drivers.keys():
             (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
 
-    async def _driver_for(self, frame: Frame, headers: Headers) -> Driver:
+    async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
         driver = self._drivers.get(frame.cluster)
         asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b"")) if self._may_schedule else None
         mode = frame.replay or asked or (driver.mode if driver else "observe")
@@ -155,14 +155,14 @@ class Partition:
         await self.save()
         return await self._recover(frame.cluster, mode)
 
-    async def _recover(self, cluster: str, mode: Mode) -> Driver:
+    async def _recover(self, cluster: str, mode: Mode) -> EngineDriver:
         facts = await self._tables.objects.take(cluster)
         if cluster in self._drivers:
             self._drivers.pop(cluster).retire()
             collect_engines()
         # In a thread: a large cluster takes seconds, and the connector may share this loop.
         with long_lived():
-            driver = await asyncio.to_thread(Driver, cluster, self._settings, mode, facts)
+            driver = await asyncio.to_thread(EngineDriver, cluster, self._settings, mode, facts)
         log.info("Took up cluster %s in %s mode", cluster, mode)
         if early := self._early.pop(cluster, None):
             driver.apply(early)
@@ -170,7 +170,7 @@ class Partition:
         self._recovered.add(cluster)
         return driver
 
-    def _take_unsaved(self, driver: Driver) -> Unsaved:
+    def _take_unsaved(self, driver: EngineDriver) -> PendingCheckpoint:
         unsaved = driver.take_unsaved()
         if driver.cluster in self._recovered and driver.checkpoints:
             # A crash between tables can leave rows for what the engine has never heard of.
@@ -199,7 +199,7 @@ class Partition:
             pairs = ((key, encode(message)) for message in messages)
             await self._broker.write(self._broker.partition_of(topic, cluster), pairs, headers)
 
-    async def _write_tables(self, unsaved: list[Unsaved]) -> None:
+    async def _write_tables(self, unsaved: list[PendingCheckpoint]) -> None:
         await self._tables.nodes.write(write for each in unsaved for write in each.nodes)
         await self._tables.jobs.write(write for each in unsaved for write in each.jobs)
         await self._tables.objects.write(write for each in unsaved for write in each.objects)

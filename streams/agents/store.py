@@ -7,14 +7,14 @@ from aiokafka import TopicPartition
 from faust.stores.base import Store
 from faust.types import TP, EventT
 
-from streams.kafka.changelog import Shard
+from streams.kafka.changelog import ChangelogPartition
 
 
 class BatchStore(Store[str, bytes]):
     """Faust finds nothing left to replay, as `persisted_offset` is already the end of the changelog."""
 
     def __post_init__(self) -> None:
-        self.shards: dict[int, Shard] = {}
+        self.shards: dict[int, ChangelogPartition] = {}
 
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
@@ -26,7 +26,7 @@ class BatchStore(Store[str, bytes]):
         assert self.options
         topic = self.table.changelog_topic.get_topic_name()
         self.shards = {
-            partition: Shard(self.options["broker"], TopicPartition(topic, partition))
+            partition: ChangelogPartition(self.options["broker"], TopicPartition(topic, partition))
             for name, partition in assigned
             if name == topic
         }

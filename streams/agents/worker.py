@@ -10,8 +10,8 @@ from aiokafka import TopicPartition
 from faust.types import TP, StreamT
 
 from streams.agents.app import App, Consumer
-from streams.agents.partition import Partition, Tables
-from streams.kafka.client import Broker
+from streams.agents.partition import PartitionProcessor, Tables
+from streams.kafka.client import KafkaClient
 from streams.pipeline.driver import SAVE_SECONDS
 from streams.pipeline.gc_tuning import collect_engines
 from streams.pipeline.metrics import LAG
@@ -31,7 +31,11 @@ _STUCK_SECONDS = 180
 
 class Worker:
     def __init__(
-        self, broker: Broker, settings: Settings, client_id: str = "slotstream", may_schedule: bool = True
+        self,
+        broker: KafkaClient,
+        settings: Settings,
+        client_id: str = "slotstream",
+        may_schedule: bool = True,
     ) -> None:
         """Without `may_schedule`, live clusters are only accounted for, whatever their mode."""
         self._broker = broker
@@ -43,7 +47,7 @@ class Worker:
         frames = app.topic(topics.frames, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
         app.agent(frames, name="engine")(self._consume)
         app.on_partitions_revoked.connect(self._on_revoked)
-        self._partitions: dict[int, Partition] = {}
+        self._partitions: dict[int, PartitionProcessor] = {}
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._progress_at = time.monotonic()
         self._stopping = False
@@ -98,7 +102,7 @@ class Worker:
             self._fail(error)
             await asyncio.Future()
 
-    async def _partition(self, index: int, generation: int | None) -> Partition | None:
+    async def _partition(self, index: int, generation: int | None) -> PartitionProcessor | None:
         """None for a record fetched under an assignment that has ended."""
         if index not in self._partitions:
             if self._is_over(generation):
@@ -110,7 +114,7 @@ class Worker:
             committed = await self._broker.committed(self._broker.topics.worker_group, source)
             if self._is_over(generation):
                 return None
-            self._partitions[index] = Partition(
+            self._partitions[index] = PartitionProcessor(
                 self._broker, self._settings, source, tables, committed, self._commit, self._may_schedule
             )
         partition = self._partitions[index]

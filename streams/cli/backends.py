@@ -3,18 +3,16 @@
 from msgspec.structs import replace
 
 from streams.cli.options import Common
-from streams.pipeline.backends import Destination
+from streams.pipeline.backends import Backends
 from streams.settings.billing import BillingSettings
 from streams.simulator.demo_cluster import demo_billing
 from streams.warehouse import Warehouse
 from streams.warehouse.billing import find_tariff, store_billing
 
 
-def choose_backends(common: Common, kafka: str | None) -> Destination:
+def choose_backends(common: Common, kafka: str | None) -> Backends:
     cluster = common.cluster or "default"
-    return Destination(
-        cluster, common.settings, common.data_folder, common.clickhouse, kafka, _drop_demo_teams
-    )
+    return Backends(cluster, common.settings, common.data_folder, common.clickhouse, kafka, _drop_demo_teams)
 
 
 def _drop_demo_teams(warehouse: Warehouse) -> None:

@@ -13,7 +13,7 @@ from streams.cli.output import print_rows
 from streams.errors import SlotstreamError
 from streams.messages.base import Mode
 from streams.runtime.doctor import examine
-from streams.runtime.process import Role, Source
+from streams.runtime.process import ClusterOptions, Role
 
 _OF_RUN = ("kubeconfig", "context", "mode", "kafka", "role")
 
@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Check the connections, permissions and versions that `run` would need with these options."""
     to = choose_backends(common, kafka)
-    findings = asyncio.run(examine(Source(kubeconfig, context, mode), to, role))
+    findings = asyncio.run(examine(ClusterOptions(kubeconfig, context, mode), to, role))
     print_rows(
         msgspec.to_builtins(findings), {"check": "CHECK", "result": "RESULT", "detail": "DETAIL"}, output
     )

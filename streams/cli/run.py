@@ -48,8 +48,8 @@ def command(
 
         from streams.cli.backends import choose_backends
         from streams.logs import configure_logging
-        from streams.runtime.process import LiveProcess, Source
+        from streams.runtime.process import ClusterOptions, Process
 
     configure_logging(common.settings.log)
     to = choose_backends(common, kafka)
-    uvloop.run(LiveProcess(Source(kubeconfig, context, mode), to, role).run(listen))
+    uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), to, role).run(listen))

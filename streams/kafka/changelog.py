@@ -10,16 +10,16 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.engine.outputs import TableWrite
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 
 log = logging.getLogger(__name__)
 _unpack = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
 
-class Shard:
+class ChangelogPartition:
     """Keeps a hash of each value and not the value, which the engine holds already."""
 
-    def __init__(self, broker: Broker, changelog: TopicPartition) -> None:
+    def __init__(self, broker: KafkaClient, changelog: TopicPartition) -> None:
         self._broker = broker
         self._changelog = changelog
         self._keeps_rows = changelog.topic == broker.topics.objects

@@ -16,10 +16,10 @@ from aiokafka.partitioner import murmur2
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.kafka.security import security_options
 from streams.kafka.topics import Topics
-from streams.pipeline.retry import Patience
+from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 
-__all__ = ["FETCH_BYTES", "Broker", "ConsumerRecord", "Headers", "TopicPartition", "stop_consumer"]
+__all__ = ["FETCH_BYTES", "ConsumerRecord", "Headers", "KafkaClient", "TopicPartition", "stop_consumer"]
 
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
@@ -49,8 +49,8 @@ _REFUSALS = (
 )
 
 
-class Broker:
-    def __init__(self, hosts: str, settings: Settings, patience: Patience) -> None:
+class KafkaClient:
+    def __init__(self, hosts: str, settings: Settings, patience: Retrier) -> None:
         self.hosts = [host.strip().removeprefix("kafka://") for host in hosts.split(",")]
         if not all(map(_HOST.fullmatch, self.hosts)):
             raise InvalidInputError("--kafka takes HOST:PORT, or several with commas between them")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 from streams.messages.base import encode
 from streams.messages.records import DeadLetter
 from streams.pipeline.driver import report_dead_letters
@@ -21,7 +21,7 @@ def unreadable(record: Any, error: Exception) -> DeadLetter:
     )
 
 
-async def publish_dead_letters(broker: Broker, letters: Sequence[DeadLetter]) -> None:
+async def publish_dead_letters(broker: KafkaClient, letters: Sequence[DeadLetter]) -> None:
     report_dead_letters(letters)
     for cluster in dict.fromkeys(letter.cluster for letter in letters):
         pairs = ((cluster.encode(), encode(letter)) for letter in letters if letter.cluster == cluster)

@@ -2,12 +2,12 @@
 
 from aiokafka.admin import AIOKafkaAdminClient
 
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 
 _ANSWER_SECONDS = 15
 
 
-class Inspector(Broker):
+class Inspector(KafkaClient):
     async def inspect(self) -> tuple[int, dict[str, int]]:
         """The number of brokers, and the partitions of those of slotstream's topics that exist."""
         async with self.translated(_ANSWER_SECONDS):

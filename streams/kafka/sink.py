@@ -7,12 +7,12 @@ from contextlib import suppress
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 from streams.kafka.dead_letters import publish_dead_letters, unreadable
 from streams.messages.events import Event, decode_event
 from streams.messages.records import DeadLetter, Record, decode_record
 from streams.pipeline.metrics import LAG
-from streams.pipeline.warehouse_calls import store_patiently
+from streams.pipeline.warehouse_calls import store_with_retry
 from streams.settings import Settings
 from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse
@@ -24,9 +24,9 @@ _GATHER_BYTES = 16 * 2**20
 decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
 
 
-class Sink:
+class SinkConsumer:
     def __init__(
-        self, broker: Broker, settings: Settings, warehouse: Warehouse, client_id: str = "slotstream"
+        self, broker: KafkaClient, settings: Settings, warehouse: Warehouse, client_id: str = "slotstream"
     ) -> None:
         self._broker = broker
         self._warehouse = warehouse
@@ -73,7 +73,7 @@ class Sink:
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 letters.append(unreadable(record, error))
         await publish_dead_letters(self._broker, letters)
-        await store_patiently(self._warehouse, self._broker.patience, records, events)
+        await store_with_retry(self._warehouse, self._broker.patience, records, events)
 
 
 async def _gather(consumer: AIOKafkaConsumer) -> list[ConsumerRecord]:

@@ -7,8 +7,8 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.engine import read_cursor
-from streams.kafka.changelog import Shard
-from streams.kafka.client import Broker
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.client import KafkaClient
 from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import Mode, encode
 from streams.messages.controls import Control, decode_control
@@ -34,8 +34,8 @@ class Position(msgspec.Struct):
 _decode_position = msgspec.json.Decoder(Position).decode
 
 
-class Link:
-    def __init__(self, broker: Broker, cluster: str, mode: Mode) -> None:
+class KafkaTransport:
+    def __init__(self, broker: KafkaClient, cluster: str, mode: Mode) -> None:
         self._broker = broker
         self._cluster = cluster
         self._key = cluster.encode()
@@ -92,7 +92,9 @@ class Link:
         self._starts = {source: await self._broker.end_offset(source) for source in sources}
 
     async def _stored_position(self) -> Position | None:
-        objects = Shard(self._broker, self._broker.partition_of(self._broker.topics.objects, self._cluster))
+        objects = ChangelogPartition(
+            self._broker, self._broker.partition_of(self._broker.topics.objects, self._cluster)
+        )
         await objects.load()
         cursor = read_cursor(self._cluster, await objects.take(self._cluster))
         if not cursor.term:

@@ -10,7 +10,7 @@ from streams.warehouse import Warehouse, open_warehouse
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class Backends:
     cluster: str
     settings: Settings
     data_folder: Path

@@ -25,7 +25,7 @@ SAVE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Unsaved:
+class PendingCheckpoint:
     """To be made durable in the order of these fields, after every message that was taken before."""
 
     dead_letters: list[DeadLetter] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Unsaved:
     objects: list[TableWrite] = field(default_factory=list)
 
 
-class Driver:
+class EngineDriver:
     def __init__(
         self, cluster: str, settings: Settings, mode: Mode, facts: Iterable[tuple[str, bytes]]
     ) -> None:
@@ -45,7 +45,7 @@ class Driver:
         self.checkpoints = 0
         self._events: list[Event] = []
         self._controls: list[Control] = []
-        self._unsaved = Unsaved()
+        self._unsaved = PendingCheckpoint()
         self._places: dict[tuple[str, int], int] = {}
         """Where each allocation stands among the records that came since the last checkpoint."""
         self._cycle_due = False
@@ -84,11 +84,11 @@ class Driver:
             instruments.SCHEDULING_EVENTS.labels(self.cluster, kind.__struct_config__.tag).inc(count)
         return messages
 
-    def take_unsaved(self) -> Unsaved:
+    def take_unsaved(self) -> PendingCheckpoint:
         """Call `decide` first: this state includes its decisions."""
         if self._checkpoint_due:
             self._checkpoint()
-        unsaved, self._unsaved, self._places = self._unsaved, Unsaved(), {}
+        unsaved, self._unsaved, self._places = self._unsaved, PendingCheckpoint(), {}
         return unsaved
 
     def retire(self) -> None:

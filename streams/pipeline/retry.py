@@ -15,7 +15,7 @@ T = TypeVar("T")
 _RECOVERED_SECONDS = 35
 
 
-class Patience:
+class Retrier:
     def __init__(self, seconds: float | None = None) -> None:
         """Gives up on a call after `seconds`; by default, never."""
         self._stop = tenacity.stop_never if seconds is None else tenacity.stop_after_delay(seconds)

@@ -28,7 +28,7 @@ _decode_records = msgspec.json.Decoder(list[Record | DeadLetter]).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
-class Waiting(NamedTuple):
+class OutboxBatch(NamedTuple):
     """The oldest rows of the outbox, up to and including batch `last`."""
 
     last: int
@@ -36,7 +36,7 @@ class Waiting(NamedTuple):
     events: list[Event]
 
 
-class StateFile:
+class SqliteStore:
     """Held by one process at a time, and callable from any of its threads."""
 
     def __init__(self, data_folder: Path, cluster: str) -> None:
@@ -88,7 +88,7 @@ class StateFile:
         with self._lock, self._translated():
             self._db.commit()
 
-    def waiting(self) -> Waiting | None:
+    def waiting(self) -> OutboxBatch | None:
         last, size = 0, 0
         records: list[Record | DeadLetter] = []
         events: list[Event] = []
@@ -99,14 +99,14 @@ class StateFile:
                 events += _decode_events(row[2])
                 if size >= _OUTBOX_BYTES_AT_ONCE:
                     break
-        return Waiting(last, records, events) if last else None
+        return OutboxBatch(last, records, events) if last else None
 
     def count_waiting(self) -> int:
         with self._transaction():
             query = "SELECT (SELECT max(id) FROM outbox) - (SELECT min(id) FROM outbox) + 1"
             return self._db.execute(query).fetchone()[0] or 0
 
-    def mark_stored(self, stored: Waiting) -> None:
+    def mark_stored(self, stored: OutboxBatch) -> None:
         with self._transaction():
             self._db.execute("DELETE FROM outbox WHERE id <= ?", (stored.last,))
 

@@ -9,14 +9,14 @@ from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.pipeline.driver import report_dead_letters
 from streams.pipeline.metrics import STORED_ROWS
-from streams.pipeline.retry import Patience
+from streams.pipeline.retry import Retrier
 from streams.warehouse import Warehouse
 
 T = TypeVar("T")
 _LAST_CALL_SECONDS = 10
 
 
-async def ask_patiently(patience: Patience, question: Callable[[], T]) -> T:
+async def query_with_retry(patience: Retrier, question: Callable[[], T]) -> T:
     """A refusal is retried too: a full disk or a withdrawn right must not stop scheduling."""
     return await patience.retry("clickhouse", lambda: _in_thread(question), on=SlotstreamError)
 
@@ -31,8 +31,8 @@ async def _in_thread(call: Callable[[], T]) -> T:
         raise
 
 
-async def store_patiently(
-    warehouse: Warehouse, patience: Patience, records: Sequence[Record | DeadLetter], events: Sequence[Event]
+async def store_with_retry(
+    warehouse: Warehouse, patience: Retrier, records: Sequence[Record | DeadLetter], events: Sequence[Event]
 ) -> None:
-    report_dead_letters(await ask_patiently(patience, lambda: warehouse.store(records, events)))
+    report_dead_letters(await query_with_retry(patience, lambda: warehouse.store(records, events)))
     STORED_ROWS.inc(len(records) + len(events))

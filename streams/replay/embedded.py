@@ -8,9 +8,9 @@ from typing import Self
 from streams.errors import InvalidInputError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
-from streams.pipeline.driver import Driver
-from streams.pipeline.sqlite_store import StateFile
-from streams.replay.frames import Framer, ReplayMode, Step
+from streams.pipeline.driver import EngineDriver
+from streams.pipeline.sqlite_store import SqliteStore
+from streams.replay.frames import FrameBuilder, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import live_clusters
@@ -49,12 +49,12 @@ class EmbeddedReplay:
         self._records: list[Record | DeadLetter] = []
         self._events: list[Event] = []
         with ExitStack() as held:
-            self._state = held.enter_context(StateFile(data_folder, cluster)) if data_folder else None
-            self._driver = Driver(cluster, settings, mode, self._state.facts() if self._state else ())
+            self._state = held.enter_context(SqliteStore(data_folder, cluster)) if data_folder else None
+            self._driver = EngineDriver(cluster, settings, mode, self._state.facts() if self._state else ())
             if self._driver.engine.cursor.live or cluster in live_clusters(warehouse):
                 raise LiveClusterError(cluster)
             self._held = held.pop_all()
-        self._framer = Framer(cluster, self._driver.engine.cursor.term + 1, mode)
+        self._framer = FrameBuilder(cluster, self._driver.engine.cursor.term + 1, mode)
 
     def __enter__(self) -> Self:
         return self

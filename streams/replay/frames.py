@@ -27,7 +27,7 @@ class Step(NamedTuple):
     """False: more of this step follows, so the cycle waits."""
 
 
-class Framer:
+class FrameBuilder:
     """Numbers the frames of one replay, and remembers where each of their events came from."""
 
     def __init__(self, cluster: str, term: int, mode: ReplayMode) -> None:

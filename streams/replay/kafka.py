@@ -11,15 +11,15 @@ from typing import TypeVar
 import msgspec
 
 from streams.errors import SlotstreamError
-from streams.kafka.client import Broker, ConsumerRecord, TopicPartition
-from streams.kafka.sink import Sink, decode_dead_letter
-from streams.kafka.transport import Link
+from streams.kafka.client import ConsumerRecord, KafkaClient, TopicPartition
+from streams.kafka.sink import SinkConsumer, decode_dead_letter
+from streams.kafka.transport import KafkaTransport
 from streams.messages.events import Event, decode_event
 from streams.messages.records import DeadLetter
-from streams.pipeline.retry import Patience
+from streams.pipeline.retry import Retrier
 from streams.pipeline.tasks import run_together
 from streams.replay.embedded import LiveClusterError
-from streams.replay.frames import Framer, ReplayMode, Step
+from streams.replay.frames import FrameBuilder, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import identity, live_clusters
@@ -46,15 +46,15 @@ class KafkaReplay:
     on_dead_letter: Callable[[DeadLetter], None]
 
     async def play(self, steps: Iterable[Step]) -> None:
-        async with Broker(self.hosts, self.settings, Patience(_OUTAGE_SECONDS)) as broker:
+        async with KafkaClient(self.hosts, self.settings, Retrier(_OUTAGE_SECONDS)) as broker:
             await broker.connect()
-            link = Link(broker, self.cluster, self.mode)
+            link = KafkaTransport(broker, self.cluster, self.mode)
             last = await link.last_position()
             if (last and not last.replay) or self.cluster in live_clusters(self.warehouse):
                 raise LiveClusterError(self.cluster)
             # From the clock, as a connector's is, so that two writers never share one.
             term = max(last.term + 1 if last else 1, time.time_ns() // 1_000_000)
-            framer = Framer(self.cluster, term, self.mode)
+            framer = FrameBuilder(self.cluster, term, self.mode)
             sinks = broker.topics.sink_group(identity(self.warehouse))
             await run_together(
                 self._play(broker, link, framer, steps, sinks),
@@ -69,7 +69,12 @@ class KafkaReplay:
                 )
 
     async def _play(
-        self, broker: Broker, link: Link, framer: Framer, steps: Iterable[Step], sinks: str
+        self,
+        broker: KafkaClient,
+        link: KafkaTransport,
+        framer: FrameBuilder,
+        steps: Iterable[Step],
+        sinks: str,
     ) -> None:
         topics = broker.topics
         outputs = {topic: broker.partition_of(topic, self.cluster) for topic in topics.stored}
@@ -116,15 +121,15 @@ class KafkaReplay:
                     seen.add(identify(message))
                     yield message
 
-    async def _work(self, broker: Broker) -> None:
+    async def _work(self, broker: KafkaClient) -> None:
         from streams.agents.worker import Worker
 
         # This configuration is not that of any live cluster, so it must decide nothing for one.
         await Worker(broker, self.settings, _STAND_IN, may_schedule=False).run()
 
-    async def _store(self, broker: Broker, group: str) -> None:
+    async def _store(self, broker: KafkaClient, group: str) -> None:
         if self.may_store:
-            await Sink(broker, self.settings, self.warehouse, _STAND_IN).run(group)
+            await SinkConsumer(broker, self.settings, self.warehouse, _STAND_IN).run(group)
         await asyncio.sleep(_OUTAGE_SECONDS / 2)
         raise SlotstreamError(
             f"the process that holds the data folder does not read {broker.name}: "
@@ -132,12 +137,12 @@ class KafkaReplay:
         )
 
 
-async def _committed(broker: Broker, group: str, source: TopicPartition, offset: int) -> None:
+async def _committed(broker: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:
     while await broker.committed(group, source) < offset:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _stand_in(broker: Broker, group: str, work: Callable[[], Awaitable[None]]) -> None:
+async def _stand_in(broker: KafkaClient, group: str, work: Callable[[], Awaitable[None]]) -> None:
     """Do a group's work whenever it has no regular member."""
 
     async def until_staffed(wanted: bool) -> None:

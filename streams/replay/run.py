@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from streams.messages.events import Event
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import DeadLetter
-from streams.pipeline.backends import Destination
+from streams.pipeline.backends import Backends
 from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.replay.embedded import EmbeddedReplay, LiveClusterError
@@ -18,7 +18,7 @@ from streams.warehouse.snapshot import usage_snapshot
 
 def replay(
     steps: Iterable[Step],
-    to: Destination,
+    to: Backends,
     mode: ReplayMode,
     on_event: Callable[[Event], None] | None,
     on_dead_letter: Callable[[DeadLetter], None],

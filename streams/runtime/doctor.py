@@ -15,9 +15,9 @@ from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
 from streams.messages.base import Message, Mode
 from streams.metrics import Prometheus, read_gpu_metrics
-from streams.pipeline.backends import Destination
-from streams.pipeline.retry import Patience
-from streams.runtime.process import Role, Source
+from streams.pipeline.backends import Backends
+from streams.pipeline.retry import Retrier
+from streams.runtime.process import ClusterOptions, Role
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.embedded import has_history
@@ -36,7 +36,7 @@ class Finding(Message):
     detail: str
 
 
-async def examine(source: Source, to: Destination, role: Role) -> list[Finding]:
+async def examine(source: ClusterOptions, to: Backends, role: Role) -> list[Finding]:
     versions = [f"slotstream {version('slotstream')}", f"Python {platform.python_version()}"]
     versions += [f"{library} {version(library)}" for library in _LIBRARIES]
     checks = {}
@@ -66,7 +66,7 @@ async def _in_thread(check: Iterator[Finding]) -> AsyncIterator[Finding]:
         yield finding
 
 
-async def _kubernetes(source: Source, to: Destination) -> AsyncIterator[Finding]:
+async def _kubernetes(source: ClusterOptions, to: Backends) -> AsyncIterator[Finding]:
     async with KubeClient(source.kubeconfig, source.context) as client:
         server = await client.request("GET", "/version", timeout=10)
         yield Finding("Kubernetes", "ok", f"{server['gitVersion']} at {client.server}")
@@ -95,10 +95,10 @@ async def _kubernetes(source: Source, to: Destination) -> AsyncIterator[Finding]
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
 
 
-async def _kafka(hosts: str, to: Destination) -> AsyncIterator[Finding]:
+async def _kafka(hosts: str, to: Backends) -> AsyncIterator[Finding]:
     from streams.kafka.inspection import Inspector
 
-    kafka = Inspector(hosts, to.settings, Patience(0))
+    kafka = Inspector(hosts, to.settings, Retrier(0))
     brokers, partitions = await kafka.inspect()
     yield Finding("Kafka", "ok", f"{kafka.name}; brokers: {brokers}")
     topics = kafka.topics
@@ -112,7 +112,7 @@ async def _kafka(hosts: str, to: Destination) -> AsyncIterator[Finding]:
         yield Finding("Topics", "ok", f"all {len(partitions)} exist")
 
 
-def _history(to: Destination) -> Iterator[Finding]:
+def _history(to: Backends) -> Iterator[Finding]:
     if not to.clickhouse and not has_history(to.data_folder):
         yield Finding("History", "note", f"none yet in {to.data_folder}: `run` will create it")
         return
@@ -138,7 +138,7 @@ def _clusters(warehouse: Warehouse) -> Iterator[Finding]:
         )
 
 
-def _prometheus(to: Destination) -> Iterator[Finding]:
+def _prometheus(to: Backends) -> Iterator[Finding]:
     if prometheus := Prometheus.configured(to.settings.prometheus):
         cards = sum(map(len, read_gpu_metrics(prometheus, to.cluster).values()))
         detail = (

@@ -10,11 +10,11 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.pipeline.driver import SAVE_SECONDS, Driver, report_dead_letters
+from streams.pipeline.driver import SAVE_SECONDS, EngineDriver, report_dead_letters
 from streams.pipeline.metrics import OUTBOX_BATCHES
-from streams.pipeline.retry import Patience
-from streams.pipeline.sqlite_store import StateFile
-from streams.pipeline.warehouse_calls import store_patiently
+from streams.pipeline.retry import Retrier
+from streams.pipeline.sqlite_store import SqliteStore
+from streams.pipeline.warehouse_calls import store_with_retry
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 _LAST_DRAIN_SECONDS = 10
 
 
-class EmbeddedPipeline:
+class EmbeddedTransport:
     """To a connector, it is what a Link is with Kafka."""
 
-    def __init__(self, cluster: str, settings: Settings, mode: Mode, state: StateFile) -> None:
+    def __init__(self, cluster: str, settings: Settings, mode: Mode, state: SqliteStore) -> None:
         self._state = state
-        self._driver = Driver(cluster, settings, mode, state.facts())
+        self._driver = EngineDriver(cluster, settings, mode, state.facts())
         self._events: list[Event] = []
         self._inbox: asyncio.Queue[Event | Control] = asyncio.Queue()
         self._saved = asyncio.Event()
@@ -64,7 +64,7 @@ class EmbeddedPipeline:
             self._save()
             raise
 
-    async def keep_storing(self, warehouse: Warehouse, patience: Patience) -> None:
+    async def keep_storing(self, warehouse: Warehouse, patience: Retrier) -> None:
         """Until cancelled, and then for a few seconds more if rows are waiting."""
         try:
             while True:
@@ -73,7 +73,7 @@ class EmbeddedPipeline:
                 await self._saved.wait()
         except asyncio.CancelledError:
             try:
-                await asyncio.wait_for(self._drain(warehouse, Patience(0)), _LAST_DRAIN_SECONDS)
+                await asyncio.wait_for(self._drain(warehouse, Retrier(0)), _LAST_DRAIN_SECONDS)
             except (TimeoutError, SlotstreamError):
                 log.warning("Rows are left on disk for ClickHouse; the next run stores them")
             raise
@@ -88,8 +88,8 @@ class EmbeddedPipeline:
         OUTBOX_BATCHES.set(self._state.count_waiting())
         self._saved.set()
 
-    async def _drain(self, warehouse: Warehouse, patience: Patience) -> None:
+    async def _drain(self, warehouse: Warehouse, patience: Retrier) -> None:
         while waiting := self._state.waiting():
-            await store_patiently(warehouse, patience, waiting.records, waiting.events)
+            await store_with_retry(warehouse, patience, waiting.records, waiting.events)
             self._state.mark_stored(waiting)
             OUTBOX_BATCHES.set(self._state.count_waiting())

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from streams.messages.frames import Frame
-from streams.pipeline.retry import Patience
-from streams.pipeline.warehouse_calls import ask_patiently
+from streams.pipeline.retry import Retrier
+from streams.pipeline.warehouse_calls import query_with_retry
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.retention import apply_retention
@@ -16,24 +16,24 @@ _SNAPSHOT_SECONDS = 60
 _RETENTION_SECONDS = 3600
 
 
-async def feed_usage(
+async def send_usage_snapshots(
     warehouse: Warehouse,
     settings: Settings,
-    patience: Patience,
+    patience: Retrier,
     clusters: Callable[[], Iterable[str]],
     send: Callable[[Frame], Awaitable[object]],
 ) -> None:
     """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
     while True:
-        for cluster in await ask_patiently(patience, clusters):
+        for cluster in await query_with_retry(patience, clusters):
             read = partial(usage_snapshot, warehouse, cluster, settings.scheduling)
-            snapshot = await ask_patiently(patience, read)
+            snapshot = await query_with_retry(patience, read)
             if snapshot:
                 await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
         await asyncio.sleep(_SNAPSHOT_SECONDS)
 
 
-async def expire_history(warehouse: Warehouse, settings: Settings, patience: Patience) -> None:
+async def expire_history(warehouse: Warehouse, settings: Settings, patience: Retrier) -> None:
     while True:
-        await ask_patiently(patience, partial(apply_retention, warehouse, settings.warehouse.retention))
+        await query_with_retry(patience, partial(apply_retention, warehouse, settings.warehouse.retention))
         await asyncio.sleep(_RETENTION_SECONDS)

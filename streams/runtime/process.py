@@ -18,21 +18,21 @@ from streams.errors import UnreachableError
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
 from streams.metrics import Sampler
-from streams.pipeline.backends import Destination
+from streams.pipeline.backends import Backends
 from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
-from streams.pipeline.retry import Patience
-from streams.pipeline.sqlite_store import StateFile
+from streams.pipeline.retry import Retrier
+from streams.pipeline.sqlite_store import SqliteStore
 from streams.pipeline.tasks import run_together
-from streams.pipeline.warehouse_calls import ask_patiently
-from streams.runtime.embedded import EmbeddedPipeline
+from streams.pipeline.warehouse_calls import query_with_retry
+from streams.runtime.embedded import EmbeddedTransport
 from streams.runtime.late_warehouse import LateWarehouse
-from streams.runtime.periodic import expire_history, feed_usage
+from streams.runtime.periodic import expire_history, send_usage_snapshots
 from streams.warehouse import Warehouse
 from streams.warehouse.clusters import identity, live_clusters
 
 if TYPE_CHECKING:
-    from streams.kafka.client import Broker
+    from streams.kafka.client import KafkaClient
 
 log = logging.getLogger(__name__)
 Role = Literal["all", "connector", "worker", "sink"]
@@ -40,7 +40,7 @@ Check = Callable[[], Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ClusterOptions:
     """The cluster to watch, and what to do in it."""
 
     kubeconfig: Path | None
@@ -48,12 +48,12 @@ class Source:
     mode: Mode
 
 
-class LiveProcess:
-    def __init__(self, source: Source, to: Destination, role: Role) -> None:
+class Process:
+    def __init__(self, source: ClusterOptions, to: Backends, role: Role) -> None:
         self._source = source
         self._to = to
         self._role = role
-        self._patience = Patience()
+        self._patience = Retrier()
         self._parts: list[Callable[[], Awaitable[None]]] = []
         """Stopped in this order, so that each can finish what the one before has left."""
         self._started = False
@@ -83,14 +83,14 @@ class LiveProcess:
             health = Health(partial(_ask_all, self._faults), self._waiting_for, self._metrics)
             await held.enter_async_context(serve(warehouse, to.settings, listen, health))
             if to.kafka:
-                from streams.kafka.client import Broker
+                from streams.kafka.client import KafkaClient
 
-                broker = await held.enter_async_context(Broker(to.kafka, to.settings, self._patience))
+                broker = await held.enter_async_context(KafkaClient(to.kafka, to.settings, self._patience))
                 await self._patience.retry("kafka", broker.connect)
                 await self._add_kafka_parts(broker, client, warehouse)
             else:
                 assert client and warehouse
-                state = held.enter_context(StateFile(to.data_folder, to.cluster))
+                state = held.enter_context(SqliteStore(to.data_folder, to.cluster))
                 await self._add_embedded_parts(state, client, warehouse)
             if warehouse:
                 self._add_chores(warehouse)
@@ -109,27 +109,27 @@ class LiveProcess:
             log.warning("%s; rows will wait for it", error)
             return LateWarehouse(self._to.open_warehouse)
 
-    async def _add_embedded_parts(self, state: StateFile, client: KubeClient, warehouse: Warehouse) -> None:
+    async def _add_embedded_parts(self, state: SqliteStore, client: KubeClient, warehouse: Warehouse) -> None:
         to, mode = self._to, self._source.mode
-        pipeline = await asyncio.to_thread(EmbeddedPipeline, to.cluster, to.settings, mode, state)
+        pipeline = await asyncio.to_thread(EmbeddedTransport, to.cluster, to.settings, mode, state)
         connector = self._add_connector(client, pipeline.send, pipeline.resume)
         self._parts.append(partial(pipeline.receive, connector.handle))
         self._add_usage_feed(warehouse, pipeline.send)
         self._parts += [pipeline.keep_saving, partial(pipeline.keep_storing, warehouse, self._patience)]
 
     async def _add_kafka_parts(
-        self, broker: "Broker", client: KubeClient | None, warehouse: Warehouse | None
+        self, broker: "KafkaClient", client: KubeClient | None, warehouse: Warehouse | None
     ) -> None:
-        from streams.kafka.sink import Sink
-        from streams.kafka.transport import Link
+        from streams.kafka.sink import SinkConsumer
+        from streams.kafka.transport import KafkaTransport
 
         to, retry = self._to, partial(self._patience.retry, "kafka")
 
         async def send(frame: Frame) -> None:
-            await Link(broker, frame.cluster, self._source.mode).send(frame)
+            await KafkaTransport(broker, frame.cluster, self._source.mode).send(frame)
 
         if client:
-            link = Link(broker, to.cluster, self._source.mode)
+            link = KafkaTransport(broker, to.cluster, self._source.mode)
 
             async def resume() -> Resume | None:
                 last = await link.last_position()
@@ -146,15 +146,15 @@ class LiveProcess:
 
             async def store() -> None:
                 group = broker.topics.sink_group(
-                    await ask_patiently(self._patience, partial(identity, warehouse))
+                    await query_with_retry(self._patience, partial(identity, warehouse))
                 )
-                await retry(partial(Sink(broker, to.settings, warehouse).run, group))
+                await retry(partial(SinkConsumer(broker, to.settings, warehouse).run, group))
 
             self._add_usage_feed(warehouse, send)
             self._parts.append(store)
         self._parts.append(broker.watch)
 
-    def _add_worker(self, broker: "Broker") -> None:
+    def _add_worker(self, broker: "KafkaClient") -> None:
         from streams.agents.worker import Worker
 
         worker = Worker(broker, self._to.settings)
@@ -194,7 +194,9 @@ class LiveProcess:
             clusters = partial(list, [self._to.cluster])
         else:
             return
-        self._parts.append(partial(feed_usage, warehouse, self._to.settings, self._patience, clusters, send))
+        self._parts.append(
+            partial(send_usage_snapshots, warehouse, self._to.settings, self._patience, clusters, send)
+        )
 
     def _add_chores(self, warehouse: Warehouse) -> None:
         self._parts.append(partial(expire_history, warehouse, self._to.settings, self._patience))

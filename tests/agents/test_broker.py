@@ -8,9 +8,9 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streams.agents.worker import Worker
 from streams.errors import InvalidInputError, SlotstreamError
-from streams.kafka.client import Broker
+from streams.kafka.client import KafkaClient
 from streams.kafka.security import PASSWORD_VARIABLE
-from streams.pipeline.retry import Patience
+from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from tests.support.connector import running
 from tests.support.kafka import PASSWORD, USER, eventually
@@ -79,7 +79,7 @@ def test_hosts_that_are_not_addresses_are_refused_without_being_repeated(hosts):
     with pytest.raises(
         InvalidInputError, match=r"^--kafka takes HOST:PORT, or several with commas between them$"
     ):
-        Broker(hosts, Settings(), Patience(0))
+        KafkaClient(hosts, Settings(), Retrier(0))
 
 
 def unsigned_token():
@@ -98,7 +98,9 @@ def secured(kafka, kafka_certificates, monkeypatch):
         tls = {"caFile": str(kafka_certificates / "ca.pem")} if trusted else {}
         tls |= {} if sasl else {"certFile": str(kafka_certificates / "client.pem")}
         settings = kafka.settings(tls=tls, sasl=sasl, partitions=1)
-        return Broker(kafka.server.listeners["SASL_SSL" if sasl else "SSL"], settings, Patience(60)), settings
+        return KafkaClient(
+            kafka.server.listeners["SASL_SSL" if sasl else "SSL"], settings, Retrier(60)
+        ), settings
 
     return secured
 

@@ -1,13 +1,13 @@
 from streams.messages.frames import Put, Synced
 from streams.messages.records import Allocation
-from streams.pipeline.driver import Driver
+from streams.pipeline.driver import EngineDriver
 from tests.support.builders import at, bound, finished, node, pod
 from tests.support.scenario import Scenario
 
 
 def test_a_checkpoint_publishes_the_best_version_of_each_allocation():
     source = Scenario(mode="observe")
-    driver = Driver("test", source.settings, "observe", source.table.items())
+    driver = EngineDriver("test", source.settings, "observe", source.table.items())
 
     def published(*manifests):
         for each in manifests:

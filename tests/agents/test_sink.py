@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from streams.kafka.sink import Sink
+from streams.kafka.sink import SinkConsumer
 from streams.messages.base import encode
 from streams.warehouse import QueryError
 from tests.support.connector import running
@@ -41,7 +41,7 @@ async def test_one_unreadable_record_stops_nothing(kafka, broker, warehouse):
     async def set_aside():
         return await committed(group) and count(warehouse, "dead_letters")
 
-    async with running(Sink(broker, kafka.settings(), warehouse).run(group)):
+    async with running(SinkConsumer(broker, kafka.settings(), warehouse).run(group)):
         await eventually(set_aside)
     assert count(warehouse, "allocations") == 9
     [letter] = [json.loads(record.value) for record in await kafka.records("dead-letters")]
@@ -61,7 +61,7 @@ async def test_rows_wait_in_the_topic_while_clickhouse_refuses_them(kafka, broke
 
     committed, group = await publish(broker, ROWS), broker.topics.sink_group("w")
     monkeypatch.setattr(warehouse, "insert", refuse)
-    async with running(Sink(broker, kafka.settings(), warehouse).run(group)):
+    async with running(SinkConsumer(broker, kafka.settings(), warehouse).run(group)):
         await eventually(retried)
         assert not await committed(group)
         assert broker.patience.waiting_for() == ["ClickHouse: no space left"]

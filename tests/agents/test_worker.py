@@ -8,11 +8,11 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from deploy.stack.manifests import node
 from streams.agents import worker as worker_module
-from streams.agents.partition import Partition, Tables
+from streams.agents.partition import PartitionProcessor, Tables
 from streams.agents.worker import Worker
 from streams.engine import Engine
-from streams.kafka.changelog import Shard
-from streams.kafka.transport import Link
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.transport import KafkaTransport
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Frame, PastUse, Put, Synced, UsageSnapshot
@@ -39,7 +39,7 @@ class Cluster:
 
     def __init__(self, broker, name="a", mode="observe", term=1):
         self.broker, self.name, self.term, self.sequence = broker, name, term, 0
-        self.link = Link(broker, name, mode)
+        self.link = KafkaTransport(broker, name, mode)
 
     async def send(self, *manifests, gone=(), hour=0):
         pruner, time = Pruner(Settings()), MONDAY + hour * HOUR
@@ -123,13 +123,13 @@ async def test_frames_that_kafka_deleted_make_every_cluster_of_the_partition_lis
 
 
 async def test_bad_and_skipped_records_stop_nothing_and_lose_nothing(kafka, broker, monkeypatch):
-    take = Partition.take
+    take = PartitionProcessor.take
 
     async def skip_the_third(self, record):
         if record.offset != 2:
             await take(self, record)
 
-    monkeypatch.setattr(Partition, "take", skip_the_third)
+    monkeypatch.setattr(PartitionProcessor, "take", skip_the_third)
     cluster = Cluster(broker)
     await broker.write(cluster.link.frames, [(b"a", b"\xffnot a frame"), (b"a", None)])
     await cluster.send(node("n0"))
@@ -198,13 +198,13 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, br
 
 
 async def test_tables_may_take_longer_to_load_than_a_session_lasts(kafka, broker, monkeypatch):
-    load = Shard.load
+    load = ChangelogPartition.load
 
     async def load_slowly(self):
         await asyncio.sleep(1.2)
         await load(self)
 
-    monkeypatch.setattr(Shard, "load", load_slowly)
+    monkeypatch.setattr(ChangelogPartition, "load", load_slowly)
     async with running(Worker(broker, kafka.settings(sessionTimeout="3s")).run()):
         await Cluster(broker).settle(node("n0"))
     assert list(await kafka.table("nodes")) == ["a/n0"]
@@ -217,10 +217,13 @@ async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, broker):
     cluster, topics = Cluster(broker), broker.topics
     await cluster.send(node("n0"), pod("p"))
     shards = (
-        Shard(broker, broker.partition_of(name, "a")) for name in (topics.nodes, topics.jobs, topics.objects)
+        ChangelogPartition(broker, broker.partition_of(name, "a"))
+        for name in (topics.nodes, topics.jobs, topics.objects)
     )
     settings = kafka.settings(sessionTimeout="2ms")
-    partition = Partition(broker, settings, cluster.link.frames, Tables(*shards), 0, refuse_to_commit, True)
+    partition = PartitionProcessor(
+        broker, settings, cluster.link.frames, Tables(*shards), 0, refuse_to_commit, True
+    )
     [record] = await kafka.records("cluster-events")
     await partition.take(record)
     await partition.save()

@@ -14,7 +14,7 @@ import pytest
 
 from streams.engine import Engine
 from streams.messages.frames import Frame
-from streams.pipeline.sqlite_store import StateFile
+from streams.pipeline.sqlite_store import SqliteStore
 from streams.settings import Settings
 from streams.warehouse import open_warehouse
 from tests.formats.comparison import includes
@@ -75,7 +75,7 @@ def test_the_backup_restores_with_every_row_and_the_same_bill(cli, backup, tmp_p
 
 def test_the_outbox_is_stored_and_an_engine_goes_on_from_the_state(cli, folder):
     with (
-        StateFile(folder, "test") as state,
+        SqliteStore(folder, "test") as state,
         open_warehouse(folder, None, Settings(), write=True) as warehouse,
     ):
         unsent = state.waiting()

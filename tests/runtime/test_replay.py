@@ -9,7 +9,7 @@ from deploy.stack.manifests import node
 from deploy.stack.processes import wait_until
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.records import Mark
-from streams.pipeline.sqlite_store import StateFile
+from streams.pipeline.sqlite_store import SqliteStore
 from streams.timestamps import DAY, HOUR, format_time
 from tests.support.recordings import (
     MONDAY,
@@ -113,7 +113,10 @@ def test_a_live_clusters_name_is_refused(cli, write, data, warehouse, path):
 
 
 def test_a_cluster_that_another_process_runs_is_refused(cli, write, data, data_folder):
-    with StateFile(data_folder, "default"), pytest.raises(InvalidInputError, match="live in another process"):
+    with (
+        SqliteStore(data_folder, "default"),
+        pytest.raises(InvalidInputError, match="live in another process"),
+    ):
         cli("replay", write([]), *data)
 
 

@@ -19,8 +19,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from deploy.stack.kafka import Kafka
 from deploy.stack.kafka import kafka as start_kafka
 from deploy.stack.processes import Process, free_ports
-from streams.kafka.client import Broker
-from streams.pipeline.retry import Patience
+from streams.kafka.client import KafkaClient
+from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from tests.support.servers import skip_if_unavailable
 
@@ -100,7 +100,7 @@ class KafkaUnderTest:
 
     @asynccontextmanager
     async def broker(self, **kafka):
-        async with Broker(self.server.address, self.settings(**kafka), Patience(60)) as broker:
+        async with KafkaClient(self.server.address, self.settings(**kafka), Retrier(60)) as broker:
             await broker.connect()
             yield broker
 
