@@ -25,7 +25,7 @@ from deploy.stack.kafka import kafka
 from deploy.stack.manifests import gang, manifest, node, pod
 from deploy.stack.processes import Process, free_ports
 from streams.connector import KubeClient, api_path
-from streams.connector.tasks import task_group
+from streams.connector.client.tasks import task_group
 from streams.settings.kubernetes import KubernetesSettings
 
 CONCURRENCY = 32

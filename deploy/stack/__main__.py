@@ -15,7 +15,7 @@ from deploy.stack.kafka import kafka
 from deploy.stack.processes import Process, free_ports
 from deploy.stack.traffic import furnish, submit_gangs
 from streams.connector import KubeClient
-from streams.connector.tasks import task_group
+from streams.connector.client.tasks import task_group
 from streams.errors import SlotstreamError
 from streams.simulator.kubelets import Kubelets
 

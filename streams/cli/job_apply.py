@@ -14,7 +14,7 @@ from streams.cli.job_spec import Request, SpecCommand, read_request, spec_option
 from streams.cli.options import Common, common_options
 from streams.cli.output import note, print_chunks
 from streams.connector import ApiError, KubeClient
-from streams.connector.training_jobs import (
+from streams.connector.kubeflow.jobs import (
     Applied,
     apply_job,
     check_priority_class,

@@ -7,7 +7,7 @@ import click
 from streams.cli.job_lookup import Target, target_options
 from streams.cli.options import Common, common_options
 from streams.cli.output import print_chunks
-from streams.connector.training_jobs import delete_job
+from streams.connector.kubeflow.jobs import delete_job
 
 
 @click.command("delete")

@@ -10,8 +10,8 @@ from streams.cli.job_lookup import Target, look_up, offline_option, target_optio
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_chunks, print_rows
 from streams.connector import KubeClient
-from streams.connector.training_jobs import pods_of, read_job
-from streams.connector.training_logs import LogReader
+from streams.connector.kubeflow.jobs import pods_of, read_job
+from streams.connector.kubeflow.logs import LogReader
 from streams.errors import SlotstreamError, UnreachableError
 from streams.kube.gpu import GpuCatalog
 from streams.training.frameworks import Manifest

@@ -12,7 +12,7 @@ import click
 from streams.cli.options import Common
 from streams.cli.output import note
 from streams.connector import KubeClient
-from streams.connector.training_jobs import find_jobs, pods_of, runtime_of
+from streams.connector.kubeflow.jobs import find_jobs, pods_of, runtime_of
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.kube.gpu import GpuCatalog
 from streams.training.frameworks import Manifest

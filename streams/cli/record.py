@@ -35,7 +35,7 @@ def command(
     OUT is a new file, compressed if it ends in .gz or .zst, or - for standard output.
     """
     from streams.connector import KubeClient
-    from streams.connector.clock import seconds
+    from streams.connector.client.clock import seconds
 
     limit = None if duration is None else seconds(duration)
     if out != "-" and Path(out).is_file() and Path(out).stat().st_size:
@@ -67,7 +67,7 @@ async def _follow_until_stopped(
     limit: float | None,
     advance: Callable[[float], None],
 ) -> None:
-    from streams.connector.follow import follow
+    from streams.connector.watch.follow import follow
     from streams.kube.kinds import KINDS
     from streams.messages.frames import Frame
 

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from streams.connector.actor import Actor
-from streams.connector.client import KubeClient
-from streams.connector.clock import now
-from streams.connector.counters import Counters
-from streams.connector.lease import Lease
-from streams.connector.outbox import Outbox, Send
-from streams.connector.retries import warn
-from streams.connector.tasks import task_group
-from streams.connector.watcher import Feed
-from streams.connector.watches import Watches
-from streams.connector.writer import Writer
+from streams.connector.client.clock import now
+from streams.connector.client.rest import KubeClient
+from streams.connector.client.retries import warn
+from streams.connector.client.tasks import task_group
+from streams.connector.execute.executor import Executor
+from streams.connector.execute.writer import FencedWriter
+from streams.connector.leader_election import LeaderElector
+from streams.connector.metrics import ConnectorMetrics
+from streams.connector.watch.batcher import FrameBatcher, Send
+from streams.connector.watch.reflector import WatchContext
+from streams.connector.watch.reflectors import ReflectorSet
 from streams.kube.kinds import KINDS
 from streams.messages.base import Mode
 from streams.messages.controls import Control, Epoch, GroupStatus, PodsStatus, QueueStatus, Relist
@@ -57,9 +57,9 @@ class Connector:
         self._send = send
         self._resume = resume
         binds_for = settings.scheduling.scheduler_names if mode == "bind" else ()
-        self._lease = Lease(client, cluster, settings.kubernetes, binds_for) if use_lease else None
-        self._counters = Counters()
-        self._term: Term | None = None
+        self._lease = LeaderElector(client, cluster, settings.kubernetes, binds_for) if use_lease else None
+        self._counters = ConnectorMetrics()
+        self._term: LeaderSession | None = None
         self.metrics = self._counters.registry
 
     async def run(self) -> None:
@@ -98,10 +98,12 @@ class Connector:
             if self._lease:
                 await self._lease.record(number)
             self._counters.term.set(number)
-            outbox = Outbox(self._cluster, number, self._send, self._counters)
-            feed = Feed(self._client, self._settings, outbox, self._counters)
+            outbox = FrameBatcher(self._cluster, number, self._send, self._counters)
+            feed = WatchContext(self._client, self._settings, outbox, self._counters)
             versions = resume.versions if resume else {}
-            self._term = term = Term(feed, tasks, self._mode, Writer(self._client, self._lease), versions)
+            self._term = term = LeaderSession(
+                feed, tasks, self._mode, FencedWriter(self._client, self._lease), versions
+            )
             tasks.create_task(outbox.run())
             try:
                 await term.run()
@@ -125,15 +127,20 @@ class Connector:
             await self._lease.release()
 
 
-class Term:
+class LeaderSession:
     """One spell as the cluster's connector: it syncs, and syncs again for each new epoch or lost frame."""
 
     def __init__(
-        self, feed: Feed, tasks: asyncio.TaskGroup, mode: Mode, writer: Writer, versions: Mapping[str, str]
+        self,
+        feed: WatchContext,
+        tasks: asyncio.TaskGroup,
+        mode: Mode,
+        writer: FencedWriter,
+        versions: Mapping[str, str],
     ) -> None:
         kinds = [kind for kind in KINDS.values() if mode != "observe" or not kind.scheduling_only]
-        self.watches = Watches(feed, tasks, kinds, strict=mode != "observe", versions=versions)
-        self.actor = Actor(feed, tasks, writer, self.watches) if mode == "bind" else None
+        self.watches = ReflectorSet(feed, tasks, kinds, strict=mode != "observe", versions=versions)
+        self.actor = Executor(feed, tasks, writer, self.watches) if mode == "bind" else None
         self._server = feed.client.server
         self._outbox = feed.outbox
         self._resumes = bool(versions)

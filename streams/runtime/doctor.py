@@ -8,9 +8,9 @@ from importlib.metadata import version
 from typing import Literal, get_args
 
 from streams.connector import KubeClient
-from streams.connector.lease import lease_name
-from streams.connector.permissions import denied, lease_permissions, needed_permissions, served_kinds
-from streams.connector.watches import ESSENTIAL_KINDS
+from streams.connector.client.permissions import denied, lease_permissions, needed_permissions, served_kinds
+from streams.connector.leader_election import lease_name
+from streams.connector.watch.reflectors import ESSENTIAL_KINDS
 from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
 from streams.messages.base import Message, Mode

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from streams.connector import ApiError, KubeClient, api_path
-from streams.connector.client import JSON, STRATEGIC_PATCH
-from streams.connector.clock import now, timestamp
-from streams.connector.follow import follow
-from streams.connector.retries import retrying, warn
-from streams.connector.tasks import task_group
+from streams.connector.client.clock import now, timestamp
+from streams.connector.client.rest import JSON, STRATEGIC_PATCH
+from streams.connector.client.retries import retrying, warn
+from streams.connector.client.tasks import task_group
+from streams.connector.watch.follow import follow
 from streams.kubetypes.pod import Pod
 from streams.messages.frames import Delete, Frame, Put
 from streams.settings import Settings

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from deploy.stack.manifests import gang
 from streams.connector import ApiError, api_path
-from streams.connector.client import STRATEGIC_PATCH
-from streams.connector.clock import timestamp
+from streams.connector.client.clock import timestamp
+from streams.connector.client.rest import STRATEGIC_PATCH
 
 _TEAMS = ("vision", "language", "speech")
 # (pods, GPUs each)

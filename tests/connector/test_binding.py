@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from deploy.stack.manifests import gang, manifest, pod
-from streams.connector.clock import now
+from streams.connector.client.clock import now
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.controls import Epoch
 from streams.messages.frames import Acknowledged, BindResult, ListEnd, Synced

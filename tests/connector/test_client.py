@@ -6,7 +6,7 @@ import pytest
 from deploy.stack.manifests import manifest, node
 from deploy.stack.processes import free_ports
 from streams.connector import ApiError, KubeClient, api_path
-from streams.connector.credentials import Credentials
+from streams.connector.client.credentials import Credentials
 from streams.errors import InvalidInputError, UnreachableError
 
 NODES = api_path("v1", "nodes")
@@ -116,7 +116,7 @@ async def test_in_a_pod_the_service_account_is_used(kube, tmp_path, monkeypatch)
     (tmp_path / "namespace").write_text("gpu-system")
     monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(kube.certificate))
-    monkeypatch.setattr("streams.connector.credentials._POD_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setattr("streams.connector.client.credentials._POD_NAMESPACE", tmp_path / "namespace")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(kube.port))

@@ -1,7 +1,7 @@
 import msgspec
 
-from streams.connector import outbox
-from streams.connector.counters import Counters
+from streams.connector.metrics import ConnectorMetrics
+from streams.connector.watch import batcher as outbox
 from streams.messages.frames import Delete
 from tests.support.connector import eventually, running
 
@@ -13,7 +13,7 @@ async def test_deletions_keep_their_times_while_nothing_can_be_sent(monkeypatch)
     async def send(frame):
         sent.append(frame)
 
-    frames = outbox.Outbox("test", 1, send, Counters())
+    frames = outbox.Outbox("test", 1, send, ConnectorMetrics())
     for moment in (10_000, 10_500, 30_000):
         monkeypatch.setattr(outbox, "now", lambda moment=moment: moment)
         frames.add(Delete("Pod", msgspec.Raw(b"{}")))

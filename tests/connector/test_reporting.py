@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from deploy.stack.manifests import VOLCANO, manifest, pod, volcano_definitions
-from streams.connector import reporter
+from streams.connector.execute import status_writer as reporter
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 from tests.support.connector import CLUSTER, connected, on
 from tests.support.kubernetes import definition, events_of, scheduled_condition

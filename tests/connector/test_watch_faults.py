@@ -4,8 +4,10 @@ import itertools
 import pytest
 
 from deploy.stack.manifests import node, pod
-from streams.connector import Connector, KubeClient, pod_watcher, watcher
-from streams.connector.clock import now
+from streams.connector import Connector, KubeClient
+from streams.connector.client.clock import now
+from streams.connector.watch import pod_reflector as pod_watcher
+from streams.connector.watch import reflector as watcher
 from streams.errors import UnreachableError
 from streams.messages.frames import Delete, ListBegin, ListEnd, Synced, Unreadable
 from streams.settings import Settings

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from deploy.stack.manifests import VOLCANO, manifest, node, pod, volcano_definitions
-from streams.connector.clock import now
-from streams.connector.outbox import MAX_FRAME_BYTES
+from streams.connector.client.clock import now
+from streams.connector.watch.batcher import MAX_FRAME_BYTES
 from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
 from streams.messages.base import encode

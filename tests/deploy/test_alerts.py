@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from deploy.stack import tools
 from deploy.stack.processes import Process
-from streams.connector.counters import Counters
+from streams.connector.metrics import ConnectorMetrics
 from streams.pipeline import metrics as instruments
 from tests.support.helm import CHART, of_kind, rendered
 from tests.support.servers import skip_if_unavailable
@@ -41,7 +41,7 @@ ALWAYS = {
 
 def test_the_rules_use_metrics_that_exist():
     assert instruments.LAG
-    families = [*REGISTRY.collect(), *Counters().registry.collect()]
+    families = [*REGISTRY.collect(), *ConnectorMetrics().registry.collect()]
     suffixes = {"counter": "_total", "histogram": "_bucket"}
     exported = {family.name + suffixes.get(family.type, "") for family in families}
     used = {name for rule in RULES for name in re.findall(r"slotstream_\w+", rule["expr"])}

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from deploy.stack.manifests import gang, manifest, node, volcano_definitions
-from streams.connector.discovery import Served
-from streams.connector.lease import lease_name
-from streams.connector.permissions import Permission, lease_permissions, needed_permissions
+from streams.connector.client.discovery import Served
+from streams.connector.client.permissions import Permission, lease_permissions, needed_permissions
+from streams.connector.leader_election import lease_name
 from streams.kube.kinds import KINDS
 from streams.settings import Settings
 from tests.support.helm import CHART, NAMESPACE, helm, installed, of_kind, rendered

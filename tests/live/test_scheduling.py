@@ -8,8 +8,8 @@ import pytest
 
 from deploy.stack.manifests import VOLCANO, gang, manifest, node, pod, volcano_definitions
 from streams.connector import KubeClient
-from streams.connector.discovery import Served
-from streams.connector.permissions import lease_permissions, needed_permissions
+from streams.connector.client.discovery import Served
+from streams.connector.client.permissions import lease_permissions, needed_permissions
 from streams.kube.kinds import KINDS
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.simulator.kubelets import Kubelets

@@ -3,24 +3,26 @@
 import asyncio
 from collections import OrderedDict
 
-from streams.connector.binder import Binder
-from streams.connector.evictor import Evictor
-from streams.connector.reporter import WORKERS, Reporter
-from streams.connector.watcher import Feed
-from streams.connector.watches import Watches
-from streams.connector.writer import Writer
+from streams.connector.execute.binder import Binder
+from streams.connector.execute.evictor import Evictor
+from streams.connector.execute.status_writer import WORKERS, StatusWriter
+from streams.connector.execute.writer import FencedWriter
+from streams.connector.watch.reflector import WatchContext
+from streams.connector.watch.reflectors import ReflectorSet
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus
 from streams.messages.events import Placed, Preempted
 
 _REMEMBERED_DECISIONS = 100_000
 
 
-class Actor:
-    def __init__(self, feed: Feed, tasks: asyncio.TaskGroup, writer: Writer, watches: Watches) -> None:
+class Executor:
+    def __init__(
+        self, feed: WatchContext, tasks: asyncio.TaskGroup, writer: FencedWriter, watches: ReflectorSet
+    ) -> None:
         self.epoch: str | None = None
         """The one that is obeyed; None while settling."""
         self._tasks = tasks
-        self._reporter = Reporter(feed, writer, watches)
+        self._reporter = StatusWriter(feed, writer, watches)
         self._binder = Binder(feed, writer, self._reporter)
         self._evictor = Evictor(feed, writer, self._reporter)
         self._seen = OrderedDict[str, None]()

@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from streams.connector.client import ApiError, api_path
-from streams.connector.clock import now, seconds
-from streams.connector.reporter import Reporter
-from streams.connector.retries import is_transient
-from streams.connector.volumes import NotProvisionedError, provision
-from streams.connector.watcher import Feed
-from streams.connector.writer import Writer, abridged
+from streams.connector.client.clock import now, seconds
+from streams.connector.client.rest import ApiError, api_path
+from streams.connector.client.retries import is_transient
+from streams.connector.execute.status_writer import StatusWriter
+from streams.connector.execute.volume_binder import NotProvisionedError, provision
+from streams.connector.execute.writer import FencedWriter, abridged
+from streams.connector.watch.reflector import WatchContext
 from streams.messages.events import Placed, Placement
 from streams.messages.frames import BindResult, Refusal
 from streams.timestamps import parse_time
@@ -45,7 +45,7 @@ class Gang:
 
 
 class Binder:
-    def __init__(self, feed: Feed, writer: Writer, reporter: Reporter) -> None:
+    def __init__(self, feed: WatchContext, writer: FencedWriter, reporter: StatusWriter) -> None:
         self._settings = feed.settings.kubernetes
         self._outbox = feed.outbox
         self._writer = writer

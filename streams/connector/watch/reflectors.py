@@ -4,29 +4,29 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from streams.connector.discovery import Served
-from streams.connector.pod_watcher import PodWatcher
-from streams.connector.watcher import Feed, Watcher
+from streams.connector.client.discovery import Served
+from streams.connector.watch.pod_reflector import PodReflector
+from streams.connector.watch.reflector import Reflector, WatchContext
 from streams.kube.kinds import Kind
 
 ESSENTIAL_KINDS = ("Namespace", "Node", "Pod")
 _PATIENCE_SECONDS = 30
 
 
-class Watches:
+class ReflectorSet:
     """Pods are always watched. Unless `strict`, only the essential kinds must be permitted."""
 
     def __init__(
         self,
-        feed: Feed,
+        feed: WatchContext,
         tasks: asyncio.TaskGroup,
         kinds: Iterable[Kind],
         strict: bool,
         versions: Mapping[str, str],
     ) -> None:
-        self._pods = PodWatcher(feed, versions.get("Pod"))
+        self._pods = PodReflector(feed, versions.get("Pod"))
         self._others = {
-            kind.name: Watcher(feed, kind, strict or kind.name in ESSENTIAL_KINDS, versions.get(kind.name))
+            kind.name: Reflector(feed, kind, strict or kind.name in ESSENTIAL_KINDS, versions.get(kind.name))
             for kind in kinds
             if kind.name != "Pod"
         }
@@ -34,7 +34,7 @@ class Watches:
             # The configured user keys may have changed, and with them what pruning keeps of a Namespace.
             namespaces.forget()
         self._tasks = tasks
-        self._running: dict[Watcher, asyncio.Task[None]] = {}
+        self._running: dict[Reflector, asyncio.Task[None]] = {}
 
     async def sync(self, afresh: bool) -> None:
         """Return once every kind is listed, or else resumed where that is allowed and possible."""
@@ -61,7 +61,7 @@ class Watches:
         }
         return sorted(waits)
 
-    async def _restart(self, watcher: Watcher, afresh: bool) -> None:
+    async def _restart(self, watcher: Reflector, afresh: bool) -> None:
         if running := self._running.get(watcher):
             running.cancel()
             await asyncio.wait([running])
@@ -71,6 +71,6 @@ class Watches:
         self._running[watcher] = self._tasks.create_task(watcher.run())
 
 
-async def _all_synced(watchers: Iterable[Watcher]) -> None:
+async def _all_synced(watchers: Iterable[Reflector]) -> None:
     for watcher in watchers:
         await watcher.synced.wait()

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from streams.connector.clock import now
-from streams.connector.counters import Counters
+from streams.connector.client.clock import now
+from streams.connector.metrics import ConnectorMetrics
 from streams.messages.base import encode
 from streams.messages.frames import Delete, Frame, FrameEvent, Put
 from streams.timestamps import SECOND
@@ -23,10 +23,10 @@ _GAP_SECONDS_PER_EVENT = 0.004
 _MAX_GAP_SECONDS = 0.2
 
 
-class Outbox:
+class FrameBatcher:
     """`versions` and `healthy` are raised only after the events they cover have been added."""
 
-    def __init__(self, cluster: str, term: int, send: Send, counters: Counters) -> None:
+    def __init__(self, cluster: str, term: int, send: Send, counters: ConnectorMetrics) -> None:
         self.versions: dict[str, str] = {}
         self.healthy = 0
         self.resumable = True

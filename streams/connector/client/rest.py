@@ -12,7 +12,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from streams.connector.credentials import Credentials
+from streams.connector.client.credentials import Credentials
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
 JSON = "application/json"

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from streams.connector.client import ApiError, KubeClient, Manifest
-from streams.connector.lease import Lease
-from streams.connector.retries import is_transient, retrying
+from streams.connector.client.rest import ApiError, KubeClient, Manifest
+from streams.connector.client.retries import is_transient, retrying
+from streams.connector.leader_election import LeaderElector
 from streams.errors import UnreachableError
 from streams.messages.frames import Refusal
 
@@ -16,8 +16,8 @@ _MAX_REFUSAL_CHARACTERS = 300
 _MAX_MESSAGES = 100
 
 
-class Writer:
-    def __init__(self, client: KubeClient, lease: Lease | None) -> None:
+class FencedWriter:
+    def __init__(self, client: KubeClient, lease: LeaderElector | None) -> None:
         self._client = client
         self._lease = lease
         self._seconds = lease.write_seconds if lease else _WRITE_SECONDS

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streams.connector.clock import timestamp
+from streams.connector.client.clock import timestamp
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 
 Fields = dict[str, Any]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from streams.connector.client import ApiError, KubeClient, api_path
-from streams.connector.discovery import discover
+from streams.connector.client.discovery import discover
+from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.training import copy_job_fields

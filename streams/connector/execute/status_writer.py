@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from streams.connector.client import ApiError, api_path
-from streams.connector.clock import timestamp
-from streams.connector.retries import is_transient, warn
-from streams.connector.statuses import Fields, group_status, pod_status, queue_status
-from streams.connector.watcher import Feed
-from streams.connector.watches import Watches
-from streams.connector.writer import Writer
+from streams.connector.client.clock import timestamp
+from streams.connector.client.rest import ApiError, api_path
+from streams.connector.client.retries import is_transient, warn
+from streams.connector.execute.statuses import Fields, group_status, pod_status, queue_status
+from streams.connector.execute.writer import FencedWriter
+from streams.connector.watch.reflector import WatchContext
+from streams.connector.watch.reflectors import ReflectorSet
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
@@ -29,10 +29,10 @@ _MAX_SERVER_ERRORS = 5
 _MAX_MESSAGE_CHARACTERS = 1024
 
 
-class Reporter:
+class StatusWriter:
     """Only the latest report on each object is kept, and a full backlog loses its oldest."""
 
-    def __init__(self, feed: Feed, writer: Writer, watches: Watches) -> None:
+    def __init__(self, feed: WatchContext, writer: FencedWriter, watches: ReflectorSet) -> None:
         self._settings = feed.settings.kubernetes
         self._counters = feed.counters
         self._writer = writer

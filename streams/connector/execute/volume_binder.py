@@ -3,9 +3,9 @@
 import asyncio
 from functools import partial
 
-from streams.connector.client import ApiError, api_path
-from streams.connector.retries import retrying
-from streams.connector.writer import Writer, describe
+from streams.connector.client.rest import ApiError, api_path
+from streams.connector.client.retries import retrying
+from streams.connector.execute.writer import FencedWriter, describe
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.events import Placement
 
@@ -16,7 +16,9 @@ class NotProvisionedError(Exception):
     """A claim will not be bound for this decision."""
 
 
-async def provision(writer: Writer, namespace: str, placements: list[Placement], patience: float) -> None:
+async def provision(
+    writer: FencedWriter, namespace: str, placements: list[Placement], patience: float
+) -> None:
     """Return once every claim is bound. Members that share a claim leave its node to the first of them."""
     nodes = {claim: placement.node for placement in reversed(placements) for claim in placement.claims}
     waiting, selected = sorted(nodes), set[str]()
@@ -35,7 +37,7 @@ async def provision(writer: Writer, namespace: str, placements: list[Placement],
         raise NotProvisionedError(describe(error)) from None
 
 
-async def _advance(writer: Writer, namespace: str, name: str, node: str, selected: set[str]) -> bool:
+async def _advance(writer: FencedWriter, namespace: str, name: str, node: str, selected: set[str]) -> bool:
     path = api_path("v1", "persistentvolumeclaims", namespace, name)
     claim = await writer.read(path)
     if claim is None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from streams.connector.client import ApiError, KubeClient, Manifest, api_path
-from streams.connector.clock import seconds
-from streams.connector.counters import Counters
-from streams.connector.discovery import Served, discover
-from streams.connector.outbox import Outbox
-from streams.connector.retries import retrying, warn
+from streams.connector.client.clock import seconds
+from streams.connector.client.discovery import Served, discover
+from streams.connector.client.rest import ApiError, KubeClient, Manifest, api_path
+from streams.connector.client.retries import retrying, warn
+from streams.connector.metrics import ConnectorMetrics
+from streams.connector.watch.batcher import FrameBatcher
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.kube.kinds import Kind
 from streams.kube.pruning import Pruner
@@ -26,17 +26,17 @@ _MAX_CAUSE_CHARACTERS = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class WatchContext:
     """What all watchers share."""
 
     client: KubeClient
     settings: Settings
-    outbox: Outbox
-    counters: Counters
+    outbox: FrameBatcher
+    counters: ConnectorMetrics
 
 
-class Watcher:
-    def __init__(self, feed: Feed, kind: Kind, required: bool, version: str | None) -> None:
+class Reflector:
+    def __init__(self, feed: WatchContext, kind: Kind, required: bool, version: str | None) -> None:
         self.kind = kind
         self.required = required
         self.synced = asyncio.Event()

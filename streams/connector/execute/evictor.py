@@ -2,10 +2,10 @@
 
 import asyncio
 
-from streams.connector.client import api_path
-from streams.connector.reporter import Reporter
-from streams.connector.watcher import Feed
-from streams.connector.writer import Writer, abridged
+from streams.connector.client.rest import api_path
+from streams.connector.execute.status_writer import StatusWriter
+from streams.connector.execute.writer import FencedWriter, abridged
+from streams.connector.watch.reflector import WatchContext
 from streams.messages.events import Placement, Preempted
 from streams.messages.frames import EvictResult, Refusal
 
@@ -14,7 +14,7 @@ _CONCURRENT_EVICTIONS = 8
 
 
 class Evictor:
-    def __init__(self, feed: Feed, writer: Writer, reporter: Reporter) -> None:
+    def __init__(self, feed: WatchContext, writer: FencedWriter, reporter: StatusWriter) -> None:
         self._outbox = feed.outbox
         self._evictions = feed.counters.evictions
         self._writer = writer

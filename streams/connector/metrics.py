@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 
-class Counters:
+class ConnectorMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.frames = self._counter("frames", "Frames sent, heartbeats included.")

@@ -10,9 +10,9 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from streams.connector.client import ApiError, api_path
-from streams.connector.clock import now
-from streams.connector.watcher import SILENCE_GRACE_SECONDS, Feed, Watcher
+from streams.connector.client.clock import now
+from streams.connector.client.rest import ApiError, api_path
+from streams.connector.watch.reflector import SILENCE_GRACE_SECONDS, Reflector, WatchContext
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
 from streams.timestamps import SECOND
@@ -30,8 +30,8 @@ class Probe(NamedTuple):
     version: int
 
 
-class PodWatcher(Watcher):
-    def __init__(self, feed: Feed, version: str | None) -> None:
+class PodReflector(Reflector):
+    def __init__(self, feed: WatchContext, version: str | None) -> None:
         super().__init__(feed, KINDS["Pod"], required=True, version=version)
         self._probes: deque[Probe] = deque(maxlen=1000)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.kube.kinds import Kind
 
 

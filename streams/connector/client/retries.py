@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import tenacity
 
-from streams.connector.client import ApiError
+from streams.connector.client.rest import ApiError
 from streams.errors import UnreachableError
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from streams.connector.client import KubeClient, api_path
-from streams.connector.discovery import Served, discover
+from streams.connector.client.discovery import Served, discover
+from streams.connector.client.rest import KubeClient, api_path
 from streams.kube.kinds import KINDS
 from streams.messages.base import Mode
 

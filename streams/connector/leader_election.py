@@ -12,9 +12,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from streams.connector.client import ApiError, KubeClient, api_path
-from streams.connector.clock import seconds
-from streams.connector.retries import is_transient, retrying, warn
+from streams.connector.client.clock import seconds
+from streams.connector.client.rest import ApiError, KubeClient, api_path
+from streams.connector.client.retries import is_transient, retrying, warn
 from streams.errors import SlotstreamError, UnreachableError
 from streams.settings.kubernetes import KubernetesSettings
 
@@ -32,7 +32,7 @@ def lease_name(cluster: str, settings: KubernetesSettings) -> str:
     return settings.lease_name or re.sub("[^a-z0-9]+", "-", f"slotstream-{cluster}".lower()).strip("-")
 
 
-class Lease:
+class LeaderElector:
     """Each side times the Lease on its own monotonic clock, so their clocks need not agree."""
 
     def __init__(

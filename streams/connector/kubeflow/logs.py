@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from streams.connector.client import ApiError, KubeClient, api_path
+from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.errors import UnreachableError
 from streams.training.replicas import Replica
 

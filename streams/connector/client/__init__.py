@@ -1,0 +1,1 @@
+"""Talks to the API server: credentials, discovery, retries and its clock."""

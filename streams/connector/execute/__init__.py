@@ -1,0 +1,1 @@
+"""Carries out the engine's decisions: binds, evicts and writes statuses."""

@@ -1,0 +1,1 @@
+"""Creates and reads Kubeflow jobs and their logs, for `slotstream job`."""

@@ -1,0 +1,1 @@
+"""Lists and watches objects, and batches their events into frames."""

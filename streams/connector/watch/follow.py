@@ -1,0 +1,23 @@
+"""Frames for readers that need no Lease and take no decisions."""
+
+from collections.abc import Iterable
+
+from streams.connector.client.rest import KubeClient
+from streams.connector.client.tasks import task_group
+from streams.connector.metrics import ConnectorMetrics
+from streams.connector.watch.batcher import FrameBatcher, Send
+from streams.connector.watch.reflector import WatchContext
+from streams.connector.watch.reflectors import ReflectorSet
+from streams.kube.kinds import Kind
+from streams.settings import Settings
+
+
+async def follow(client: KubeClient, settings: Settings, kinds: Iterable[Kind], send: Send) -> None:
+    """List and watch pods and these kinds until cancelled."""
+    counters = ConnectorMetrics()
+    outbox = FrameBatcher("", 1, send, counters)
+    async with task_group() as tasks:
+        tasks.create_task(outbox.run())
+        await ReflectorSet(
+            WatchContext(client, settings, outbox, counters), tasks, kinds, strict=False, versions={}
+        ).sync(afresh=True)
