@@ -17,7 +17,7 @@ from streams.timestamps import format_time, parse_time
 from streams.topnode import build_nodes, list_node_details
 from streams.training.history import job_log_links
 from streams.training.links import LogLinks
-from streams.warehouse.jobs import JobFilter, query_clusters
+from streams.warehouse.queries.jobs import JobFilter, query_clusters
 
 Count = Annotated[int, Meta(ge=0, le=10_000)]
 Time = Annotated[str, Meta(description="RFC 3339. By default, the latest known state")]

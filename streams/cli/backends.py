@@ -7,7 +7,7 @@ from streams.pipeline.backends import Backends
 from streams.settings.billing import BillingSettings
 from streams.simulator.demo_cluster import demo_billing
 from streams.warehouse import Warehouse
-from streams.warehouse.billing import find_tariff, store_billing
+from streams.warehouse.billing_rules import find_tariff, store_billing
 
 
 def choose_backends(common: Common, kafka: str | None) -> Backends:

@@ -7,7 +7,7 @@ import click
 from streams.cli.options import Common, common_options
 from streams.cli.output import note, progress
 from streams.warehouse import open_warehouse
-from streams.warehouse.backup import back_up
+from streams.warehouse.admin.backup import back_up
 
 
 @click.command("backup")

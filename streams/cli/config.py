@@ -87,7 +87,7 @@ def _ask(common: Common, server: str | None, method: str, body: object = None) -
 
 def _find_process(common: Common, server: str | None) -> tuple[str, str | None]:
     from streams.api import address
-    from streams.warehouse.relay import find_holder
+    from streams.warehouse.backends.relay import find_holder
 
     http = common.settings.http
     if server:

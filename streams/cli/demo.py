@@ -19,7 +19,7 @@ from streams.settings import Settings
 from streams.timestamps import MINUTE
 from streams.topnode import build_nodes, display_node_summary
 from streams.warehouse import Warehouse, open_warehouse
-from streams.warehouse.jobs import JobFilter
+from streams.warehouse.queries.jobs import JobFilter
 
 
 @click.command("demo")

@@ -2,7 +2,7 @@
 
 from streams.timestamps import format_time
 from streams.warehouse import Warehouse
-from streams.warehouse.clusters import cluster_marks
+from streams.warehouse.queries.clusters import cluster_marks
 
 
 def why_empty(warehouse: Warehouse, cluster: str | None, otherwise: str) -> str:

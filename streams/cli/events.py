@@ -17,7 +17,7 @@ from streams.reports.events import EVENT_TYPES, EventFeed, describe_event, short
 from streams.reports.jobs import split_job_name
 from streams.terminal import printable
 from streams.warehouse import open_warehouse
-from streams.warehouse.jobs import JobFilter
+from streams.warehouse.queries.jobs import JobFilter
 
 _COLUMNS = {"time": "TIME", "cluster": "CLUSTER", "type": "TYPE", "job": "JOB", "detail": "DETAIL"}
 _POLL_SECONDS = 1

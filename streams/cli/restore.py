@@ -7,7 +7,7 @@ import click
 from streams.cli.options import Common, common_options
 from streams.cli.output import note, progress
 from streams.warehouse import open_warehouse
-from streams.warehouse.backup import check_backup, restore
+from streams.warehouse.admin.backup import check_backup, restore
 
 
 @click.command("restore")

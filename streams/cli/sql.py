@@ -11,7 +11,7 @@ from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_rows
 from streams.errors import InvalidInputError
 from streams.warehouse import open_warehouse
-from streams.warehouse.clusters import VIEW_COLUMNS
+from streams.warehouse.queries.clusters import VIEW_COLUMNS
 
 _MAX_INPUT_BYTES = 1024 * 1024
 _MAX_TABLE_ROWS = 10_000

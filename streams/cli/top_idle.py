@@ -7,7 +7,7 @@ from streams.cli.output import note, print_rows
 from streams.settings.section import parse_duration
 from streams.timestamps import format_time
 from streams.warehouse import open_warehouse
-from streams.warehouse.gpu_samples import idle_holders, last_sample
+from streams.warehouse.queries.gpu_samples import idle_holders, last_sample
 
 _COLUMNS = {
     "namespace": "NAMESPACE",

@@ -12,7 +12,7 @@ from streams.reports.explanations import describe_amount, describe_roles, descri
 from streams.reports.jobs import JobState, JobSummary, list_jobs
 from streams.timestamps import parse_time
 from streams.warehouse import open_warehouse
-from streams.warehouse.jobs import JobFilter
+from streams.warehouse.queries.jobs import JobFilter
 
 _CSV_COLUMNS = (
     *("cluster", "namespace", "job", "jobUid", "kind", "user", "queue", "priority", "state", "phase"),

@@ -10,7 +10,7 @@ from streams.cli.options import Common, common_options, output_option
 from streams.cli.output import note, print_chunks, print_rows
 from streams.cli.usage_table import print_report
 from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
-from streams.reports.question import PERIODS
+from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
 from streams.warehouse import open_warehouse
 

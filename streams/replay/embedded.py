@@ -13,7 +13,7 @@ from streams.pipeline.sqlite_store import SqliteStore
 from streams.replay.frames import FrameBuilder, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
-from streams.warehouse.clusters import live_clusters
+from streams.warehouse.queries.clusters import live_clusters
 
 _ROWS_PER_INSERT = 50_000
 

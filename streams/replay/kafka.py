@@ -22,7 +22,7 @@ from streams.replay.embedded import LiveClusterError
 from streams.replay.frames import FrameBuilder, ReplayMode, Step
 from streams.settings import Settings
 from streams.warehouse import Warehouse
-from streams.warehouse.clusters import identity, live_clusters
+from streams.warehouse.queries.clusters import identity, live_clusters
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.replay.embedded import EmbeddedReplay, LiveClusterError
 from streams.replay.frames import ReplayMode, Step
-from streams.warehouse.clusters import live_clusters
-from streams.warehouse.relay import find_holder
-from streams.warehouse.snapshot import usage_snapshot
+from streams.warehouse.backends.relay import find_holder
+from streams.warehouse.queries.clusters import live_clusters
+from streams.warehouse.queries.past_usage import usage_snapshot
 
 
 def replay(

@@ -1,7 +1,7 @@
 """Reports on the history: periods, keys, prices and formats."""
 
 from streams.reports.capacity import capacity_report
-from streams.reports.determined import (
+from streams.reports.determined.entries import (
     ResourceAllocationAggregatedEntry,
     ResourceAllocationAggregationPeriod,
     ResourceAllocationAggregationType,
@@ -9,9 +9,9 @@ from streams.reports.determined import (
     aggregated_entries,
     raw_entries,
 )
-from streams.reports.exports import aggregated_export, allocations_export, raw_export
+from streams.reports.determined.exports import aggregated_export, allocations_export, raw_export
 from streams.reports.focus import focus_csv
-from streams.reports.question import Question, Report
+from streams.reports.query import Question, Report
 from streams.reports.usage import usage_report
 from streams.reports.waits import waits_report
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from streams.reports.grid import Grid
-from streams.reports.question import Question, Report
-from streams.reports.sums import LEFT_OUT, Tally, charges, cost, hours, unpriced_hours
+from streams.reports.pivot import Grid
+from streams.reports.query import Question, Report
+from streams.reports.totals import LEFT_OUT, Tally, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
-from streams.warehouse.base import Warehouse
-from streams.warehouse.usage import held_time, unheld_time
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.queries.usage import held_time, unheld_time
 
 CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")
 

@@ -11,7 +11,12 @@ from streams.messages.events import Event, Placement
 from streams.reports.explanations import describe_amount
 from streams.timestamps import format_time
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.jobs import JobFilter, query_event_positions, query_last_events, query_new_events
+from streams.warehouse.queries.jobs import (
+    JobFilter,
+    query_event_positions,
+    query_last_events,
+    query_new_events,
+)
 
 _PREFIX = "slotstream.job."
 _SHORT_TYPES: dict[type, str] = {

@@ -11,14 +11,14 @@ import numpy as np
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
-from streams.reports.grid import Grid
-from streams.reports.question import Question
-from streams.reports.sums import LEFT_OUT
+from streams.reports.pivot import Grid
+from streams.reports.query import Question
+from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, SECOND, format_time
-from streams.warehouse.base import Row, Warehouse
-from streams.warehouse.usage import allocation_slices, held_time
+from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.queries.usage import allocation_slices, held_time
 
 COLUMNS = """
     BillingAccountId BillingAccountName BillingCurrency BillingPeriodStart BillingPeriodEnd ChargePeriodStart

@@ -15,8 +15,8 @@ from streams.messages.records import Shortfall, Waiter
 from streams.reports.queues import queue_history, queue_line
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.clusters import cluster_marks
-from streams.warehouse.jobs import JobFilter, query_jobs, query_queues
+from streams.warehouse.queries.clusters import cluster_marks
+from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues
 
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""

@@ -9,7 +9,7 @@ from streams.messages.history import History
 from streams.messages.records import Waiter
 from streams.timestamps import LATEST, format_time
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.jobs import query_queues
+from streams.warehouse.queries.jobs import query_queues
 
 _decode_line = msgspec.json.Decoder(list[Waiter]).decode
 

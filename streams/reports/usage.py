@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from streams.reports.grid import Grid
-from streams.reports.question import Question, Report
-from streams.reports.sums import Cells, Numbers, Tally, charges, cost, hours, unpriced_hours
+from streams.reports.pivot import Grid
+from streams.reports.query import Question, Report
+from streams.reports.totals import Cells, Numbers, Tally, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
-from streams.warehouse.base import Warehouse
-from streams.warehouse.selection import KEYS, NONE, Selection
-from streams.warehouse.usage import Table, held_time, measured_time, unheld_time
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.queries.selection import KEYS, NONE, Selection
+from streams.warehouse.queries.usage import Table, held_time, measured_time, unheld_time
 
 USAGE_KEYS = (*KEYS, "team")
 IDLE = "(idle)"

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from streams.reports.grid import Grid
-from streams.reports.question import Question, Report
-from streams.reports.sums import LEFT_OUT
+from streams.reports.pivot import Grid
+from streams.reports.query import Question, Report
+from streams.reports.totals import LEFT_OUT
 from streams.settings.billing import BillingSettings
-from streams.warehouse.base import Warehouse
-from streams.warehouse.clusters import JOB_STARTS
-from streams.warehouse.usage import job_waits
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.queries.clusters import JOB_STARTS
+from streams.warehouse.queries.usage import job_waits
 
 WAIT_KEYS = ("total", "queue", "user", "team", "namespace", "cluster", "kind", "job", "workload")
 

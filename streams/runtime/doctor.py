@@ -12,16 +12,16 @@ from streams.connector.client.permissions import denied, lease_permissions, need
 from streams.connector.leader_election import lease_name
 from streams.connector.watch.reflectors import ESSENTIAL_KINDS
 from streams.errors import SlotstreamError
+from streams.gpu_metrics import Prometheus, read_gpu_metrics
 from streams.kube.kinds import KINDS
 from streams.messages.base import Message, Mode
-from streams.metrics import Prometheus, read_gpu_metrics
 from streams.pipeline.backends import Backends
 from streams.pipeline.retry import Retrier
 from streams.runtime.process import ClusterOptions, Role
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
-from streams.warehouse.embedded import has_history
-from streams.warehouse.jobs import query_clusters
+from streams.warehouse.backends.embedded import has_history
+from streams.warehouse.queries.jobs import query_clusters
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 

@@ -9,8 +9,8 @@ from streams.pipeline.retry import Retrier
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.settings import Settings
 from streams.warehouse import Warehouse
-from streams.warehouse.retention import apply_retention
-from streams.warehouse.snapshot import usage_snapshot
+from streams.warehouse.admin.retention import apply_retention
+from streams.warehouse.queries.past_usage import usage_snapshot
 
 _SNAPSHOT_SECONDS = 60
 _RETENTION_SECONDS = 3600

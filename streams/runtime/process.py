@@ -15,9 +15,9 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from streams.api import Health, serve
 from streams.connector import Connector, KubeClient, Resume
 from streams.errors import UnreachableError
+from streams.gpu_metrics import Sampler
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
-from streams.metrics import Sampler
 from streams.pipeline.backends import Backends
 from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
@@ -26,10 +26,10 @@ from streams.pipeline.sqlite_store import SqliteStore
 from streams.pipeline.tasks import run_together
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.runtime.embedded import EmbeddedTransport
-from streams.runtime.late_warehouse import LateWarehouse
 from streams.runtime.periodic import expire_history, send_usage_snapshots
 from streams.warehouse import Warehouse
-from streams.warehouse.clusters import identity, live_clusters
+from streams.warehouse.backends.lazy import LazyWarehouse
+from streams.warehouse.queries.clusters import identity, live_clusters
 
 if TYPE_CHECKING:
     from streams.kafka.client import KafkaClient
@@ -107,7 +107,7 @@ class Process:
             if not self._to.clickhouse:
                 raise
             log.warning("%s; rows will wait for it", error)
-            return LateWarehouse(self._to.open_warehouse)
+            return LazyWarehouse(self._to.open_warehouse)
 
     async def _add_embedded_parts(self, state: SqliteStore, client: KubeClient, warehouse: Warehouse) -> None:
         to, mode = self._to, self._source.mode

@@ -14,9 +14,9 @@ from streams.simulator.demo_workload import Plan, plan_week
 from streams.simulator.virtual_cluster import VirtualCluster
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
-from streams.warehouse.billing import find_tariff, store_billing
-from streams.warehouse.clusters import cluster_marks, forget_cluster, labelled_clusters
-from streams.warehouse.gpu_samples import GpuSample, store_samples
+from streams.warehouse.billing_rules import find_tariff, store_billing
+from streams.warehouse.queries.clusters import cluster_marks, forget_cluster, labelled_clusters
+from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 
 _GRACE_PERIOD = 30 * SECOND
 _QUEUE_STATES_EVERY = HOUR

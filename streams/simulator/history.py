@@ -9,7 +9,7 @@ from streams.errors import InvalidInputError
 from streams.simulator.fleets import Node
 from streams.simulator.workload import Job, Request, Workload
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.past_workload import query_gpu_nodes, query_gpu_pods
+from streams.warehouse.queries.past_workload import query_gpu_nodes, query_gpu_pods
 
 
 def recorded_workload(warehouse: Warehouse, cluster: str | None, start: int, end: int) -> Workload:

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from streams.errors import InvalidInputError
+from streams.gpu_metrics import GpuMetric, Prometheus, read_gpu_metrics
 from streams.kubetypes.meta import Condition, Metadata
 from streams.kubetypes.node import Node as NodeObject
 from streams.kubetypes.node import NodeSpec, NodeStatus
-from streams.metrics import GpuMetric, Prometheus, read_gpu_metrics
 from streams.settings.prometheus import PrometheusSettings
 from streams.topnode.node import Node
 from streams.topnode.processors import processor_named, supported_node_processors
 from streams.warehouse import Warehouse
-from streams.warehouse.nodes import StoredNode, StoredPod, stored_nodes, stored_pods
+from streams.warehouse.queries.nodes import StoredNode, StoredPod, stored_nodes, stored_pods
 
 NodeMetrics = Mapping[tuple[str, str], Sequence[GpuMetric]]
 """By cluster and node name."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streams.gpu_metrics import GpuMetric
 from streams.kube.gpu.details import Card, NodeDetails
 from streams.kube.gpu.reading import MAX_CARDS
-from streams.metrics import GpuMetric
 from streams.topnode.text import tidy
-from streams.warehouse.nodes import StoredPod
+from streams.warehouse.queries.nodes import StoredPod
 
 _ROUNDING = 1e-9
 

@@ -5,11 +5,11 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from streams.metrics import GpuMetric
+from streams.gpu_metrics import GpuMetric
 from streams.topnode import text
 from streams.topnode.cards import Device, Holder, known_cards, lay_out
 from streams.topnode.node import Node
-from streams.warehouse.nodes import StoredPod
+from streams.warehouse.queries.nodes import StoredPod
 
 
 class GpuNode(Node):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from streams.gpu_metrics import GpuMetric
 from streams.kube.gpu.details import NodeDetails
 from streams.kubetypes.node import Node as NodeObject
-from streams.metrics import GpuMetric
 from streams.terminal import printable
 from streams.topnode import text
-from streams.warehouse.nodes import StoredNode, StoredPod
+from streams.warehouse.queries.nodes import StoredNode, StoredPod
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
 

@@ -9,7 +9,7 @@ from streams.topnode import text
 from streams.topnode.cards import Device
 from streams.topnode.gpu_node import GpuNode, device_status
 from streams.topnode.node import Node
-from streams.warehouse.nodes import StoredPod
+from streams.warehouse.queries.nodes import StoredPod
 
 
 def is_gpu_topology_node(node: Node) -> bool:

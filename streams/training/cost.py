@@ -7,8 +7,8 @@ from streams.timestamps import HOUR
 from streams.training.history import JobHistory
 from streams.training.status import JobStatus
 from streams.warehouse import Warehouse
-from streams.warehouse.billing import find_tariff
-from streams.warehouse.replicas import gpu_spans_of
+from streams.warehouse.billing_rules import find_tariff
+from streams.warehouse.queries.job_pods import gpu_spans_of
 
 
 def add_cost(status: JobStatus, history: JobHistory, warehouse: Warehouse, billing: BillingSettings) -> None:

@@ -12,7 +12,7 @@ from streams.timestamps import parse_time
 from streams.training.links import LogLinks, job_links
 from streams.training.replicas import Replica
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.replicas import find_run, last_training_summary, replicas_of, runs_named
+from streams.warehouse.queries.job_pods import find_run, last_training_summary, replicas_of, runs_named
 
 
 @dataclass(frozen=True, slots=True)

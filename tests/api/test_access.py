@@ -8,7 +8,7 @@ from streams.api import Health, address
 from streams.errors import InvalidInputError
 from streams.settings import Settings
 from streams.warehouse import RELAY_PATH
-from streams.warehouse.relay import find_holder
+from streams.warehouse.backends.relay import find_holder
 from tests.support.http import running_server
 
 TOKEN = "correct-horse"

@@ -10,7 +10,7 @@ from streams.api import serve
 from streams.errors import InvalidInputError
 from streams.reports.events import EventFeed
 from streams.settings import Settings
-from streams.warehouse.jobs import JobFilter
+from streams.warehouse.queries.jobs import JobFilter
 from tests.support.job_history import Job
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from streams.messages.events import Started, Submitted
 from streams.settings import Settings
 from streams.warehouse import open_warehouse
-from streams.warehouse.clusters import VIEW_COLUMNS
+from streams.warehouse.queries.clusters import VIEW_COLUMNS
 from streams.yamlfile import read_yaml
 from tests.support.warehouse import job_event, node_change, worked_example
 

@@ -11,7 +11,7 @@ import pytest
 
 from streams.periods import period_name, period_start, period_starts
 from streams.reports import Question, capacity_report, usage_report
-from streams.reports.question import PERIODS
+from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
 from streams.settings import Settings
 from streams.settings.billing import BillingSettings, Price, Team

@@ -12,7 +12,7 @@ from streams.messages.records import Allocation, Mark, NodeChange
 from streams.settings import Settings
 from streams.timestamps import format_time, parse_time
 from streams.warehouse import open_warehouse
-from streams.warehouse.sink import EVENT_TABLE, RECORD_TABLES
+from streams.warehouse.ingest.writer import EVENT_TABLE, RECORD_TABLES
 
 
 @pytest.fixture(scope="session")

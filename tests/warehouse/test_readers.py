@@ -13,7 +13,7 @@ from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import QueryError, open_warehouse
-from streams.warehouse.relay import HOLDER_FILE, RelayedWarehouse, find_holder
+from streams.warehouse.backends.relay import HOLDER_FILE, RelayedWarehouse, find_holder
 from tests.support.warehouse import worked_example
 
 HOLDER = """

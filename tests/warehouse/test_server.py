@@ -23,8 +23,8 @@ from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import QueryError, open_warehouse
-from streams.warehouse.clusters import identity
-from streams.warehouse.server import PASSWORD_VARIABLE
+from streams.warehouse.backends.server import PASSWORD_VARIABLE
+from streams.warehouse.queries.clusters import identity
 from tests.support.clickhouse_front import PASSWORD, USER, ClickHouseFront
 from tests.support.warehouse import mark, worked_example
 

@@ -12,8 +12,8 @@ from streams.settings.billing import BillingSettings, Price
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
 from streams.warehouse import open_warehouse
-from streams.warehouse.clusters import VIEW_COLUMNS
-from streams.warehouse.retention import apply_retention
+from streams.warehouse.admin.retention import apply_retention
+from streams.warehouse.queries.clusters import VIEW_COLUMNS
 from tests.support.warehouse import allocation, job_event, mark, node_change
 
 MONTH = RetentionSettings(allocations="30d", events="30d")

@@ -1,0 +1,90 @@
+"""Which price and which team hold at an instant, for reports and for the views in SQL."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from streams.periods import find_zone, midnight
+from streams.settings.billing import PRICE_SELECTORS, BillingSettings, Dated
+from streams.timestamps import LATEST
+
+
+class _Rate(NamedTuple):
+    start: int
+    end: int
+    selectors: dict[str, str]
+    gpu_hour: float
+
+
+class _Membership(NamedTuple):
+    start: int
+    end: int
+    team: str
+
+
+class Tariff:
+    """The billing settings, ready to be looked up."""
+
+    def __init__(self, settings: BillingSettings) -> None:
+        self.settings = settings
+        self.rates = sorted(
+            (_Rate(*self._span(price), price.selectors, price.gpu_hour) for price in settings.prices),
+            key=lambda rate: (
+                len(rate.selectors),
+                [name in rate.selectors for name in PRICE_SELECTORS],
+                rate.start,
+            ),
+            reverse=True,
+        )
+        self._memberships: dict[tuple[str, str], list[_Membership]] = defaultdict(list)
+        for membership, team in sorted(
+            ((_Membership(*self._span(team), team.name), team) for team in settings.teams),
+            key=lambda pair: -pair[0].start,
+        ):
+            for member in team.members:
+                self._memberships[member].append(membership)
+        self.price_columns = [
+            name for name in PRICE_SELECTORS if any(name in r.selectors for r in self.rates)
+        ]
+        self.price_changes = {edge for price in settings.prices for edge in self._span(price)}
+        self.team_changes = {edge for team in settings.teams for edge in self._span(team)}
+
+    def _span(self, entry: Dated) -> tuple[int, int]:
+        zone = find_zone(self.settings.timezone)
+        return (
+            max(0, midnight(entry.first_day, zone)) if entry.first_day else 0,
+            midnight(entry.last_day + timedelta(days=1), zone) if entry.last_day else LATEST,
+        )
+
+    def price(self, instant: int, place: Mapping[str, Any]) -> float | None:
+        """Of a GPU-hour. `place` holds at least `price_columns`."""
+        for start, end, selectors, gpu_hour in self.rates:
+            if start <= instant < end and selectors.items() <= place.items():
+                return gpu_hour
+        return None
+
+    def team(self, instant: int, namespace: str, user: str) -> str:
+        """The namespace's team, since administrators control namespaces; else the user's; else empty."""
+        return self._team_of(("namespace", namespace), instant) or self._team_of(("user", user), instant)
+
+    def _team_of(self, member: tuple[str, str], instant: int) -> str:
+        return next(
+            (team for start, end, team in self._memberships.get(member, ()) if start <= instant < end), ""
+        )
+
+    def memberships(self) -> Iterator[dict[str, Any]]:
+        """The rows of the view `teams`. No two of one member overlap."""
+        for member, memberships in self._memberships.items():
+            for start, end in pairwise(
+                sorted({edge for membership in memberships for edge in membership[:2]})
+            ):
+                if team := self._team_of(member, start):
+                    yield {
+                        "kind": member[0],
+                        "member": member[1],
+                        "team": team,
+                        "from_ms": start,
+                        "to_ms": end,
+                    }

@@ -1,7 +1,0 @@
-"""How busy GPUs are: read from Prometheus, and sampled into the history."""
-
-from streams.metrics.prometheus import Prometheus
-from streams.metrics.readings import GpuMetric, read_gpu_metrics
-from streams.metrics.sampler import Sampler
-
-__all__ = ["GpuMetric", "Prometheus", "Sampler", "read_gpu_metrics"]

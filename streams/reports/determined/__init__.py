@@ -1,0 +1,1 @@
+"""Usage in the formats of Determined's allocation API."""

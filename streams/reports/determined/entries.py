@@ -1,0 +1,175 @@
+"""Usage under the names and units of Determined's allocation API."""
+
+import re
+import zlib
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from enum import IntEnum
+from itertools import pairwise
+
+import msgspec
+
+from streams.errors import InvalidInputError
+from streams.periods import period_name
+from streams.reports.pivot import Grid
+from streams.reports.query import Question
+from streams.settings.billing import BillingSettings
+from streams.timestamps import SECOND, format_time
+from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.queries.clusters import history_span
+from streams.warehouse.queries.selection import KEYS, NONE, Selection
+from streams.warehouse.queries.usage import allocation_rows, held_time
+
+PERIOD_PREFIX = "RESOURCE_ALLOCATION_AGGREGATION_PERIOD_"
+
+
+class ResourceAllocationAggregationPeriod(IntEnum):
+    UNSPECIFIED = 0
+    DAILY = 1
+    MONTHLY = 2
+
+
+class ResourceAllocationAggregationType(IntEnum):
+    UNSPECIFIED = 0
+    TOTAL = 1
+    USER = 2
+    LABEL = 3
+    RESOURCE_POOL = 4
+    """An addition: Determined has the breakdown, but no number for it."""
+
+
+class ResourceAllocationRawEntry(msgspec.Struct, rename="camel", gc=False):
+    kind: str = ""
+    start_time: str | None = None
+    end_time: str | None = None
+    """The true ends; null while the allocation is open."""
+    experiment_id: int = 0
+    username: str = ""
+    user_id: int = 0
+    labels: list[str] = []
+    seconds: float = 0
+    """Elapsed within the window. Multiply by `slots` for slot-seconds."""
+    slots: float = 0
+
+
+class ResourceAllocationAggregatedEntry(msgspec.Struct, rename="camel"):
+    """All figures are slot-seconds."""
+
+    period_start: str = ""
+    period: ResourceAllocationAggregationPeriod = ResourceAllocationAggregationPeriod.UNSPECIFIED
+    seconds: float = 0
+    by_username: dict[str, float] = {}
+    by_experiment_label: dict[str, float] = {}
+    by_resource_pool: dict[str, float] = {}
+
+    def breakdown(self, by: ResourceAllocationAggregationType) -> dict[str, float]:
+        types = ResourceAllocationAggregationType
+        breakdowns = {
+            types.TOTAL: {"total": self.seconds},
+            types.USER: self.by_username,
+            types.LABEL: self.by_experiment_label,
+            types.RESOURCE_POOL: self.by_resource_pool,
+        }
+        if by not in breakdowns:
+            raise InvalidInputError("choose a breakdown: TOTAL, USER, LABEL or RESOURCE_POOL")
+        return breakdowns[by]
+
+
+def _stable_number(*names: str) -> int:
+    """From 1 to 2**31 - 1. Two names may share one, so it is a convenience and not a key."""
+    return zlib.crc32("/".join(names).encode()) % (2**31 - 1) + 1
+
+
+def experiment_id(row: Row) -> int:
+    return _stable_number(row["cluster"], row["namespace"], row["job"])
+
+
+def short_time(time: str | None) -> str | None:
+    """ClickHouse writes milliseconds even where there are none."""
+    return time and time.replace(".000Z", "Z")
+
+
+def seconds_within(row: Row, after: int, before: int) -> float:
+    return float(max(0, min(row["until_ms"], before) - max(row["start_ms"], after)) / SECOND)
+
+
+def window_rows(
+    warehouse: Warehouse, after: int, before: int, cluster: str | None, columns: str
+) -> Generator[Row, None, None]:
+    if after < before:
+        selection = Selection([after, before], Question(cluster=cluster).wanted(KEYS))
+        shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, until_ms, start_at, end_at"
+        yield from allocation_rows(warehouse, selection, f"{shared}, {columns}")
+
+
+def raw_entries(
+    warehouse: Warehouse, after: int, before: int, cluster: str | None = None
+) -> Generator[ResourceAllocationRawEntry, None, None]:
+    """One for each allocation in `[after, before)`, in the order of their starts. Equal ones all count."""
+    with closing(window_rows(warehouse, after, before, cluster, "labels")) as rows:
+        for row in rows:
+            yield ResourceAllocationRawEntry(
+                kind=row["workload_kind"],
+                start_time=short_time(row["start_at"]),
+                end_time=short_time(row["end_at"]),
+                experiment_id=experiment_id(row),
+                username=row["user"],
+                user_id=_stable_number(row["user"]),
+                labels=row["labels"],
+                seconds=seconds_within(row, after, before),
+                slots=row["gpus"],
+            )
+
+
+def aggregated_entries(
+    warehouse: Warehouse,
+    start_date: str,
+    end_date: str,
+    period: ResourceAllocationAggregationPeriod,
+    cluster: str | None = None,
+) -> list[ResourceAllocationAggregatedEntry]:
+    """One for each UTC day or month between the dates, both included, that lies within the history."""
+    question = _question(start_date, end_date, period, cluster)
+    start, end = question.bounds()
+    known = history_span(warehouse, cluster)
+    calendar = question.calendar()
+    assert start is not None and end is not None and calendar
+    if known is None or (start := max(start, known[0])) >= (end := min(end, known[1])):
+        return []
+    question = replace(question, start=format_time(start), end=format_time(end))
+    grid = Grid(warehouse, BillingSettings(), question, KEYS, "total")
+    entries = [
+        ResourceAllocationAggregatedEntry(period_name(edge, calendar, question.zone()), period)
+        for edge, _ in pairwise(grid.edges)
+    ]
+    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["user", "pool"])
+    for number, user, pool, gpu_ms in zip(
+        table["slice"], table["key_0"], table["key_1"], table["gpu_ms"], strict=True
+    ):
+        entry, seconds = entries[number], gpu_ms / SECOND
+        entry.seconds += seconds
+        for sums, key in (entry.by_username, user or NONE), (entry.by_resource_pool, pool or NONE):
+            sums[key] = sums.get(key, 0) + seconds
+    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["label"])
+    for number, label, gpu_ms in zip(table["slice"], table["key_0"], table["gpu_ms"], strict=True):
+        if label:
+            entries[number].by_experiment_label[label] = gpu_ms / SECOND
+    for entry in entries:
+        entry.by_username = dict(sorted(entry.by_username.items()))
+        entry.by_experiment_label = dict(sorted(entry.by_experiment_label.items()))
+        entry.by_resource_pool = dict(sorted(entry.by_resource_pool.items()))
+    return entries
+
+
+def _question(
+    start: str, end: str, period: ResourceAllocationAggregationPeriod, cluster: str | None
+) -> Question:
+    periods = ResourceAllocationAggregationPeriod
+    form = {periods.DAILY: "YYYY-MM-DD", periods.MONTHLY: "YYYY-MM"}.get(period)
+    if form is None:
+        raise InvalidInputError(f"the period must be {PERIOD_PREFIX}DAILY or {PERIOD_PREFIX}MONTHLY")
+    for name, text in ("start", start), ("end", end):
+        if not re.fullmatch(re.sub("[YMD]", "[0-9]", form), text):
+            raise InvalidInputError(f"the {name} date {text[:40]!r} is not of the form {form}")
+    return Question(start=start, end=end, period=period.name.lower(), cluster=cluster)

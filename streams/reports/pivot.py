@@ -1,0 +1,190 @@
+"""Lays a question out as periods by keys, and gathers the warehouse's rows into its cells."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from itertools import islice, repeat, takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streams.errors import InvalidInputError
+from streams.periods import period_name, period_starts
+from streams.reports.query import Question, Report
+from streams.reports.totals import LEFT_OUT, Cells, Numbers
+from streams.settings.billing import BillingSettings
+from streams.timestamps import HOUR, format_time
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.billing_rules import find_tariff
+from streams.warehouse.queries.clusters import gaps_within, history_span
+from streams.warehouse.queries.selection import NONE, Selection
+from streams.warehouse.queries.usage import Table
+
+MAX_PERIODS = 10_000
+
+
+def _blank_row(names: Sequence[str]) -> dict[str, Any]:
+    # Copies of an instance's dictionary share its keys (PEP 412), which saves a third of their memory.
+    row: dict[str, Any] = vars(type("Row", (), {})())
+    for name in names:
+        row[name] = None
+    return row
+
+
+class Grid:
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        billing: BillingSettings,
+        question: Question,
+        allowed: Collection[str],
+        default_key: str,
+        more_history: Sequence[str] = (),
+    ) -> None:
+        self._warehouse = warehouse
+        self._max_rows = question.max_rows
+        self._zone, self._calendar = question.zone(), question.calendar()
+        self.keys = question.keys(allowed, default_key)
+        self.filters = question.wanted(allowed)
+        bounds = question.bounds()
+        self.tariff = find_tariff(warehouse, billing)
+        # Teams are applied here; ClickHouse deals with all other keys.
+        self.stored_keys = [key for key in self.keys if key != "team"]
+        self.teams = self.filters.pop("team", None)
+        self.team_columns = ["namespace", "user"] if "team" in self.keys or self.teams else []
+        self.edges = self._find_edges(*bounds, question.cluster, more_history)
+        """The bounds of the periods. Empty when the range holds no time."""
+        changes = self.tariff.price_changes | (self.tariff.team_changes if self.team_columns else set())
+        self.cuts = sorted(
+            {*self.edges, *(cut for cut in changes if self.edges and self.edges[0] < cut < self.edges[-1])}
+        )
+        """Within a slice between two of these, period, prices and teams are constant."""
+        self.period_of = [bisect_right(self.edges, cut) - 1 for cut in self.cuts]
+        self._key_numbers: dict[tuple[str, ...], int] = {}
+
+    def _find_edges(
+        self, start: int | None, end: int | None, cluster: str | None, more_history: Sequence[str]
+    ) -> list[int]:
+        edges = [] if start is None or end is None else self._periods_between(start, end)
+        if not edges or len(edges) > MAX_PERIODS:
+            known = history_span(self._warehouse, cluster, *more_history)
+            if known is None:
+                return []
+            if edges:
+                start, end = max(edges[0], known[0]), min(end or 0, known[1])
+            edges = self._periods_between(
+                known[0] if start is None else start, known[1] if end is None else end
+            )
+        if len(edges) > MAX_PERIODS:
+            raise InvalidInputError(
+                f"the range from {format_time(edges[0])} has more than {MAX_PERIODS:,} {self._calendar}"
+                " periods: shorten it or choose longer ones"
+            )
+        return edges
+
+    def _periods_between(self, start: int, end: int) -> list[int]:
+        if start >= end:
+            return []
+        later = period_starts(start, self._calendar, self._zone) if self._calendar else ()
+        return [start, *islice(takewhile(end.__gt__, later), MAX_PERIODS), end]
+
+    def selection(self) -> Selection:
+        """Without periods it selects nothing."""
+        return Selection(self.cuts or [0, 0], self.filters)
+
+    def team(self, slice_number: int, namespace: str, user: str) -> str | None:
+        """None if the filter on teams leaves it out."""
+        team = self.tariff.team(self.cuts[slice_number], namespace, user)
+        return None if self.teams and (team or NONE) not in self.teams else team
+
+    def cell(self, period: int, key: tuple[str, ...]) -> int:
+        return self._key_numbers.setdefault(key, len(self._key_numbers)) * len(self.edges) + period
+
+    def cells(self, table: Table) -> Cells:
+        """Of each row, which needs `stored_keys` and `team_columns`."""
+        columns = {key: table[f"key_{number}"] for number, key in enumerate(self.stored_keys)}
+        if self.team_columns:
+            columns["team"] = list(map(self.team, table["slice"], table["namespace"], table["user"]))
+
+        @cache
+        def first_cell(*key: str) -> int:
+            return self.cell(0, tuple(value or NONE for value in key))
+
+        cells = np.fromiter(map(first_cell, *(columns[key] for key in self.keys)), np.int64)
+        cells += np.array(self.period_of, np.int64)[table["slice"]]
+        if self.teams:
+            cells[[team is None for team in columns["team"]]] = LEFT_OUT
+        return cells
+
+    def prices(self, table: Table) -> Numbers:
+        """Of each row, which needs the tariff's `price_columns`. NaN where there is none."""
+        if not self.tariff.rates:
+            return np.full(len(table["slice"]), np.nan)
+        names = self.tariff.price_columns
+
+        @cache
+        def price(slice_number: int, *values: str) -> float:
+            found = self.tariff.price(self.cuts[slice_number], dict(zip(names, values, strict=True)))
+            return np.nan if found is None else found
+
+        return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)
+
+    def report(self, cells: Cells, figures: Mapping[str, NDArray[Any]]) -> Report:
+        """Each figure has a value for each cell, or NaN. Within a period, the first one ranks the rows."""
+        if len(cells) > self._max_rows:
+            raise InvalidInputError(
+                f"the report has over {self._max_rows:,} rows: shorten it or use fewer keys"
+            )
+        keys = list(self._key_numbers)
+        alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+        key_of, period_of = np.divmod(cells, len(self.edges) or 1)
+        order = np.lexsort((alphabetical[key_of], -next(iter(figures.values())), period_of))
+        key_of = key_of[order]
+        columns = {"key": np.array([" / ".join(key) for key in keys], object)[key_of]}
+        for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):
+            columns[name] = np.array([key[number] for key in keys], object)[key_of]
+        blank = _blank_row(["period", *columns, *figures, "start", "end"])
+        for name, values in figures.items():
+            if (unknown := np.isnan(values)).all():
+                continue
+            if values.any():
+                known = np.where(unknown, np.array(None), values) if unknown.any() else values
+                columns[name] = known[order]
+            else:
+                blank[name] = values.item(0)
+        rows = self._rows(blank, columns, np.bincount(period_of).tolist())
+        start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
+        return Report(rows, list(blank), self.keys, start, end, self.tariff.settings.currency, self._gaps())
+
+    def _rows(
+        self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]
+    ) -> list[dict[str, Any]]:
+        """With `counts` by period. Filling copies column by column is twice as fast as building each row."""
+        rows: list[dict[str, Any]] = []
+        for count, start, end in zip(counts, self.edges, self.edges[1:], strict=False):
+            if not count:
+                continue
+            blank["period"] = period_name(start, self._calendar, self._zone) if self._calendar else "total"
+            blank["start"], blank["end"] = format_time(start), format_time(end)
+            copies = list(map(dict.copy, repeat(blank, count)))
+            for name, column in columns.items():
+                for row, value in zip(copies, column[len(rows) : len(rows) + count].tolist(), strict=True):
+                    row[name] = value
+            rows += copies
+        return rows
+
+    def _gaps(self) -> list[dict[str, Any]]:
+        if not self.edges:
+            return []
+        start, end = self.edges[0], self.edges[-1]
+        return [
+            {
+                "cluster": gap["cluster"],
+                "start": format_time(gap["start_ms"]),
+                "end": format_time(gap["end_ms"]),
+                "hours": (min(gap["end_ms"], end) - max(gap["start_ms"], start)) / HOUR,
+            }
+            for gap in gaps_within(self._warehouse, start, end)
+            if gap["cluster"] in self.filters.get("cluster", [gap["cluster"]])
+        ]

@@ -1,0 +1,156 @@
+"""The whole history in one file, which restores into a folder or a server alike.
+
+The file is gzipped JSON Lines: a header; for each table a line `["name"]` and then its rows; and a last
+line `[]`.
+"""
+
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import orjson
+
+from streams.errors import InvalidInputError
+from streams.warehouse.admin.migrations import known_migrations
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.queries.clusters import cluster_marks
+
+Advance = Callable[[float], None]
+"""Is told of each batch of rows."""
+
+_MARKS = "ledger_marks"
+_BATCH_BYTES = 16 * 2**20
+_MAX_LINE_BYTES = 64 * 2**20
+
+
+class _Header(msgspec.Struct):
+    format: Literal["slotstream-backup"]
+    v: int
+    schema: int
+    marks: dict[str, int]
+
+
+def _tables() -> list[str]:
+    return re.findall(r"CREATE TABLE IF NOT EXISTS (\w+)", "".join(known_migrations().values()))
+
+
+def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
+    """Returns the number of rows. An earlier file at `path` stays until the new one is whole."""
+    if path.exists() and not path.is_file():
+        raise InvalidInputError(f"{path} is not a regular file")
+    replacing = (
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%Replacing%'"
+    )
+    versioned = {row["name"] for row in warehouse.query(replacing)}
+    rows = 0
+    try:
+        scratch = tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name[:50]}.")
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
+    with scratch as folder, open(Path(folder, "backup"), "wb") as file:
+        os.chmod(file.name, 0o600)
+        with gzip.GzipFile("", "wb", 1, file) as packed:
+            header = _Header("slotstream-backup", 1, max(known_migrations()), cluster_marks(warehouse))
+            packed.write(msgspec.json.encode(header) + b"\n")
+            # Marks are read first, so that a writer at work cannot take them past the rows.
+            for table in sorted(_tables(), key=lambda table: table != _MARKS):
+                packed.write(orjson.dumps([table]) + b"\n")
+                with closing(
+                    warehouse.lines(f"SELECT * FROM {table} {'FINAL' * (table in versioned)}")
+                ) as pieces:
+                    for piece in pieces:
+                        packed.write(piece)
+                        rows += (count := piece.count(b"\n"))
+                        advance(count)
+            packed.write(b"[]\n")
+        file.flush()
+        os.fsync(file.fileno())
+        os.replace(file.name, path)
+    return rows
+
+
+def check_backup(path: Path) -> None:
+    """Read the file to its end, so that a damaged one is refused before anything is changed."""
+    for _ in _batches(path):
+        pass
+
+
+def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
+    """Add a backup to what is stored; doing so twice changes nothing. Returns the number of rows."""
+    stored_marks = cluster_marks(warehouse)
+    marks, rows = [], 0
+    for header, table, lines in _batches(path):
+        rows += len(lines)
+        advance(len(lines))
+        overtaken = {name: mark for name, mark in header.marks.items() if stored_marks.get(name, 0) > mark}
+        if table == _MARKS:
+            marks += lines
+        elif table == "ledger_allocations" and overtaken:
+            warehouse.insert(table, b"".join(_without_stale_openings(warehouse, lines, overtaken)))
+        else:
+            warehouse.insert(table, b"".join(lines))
+    if marks:
+        warehouse.insert(_MARKS, b"".join(marks))
+    return rows
+
+
+def _without_stale_openings(
+    warehouse: Warehouse, lines: list[bytes], marks: dict[str, int]
+) -> Iterator[bytes]:
+    """In a history that has moved on, what was open at the backup and is unknown there has ended since."""
+    opened = []
+    for line in lines:
+        row = orjson.loads(line)
+        if row["end"] is None and row["cluster"] in marks:
+            opened.append(row)
+        else:
+            yield line
+    for first in range(0, len(opened), 1000):
+        batch = opened[first : first + 1000]
+        known = {
+            (row["cluster"], row["uid"], row["segment"])
+            for row in warehouse.query(
+                """SELECT cluster, uid, segment FROM ledger_allocations
+                WHERE created IN {created:Array(Int64)} AND uid IN {uids:Array(String)}""",
+                {"created": [row["created"] for row in batch], "uids": [row["uid"] for row in batch]},
+            )
+        }
+        for row in batch:
+            if (row["cluster"], row["uid"], row["segment"]) not in known:
+                ending = {"end": max(row["start"], marks[row["cluster"]]), "estimated": True}
+                yield orjson.dumps(row | ending) + b"\n"
+
+
+def _batches(path: Path) -> Iterator[tuple[_Header, str, list[bytes]]]:
+    try:
+        with gzip.open(path) as file:
+            lines = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
+            header = msgspec.json.decode(next(lines, b""), type=_Header)
+            if header.v > 1 or header.schema > max(known_migrations()):
+                raise InvalidInputError(f"{path} was made by a newer slotstream: upgrade this one")
+            table, size = None, 0
+            batch: list[bytes] = []
+            for line in lines:
+                is_row = line.startswith(b"{")
+                if table and batch and (not is_row or size > _BATCH_BYTES):
+                    yield header, table, batch
+                    batch, size = [], 0
+                if is_row and table and line.endswith(b"\n"):
+                    batch.append(line)
+                    size += len(line)
+                elif line == b"[]\n" and not file.read(1):
+                    return
+                elif (table := msgspec.json.decode(line, type=tuple[str])[0]) not in _tables():
+                    raise InvalidInputError(f"{path} holds the unknown table {table[:40]!r}")
+        raise EOFError("it ends early")
+    except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise InvalidInputError(f"{path} is not a whole slotstream backup: {error}") from None
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None

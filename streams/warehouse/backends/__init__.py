@@ -1,0 +1,1 @@
+"""The ways to reach the history: embedded, on a server, or through a running process."""

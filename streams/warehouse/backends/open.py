@@ -1,0 +1,58 @@
+"""Finds the history: on a server, in a data folder, or behind the process that holds that folder."""
+
+import time
+from pathlib import Path
+
+from streams.errors import InvalidInputError, SlotstreamError
+from streams.settings import Settings
+from streams.warehouse.admin.migrations import migrate, pending_migrations
+from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.backends.relay import RelayedWarehouse, find_holder
+from streams.warehouse.billing_rules import store_billing
+
+_FOLDER_WAIT_SECONDS = 30
+
+
+def open_warehouse(
+    data_folder: Path, clickhouse_url: str | None, settings: Settings, *, write: bool = False
+) -> Warehouse:
+    """The server if a URL is given, else the folder. A writer creates what is missing; a reader does not."""
+    if clickhouse_url:
+        from streams.warehouse.backends.server import open_server
+
+        warehouse = open_server(clickhouse_url, settings.warehouse, create=write)
+    else:
+        warehouse = _open_folder(data_folder, settings, write)
+    try:
+        if write or warehouse.folder:
+            migrate(warehouse)
+        elif pending_migrations(warehouse):
+            raise SlotstreamError(
+                "the history's schema is missing or old: start `slotstream run` on it first"
+            )
+        if write:
+            store_billing(warehouse, settings.billing)
+    except BaseException:
+        warehouse.close()
+        raise
+    return warehouse
+
+
+def _open_folder(folder: Path, settings: Settings, write: bool) -> Warehouse:
+    from streams.warehouse.backends.embedded import has_history, try_open_embedded
+
+    if not write and not has_history(folder):
+        raise InvalidInputError(
+            f"there is no history in {folder}: name it with --data or --clickhouse,"
+            " or make one with `slotstream demo`, `replay` or `run`"
+        )
+    deadline = time.monotonic() + _FOLDER_WAIT_SECONDS
+    while (warehouse := try_open_embedded(folder, settings.warehouse)) is None:
+        holder = find_holder(folder)
+        if holder and not write:
+            return RelayedWarehouse(holder, settings.warehouse)
+        if holder or time.monotonic() > deadline:
+            who = f"process {holder.pid}" if holder else "another slotstream process"
+            raise SlotstreamError(f"{folder} is in use by {who}: let it finish, or choose another --data")
+        time.sleep(0.1)
+    return warehouse

@@ -1,0 +1,144 @@
+"""Reading a data folder through the process that holds it.
+
+The holder leaves its address and a secret in the folder. A reader posts a query there and gets its rows as
+JSON lines, and then a last line that is a list: empty after a whole answer, else holding the error.
+"""
+
+import hmac
+import os
+import secrets
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Literal, NoReturn
+from urllib.parse import urlsplit
+
+import msgspec
+
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
+from streams.settings.section import parse_duration
+from streams.settings.warehouse import WarehouseSettings
+from streams.timestamps import SECOND
+from streams.warehouse.backends.base import Parameters, QueryError, Warehouse
+
+RELAY_PATH = "/internal/v1/query"
+HOLDER_FILE = "holder.json"
+_PIECE_BYTES = 256 * 1024
+
+
+class Holder(msgspec.Struct, kw_only=True):
+    v: Literal[1] = 1
+    pid: int
+    url: str
+    secret: str
+
+
+class _Request(msgspec.Struct):
+    sql: str
+    parameters: dict[str, str | int | float | list[str | int | float] | None]
+
+
+def find_holder(folder: Path) -> Holder | None:
+    """The process that last announced that it serves this folder."""
+    try:
+        return msgspec.json.decode((folder / HOLDER_FILE).read_bytes(), type=Holder)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise SlotstreamError(f"cannot read {folder / HOLDER_FILE}: {error}") from None
+
+
+class QueryRelay:
+    """The holder's side. An HTTP server passes it each POST to RELAY_PATH."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+        self._secret = secrets.token_urlsafe(32)
+
+    @contextmanager
+    def announced(self, url: str) -> Iterator[None]:
+        """Tell readers of the data folder where to ask. With a ClickHouse server there is no need."""
+        folder = self._warehouse.folder
+        if folder is None:
+            yield
+            return
+        # A temporary file is readable by its owner alone.
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(msgspec.json.encode(Holder(pid=os.getpid(), url=url, secret=self._secret)))
+        os.replace(file.name, folder / HOLDER_FILE)
+        try:
+            yield
+        finally:
+            (folder / HOLDER_FILE).unlink(missing_ok=True)
+
+    def accepts(self, authorization: str | None) -> bool:
+        given = (authorization or "").encode(errors="replace")
+        return hmac.compare_digest(given, f"Bearer {self._secret}".encode())
+
+    def answer(self, body: bytes) -> Generator[bytes, None, None]:
+        """The body of the response to a request that `accepts` has let through. Each step may block."""
+        try:
+            request = msgspec.json.decode(body, type=_Request)
+            parameters: Parameters = request.parameters  # type: ignore[assignment]
+            self._warehouse.check_select(request.sql, parameters)
+            yield from self._warehouse.lines(request.sql, parameters)
+        except (SlotstreamError, msgspec.DecodeError) as error:
+            yield msgspec.json.encode([str(error), getattr(error, "code", None)]) + b"\n"
+        else:
+            yield b"[]\n"
+
+
+class RelayedWarehouse(Warehouse):
+    """The reader's side."""
+
+    def __init__(self, holder: Holder, settings: WarehouseSettings) -> None:
+        self._holder = holder
+        self._timeout = parse_duration(settings.query_timeout) / SECOND + 30
+
+    def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        holder = self._holder
+        place = f"process {holder.pid}, which holds the data folder,"
+        body = msgspec.json.encode({"sql": sql, "parameters": dict(parameters or {})})
+        headers = {"Authorization": f"Bearer {holder.secret}", "Content-Type": "application/json"}
+        try:
+            with closing(HTTPConnection(urlsplit(holder.url).netloc, timeout=self._timeout)) as connection:
+                connection.request("POST", RELAY_PATH, body, headers)
+                response = connection.getresponse()
+                if response.status != 200:
+                    raise UnreachableError(f"{place} answered {response.status} {response.reason}")
+                while lines := response.readlines(_PIECE_BYTES):
+                    if not lines[-1].endswith(b"\n"):
+                        break
+                    if lines[-1].startswith(b"["):
+                        if failure := msgspec.json.decode(lines.pop()):
+                            raise QueryError(*failure)
+                        yield b"".join(lines)
+                        return
+                    yield b"".join(lines)
+        except (OSError, HTTPException) as error:
+            raise UnreachableError(f"{place} did not answer at {holder.url}: {error}") from None
+        raise UnreachableError(f"{place} broke off its answer")
+
+    def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
+        """The holder checks every query that it is sent."""
+
+    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
+        self._refuse()
+
+    def execute(self, sql: str, parameters: Parameters | None = None) -> None:
+        self._refuse()
+
+    def store(
+        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
+    ) -> list[DeadLetter]:
+        self._refuse()
+
+    def close(self) -> None:
+        """Each query has a connection of its own."""
+
+    def _refuse(self) -> NoReturn:
+        raise InvalidInputError(f"process {self._holder.pid} holds the data folder, so it can only be read")

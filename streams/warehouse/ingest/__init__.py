@@ -1,0 +1,1 @@
+"""Writes the engine's records as rows."""

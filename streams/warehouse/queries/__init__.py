@@ -1,0 +1,1 @@
+"""The SQL behind the reports. Each function returns rows, and leaves their meaning to its caller."""

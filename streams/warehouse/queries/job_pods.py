@@ -1,0 +1,69 @@
+"""The runs of a job and the pods that they had, deleted ones included."""
+
+from collections.abc import Sequence
+
+from streams.settings.billing import PRICE_SELECTORS
+from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.queries.clusters import IN_CLUSTER
+
+_RUN = """
+SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, outcome, gpus, submitted_ms,
+    waiting_message
+FROM jobs
+"""
+
+_REPLICAS = """
+SELECT
+    uid, any(pod) AS pod_name, any(node) AS node_name, any(role) AS role_name,
+    argMax(containers, segment) AS container_ids,
+    min(start_ms) AS first_ms,
+    if(argMax(open, segment), NULL, max(end_ms)) AS last_ms,
+    argMax(gpus, segment) AS held_gpus,
+    sum(gpu_hours) AS total_gpu_hours
+FROM allocations
+WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}
+GROUP BY uid
+"""
+
+
+def find_run(warehouse: Warehouse, cluster: str, job_uid: str) -> Row | None:
+    found = warehouse.query(
+        f"{_RUN} WHERE cluster = {{cluster:String}} AND job_uid = {{run:String}}",
+        {"cluster": cluster, "run": job_uid},
+    )
+    return found[0] if found else None
+
+
+def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: str) -> list[Row]:
+    """Oldest first, from every cluster if none is named. A Volcano Job's name is only its workload."""
+    return warehouse.query(
+        f"{_RUN} WHERE namespace = {{namespace:String}}"
+        " AND (job = {job:String} OR workload = {job:String})"
+        f" AND {IN_CLUSTER} ORDER BY submitted_ms, last_event_ms",
+        {"cluster": cluster or "", "namespace": namespace, "job": job},
+    )
+
+
+def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> str:
+    """As JSON, or empty. The last phase may come after the run's end, and a deleted job's end has none."""
+    rows = warehouse.query(
+        """SELECT JSONExtractRaw(data, 'training') AS summary FROM scheduling_events
+        WHERE cluster = {cluster:String} AND job_uid = {run:String} AND JSONType(data, 'training') = 'Object'
+        ORDER BY time_ms DESC, position DESC LIMIT 1""",
+        {"cluster": cluster, "run": job_uid},
+    )
+    return rows[0]["summary"] if rows else ""
+
+
+def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
+    """One row for each pod, however often it was resized."""
+    return warehouse.query(_REPLICAS, {"cluster": cluster, "runs": list(job_uids)})
+
+
+def gpu_spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
+    """When the runs held GPUs, with all that a price may depend on."""
+    return warehouse.query(
+        f"SELECT start_ms, until_ms, gpus, {', '.join(PRICE_SELECTORS)} FROM allocations"
+        " WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)} AND gpus > 0",
+        {"cluster": cluster, "runs": list(job_uids)},
+    )

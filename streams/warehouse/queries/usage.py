@@ -1,0 +1,159 @@
+"""Sums over allocations, node capacity and jobs, by slice of time, by `keys` and by stored `columns`."""
+
+from array import array
+from collections.abc import Generator, Mapping, MutableSequence, Sequence
+from typing import Any
+
+from streams.errors import InvalidInputError
+from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.queries.selection import Selection, columns_behind
+
+MAX_GROUPS = 2_000_000
+_AS_LIST = "groupArray({0}) AS all_{0}"
+_AS_BYTES = "arrayStringConcat(groupArray(hex(toFloat64({0})))) AS all_{0}"
+_HELD_COLUMNS = ("start_ms", "until_ms", "gpus", "cpu_milli", "memory_bytes", "estimated", "outcome")
+
+Table = dict[str, MutableSequence[Any]]
+"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the sums."""
+
+
+def _grouped(
+    warehouse: Warehouse,
+    selection: Selection,
+    source: str,
+    keys: Sequence[str],
+    columns: Sequence[str],
+    sums: Mapping[str, str],
+    **lists: str,
+) -> Table:
+    """Fetched as arrays, and the sums as bytes, which Python reads many times faster than rows."""
+    listed = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **lists}
+    selected = listed | dict(sums)
+    table: Table = {name: [] for name in listed}
+    numbers = {name: array("d") for name in sums}
+    sql = f"""
+        SELECT {", ".join((_AS_LIST if name in listed else _AS_BYTES).format(name) for name in selected)}
+        FROM (
+            SELECT {", ".join(f"{value} AS {name}" for name, value in selected.items())}
+            FROM {source} GROUP BY ALL LIMIT {MAX_GROUPS + 1}
+        )
+        GROUP BY intDiv(rowNumberInAllBlocks(), 2048)"""
+    for row in warehouse.stream(sql, selection.parameters):
+        for name, values in table.items():
+            values += row[f"all_{name}"]
+        for name, packed in numbers.items():
+            packed.frombytes(bytes.fromhex(row[f"all_{name}"]))
+    if len(table["slice"]) > MAX_GROUPS:
+        raise InvalidInputError(f"the report sums over {MAX_GROUPS:,} groups: shorten it or use fewer keys")
+    return {**table, **numbers}
+
+
+def held_time(
+    warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table:
+    """Each resource's amount times the milliseconds for which it was held."""
+    # Naming the columns spares the planner, which a short report would notice.
+    read = [*_HELD_COLUMNS, *columns, *(name for key in keys for name in columns_behind(key))]
+    # Converted before rows are repeated for their slices, which plain numbers make cheaper.
+    amounts = f"""(
+        SELECT *, toFloat64(toInt64(cpu_milli)) AS cpu, toFloat64(toInt64(memory_bytes)) AS memory,
+            CAST(outcome = 'preempted', 'UInt8') AS preempted
+        FROM {selection.allocations(columns=read)}
+    )"""
+    source = f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(amounts)})"
+    sums = {
+        "gpu_ms": "sum(gpus * held)",
+        "cpu_milli_ms": "sum(cpu * held)",
+        "byte_ms": "sum(memory * held)",
+        "estimated_ms": "sumIf(gpus * held, estimated)",
+        "preempted_ms": "sumIf(gpus * held, preempted)",
+    }
+    return _grouped(warehouse, selection, source, keys, columns, sums)
+
+
+def measured_time(
+    warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table | None:
+    """GPU-milliseconds whose utilization was sampled, and those weighted by it. None without any samples."""
+    sampled = "SELECT 1 FROM ledger_gpu_samples WHERE time > {start:Int64} AND since < {end:Int64} LIMIT 1"
+    if not warehouse.query(sampled, selection.parameters):
+        return None
+    samples = f"(SELECT * FROM gpu_activity WHERE sample_ms > {{start:Int64}} AND {selection.condition()})"
+    sums = {
+        "gpu_ms": "sum(gpus * (to_ms - from_ms))",
+        "used_ms": "sum(gpus * (to_ms - from_ms) * utilization)",
+    }
+    return _grouped(warehouse, selection, selection.sliced(samples), keys, columns, sums)
+
+
+def unheld_time(
+    warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table:
+    """GPU-milliseconds that nodes had, and those of them that were idle or unavailable.
+
+    It follows each node's load step by step: averages would go wrong where a node is cordoned or loses a
+    card while pods still run on it.
+    """
+    source = f"""(
+        WITH
+            nodes AS (
+                SELECT cluster, node, pool, model, instance_type, capacity_type, zone, gpus, usable_gpus,
+                    start_ms AS node_start, until_ms AS node_until
+                FROM node_capacity
+                WHERE gpus > 0 AND until_ms > start_ms AND {selection.condition()}
+                    AND start_ms < {{end:Int64}} AND until_ms > {{start:Int64}}
+            ),
+            changes AS (
+                SELECT cluster, node, change.1 AS instant, change.2 AS added
+                FROM {selection.allocations(only=("cluster", "node"))}
+                ARRAY JOIN [(start_ms, gpus), (until_ms, -gpus)] AS change
+                WHERE gpus > 0
+                UNION ALL
+                SELECT cluster, node, arrayJoin([node_start, node_until]), 0 FROM nodes
+            ),
+            steps AS (
+                SELECT cluster, node, instant AS start_ms,
+                    -- Rounding removes what adding and taking away sevenths leaves behind.
+                    round(sum(added) OVER (by_node ROWS UNBOUNDED PRECEDING), 10) AS load,
+                    leadInFrame(instant) OVER (by_node ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS until_ms
+                FROM changes
+                WINDOW by_node AS (PARTITION BY cluster, node ORDER BY instant)
+            ),
+            spells AS (
+                SELECT * FROM steps ASOF JOIN nodes
+                    ON steps.cluster = nodes.cluster AND steps.node = nodes.node AND start_ms >= node_start
+                WHERE start_ms < node_until
+            )
+        SELECT *, toFloat64(to_ms - from_ms) AS lasted FROM {selection.sliced("spells")}
+    )"""
+    sums = {
+        "capacity_ms": "sum(gpus * lasted)",
+        "idle_ms": "sum(greatest(usable_gpus - load, 0) * lasted)",
+        "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
+    }
+    return _grouped(warehouse, selection, source, keys, columns, sums)
+
+
+def job_waits(
+    warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table:
+    """As `waits`, the seconds that each job waited, in the slice in which it started."""
+    source = f"""(
+        SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
+        FROM jobs
+        WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
+    )"""
+    return _grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
+
+
+def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
+    """Whole allocations, in the order of their starts."""
+    sql = f"SELECT {columns} FROM {selection.allocations()} ORDER BY start_ms, cluster, uid, segment"
+    return warehouse.stream(sql, selection.parameters)
+
+
+def allocation_slices(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
+    """The part of each GPU allocation in each slice, in no order."""
+    source = selection.sliced(selection.allocations())
+    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source} WHERE gpus > 0"
+    return warehouse.stream(sql, selection.parameters)
