@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from streams.api.address import is_loopback
-from streams.api.routes import Handler, Route, json_response
+from streams.api.routing import Handler, Route, json_response
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.warehouse import QueryRelay
 

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from streams.api.guard import ErrorAnswer
-from streams.api.routes import Route, json_response
+from streams.api.routing import Route, json_response
 
 
 def openapi_route(routes: list[Route]) -> Route:

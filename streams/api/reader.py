@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 from aiohttp import web
 
-from streams.api.routes import P, Parameters, Route, read_parameters
+from streams.api.routing import P, Parameters, Route, read_parameters
 from streams.api.workers import Workers
 from streams.settings import Settings
 from streams.warehouse import Warehouse

@@ -9,10 +9,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiohttp import web
 
 from streams.api.address import open_socket, read_token, url_of
-from streams.api.config import config_routes
 from streams.api.guard import add_headers, guarded, word_failures
-from streams.api.health import Health, health_routes
 from streams.api.openapi import openapi_route
+from streams.api.routes.config import config_routes
+from streams.api.routes.health import Health, health_routes
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
 
@@ -35,7 +35,7 @@ async def serve(
         relay = None
         if warehouse is not None:
             # A connector or worker has no use for the reports, and starts sooner without them.
-            from streams.api.history import history_routes
+            from streams.api.routes.history import history_routes
 
             relay = QueryRelay(warehouse)
             routes += await history_routes(warehouse, settings, relay, stack)

@@ -24,7 +24,7 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         entry = self._modules.get(_ALIASES.get(cmd_name, cmd_name))
-        return import_module(f"streams.cli.{entry[0]}").command if entry else None
+        return import_module(f"streams.cli.commands.{entry[0]}").command if entry else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from streams.cli.options import Common
 from streams.pipeline.backends import Backends
 from streams.settings.billing import BillingSettings
-from streams.simulator.demo_cluster import demo_billing
+from streams.simulator.demo.cluster import demo_billing
 from streams.warehouse import Warehouse
 from streams.warehouse.billing_rules import find_tariff, store_billing
 

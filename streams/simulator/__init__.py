@@ -1,1 +1,1 @@
-"""Generated workloads and simulated kubelets."""
+"""Runs workloads through the real engine, on a virtual cluster and clock."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu.details import MIB
-from streams.simulator.sheets import Row, Sheet, memory_bytes, millicores, whole
+from streams.simulator.csv_input import Row, Sheet, memory_bytes, millicores, whole
 from streams.simulator.workload import GPU, MODEL_LABEL
 
 MOST_NODES = 100_000

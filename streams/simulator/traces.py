@@ -9,7 +9,7 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu.details import MIB
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
-from streams.simulator.sheets import Row, Sheet, instant, length, memory_bytes, millicores, number, whole
+from streams.simulator.csv_input import Row, Sheet, instant, length, memory_bytes, millicores, number, whole
 from streams.simulator.workload import Job, Request, Workload
 from streams.timestamps import SECOND
 

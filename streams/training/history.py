@@ -9,7 +9,7 @@ from streams.errors import InvalidInputError
 from streams.kube.kubeflow import TrainingSummary, canonical_role, main_container
 from streams.settings import Settings
 from streams.timestamps import parse_time
-from streams.training.links import LogLinks, job_links
+from streams.training.logs.links import LogLinks, job_links
 from streams.training.replicas import Replica
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.job_pods import find_run, last_training_summary, replicas_of, runs_named

@@ -11,7 +11,7 @@ from streams.kube.kubeflow import TrainingSummary, canonical_role, main_containe
 from streams.kube.lifetime import read_lifetime
 from streams.kube.requests import effective_request
 from streams.kubetypes.pod import Pod
-from streams.training.frameworks import Manifest
+from streams.training.manifests.frameworks import Manifest
 from streams.training.replicas import Replica, in_display_order
 from streams.training.summaries import summarize
 

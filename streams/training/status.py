@@ -8,9 +8,9 @@ from streams.kube.kubeflow import JobPhase, RoleSummary, TrainingSummary, canoni
 from streams.messages.base import Message
 from streams.timestamps import format_time
 from streams.training.conditions import JobCondition, common_condition_from_mpi
-from streams.training.generate import USER_ANNOTATION
 from streams.training.history import JobHistory
 from streams.training.live import LiveJob
+from streams.training.manifests.generate import USER_ANNOTATION
 from streams.training.replicas import Replica, in_display_order
 from streams.warehouse import Row
 

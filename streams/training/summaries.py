@@ -19,7 +19,7 @@ from streams.kube.kubeflow import (
 from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import Condition, Fields, KubeObject
 from streams.kubetypes.pod import Container, Resources
-from streams.training.frameworks import Manifest
+from streams.training.manifests.frameworks import Manifest
 
 _TRAINER = "node"
 """The name of a TrainJob's training role, and of its container."""

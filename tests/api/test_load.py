@@ -11,7 +11,8 @@ from itertools import count
 import msgspec
 import pytest
 
-from streams.api import determined, serve, workers
+from streams.api import serve, workers
+from streams.api.routes import determined
 from streams.errors import UnreachableError
 from streams.settings import Settings
 from tests.support.http import running_server

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from streams.cli import slotstream
 from streams.errors import InvalidInputError
 from streams.settings import Settings
-from streams.simulator import demo
+from streams.simulator.demo import week as demo
 from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import open_warehouse
 from tests.support.grafana import BOARDS, Viewer

@@ -89,7 +89,7 @@ def test_a_later_recording_continues_the_earlier_one(cli, write, data, warehouse
 
 def test_bad_input_is_reported_by_line_and_the_rest_is_stored(cli, tmp_path, data, path, monkeypatch):
     notes = []
-    monkeypatch.setattr("streams.cli.replay.note", notes.append)
+    monkeypatch.setattr("streams.cli.commands.replay.note", notes.append)
     greedy = pod("greedy")
     greedy["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "plenty"
     good = [line("ADDED", each, MONDAY) for each in (node("n0"), pod("a", gpus=2), greedy)]

@@ -120,7 +120,7 @@ def test_eviction(simulate, option, evictions, gpu_hours):
 
 def test_a_job_that_could_never_fit_is_reported_and_blocks_nothing(simulate, monkeypatch):
     notes = []
-    monkeypatch.setattr("streams.cli.simulate.note", notes.append)
+    monkeypatch.setattr("streams.cli.commands.simulate.note", notes.append)
 
     (result,), pods = simulate(
         "submitted,duration,gpus\n0,60,12\n1,60,1", "--nodes", "1x8", "--policy", "fifo"

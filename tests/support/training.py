@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 from streams.training import KFSpec, ReplicaSpec, generate_job
-from streams.training.frameworks import framework_of
+from streams.training.manifests.frameworks import framework_of
 
 GPU = "nvidia.com/gpu"
 KUBEFLOW_CRDS = ("pytorchjobs.kubeflow.org", "tfjobs.kubeflow.org", "mpijobs.kubeflow.org")

@@ -270,7 +270,7 @@ def test_refresh_shows_what_changed(top, warehouse, monkeypatch):
             raise SystemExit(0)
         top(changes.pop())
 
-    monkeypatch.setattr("streams.cli.top_node.sleep", pause)
+    monkeypatch.setattr("streams.cli.commands.top.node.sleep", pause)
     assert re.findall(r"Allocated GPUs: (\d)", show("-r", "-d", "n1")) == ["0", "2"]
 
 

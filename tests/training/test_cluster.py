@@ -7,7 +7,7 @@ import pytest
 
 from deploy.stack.manifests import manifest, node
 from deploy.stack.processes import wait_until
-from streams.cli import job_logs
+from streams.cli.commands.job import logs as job_logs
 from streams.connector import ApiError, KubeClient
 from streams.errors import InvalidInputError, SlotstreamError
 from tests.support.log_kubelet import log_kubelet

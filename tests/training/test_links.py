@@ -9,7 +9,7 @@ from streams.kube.gpu import GpuCatalog
 from streams.settings import Settings
 from streams.settings.training import POD_VARIABLES, TASK_VARIABLES
 from streams.training import JobLogs, LinkSettings, LinkTemplate, get_logs
-from streams.training.links import MAX_LINKED_REPLICAS, job_links
+from streams.training.logs.links import MAX_LINKED_REPLICAS, job_links
 from streams.training.replicas import Replica
 from streams.training.summaries import summarize
 from tests.support.training import job, kubeflow_pods

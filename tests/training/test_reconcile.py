@@ -12,7 +12,7 @@ from streams.training import (
     copy_tf_job_fields,
     generate_pytorch_job,
 )
-from streams.training.reconcile import OWNED_FIELDS
+from streams.training.manifests.reconcile import OWNED_FIELDS
 from tests.support.training import GPU, job, replica_specs, template
 
 EVERY_KIND = pytest.mark.parametrize(

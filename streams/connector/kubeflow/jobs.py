@@ -11,8 +11,8 @@ from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.training import copy_job_fields
-from streams.training.frameworks import Manifest
 from streams.training.kinds import BY_KIND, JOB_KINDS, JobKind
+from streams.training.manifests.frameworks import Manifest
 
 _FORBIDDEN, _NOT_FOUND, _CONFLICT = 403, 404, 409
 _ATTEMPTS = 8

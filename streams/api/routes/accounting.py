@@ -1,0 +1,85 @@
+"""Routes for usage, capacity, waits and the FOCUS export."""
+
+from collections.abc import Generator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from streams.api.reader import InCluster, Reader
+from streams.api.routing import Route
+from streams.messages.base import Message
+from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
+from streams.timestamps import format_time
+
+Bound = Annotated[str, Meta(description="A date or month, which is included, or an RFC 3339 time")]
+
+
+class Range(InCluster, kw_only=True):
+    start: Bound | None = msgspec.field(default=None, name="from")
+    end: Bound | None = msgspec.field(default=None, name="to")
+    range: Annotated[str, Meta(description="Such as 7d or lastmonth, in place of from and to")] | None = None
+    filter: Annotated[list[str], Meta(max_length=100, description="KEY=VALUE; may be repeated")] = []
+
+
+class Grouping(Range, kw_only=True):
+    period: Annotated[str, Meta(description="hourly, daily, weekly, monthly or total")] = "total"
+    by: Annotated[list[str], Meta(max_length=16, description="Keys such as user, pool or label:NAME")] = []
+    tz: Annotated[str, Meta(description="The zone of days and months, such as Europe/Paris")] = "UTC"
+
+
+class UsageGrouping(Grouping, kw_only=True):
+    share_idle: Annotated[bool, Meta(description="Spread idle capacity over those who used the rest")] = False
+
+
+class ReportAnswer(Message):
+    start: str | None
+    end: str | None
+    """Exclusive."""
+    currency: str
+    gaps: list[dict[str, Any]]
+    """Times in the range when pods were not watched."""
+    rows: list[dict[str, Any]]
+    """As the command line prints them with `-o json`."""
+
+
+def accounting_routes(reader: Reader) -> list[Route]:
+    warehouse, billing, most = reader.warehouse, reader.settings.billing, reader.settings.http.max_rows
+
+    def grouped(asked: Grouping) -> Question:
+        return _question(asked, period=asked.period, by=tuple(asked.by), tz=asked.tz, max_rows=most)
+
+    def usage(asked: UsageGrouping) -> ReportAnswer:
+        return _answer(usage_report(warehouse, billing, grouped(asked), share_idle=asked.share_idle))
+
+    def capacity(asked: Grouping) -> ReportAnswer:
+        return _answer(capacity_report(warehouse, billing, grouped(asked)))
+
+    def waits(asked: Grouping) -> ReportAnswer:
+        return _answer(waits_report(warehouse, billing, grouped(asked)))
+
+    def focus(asked: Range) -> Generator[str, None, None]:
+        return focus_csv(warehouse, billing, _question(asked))
+
+    return [
+        reader.report("/api/v1/usage", "GPU-hours and their cost", usage),
+        reader.report("/api/v1/capacity", "Capacity as allocated, idle and unavailable", capacity),
+        reader.report("/api/v1/waits", "How long jobs waited to start", waits),
+        reader.export("/api/v1/focus", "Charges in the FOCUS 1.2 format", focus),
+    ]
+
+
+def _question(asked: Range, **grouping: Any) -> Question:
+    return Question(
+        start=asked.start,
+        end=asked.end,
+        range=asked.range,
+        filters=tuple(asked.filter),
+        cluster=asked.cluster,
+        **grouping,
+    )
+
+
+def _answer(report: Report) -> ReportAnswer:
+    start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
+    return ReportAnswer(start, end, report.currency, report.gaps, report.rows)

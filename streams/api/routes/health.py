@@ -1,0 +1,43 @@
+"""Probes and Prometheus metrics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+from prometheus_client import REGISTRY, CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+
+from streams.api.routing import Route
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """How the process is doing. All of it is read on the event loop, so none of it may block."""
+
+    faults: Callable[[], Sequence[str]] = tuple
+    """What only a restart can cure. Any fails `/healthz`, and `/readyz` with it."""
+    waiting_for: Callable[[], Sequence[str]] = tuple
+    """What the process cannot work without. Any fails `/readyz`."""
+    metrics: CollectorRegistry = REGISTRY
+
+
+def health_routes(health: Health) -> list[Route]:
+    async def alive(request: web.Request) -> web.Response:
+        return _verdict(health.faults())
+
+    async def ready(request: web.Request) -> web.Response:
+        return _verdict([*health.faults(), *health.waiting_for()])
+
+    async def metrics(request: web.Request) -> web.Response:
+        encode, media = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=encode(health.metrics), headers={"Content-Type": media})
+
+    return [
+        Route("GET", "/healthz", "Liveness: 503 with the faults", alive, media="text/plain", access="anyone"),
+        Route("GET", "/readyz", "Readiness: 503 with the causes", ready, media="text/plain", access="anyone"),
+        Route("GET", "/metrics", "Prometheus metrics", metrics, media="text/plain"),
+    ]
+
+
+def _verdict(problems: Sequence[str]) -> web.Response:
+    return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)

@@ -1,0 +1,107 @@
+"""`slotstream config`."""
+
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any, get_args
+from urllib.parse import urlsplit
+
+import click
+import msgspec
+
+from streams.cli.options import Common, common_options
+from streams.cli.render.output import note, print_document
+from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.settings.log import LogLevel
+
+_server_option = click.option(
+    "--server",
+    envvar="SLOTSTREAM_SERVER",
+    metavar="URL",
+    help="The process to ask. By default the one that holds --data, else the one at http.listen.",
+)
+
+
+@click.group("config")
+def command() -> None:
+    """Show or change the settings of a running process."""
+
+
+@command.command("show")
+@common_options
+@_server_option
+@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Format.")
+@click.option("--json", "as_json", is_flag=True, help="The same as -o json.")
+@click.option("--yaml", is_flag=True, expose_value=False, help="The same as -o yaml.")
+def show(common: Common, server: str | None, output: str, as_json: bool) -> None:
+    """Print the settings in force."""
+    print_document(_ask(common, server, "GET"), "json" if as_json else output)
+
+
+@command.command("set")
+@common_options
+@_server_option
+@click.option("--log.level", "level", type=click.Choice(get_args(LogLevel), case_sensitive=False))
+@click.option("--log.color", "color", type=click.Choice(["on", "off"], case_sensitive=False))
+def change(common: Common, server: str | None, level: str | None, color: str | None) -> None:
+    """Change how the process logs, until it restarts."""
+    wanted: dict[str, str | bool] = {}
+    if level:
+        wanted["level"] = f"LOG_LEVEL_{level.upper()}"
+    if color:
+        wanted["color"] = color == "on"
+    if not wanted:
+        raise click.UsageError("nothing to set: give --log.level, --log.color or both")
+    mask = {"paths": [f"log.{name}" for name in wanted]}
+    _ask(common, server, "PATCH", {"config": {"log": wanted}, "fieldMask": mask})
+    note("Changed until the process restarts. To keep it, put it under `log` in the configuration file.")
+
+
+def _ask(common: Common, server: str | None, method: str, body: object = None) -> Any:
+    from streams.api.routes.config import CONFIG_PATH
+
+    url, token = _find_process(common, server)
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        connect = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]
+        place = parts.netloc.rpartition("@")[2]
+        connection = connect(place, timeout=30)
+    except (KeyError, ValueError, HTTPException):
+        raise InvalidInputError("--server must be a URL such as http://127.0.0.1:8470") from None
+    try:
+        with closing(connection):
+            content = None if body is None else msgspec.json.encode(body)
+            connection.request(method, parts.path.rstrip("/") + CONFIG_PATH, content, headers)
+            response = connection.getresponse()
+            answer = msgspec.json.decode(response.read())
+        if response.status != 200:
+            raise SlotstreamError(f"{place} refused: {_refusal(response.status, answer)}")
+        return None if body else answer["config"]
+    except (OSError, HTTPException, UnicodeError) as error:
+        raise UnreachableError(
+            f"no process answers at {place} ({error}): start one, or name it with --server or --data"
+        ) from None
+    except (msgspec.DecodeError, KeyError, TypeError):
+        raise SlotstreamError(f"what answers at {place} is not slotstream: check --server") from None
+
+
+def _find_process(common: Common, server: str | None) -> tuple[str, str | None]:
+    from streams.api import address
+    from streams.warehouse.backends.relay import find_holder
+
+    http = common.settings.http
+    if server:
+        return server, address.read_token(http)
+    if holder := None if common.clickhouse else find_holder(common.data_folder):
+        return holder.url, holder.secret
+    if common.data and not common.clickhouse and not http.listen:
+        # Trying the usual port could change some other process.
+        raise UnreachableError(f"no running process holds {common.data}: start one, or name it with --server")
+    host, port = address.parse_address(http.listen or str(address.DEFAULT_PORT))
+    return address.url_of(host, port), address.read_token(http)
+
+
+def _refusal(status: int, answer: Any) -> str:
+    from streams.api.address import TOKEN_VARIABLE
+
+    return f"set {TOKEN_VARIABLE} to its token" if status == 401 else answer["error"]["error"]

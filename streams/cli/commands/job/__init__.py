@@ -1,0 +1,15 @@
+"""`slotstream job`."""
+
+from streams.cli import LazyGroup
+
+command = LazyGroup(
+    "job",
+    "Submit and follow Kubeflow training jobs.",
+    {
+        "render": ("job.render", "Print the PyTorchJob, TFJob or MPIJob for a short spec."),
+        "apply": ("job.apply", "Create the job, or bring it up to date."),
+        "status": ("job.status", "Show a job's phase, roles, GPU-hours and cost."),
+        "logs": ("job.logs", "Show links to a job's logs, or stream the logs."),
+        "delete": ("job.delete", "Delete a job and its pods."),
+    },
+)

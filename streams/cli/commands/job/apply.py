@@ -1,0 +1,101 @@
+"""`slotstream job apply`."""
+
+import asyncio
+from collections.abc import Iterator
+from copy import deepcopy
+from difflib import unified_diff
+from typing import Any, cast
+
+import click
+import yaml
+
+from streams.cli.commands.job._lookup import cluster_options
+from streams.cli.commands.job._spec import Request, SpecCommand, read_request, spec_options
+from streams.cli.options import Common, common_options
+from streams.cli.render.output import note, print_chunks
+from streams.connector import ApiError, KubeClient
+from streams.connector.kubeflow.jobs import (
+    Applied,
+    apply_job,
+    check_priority_class,
+    find_jobs,
+    served_version,
+)
+from streams.errors import InvalidInputError
+from streams.kube.gpu import GpuCatalog
+from streams.settings import Settings
+from streams.training import generate_job
+from streams.training.kinds import JOB_KINDS
+from streams.training.manifests.frameworks import Manifest, MpiVersion, framework_of
+from streams.training.manifests.generate import USER_ANNOTATION
+from streams.training.manifests.reconcile import OWNED_FIELDS
+from streams.training.manifests.rules import check_namespace, check_object_name, require
+from streams.training.summaries import summarize
+
+
+@click.command("apply", cls=SpecCommand)
+@common_options
+@cluster_options
+@spec_options
+@click.option("--dry-run", is_flag=True, help="Have the server check it, and show what would change.")
+def command(
+    common: Common, kubeconfig: str | None, context: str | None, dry_run: bool, **options: Any
+) -> None:
+    """Create the job, or bring it up to date. Fields that others have set are left alone."""
+    request = read_request(common.settings, **options)
+    applied = asyncio.run(_apply(KubeClient(kubeconfig, context), request, common.settings, dry_run))
+    if dry_run:
+        print_chunks(_difference(applied))
+    job = applied.after
+    summary = summarize(job, GpuCatalog(common.settings.gpus))
+    roles = ", ".join(f"{each.role} {each.replicas}" for each in summary.roles)
+    name = f"{job['kind']} {job['metadata']['namespace']}/{request.name}"
+    print_chunks(
+        [f"{name} {applied.outcome}{' (dry run)' if dry_run else ''}: {roles}; {summary.gpus:g} GPUs\n"]
+    )
+    if applied.before and summary.finished:
+        note(f"this job has already ended ({summary.phase}): delete it to run it again")
+    elif applied.outcome == "updated":
+        note("pods that already exist keep their old settings")
+
+
+async def _apply(client: KubeClient, request: Request, settings: Settings, dry_run: bool) -> Applied:
+    kind = JOB_KINDS[framework_of(request.spec.kind).name]
+    namespace = request.namespace or client.namespace
+    check_namespace(namespace)
+    check_object_name("job name", request.name)
+    async with client:
+        version = cast(MpiVersion, await served_version(client, kind))
+        earlier_user = ""
+        for job in await find_jobs(client, namespace, request.name):
+            require(
+                job["kind"] == kind.kind,
+                f"a {job['kind']} is already named {namespace}/{request.name}, and their pods would clash: "
+                "choose another name",
+            )
+            earlier_user = job["metadata"].get("annotations", {}).get(USER_ANNOTATION, "")
+        spec = request.for_user(settings, earlier_user)
+        desired = generate_job(request.name, namespace, request.labels, spec, version)
+        if spec.priority_class:
+            await check_priority_class(client, spec.priority_class)
+        try:
+            return await apply_job(client, desired, dry_run=dry_run)
+        except ApiError as error:
+            if "is immutable" not in error.message:
+                raise
+            raise InvalidInputError(f"{error.message}: delete the job and apply it again") from None
+
+
+def _difference(applied: Applied) -> Iterator[str]:
+    return unified_diff(_lines(applied.before), _lines(applied.after), "live", "applied")
+
+
+def _lines(job: Manifest | None) -> list[str]:
+    if job is None:
+        return []
+    kept = {
+        key: deepcopy(job["metadata"].get(key, {})) for key in ("name", "namespace", "labels", "annotations")
+    }
+    kept["annotations"].pop(OWNED_FIELDS, None)
+    shown = {"apiVersion": job["apiVersion"], "kind": job["kind"], "metadata": kept, "spec": job["spec"]}
+    return yaml.safe_dump(shown, allow_unicode=True).splitlines(keepends=True)

@@ -1,0 +1,24 @@
+"""`slotstream restore`."""
+
+from pathlib import Path
+
+import click
+
+from streams.cli.options import Common, common_options
+from streams.cli.render.output import note, progress
+from streams.warehouse import open_warehouse
+from streams.warehouse.admin.backup import check_backup, restore
+
+
+@click.command("restore")
+@click.argument("file", type=Path)
+@common_options
+def command(common: Common, file: Path) -> None:
+    """Add the backup in FILE, with all its clusters, to the history. Nothing is removed."""
+    check_backup(file)
+    with (
+        open_warehouse(common.data_folder, common.clickhouse, common.settings, write=True) as warehouse,
+        progress("Restoring rows") as advance,
+    ):
+        rows = restore(warehouse, file, advance)
+    note(f"Restored {rows:,} rows from {file}.")

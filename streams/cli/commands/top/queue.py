@@ -1,0 +1,107 @@
+"""`slotstream top queue`."""
+
+import click
+import msgspec
+
+from streams.cli.options import Common, at_option, common_options, output_option
+from streams.cli.render.empty_hints import why_empty
+from streams.cli.render.output import note, print_chunks, print_rows, print_table
+from streams.errors import InvalidInputError
+from streams.messages.history import History
+from streams.reports.explanations import describe_amount, describe_standing
+from streams.reports.queues import QueueSummary, list_queues
+from streams.timestamps import parse_time
+from streams.warehouse import open_warehouse
+
+_AMOUNTS = ("allocated", "pending", "deserved", "guarantee", "capability")
+_CSV_COLUMNS = ("cluster", "queue", "parent", "open", "weight", "runningJobs", "waitingJobs", *_AMOUNTS)
+_NUMBERS = ("ALLOCATED", "PENDING", "DESERVED", "GUARANTEE", "LIMIT", "PAST GPU-HOURS")
+_HEADINGS = ("CLUSTER", "QUEUE", "STATE", "WEIGHT", "RUNNING", "WAITING", *_NUMBERS, "OTHER LIMITS")
+_BUDGET_HEADINGS = ("CLUSTER", "BUDGET OF", "PERIOD", "GPU-HOURS", "LIMIT", "STATE")
+_USER_HEADINGS = ("CLUSTER", "QUEUE", "USER", "PAST GPU-HOURS")
+
+
+@click.command("queue")
+@common_options
+@output_option
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--resource", default="gpus", help="What a table or CSV counts, such as cpu. Default: GPUs.")
+@at_option
+def command(common: Common, output: str, names: tuple[str, ...], resource: str, at: str | None) -> None:
+    """Queues with their shares, limits and budgets. Name one to see its users too."""
+    time = parse_time(at) if at else None
+    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
+        queues = list_queues(warehouse, common.cluster, time)
+        if not queues and not names and output == "table":
+            note(why_empty(warehouse, common.cluster, "No queue is recorded."))
+            return
+    counted = {each for queue in queues for amount in _AMOUNTS for each in getattr(queue, amount)}
+    if counted and resource not in {"gpus", *counted}:
+        note(f"No queue counts {resource}: give --resource one of {', '.join(sorted(counted))}.")
+    known = {queue.queue for queue in queues}
+    if unknown := set(names) - known:
+        raise InvalidInputError(f"there is no queue {min(unknown)!r}: `slotstream top queue` lists them")
+    queues = [queue for queue in queues if not names or queue.queue in names]
+    if output != "table":
+        rows = (msgspec.to_builtins(q) | (_amounts(q, resource) if output == "csv" else {}) for q in queues)
+        print_rows(rows, _CSV_COLUMNS, output)
+    else:
+        first = 0 if len({queue.cluster for queue in queues}) > 1 else 1
+        print_table(_HEADINGS[first:], (_cells(queue, resource)[first:] for queue in queues), right=_NUMBERS)
+        for headings, more in (
+            (_BUDGET_HEADINGS, _budget_rows(queues)),
+            (_USER_HEADINGS, _user_rows(queues) if names else []),
+        ):
+            if more:
+                print_chunks(["\n"])
+                print_table(headings[first:], (row[first:] for row in more))
+
+
+def _amounts(queue: QueueSummary, resource: str) -> dict[str, float | None]:
+    amounts = {name: getattr(queue, name).get(resource) for name in _AMOUNTS}
+    return amounts | {name: amounts[name] or 0 for name in ("allocated", "pending")}
+
+
+def _cells(queue: QueueSummary, resource: str) -> tuple[object, ...]:
+    other_limits = (
+        f"{name}={describe_amount(limit, name)}"
+        for name, limit in sorted(queue.capability.items())
+        if name != resource
+    )
+    return (
+        queue.cluster,
+        "  " * queue.depth + queue.queue,
+        "Open" if queue.open else "Closed",
+        queue.weight,
+        queue.running_jobs,
+        queue.waiting_jobs,
+        *(
+            None if each is None else describe_amount(each, resource)
+            for each in _amounts(queue, resource).values()
+        ),
+        (share := _history(queue).fair_share) and describe_amount(share.gpu_hours),
+        ", ".join(other_limits),
+    )
+
+
+def _history(queue: QueueSummary) -> History:
+    return msgspec.convert(queue.history, History)
+
+
+def _budget_rows(queues: list[QueueSummary]) -> list[tuple[object, ...]]:
+    """Each budget once and as last recorded, although it may bind several queues."""
+    rows: dict[tuple[object, ...], tuple[object, ...]] = {}
+    for queue in sorted(queues, key=lambda each: parse_time(each.changed)):
+        for each in _history(queue).budgets:
+            key = (queue.cluster, each.owner, each.period, each.limit_gpu_hours)
+            rows[key] = (*key[:3], each.gpu_hours, each.limit_gpu_hours, describe_standing(each))
+    return [rows[key] for key in sorted(rows)]
+
+
+def _user_rows(queues: list[QueueSummary]) -> list[tuple[object, ...]]:
+    shares = ((queue, _history(queue).fair_share) for queue in queues)
+    return [
+        (queue.cluster, queue.queue, user, hours)
+        for queue, share in shares
+        for user, hours in (share.users.items() if share else ())
+    ]

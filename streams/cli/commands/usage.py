@@ -1,0 +1,90 @@
+"""`slotstream usage`."""
+
+from dataclasses import replace
+from functools import partial
+
+import click
+
+from streams.cli.options import Common, common_options, output_option
+from streams.cli.render.empty_hints import why_empty
+from streams.cli.render.output import note, print_chunks, print_rows
+from streams.cli.render.usage import print_report
+from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
+from streams.reports.query import PERIODS
+from streams.reports.usage import USAGE_KEYS
+from streams.warehouse import open_warehouse
+
+_WHEN = "A date, a month, an RFC 3339 time, or anything that --range takes."
+_GAPS_SHOWN = 5
+
+
+@click.command("usage")
+@click.option("--from", "start", metavar="WHEN", help=_WHEN)
+@click.option("--to", "end", metavar="WHEN", help="Likewise; a date or month is included.")
+@click.option(
+    "--range", "span", metavar="WHEN", help="12h, 7d, 4w, today, yesterday, week, lastweek, month, lastmonth."
+)
+@click.option("--period", type=click.Choice(PERIODS), default="total", help="A row for each such period.")
+@click.option("--by", multiple=True, metavar="KEY", help=f"One or more of: {', '.join(USAGE_KEYS)}.")
+@click.option("--filter", "filters", multiple=True, metavar="KEY=VALUE", help="Only this; may be repeated.")
+@click.option("--tz", default="UTC", metavar="ZONE", help="The zone of dates and periods.")
+@click.option("--share-idle", is_flag=True, help="Share each pool's idle hours among its users.")
+@click.option("--capacity", is_flag=True, help="Instead: allocated, idle and unavailable hours.")
+@click.option("--waits", is_flag=True, help="Instead: how long jobs waited.")
+@click.option("--focus", is_flag=True, help="Instead: every charge, as FOCUS 1.2 CSV.")
+@output_option
+@common_options
+def command(
+    common: Common,
+    start: str | None,
+    end: str | None,
+    span: str | None,
+    period: str,
+    by: tuple[str, ...],
+    filters: tuple[str, ...],
+    tz: str,
+    share_idle: bool,
+    capacity: bool,
+    waits: bool,
+    focus: bool,
+    output: str,
+) -> None:
+    """Show GPU-hours and what they cost. By default: all history, by user."""
+    if share_idle + capacity + waits + focus > 1:
+        raise click.UsageError("choose one of --share-idle, --capacity, --waits and --focus")
+    if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
+        raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
+    question = Question(start, end, span, period, by, tz, filters, common.cluster)
+    question.bounds()  # A wrong date is told without waiting for ClickHouse to start.
+    billing = common.settings.billing
+    make = (
+        capacity_report
+        if capacity
+        else waits_report
+        if waits
+        else partial(usage_report, share_idle=share_idle)
+    )
+    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
+        if focus:
+            print_chunks(focus_csv(warehouse, billing, question))
+            return
+        report = make(warehouse, billing, question)
+        if output != "table":
+            print_rows(report.rows, report.columns, output)
+        elif len(report.rows) < 2:
+            print_report(report)
+        else:
+            # Asked apart, since labels overlap and percentiles do not add up.
+            print_report(report, make(warehouse, billing, replace(question, period="total", by=["total"])))
+        if not report.rows:
+            note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
+    _print_gaps(report)
+
+
+def _print_gaps(report: Report) -> None:
+    for gap in report.gaps[:_GAPS_SHOWN]:
+        note(f"Cluster {gap['cluster']} was not watched from {gap['start']} to {gap['end']}.")
+    if more := report.gaps[_GAPS_SHOWN:]:
+        note(
+            f"{len(more)} more gaps last {sum(gap['hours'] for gap in more):,.2f} hours; see the view `gaps`."
+        )

@@ -1,0 +1,75 @@
+"""A usage, capacity or wait report as a table with bars."""
+
+import sys
+from typing import Any
+
+from streams.cli.render.output import print_table
+from streams.reports import Report
+
+_HEADINGS = {
+    "gpuHours": "GPU-HOURS",
+    "cpuHours": "CPU-HOURS",
+    "memoryGibHours": "GIB-HOURS",
+    "estimatedGpuHours": "ESTIMATED",
+    "preemptedGpuHours": "PREEMPTED",
+    "measuredGpuHours": "MEASURED",
+    "usedGpuHours": "USED",
+    "capacityGpuHours": "GPU-HOURS",
+    "allocatedGpuHours": "ALLOCATED",
+    "idleGpuHours": "IDLE",
+    "unavailableGpuHours": "UNAVAILABLE",
+    "allocationPercent": "ALLOCATED %",
+    "chargedGpuHours": "CHARGED",
+    "unpricedGpuHours": "UNPRICED",
+    "cost": "COST ({currency})",
+    "allocatedCost": "ALLOCATED ({currency})",
+    "idleCost": "IDLE ({currency})",
+    "unavailableCost": "UNAVAILABLE ({currency})",
+    "chargedCost": "CHARGED ({currency})",
+    "jobs": "JOBS",
+    "meanWaitSeconds": "MEAN (S)",
+    "p50WaitSeconds": "P50 (S)",
+    "p95WaitSeconds": "P95 (S)",
+    "maxWaitSeconds": "MAX (S)",
+}
+_BARRED = ("chargedGpuHours", "gpuHours", "allocationPercent", "meanWaitSeconds")
+_BAR_WIDTH = 20
+
+
+def print_report(report: Report, total: Report | None = None) -> None:
+    """`total` is the same report for the whole range under one key."""
+    if not report.rows:
+        return
+    labels = {"key": report.keys[0]} if len(report.keys) == 1 else {key: key for key in report.keys}
+    if report.rows[0]["period"] != "total":
+        labels = {"period": "period"} | labels
+    figures = _telling_figures(report)
+    barred = next(figure for figure in _BARRED if figure in report.columns)
+    longest = max(100 if barred == "allocationPercent" else 0, *(row[barred] or 0 for row in report.rows))
+    lines: list[list[Any]] = [
+        [*(row[column] for column in [*labels, *figures]), _bar((row[barred] or 0) / (longest or 1))]
+        for row in report.rows
+    ]
+    for row in total.rows if total else ():
+        lines.append(["TOTAL", *[""] * (len(labels) - 1), *(row[figure] for figure in figures), ""])
+    headings = [_HEADINGS[figure].format(currency=report.currency) for figure in figures]
+    print_table([*map(str.upper, labels.values()), *headings, ""], lines)
+
+
+def _telling_figures(report: Report) -> list[str]:
+    """Leaves out what is zero or unknown throughout, and unpriced hours where no cost is shown."""
+    figures = [figure for figure in _HEADINGS if figure in report.columns]
+    quiet = {"cpuHours", "memoryGibHours", "estimatedGpuHours", "preemptedGpuHours", "unpricedGpuHours"}
+    costs = {figure for figure in figures if "{currency}" in _HEADINGS[figure]}
+    hidden = {figure for figure in quiet if not any(row.get(figure) for row in report.rows)}
+    hidden |= {figure for figure in figures if all(row[figure] is None for row in report.rows)}
+    if costs <= hidden:
+        hidden.add("unpricedGpuHours")
+    return [figure for figure in figures if figure not in hidden]
+
+
+def _bar(share: float) -> str:
+    whole, eighths = divmod(round(share * _BAR_WIDTH * 8), 8)
+    if not (sys.stdout.encoding or "").lower().startswith("utf"):
+        return "#" * whole
+    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()

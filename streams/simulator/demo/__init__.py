@@ -1,0 +1,1 @@
+"""The generated week that `slotstream demo` shows."""

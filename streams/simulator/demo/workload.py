@@ -1,0 +1,161 @@
+"""What the demo's people submit during the week. It is the same week every time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+
+from streams.simulator.demo.cluster import GPU, GPU_MEMORY, LARGE_MIG, SHARED_GPU, SMALL_MIG, USERS, WEEK
+from streams.timestamps import DAY, HOUR, MINUTE, SECOND
+
+_SEED = 7
+_FAILING_SHARE = 0.08
+_PROJECTS = {
+    "language": ("chat", "code", "translate"),
+    "vision": ("detect", "segment"),
+    "speech": ("transcribe",),
+    "product": ("search", "chat"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Habit:
+    """A kind of job that some people submit again and again."""
+
+    name: str
+    kind: str
+    pool: str
+    namespaces: tuple[str, ...]
+    per_day: float
+    hours: tuple[float, float]
+    units: tuple[int, ...]
+    """Of `resource`, for each pod."""
+    pods: tuple[int, ...] = (1,)
+    resource: str = GPU
+    priority: str = "normal"
+    utilization: float = 0.8
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """One job. Times count from the week's start."""
+
+    habit: Habit
+    name: str
+    namespace: str
+    user: str
+    project: str
+    submitted: int
+    duration: int
+    pods: int
+    units: int
+    succeeds: bool = True
+    leaves_workers: bool = False
+    """The job ends, and nobody deletes its workers."""
+
+
+_RESEARCH = ("language", "vision", "speech")
+_PRETRAIN = Habit(
+    "pretrain",
+    "PyTorchJob",
+    "h100",
+    ("language", "language", "vision"),
+    1.3,
+    (6, 16),
+    (8,),
+    (2, 2, 3),
+    utilization=0.93,
+)
+_DISTIL = Habit("distil", "Job", "h100", ("language", "vision"), 7, (2, 8), (2, 4, 8), priority="spare")
+_FINETUNE = Habit(
+    "finetune", "Job", "a100", (*_RESEARCH, "product"), 22, (1, 6), (1, 1, 2, 4), utilization=0.7
+)
+_ALLREDUCE = Habit("allreduce", "MPIJob", "a100", ("speech", "vision"), 1.5, (3, 8), (4,), (2,))
+_RANKER = Habit("ranker", "TFJob", "a100", ("product",), 1.5, (2, 6), (2,), (2, 3), utilization=0.55)
+_SWEEP = Habit(
+    "sweep", "Job", "a100", _RESEARCH, 5, (2, 7), (1,), (3, 4, 6), priority="spare", utilization=0.6
+)
+_HOTFIX = Habit("hotfix", "Job", "a100", ("language", "vision"), 1.5, (0.5, 2), (4, 8), priority="urgent")
+_EVALUATE = Habit("eval", "Job", "mig", _RESEARCH, 12, (1, 6), (1,), (1, 2, 3), SMALL_MIG, utilization=0.5)
+_EMBED = Habit("embed", "Job", "mig", ("product", "language"), 6, (3, 10), (1,), resource=LARGE_MIG)
+_NOTEBOOK = Habit(
+    "notebook",
+    "Notebook",
+    "notebooks",
+    (*_RESEARCH, "product"),
+    8,
+    (4, 20),
+    (3, 5, 7),
+    resource=GPU_MEMORY,
+    utilization=0.08,
+)
+_SERVE = Habit(
+    "serve", "Deployment", "serving", ("product",), 3, (8, 40), (1,), (2, 3, 4), SHARED_GPU, "serving", 0.35
+)
+_HABITS = (
+    _PRETRAIN,
+    _DISTIL,
+    _FINETUNE,
+    _ALLREDUCE,
+    _RANKER,
+    _SWEEP,
+    _HOTFIX,
+    _EVALUATE,
+    _EMBED,
+    _NOTEBOOK,
+    _SERVE,
+)
+
+_SET_PIECES = (
+    Plan(_SERVE, "search-api", "product", "hana", "search", MINUTE, 2 * WEEK, 8, 1),
+    Plan(
+        _ALLREDUCE,
+        "accents",
+        "speech",
+        "goran",
+        "transcribe",
+        WEEK - 22 * HOUR,
+        4 * HOUR,
+        2,
+        2,
+        leaves_workers=True,
+    ),
+    Plan(_PRETRAIN, "llm-13b", "language", "alice", "chat", WEEK - 20 * HOUR, 30 * HOUR, 2, 8),
+    Plan(_PRETRAIN, "llm-70b", "language", "chen", "code", WEEK - 3 * HOUR, 48 * HOUR, 3, 8),
+    Plan(_ALLREDUCE, "dialects", "speech", "farah", "transcribe", WEEK - 70 * MINUTE, 6 * HOUR, 3, 4),
+)
+"""So that the week ends with something in every report."""
+
+
+def plan_week() -> list[Plan]:
+    random = Random(_SEED)
+    plans = [plan for habit in _HABITS for plan in _plans(habit, random)]
+    return sorted([*plans, *_SET_PIECES], key=lambda plan: plan.submitted)
+
+
+def _plans(habit: Habit, random: Random) -> Iterator[Plan]:
+    for number, submitted in enumerate(_arrivals(habit.per_day, random), start=1):
+        namespace = random.choice(habit.namespaces)
+        succeeds = random.random() > _FAILING_SHARE
+        hours = random.uniform(*habit.hours) * (1 if succeeds else random.uniform(0.1, 0.6))
+        yield Plan(
+            habit=habit,
+            name=f"{habit.name}-{number}",
+            namespace=namespace,
+            user=random.choice(USERS[namespace]),
+            project=random.choice((*_PROJECTS[namespace], "")),
+            submitted=submitted,
+            duration=round(hours * 3600) * SECOND,
+            pods=random.choice(habit.pods),
+            units=random.choice(habit.units),
+            succeeds=succeeds,
+        )
+
+
+def _arrivals(per_day: float, random: Random) -> Iterator[int]:
+    """At random, more often in working hours. The week ends as a working day does."""
+    time = 0.0
+    while (time := time + random.expovariate(2 * per_day / DAY)) < WEEK:
+        busyness = 0.5 + 0.45 * math.cos(2 * math.pi * (time + 3 * HOUR) / DAY)
+        if random.random() < busyness:
+            yield int(time) // SECOND * SECOND

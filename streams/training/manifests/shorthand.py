@@ -1,0 +1,170 @@
+"""Spells out a job file's short settings, and the flags that override them, as a KFSpec."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from streams.kube.quantity import parse_quantity
+from streams.kubetypes.kubeflow import PodTemplate
+from streams.training.manifests.frameworks import PYTORCH, Framework, Manifest, framework_of
+from streams.training.manifests.generate import plain_copy, roles_of
+from streams.training.manifests.jobfile import JobFile
+from streams.training.manifests.rules import check_object_name, require
+from streams.training.manifests.spec import KFSpec, ReplicaSpec
+
+_GPU_ROLES = ("Master", "Chief", "Worker")
+
+
+class _Lists(msgspec.Struct, rename="camel"):
+    """The parts of a container that short settings add to."""
+
+    env: list[dict[str, Any]] = []
+    volume_mounts: list[dict[str, Any]] = []
+
+
+class _Pod(msgspec.Struct):
+    containers: list[_Lists] = []
+
+
+class _Template(msgspec.Struct):
+    spec: _Pod | None = None
+
+
+def expand(file: JobFile, flags: Mapping[str, Any], scheduler_name: str) -> KFSpec:
+    """Short settings in the file fill in what templates leave out; `flags`, by field name, replace it."""
+    merged = {
+        field: getattr(file, field) | flags[field] for field in ("env", "annotations") if field in flags
+    }
+    file = replace(file, **{**flags, **merged})
+    framework = framework_of(file.kind)
+    overriding = {*flags, *(f"env {name}" for name in flags.get("env", ()))}
+    roles = {
+        role: replace(
+            each, template=_template(framework, role, each.template or file.template, file, overriding)
+        )
+        for role, each in _roles(framework, file).items()
+    }
+    in_templates = (each.template["spec"].get("schedulerName") for each in roles.values())
+    fields = {field: getattr(file, field) for field in KFSpec.__struct_fields__}
+    return replace(
+        KFSpec(**fields),
+        replica_specs=roles,
+        options=_options(framework, file, roles, overriding),
+        scheduler_name=file.scheduler_name or next(filter(None, in_templates), scheduler_name),
+    )
+
+
+def _is_elastic(file: JobFile) -> bool:
+    return file.min_workers is not None or file.max_workers is not None or "elasticPolicy" in file.options
+
+
+def _roles(framework: Framework, file: JobFile) -> dict[str, ReplicaSpec]:
+    roles = roles_of(framework, file.replica_specs)
+    if not file.replica_specs:
+        roles["Worker"] = ReplicaSpec(file.min_workers or 1)
+        if "Launcher" in framework.roles:
+            roles["Launcher"] = ReplicaSpec(1)
+        elif framework is PYTORCH and not _is_elastic(file):
+            roles["Master"] = ReplicaSpec(1)
+    counts = {"Worker": file.workers, "PS": file.ps, "Chief": file.chief, "Evaluator": file.evaluators}
+    for role, count in counts.items():
+        if count is not None:
+            roles[role] = replace(roles.get(role, ReplicaSpec()), replicas=int(count))
+    return roles_of(framework, roles)
+
+
+def _options(
+    framework: Framework, file: JobFile, roles: Mapping[str, ReplicaSpec], overriding: Collection[str]
+) -> dict[str, Any]:
+    options = dict(file.options)
+    if framework.name == "mpi" and file.gpus and ("gpus" in overriding or "slotsPerWorker" not in options):
+        options["slotsPerWorker"] = file.gpus
+    if file.min_workers is not None or file.max_workers is not None:
+        require(framework is PYTORCH, "minWorkers and maxWorkers are for elastic PyTorch jobs")
+        workers = roles.get("Worker", ReplicaSpec(0)).replicas
+        bounds = {"minReplicas": file.min_workers, "maxReplicas": file.max_workers}
+        options["elasticPolicy"] = {
+            "rdzvBackend": "c10d",
+            **dict.fromkeys(bounds, workers),
+            **plain_copy(options.get("elasticPolicy", {}), "elasticPolicy"),
+            **{key: bound for key, bound in bounds.items() if bound is not None},
+        }
+    return options
+
+
+def _template(
+    framework: Framework, role: str, given: Manifest, file: JobFile, overriding: Collection[str]
+) -> Manifest:
+    where = f"the template of {role}"
+    template = plain_copy(plain_copy(given, where, PodTemplate), where, _Template)
+    pod = template.setdefault("spec", {})
+    containers = pod["containers"] = pod.get("containers") or [{"name": framework.container}]
+    main = file.options.get("mainContainer", framework.container)
+    container = next((each for each in containers if each.get("name") == main), containers[0])
+    container.setdefault("name", framework.container)
+
+    if file.image and ("image" in overriding or "image" not in container):
+        container["image"] = file.image
+    # MPI workers only wait for the launcher's command to reach them.
+    runs_command = framework.name != "mpi" or role == "Launcher"
+    if (
+        file.command
+        and runs_command
+        and ("command" in overriding or not {"command", "args"} & set(container))
+    ):
+        container["command"] = ["sh", "-c", file.command] if isinstance(file.command, str) else file.command
+        container.pop("args", None)
+    for name, value in file.env.items():
+        _put(container, "env", {"name": name, "value": value}, "name", f"env {name}" in overriding)
+    if role != "Launcher":
+        gpus = file.gpus if role in _GPU_ROLES else None
+        _set_resource(container, "cpu", file.cpu, "cpu" in overriding)
+        _set_resource(container, "memory", file.memory, "memory" in overriding)
+        _set_resource(container, file.gpu_resource, gpus, "gpus" in overriding)
+    for path, volume in _volumes(file):
+        _put(pod, "volumes", volume, "name", True)
+        _put(container, "volumeMounts", {"name": volume["name"], "mountPath": path}, "mountPath", True)
+    return template
+
+
+def _put(parent: Manifest, field: str, item: Manifest, key: str, override: bool) -> None:
+    items = parent.setdefault(field, [])
+    place = next((index for index, each in enumerate(items) if each.get(key) == item[key]), None)
+    if place is None:
+        items.append(item)
+    elif override:
+        items[place] = item
+
+
+def _set_resource(container: Manifest, resource: str, amount: str | float | None, override: bool) -> None:
+    parts = container.get("resources", {})
+    given = any(resource in parts.get(part, {}) for part in ("requests", "limits"))
+    if amount is None or (given and not override):
+        return
+    for part in ("requests", "limits"):
+        if amount:
+            container.setdefault("resources", {}).setdefault(part, {})[resource] = str(amount)
+        else:
+            parts.get(part, {}).pop(resource, None)
+
+
+def _volumes(file: JobFile) -> list[tuple[str, Manifest]]:
+    volumes: list[tuple[str, Manifest]] = []
+    names: dict[str, str] = {}
+    for written in file.volumes:
+        claim, _, path = written.partition(":")
+        require(
+            path.startswith("/") and ":" not in path,
+            f"the volume {written[:80]!r} must be CLAIM:/PATH, such as datasets:/data",
+        )
+        check_object_name("volume claim", claim)
+        # A pod that names one claim in two volumes never starts.
+        name = names.setdefault(claim, f"claim-{len(names)}")
+        volumes.append((path, {"name": name, "persistentVolumeClaim": {"claimName": claim}}))
+    if file.shared_memory:
+        require(parse_quantity(file.shared_memory) > 0, "sharedMemory must be a size such as 16Gi")
+        memory = {"medium": "Memory", "sizeLimit": file.shared_memory}
+        volumes.append(("/dev/shm", {"name": "shared-memory", "emptyDir": memory}))
+    return volumes
