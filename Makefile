@@ -32,7 +32,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 stack: $(VENV)/.installed-dev
-	$(BIN)/python -m deploy.stack $(ARGS)
+	$(BIN)/python -m tools.stack $(ARGS)
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -19,14 +19,14 @@ import psutil
 import requests
 
 from benchmarks.report import Result, show
-from deploy.stack.admin import Manifest
-from deploy.stack.control_plane import ControlPlane, control_plane
-from deploy.stack.kafka import kafka
-from deploy.stack.manifests import gang, manifest, node, pod
-from deploy.stack.processes import Process, free_ports
 from streams.connector import KubeClient, api_path
 from streams.connector.client.tasks import task_group
 from streams.settings.kubernetes import KubernetesSettings
+from tools.stack.admin import Manifest
+from tools.stack.control_plane import ControlPlane, control_plane
+from tools.stack.kafka import kafka
+from tools.stack.manifests import gang, manifest, node, pod
+from tools.stack.processes import Process, free_ports
 
 CONCURRENCY = 32
 GANG_SIZE = 8

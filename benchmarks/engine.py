@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from benchmarks.report import Result, show
-from deploy.stack.manifests import gang, node, pod
 from streams.engine import Engine, Outputs
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
@@ -18,6 +17,7 @@ from streams.messages.events import Placed
 from streams.messages.frames import Delete, Frame, FrameEvent, Put, Synced
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.settings import Settings
+from tools.stack.manifests import gang, node, pod
 
 Manifest = dict[str, Any]
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 from benchmarks.binding import PODS, Cluster, each_concurrently, until, waiting_cluster
 from benchmarks.report import Result, show
-from deploy.stack.kafka import kafka
-from deploy.stack.manifests import gang, pod
-from deploy.stack.processes import Process, free_ports
+from tools.stack.kafka import kafka
+from tools.stack.manifests import gang, pod
+from tools.stack.processes import Process, free_ports
 
 PODS_PER_NODE = 5
 GANG_SIZE = 8

@@ -13,12 +13,12 @@ import psutil
 from benchmarks.report import Result, show
 from benchmarks.soak_load import CLUSTER, BusyCluster
 from benchmarks.worker import MIB, Subject, worker
-from deploy.stack.kafka import kafka
-from deploy.stack.processes import scratch_folder
 from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.transport import KafkaTransport
 from streams.messages.base import encode
 from streams.pipeline.tasks import run_together
+from tools.stack.kafka import kafka
+from tools.stack.processes import scratch_folder
 
 PODS_PER_SECOND = 10 * 2
 NODES = 700

@@ -12,8 +12,6 @@ from functools import partial
 
 import msgspec
 
-from deploy.stack import manifests
-from deploy.stack.admin import Manifest
 from streams.kube.kinds import kind_of
 from streams.kube.pruning import Pruner
 from streams.messages import frames
@@ -21,6 +19,8 @@ from streams.messages.controls import Control, Epoch
 from streams.messages.events import Event, Placed, Preempted
 from streams.settings import Settings
 from streams.timestamps import SECOND, format_time, parse_time
+from tools.stack import manifests
+from tools.stack.admin import Manifest
 
 CLUSTER = "bench"
 _START = parse_time("2026-03-02T00:00:00Z")

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.report import Result, show
-from deploy.stack import manifests
-from deploy.stack.admin import Manifest
-from deploy.stack.control_plane import ControlPlane, control_plane
 from streams.connector import KubeClient
+from tools.stack import manifests
+from tools.stack.admin import Manifest
+from tools.stack.control_plane import ControlPlane, control_plane
 
 _PODS_PER_NODE = 10
 _GPU_PODS_PER_NODE = 6

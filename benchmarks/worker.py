@@ -15,8 +15,6 @@ import psutil
 
 from benchmarks import worker_load as load
 from benchmarks.report import Result, show
-from deploy.stack.kafka import kafka
-from deploy.stack.processes import Process, free_ports, scratch_folder
 from streams.kafka.client import KafkaClient
 from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import encode
@@ -24,6 +22,8 @@ from streams.messages.frames import FrameEvent, Synced
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from streams.settings.kafka import KafkaSettings
+from tools.stack.kafka import kafka
+from tools.stack.processes import Process, free_ports, scratch_folder
 
 STANDING_PODS = 4000
 LIFECYCLES = 50_000

@@ -5,12 +5,12 @@ from itertools import islice
 
 import msgspec
 
-from deploy.stack import manifests
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Frame, FrameEvent, Put
 from streams.settings import Settings
 from streams.timestamps import SECOND, format_time, parse_time
+from tools.stack import manifests
 
 CLUSTER = "bench"
 _START = parse_time("2026-03-02T00:00:00Z")

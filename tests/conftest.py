@@ -6,7 +6,11 @@ from click.testing import CliRunner
 
 from streams.cli import slotstream
 
-pytest_plugins = ["tests.support.kafka", "tests.support.kubernetes", "tests.support.warehouse"]
+pytest_plugins = [
+    "tests.support.servers.kafka",
+    "tests.support.servers.kubernetes",
+    "tests.support.warehouse",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,7 +13,7 @@ from streams.kafka.security import PASSWORD_VARIABLE
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from tests.support.connector import running
-from tests.support.kafka import PASSWORD, USER, eventually
+from tests.support.servers.kafka import PASSWORD, USER, eventually
 
 
 @pytest.fixture

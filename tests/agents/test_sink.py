@@ -6,7 +6,7 @@ from streams.kafka.sink import SinkConsumer
 from streams.messages.base import encode
 from streams.warehouse import QueryError
 from tests.support.connector import running
-from tests.support.kafka import eventually
+from tests.support.servers.kafka import eventually
 from tests.support.warehouse import allocation
 
 ROWS = [encode(allocation(f"p{index}", "2026-03-02T09:00", "2026-03-02T10:00")) for index in range(10)]

@@ -6,7 +6,6 @@ import msgspec
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
-from deploy.stack.manifests import node
 from streams.agents import worker as worker_module
 from streams.agents.partition import PartitionProcessor, Tables
 from streams.agents.worker import Worker
@@ -19,8 +18,9 @@ from streams.messages.frames import Delete, Frame, PastUse, Put, Synced, UsageSn
 from streams.settings import Settings
 from streams.timestamps import HOUR
 from tests.support.connector import running
-from tests.support.kafka import eventually
 from tests.support.recordings import MONDAY, pod
+from tests.support.servers.kafka import eventually
+from tools.stack.manifests import node
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from streams.errors import InvalidInputError
 from streams.settings import Settings
 from streams.warehouse import RELAY_PATH
 from streams.warehouse.backends.relay import find_holder
-from tests.support.http import running_server
+from tests.support.servers.http import running_server
 
 TOKEN = "correct-horse"
 

@@ -12,7 +12,7 @@ from streams.api import Config, LogConfig
 from streams.errors import SlotstreamError, UnreachableError
 from streams.settings import Settings
 from streams.settings.log import LogSettings
-from tests.support.http import running_server
+from tests.support.servers.http import running_server
 
 PATH = "/api/v1/master/config"
 log = logging.getLogger("streams.test")

@@ -15,7 +15,7 @@ from streams.api import serve, workers
 from streams.api.routes import determined
 from streams.errors import UnreachableError
 from streams.settings import Settings
-from tests.support.http import running_server
+from tests.support.servers.http import running_server
 
 EXPORT = (
     "/resources/allocation/raw?timestamp_after=2024-01-01T00:00:00Z&timestamp_before=2025-01-01T00:00:00Z"

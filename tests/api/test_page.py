@@ -4,9 +4,9 @@ from playwright.sync_api import expect
 
 from streams.messages.records import Shortfall
 from streams.settings import Settings
-from tests.support.browser import chromium, open_page
-from tests.support.http import running_server
 from tests.support.job_history import Job, on, pytorch, queue_state
+from tests.support.servers.browser import chromium, open_page
+from tests.support.servers.http import running_server
 from tests.support.warehouse import mark, node_change
 
 MARKUP = '<img src=x onerror="alert(1)">'

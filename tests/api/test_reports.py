@@ -7,8 +7,8 @@ import openapi_spec_validator
 import pytest
 
 from streams.settings import Settings
-from tests.support.http import running_server
 from tests.support.job_history import Job, on, pytorch, queue_state
+from tests.support.servers.http import running_server
 from tests.support.warehouse import allocation, mark, node_change
 
 DAILY, MONTHLY = (f"RESOURCE_ALLOCATION_AGGREGATION_PERIOD_{name}" for name in ("DAILY", "MONTHLY"))

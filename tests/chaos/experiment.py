@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from streams.connector import KubeClient
 from streams.pipeline.tasks import run_together
-from streams.simulator.kubelets import Kubelets
 from tests.chaos.checker import History, violations
 from tests.chaos.faults import FAULTS
 from tests.chaos.rig import Rig
 from tests.chaos.truth import GPU, Truth, clock, witness
 from tests.chaos.workload import Workload
 from tests.support.connector import running
+from tools.stack.kubelets import Kubelets
 
 _PATIENCE_SECONDS = 120
 _ROWS = "SELECT uid, pod, node, gpus, user, queue, start_ms, end_ms, estimated FROM allocations"

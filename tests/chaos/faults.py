@@ -6,7 +6,7 @@ import signal
 from functools import partial
 
 from tests.chaos.rig import LEASE_SECONDS, SESSION_SECONDS
-from tests.support.proxy import binding, expired_in_stream, hang_up, pod_watch
+from tests.support.servers.proxy import binding, expired_in_stream, hang_up, pod_watch
 
 
 async def kill(role, rig, chance):

@@ -9,16 +9,16 @@ from http.server import ThreadingHTTPServer
 
 import chdb
 
-from deploy.stack.control_plane import control_plane
-from deploy.stack.kafka import kafka
-from deploy.stack.processes import free_ports, scratch_folder
-from deploy.stack.traffic import furnish
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import open_warehouse
-from tests.support.clickhouse_front import PASSWORD, USER, ClickHouseFront
-from tests.support.kafka import Running
-from tests.support.proxy import proxied
+from tests.support.servers.clickhouse_front import PASSWORD, USER, ClickHouseFront
+from tests.support.servers.kafka import Running
+from tests.support.servers.proxy import proxied
+from tools.stack.control_plane import control_plane
+from tools.stack.kafka import kafka
+from tools.stack.processes import free_ports, scratch_folder
+from tools.stack.traffic import furnish
 
 # Shorter than the defaults, so that more take-overs fit in a run.
 SESSION_SECONDS = LEASE_SECONDS = 3

@@ -6,13 +6,13 @@ from copy import deepcopy
 
 import pytest
 
-from deploy.stack.manifests import gang, node
 from tests.chaos.checker import LATEST_DELETION_MS, History, violations
 from tests.chaos.experiment import run_experiment
 from tests.chaos.faults import FAULTS, plan
 from tests.chaos.truth import Truth, witness
 from tests.support.connector import eventually, running
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack.manifests import gang, node
 
 ROUNDS = [
     ["worker: kill -9", "connector: expired watch", "ClickHouse: refuses writes"],

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 from contextlib import suppress
 
-from deploy.stack.manifests import gang
 from streams.connector import ApiError, api_path
 from streams.connector.client.clock import timestamp
 from streams.connector.client.rest import STRATEGIC_PATCH
+from tools.stack.manifests import gang
 
 _TEAMS = ("vision", "language", "speech")
 # (pods, GPUs each)

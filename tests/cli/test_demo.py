@@ -17,7 +17,7 @@ from streams.simulator.demo import week as demo
 from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import open_warehouse
 from tests.support.grafana import BOARDS, Viewer
-from tests.support.http import Server
+from tests.support.servers.http import Server
 from tests.support.warehouse import allocation, mark, node_change
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.proxy import proxied
+from tests.support.servers.proxy import proxied
 
 
 @pytest.fixture

@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from deploy.stack.manifests import gang, manifest, pod
 from streams.connector.client.clock import now
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.controls import Epoch
 from streams.messages.frames import Acknowledged, BindResult, ListEnd, Synced
 from streams.timestamps import format_time
 from tests.support.connector import CLUSTER, connected, on
-from tests.support.kubernetes import events_of, node_of, refuse_bindings
-from tests.support.proxy import binding, status
+from tests.support.servers.kubernetes import events_of, node_of, refuse_bindings
+from tests.support.servers.proxy import binding, status
+from tools.stack.manifests import gang, manifest, pod
 
 
 def claim(kube, name):

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from deploy.stack.manifests import manifest, node
-from deploy.stack.processes import free_ports
 from streams.connector import ApiError, KubeClient, api_path
 from streams.connector.client.credentials import Credentials
 from streams.errors import InvalidInputError, UnreachableError
+from tools.stack.manifests import manifest, node
+from tools.stack.processes import free_ports
 
 NODES = api_path("v1", "nodes")
 

@@ -1,7 +1,7 @@
-from deploy.stack.manifests import pod
 from streams.messages.frames import EvictResult
 from tests.support.connector import connected, on
-from tests.support.kubernetes import disruption_budget, events_of
+from tests.support.servers.kubernetes import disruption_budget, events_of
+from tools.stack.manifests import pod
 
 
 def running_pod(kube, name, **labels):

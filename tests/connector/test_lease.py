@@ -2,13 +2,13 @@ import asyncio
 
 import pytest
 
-from deploy.stack.manifests import pod
 from streams.connector import LeaseLostError, Resume
 from streams.errors import SlotstreamError
 from streams.messages.frames import Synced
 from tests.support.connector import connected, eventually, on
-from tests.support.kubernetes import node_of
-from tests.support.proxy import binding, proxied, status
+from tests.support.servers.kubernetes import node_of
+from tests.support.servers.proxy import binding, proxied, status
+from tools.stack.manifests import pod
 
 
 def lease_request(request):

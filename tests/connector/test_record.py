@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import msgspec
 import pytest
 
-from deploy.stack.manifests import node, pod
-from deploy.stack.processes import free_ports
 from streams.errors import InvalidInputError, UnreachableError
 from streams.messages.frames import Delete, Frame, ListBegin, ListEnd, Put, Unreadable
 from streams.replay.recordings.writer import Recorder
 from streams.timestamps import SECOND, format_time
+from tools.stack.manifests import node, pod
+from tools.stack.processes import free_ports
 
 
 def put(name, **metadata):

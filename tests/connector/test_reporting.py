@@ -4,12 +4,12 @@ from functools import partial
 import pytest
 import yaml
 
-from deploy.stack.manifests import VOLCANO, manifest, pod, volcano_definitions
 from streams.connector.execute import status_writer as reporter
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 from tests.support.connector import CLUSTER, connected, on
-from tests.support.kubernetes import definition, events_of, scheduled_condition
-from tests.support.proxy import binding, status
+from tests.support.servers.kubernetes import definition, events_of, scheduled_condition
+from tests.support.servers.proxy import binding, status
+from tools.stack.manifests import VOLCANO, manifest, pod, volcano_definitions
 
 PLUGINS = "scheduling.x-k8s.io/v1alpha1"
 OLDER = ("scheduling.sigs.dev/v1alpha2", "scheduling.incubator.k8s.io/v1alpha1")

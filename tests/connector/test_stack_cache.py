@@ -1,7 +1,7 @@
 import pytest
 
-from deploy.stack.cache import UnavailableError, cached, conda_programs, run_fetcher
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack.cache import UnavailableError, cached, conda_programs, run_fetcher
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,6 @@ import itertools
 
 import pytest
 
-from deploy.stack.manifests import node, pod
 from streams.connector import Connector, KubeClient
 from streams.connector.client.clock import now
 from streams.connector.watch import pod_reflector as pod_watcher
@@ -12,7 +11,8 @@ from streams.errors import UnreachableError
 from streams.messages.frames import Delete, ListBegin, ListEnd, Synced, Unreadable
 from streams.settings import Settings
 from tests.support.connector import connected
-from tests.support.proxy import expired_in_stream, pod_list, pod_watch, silence, status, streaming
+from tests.support.servers.proxy import expired_in_stream, pod_list, pod_watch, silence, status, streaming
+from tools.stack.manifests import node, pod
 
 
 def watched_from(proxy):

@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from deploy.stack.manifests import VOLCANO, manifest, node, pod, volcano_definitions
 from streams.connector.client.clock import now
 from streams.connector.watch.batcher import MAX_FRAME_BYTES
 from streams.errors import SlotstreamError
@@ -11,7 +10,8 @@ from streams.messages.base import encode
 from streams.messages.controls import Relist
 from streams.messages.frames import Delete, ListBegin, ListEnd, Put, Synced, Unreadable
 from tests.support.connector import CLUSTER, connected
-from tests.support.kubernetes import definition, restricted_kubeconfig
+from tests.support.servers.kubernetes import definition, restricted_kubeconfig
+from tools.stack.manifests import VOLCANO, manifest, node, pod, volcano_definitions
 
 ESSENTIAL = {"apiGroups": [""], "resources": ["pods", "nodes", "namespaces"], "verbs": ["list", "watch"]}
 

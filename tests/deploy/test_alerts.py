@@ -7,12 +7,12 @@ import pytest
 import yaml
 from prometheus_client import REGISTRY
 
-from deploy.stack import tools
-from deploy.stack.processes import Process
 from streams.connector.metrics import ConnectorMetrics
 from streams.pipeline import metrics as instruments
-from tests.support.helm import CHART, of_kind, rendered
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tests.support.servers.helm import CHART, of_kind, rendered
+from tools.stack import tools
+from tools.stack.processes import Process
 
 FILE = CHART / "files" / "alerts.yaml"
 RULES = yaml.safe_load(FILE.read_text())["groups"][0]["rules"]

@@ -5,14 +5,14 @@ from itertools import product
 import pytest
 import yaml
 
-from deploy.stack.manifests import gang, manifest, node, volcano_definitions
 from streams.connector.client.discovery import Served
 from streams.connector.client.permissions import Permission, lease_permissions, needed_permissions
 from streams.connector.leader_election import lease_name
 from streams.kube.kinds import KINDS
 from streams.settings import Settings
-from tests.support.helm import CHART, NAMESPACE, helm, installed, of_kind, rendered
-from tests.support.kafka import Running
+from tests.support.servers.helm import CHART, NAMESPACE, helm, installed, of_kind, rendered
+from tests.support.servers.kafka import Running
+from tools.stack.manifests import gang, manifest, node, volcano_definitions
 
 DISTRIBUTED = {"kafka": {"brokers": "kafka:9092"}, "clickhouse": "https://writer@clickhouse"}
 EVERY_OPTION = {

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from deploy.stack import tools
 from streams.cli import slotstream
 from streams.settings import Settings
 from streams.yamlfile import read_yaml
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack import tools
 
 ROOT = Path(__file__).parents[2]
 DEMO = ["docker-compose.yml"]

@@ -5,11 +5,11 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from deploy.stack.processes import wait_until
 from streams.cli import slotstream
 from streams.messages.records import DeadLetter
-from tests.support.helm import installed
+from tests.support.servers.helm import installed
 from tests.support.warehouse import mark
+from tools.stack.processes import wait_until
 
 
 def doctor(*arguments):

@@ -3,18 +3,18 @@ from collections import Counter
 import pytest
 import yaml
 
-from deploy.grafana.boards import FOLDER, rendered
 from streams.messages import events
 from streams.messages.records import DeadLetter, Gap
 from streams.timestamps import LATEST
 from tests.support.grafana import BOARDS, Viewer
 from tests.support.job_history import Job, on
 from tests.support.warehouse import allocation, mark, node_change
+from tools.dashboards.boards import FOLDER, rendered
 
 
 def test_the_files_are_current_and_use_the_provisioned_source():
     assert {path.name: path.read_text() for path in FOLDER.iterdir()} == rendered(), (
-        "run python -m deploy.grafana"
+        "run python -m tools.dashboards"
     )
     [source] = yaml.safe_load((FOLDER / "../provisioning/datasources/slotstream.yaml").read_text())[
         "datasources"

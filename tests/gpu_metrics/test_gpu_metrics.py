@@ -11,8 +11,6 @@ import pytest
 from click.testing import CliRunner
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 
-from deploy.stack.processes import free_ports, wait_until
-from deploy.stack.prometheus import prometheus
 from streams.cli import slotstream
 from streams.errors import InvalidInputError, UnreachableError
 from streams.gpu_metrics import GpuMetric, Prometheus, Sampler, read_gpu_metrics
@@ -21,9 +19,11 @@ from streams.settings.prometheus import PrometheusSettings
 from streams.timestamps import HOUR, MINUTE, SECOND
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 from tests.support import gpus as g
-from tests.support.kafka import Running
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tests.support.servers.kafka import Running
 from tests.support.warehouse import allocation, at, mark, node_change
+from tools.stack.processes import free_ports, wait_until
+from tools.stack.prometheus import prometheus
 
 GIB = 2**30
 

@@ -6,16 +6,14 @@ from collections import Counter
 
 import pytest
 
-from deploy.stack.manifests import VOLCANO, gang, manifest, node, pod, volcano_definitions
 from streams.connector import KubeClient
 from streams.connector.client.discovery import Served
 from streams.connector.client.permissions import lease_permissions, needed_permissions
 from streams.kube.kinds import KINDS
 from streams.kubetypes.storage import SELECTED_NODE
-from streams.simulator.kubelets import Kubelets
 from tests.support.connector import eventually, running
-from tests.support.kafka import Running
-from tests.support.kubernetes import (
+from tests.support.servers.kafka import Running
+from tests.support.servers.kubernetes import (
     disruption_budget,
     events_of,
     node_of,
@@ -23,6 +21,8 @@ from tests.support.kubernetes import (
     restricted_kubeconfig,
     scheduled_condition,
 )
+from tools.stack.kubelets import Kubelets
+from tools.stack.manifests import VOLCANO, gang, manifest, node, pod, volcano_definitions
 
 LEASE = "system-slotstream"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from deploy.stack.processes import Process
+from tools.stack.processes import Process
 
 
 def test_the_stack_runs_gangs_for_a_subscriber_and_leaves_nothing_behind(
@@ -12,13 +12,13 @@ def test_the_stack_runs_gangs_for_a_subscriber_and_leaves_nothing_behind(
 ):
     """The fixtures are there to skip this where the servers cannot be had."""
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
-    with Process("stack", [sys.executable, "-m", "deploy.stack"], tmp_path, env) as stack:
+    with Process("stack", [sys.executable, "-m", "tools.stack"], tmp_path, env) as stack:
         try:
             brokers = stack.wait_until(
                 lambda: re.search(r"subscribe (\S+)", stack.log.read_text()), seconds=240
             )[1]
             children = psutil.Process(stack.pid).children()
-            command = [sys.executable, "-m", "deploy.stack.subscribe", brokers]
+            command = [sys.executable, "-m", "tools.stack.subscribe", brokers]
             with Process("subscriber", command, tmp_path, env) as subscriber:
                 subscriber.wait_until(lambda: "slotstream.job.started" in subscriber.log.read_text())
         finally:
@@ -30,7 +30,7 @@ def test_the_stack_runs_gangs_for_a_subscriber_and_leaves_nothing_behind(
 
 def test_the_cluster_alone_waits_for_a_slotstream_of_ones_own(kubernetes_server, kafka_server, tmp_path, cli):
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
-    with Process("stack", [sys.executable, "-m", "deploy.stack", "--cluster-only"], tmp_path, env) as stack:
+    with Process("stack", [sys.executable, "-m", "tools.stack", "--cluster-only"], tmp_path, env) as stack:
         try:
             stack.wait_until(lambda: "run --mode bind" in stack.log.read_text(), seconds=240)
             assert len(psutil.Process(stack.pid).children()) == 3

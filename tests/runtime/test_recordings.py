@@ -9,13 +9,13 @@ import pytest
 import yaml
 from xopen import xopen
 
-from deploy.stack.manifests import manifest, node
 from streams.errors import InvalidInputError
 from streams.messages.frames import Delete
 from streams.replay.recordings import Recording
 from streams.settings import Settings
 from streams.timestamps import HOUR, format_time
 from tests.support.recordings import MONDAY, jsonl, line, pod
+from tools.stack.manifests import manifest, node
 
 PODS = [pod(name, start=MONDAY + hour * HOUR) for hour, name in enumerate("abc")]
 LINES = [line("ADDED", each, MONDAY + hour * HOUR) for hour, each in enumerate(PODS)]

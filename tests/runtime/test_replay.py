@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from deploy.stack.manifests import node
-from deploy.stack.processes import wait_until
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.records import Mark
 from streams.pipeline.sqlite_store import SqliteStore
@@ -23,6 +21,8 @@ from tests.support.recordings import (
     reported_sums,
     watch_events,
 )
+from tools.stack.manifests import node
+from tools.stack.processes import wait_until
 
 
 @pytest.fixture

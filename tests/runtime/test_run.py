@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deploy.stack.manifests import gang, node, pod
-from deploy.stack.processes import Process
 from streams.connector import KubeClient
 from streams.errors import InvalidInputError
-from streams.simulator.kubelets import SECONDS, Kubelets
 from tests.support.connector import running
-from tests.support.kafka import Running, eventually
 from tests.support.recordings import philly_runs
 from tests.support.schemas import validate
+from tests.support.servers.kafka import Running, eventually
+from tools.stack.kubelets import SECONDS, Kubelets
+from tools.stack.manifests import gang, node, pod
+from tools.stack.processes import Process
 
 QUICK = {"kubernetes": {"leaseDuration": "3s"}, "kafka": {"sessionTimeout": "3s"}}
 

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from deploy.stack.processes import wait_until
 from tests.support.builders import bound, finished
 from tests.support.constraints import Probe, claim
 from tests.support.random_constraints import KINDS, Generator
 from tests.support.scenario import Scenario
+from tools.stack.processes import wait_until
 
 NODES, RESIDENTS = 14, 40
 

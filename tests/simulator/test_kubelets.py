@@ -1,8 +1,8 @@
-from deploy.stack.manifests import pod
 from streams.connector import KubeClient
-from streams.simulator.kubelets import EXIT_CODE, SECONDS, Kubelets
 from tests.support.connector import eventually, running
-from tests.support.kubernetes import scheduled_condition
+from tests.support.servers.kubernetes import scheduled_condition
+from tools.stack.kubelets import EXIT_CODE, SECONDS, Kubelets
+from tools.stack.manifests import pod
 
 
 async def test_bound_pods_run_finish_and_go_when_deleted(kube, caplog):

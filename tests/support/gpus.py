@@ -5,9 +5,9 @@ from copy import deepcopy
 from fractions import Fraction
 from typing import NamedTuple
 
-from deploy.stack import manifests
-from deploy.stack.manifests import GPU
 from tests.support.builders import manifest, stamp
+from tools.stack import manifests
+from tools.stack.manifests import GPU
 
 MEMORY, COUNT, CORES = "aliyun.com/gpu-mem", "aliyun.com/gpu-count", "aliyun.com/gpu-core.percentage"
 ALLOCATION = "scheduler.framework.gpushare.allocation"

@@ -6,7 +6,7 @@ Macros are as in the plugin's pkg/macros/macros.go. Any other macro or variable 
 import json
 import re
 
-from deploy.grafana.boards import FOLDER
+from tools.dashboards.boards import FOLDER
 
 BOARDS = {
     path.stem.removeprefix("slotstream-"): json.loads(path.read_text()) for path in FOLDER.glob("*.json")

@@ -7,8 +7,8 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from deploy.stack import manifests
 from streams.timestamps import DAY, HOUR, SECOND, format_time, parse_time
+from tools.stack import manifests
 
 MONDAY = parse_time("2026-03-02T00:00:00Z")
 LEDGER_TABLES = ("ledger_allocations", "ledger_nodes", "ledger_gaps", "ledger_queues", "ledger_marks")

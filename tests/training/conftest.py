@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.kubernetes import definition
+from tests.support.servers.kubernetes import definition
 from tests.support.training import KUBEFLOW_CRDS, kubeflow_definition
 
 

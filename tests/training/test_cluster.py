@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from deploy.stack.manifests import manifest, node
-from deploy.stack.processes import wait_until
 from streams.cli.commands.job import logs as job_logs
 from streams.connector import ApiError, KubeClient
 from streams.errors import InvalidInputError, SlotstreamError
-from tests.support.log_kubelet import log_kubelet
+from tests.support.servers.log_kubelet import log_kubelet
 from tests.support.training import conditions, job_set_pods, kubeflow_pods, replica_specs, template
+from tools.stack.manifests import manifest, node
+from tools.stack.processes import wait_until
 
 pytestmark = pytest.mark.usefixtures("small_crds")
 

@@ -18,15 +18,15 @@ import pytest
 import trustme
 import yaml
 
-from deploy.stack.processes import free_ports
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import QueryError, open_warehouse
 from streams.warehouse.backends.server import PASSWORD_VARIABLE
 from streams.warehouse.queries.clusters import identity
-from tests.support.clickhouse_front import PASSWORD, USER, ClickHouseFront
+from tests.support.servers.clickhouse_front import PASSWORD, USER, ClickHouseFront
 from tests.support.warehouse import mark, worked_example
+from tools.stack.processes import free_ports
 
 REAL_SERVER = os.environ.get("SLOTSTREAM_TEST_CLICKHOUSE")
 needs_front = pytest.mark.skipif(

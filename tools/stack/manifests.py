@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from deploy.stack.admin import Manifest
+from tools.stack.admin import Manifest
 
 GPU = "nvidia.com/gpu"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
@@ -13,7 +13,8 @@ VOLCANO = "scheduling.volcano.sh/v1beta1"
 
 def volcano_definitions() -> list[Manifest]:
     return [
-        yaml.safe_load(path.read_bytes()) for path in sorted(Path(__file__).parents[1].glob("crds/*.yaml"))
+        yaml.safe_load(path.read_bytes())
+        for path in sorted(Path(__file__).parents[2].glob("deploy/crds/*.yaml"))
     ]
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from deploy.stack.cache import conda_programs
+from tools.stack.cache import conda_programs
 
 
 def helm() -> Path:

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from deploy.grafana.capacity import CAPACITY
-from deploy.grafana.health import HEALTH
-from deploy.grafana.queues import QUEUES
-from deploy.grafana.usage import EFFICIENCY, USAGE
+from tools.dashboards.capacity import CAPACITY
+from tools.dashboards.health import HEALTH
+from tools.dashboards.queues import QUEUES
+from tools.dashboards.usage import EFFICIENCY, USAGE
 
-FOLDER = Path(__file__).parent / "dashboards"
+FOLDER = Path(__file__).parents[2] / "deploy" / "grafana" / "dashboards"
 
 
 def rendered() -> dict[str, str]:

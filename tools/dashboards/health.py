@@ -1,7 +1,7 @@
 """Whether the history is current and whole."""
 
-from deploy.grafana.panels import bars, dashboard, stat, table
-from deploy.grafana.sql import CLUSTER, HOURS, RANGE, clipped, count_events, in_range, picked
+from tools.dashboards.panels import bars, dashboard, stat, table
+from tools.dashboards.sql import CLUSTER, HOURS, RANGE, clipped, count_events, in_range, picked
 
 _PICKED = picked("cluster")
 _GAPS = clipped("gaps", _PICKED, end="end_ms")

@@ -1,4 +1,4 @@
-from deploy.grafana.boards import FOLDER, rendered
+from tools.dashboards.boards import FOLDER, rendered
 
 for name, text in rendered().items():
     (FOLDER / name).write_text(text)

@@ -1,7 +1,7 @@
 """What the queues hold, how long jobs wait, and who is evicted."""
 
-from deploy.grafana.panels import bars, dashboard, lines, stat, table
-from deploy.grafana.sql import (
+from tools.dashboards.panels import bars, dashboard, lines, stat, table
+from tools.dashboards.sql import (
     CLUSTER,
     HOURS,
     INTERVAL_START,

@@ -16,13 +16,13 @@ import pytest
 import trustme
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from deploy.stack.kafka import Kafka
-from deploy.stack.kafka import kafka as start_kafka
-from deploy.stack.processes import Process, free_ports
 from streams.kafka.client import KafkaClient
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack.kafka import Kafka
+from tools.stack.kafka import kafka as start_kafka
+from tools.stack.processes import Process, free_ports
 
 USER, PASSWORD = "alice", "s3cret-for-tests"
 _LOGIN = "org.apache.kafka.common.security"

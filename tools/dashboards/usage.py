@@ -1,7 +1,7 @@
 """Who used the GPUs, what it cost, and how busy they kept them."""
 
-from deploy.grafana.panels import bars, dashboard, stat, table, variable
-from deploy.grafana.sql import (
+from tools.dashboards.panels import bars, dashboard, stat, table, variable
+from tools.dashboards.sql import (
     CLUSTER,
     EACH_INTERVAL,
     HOURS,

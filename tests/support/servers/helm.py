@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from deploy.stack import tools
-from deploy.stack.manifests import manifest
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack import tools
+from tools.stack.manifests import manifest
 
 CHART = Path(__file__).parents[2] / "deploy" / "helm" / "slotstream"
 NAMESPACE = "gpu-system"

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from deploy.stack.cache import conda_programs
-from deploy.stack.processes import Process, free_ports, scratch_folder
+from tools.stack.cache import conda_programs
+from tools.stack.processes import Process, free_ports, scratch_folder
 
 
 @contextmanager

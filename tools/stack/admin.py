@@ -6,7 +6,7 @@ from typing import Any
 
 import requests
 
-from deploy.stack.processes import wait_until
+from tools.stack.processes import wait_until
 
 Manifest = dict[str, Any]
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -19,6 +19,6 @@ async def main(brokers: str) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
-        sys.exit("usage: python -m deploy.stack.subscribe HOST:PORT")
+        sys.exit("usage: python -m tools.stack.subscribe HOST:PORT")
     with suppress(KeyboardInterrupt):
         asyncio.run(main(sys.argv[1]))

@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from deploy.stack.control_plane import control_plane
-from deploy.stack.manifests import manifest
-from deploy.stack.processes import wait_until
-from tests.support.servers import skip_if_unavailable
+from tests.support.servers.availability import skip_if_unavailable
+from tools.stack.control_plane import control_plane
+from tools.stack.manifests import manifest
+from tools.stack.processes import wait_until
 
 _BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 _EMPTIED = {

@@ -15,8 +15,8 @@ from pathlib import Path
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from deploy.stack.cache import cached, conda_programs, run_fetcher
-from deploy.stack.processes import Process, free_ports, scratch_folder
+from tools.stack.cache import cached, conda_programs, run_fetcher
+from tools.stack.processes import Process, free_ports, scratch_folder
 
 VERSION = "4.4.0"
 _CLUSTER_ID = "c2xvdHN0cmVhbS1sb2NhbA"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import requests
 
-from deploy.stack.admin import Admin
-from deploy.stack.cache import UnavailableError, conda_programs
-from deploy.stack.processes import Process, free_ports, scratch_folder
+from tools.stack.admin import Admin
+from tools.stack.cache import UnavailableError, conda_programs
+from tools.stack.processes import Process, free_ports, scratch_folder
 
 VERSION = "1.34.3"
 CONTROLLERS = ("job", "resourcequota", "disruption", "garbagecollector", "replicaset", "deployment")

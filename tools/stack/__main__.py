@@ -10,14 +10,14 @@ from pathlib import Path
 
 import requests
 
-from deploy.stack.control_plane import ControlPlane, control_plane
-from deploy.stack.kafka import kafka
-from deploy.stack.processes import Process, free_ports
-from deploy.stack.traffic import furnish, submit_gangs
 from streams.connector import KubeClient
 from streams.connector.client.tasks import task_group
 from streams.errors import SlotstreamError
-from streams.simulator.kubelets import Kubelets
+from tools.stack.control_plane import ControlPlane, control_plane
+from tools.stack.kafka import kafka
+from tools.stack.kubelets import Kubelets
+from tools.stack.processes import Process, free_ports
+from tools.stack.traffic import furnish, submit_gangs
 
 _KEEP_FINISHED_SECONDS = 30
 _GUIDE = """
@@ -26,7 +26,7 @@ The stack is up. Ctrl-C stops it and removes all its data.
   Kubernetes   export KUBECONFIG={kubeconfig}
                {kubectl} get pods --all-namespaces --output wide
   Subscribe    any Kafka consumer, to the topic slotstream.scheduling-events at {brokers}:
-               {python} -m deploy.stack.subscribe {brokers}
+               {python} -m tools.stack.subscribe {brokers}
 """
 _WITH_SLOTSTREAM = """\
   Web page     {url}
@@ -41,7 +41,7 @@ _WITHOUT_SLOTSTREAM = """\
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m deploy.stack", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.stack", description=__doc__)
     parser.add_argument("--cluster-only", action="store_true", help="leave it to you to run slotstream")
     cluster_only = parser.parse_args().cluster_only
     with ExitStack() as running:

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 import random
 
-from deploy.stack.admin import Admin, Manifest
-from deploy.stack.manifests import VOLCANO, gang, manifest, node, volcano_definitions
 from streams.connector import KubeClient, api_path
-from streams.simulator.kubelets import SECONDS
+from tools.stack.admin import Admin, Manifest
+from tools.stack.kubelets import SECONDS
+from tools.stack.manifests import VOLCANO, gang, manifest, node, volcano_definitions
 
 _POOLS = {"training": ("NVIDIA-H100-80GB-HBM3", 8), "research": ("NVIDIA-A100-SXM4-80GB", 4)}
 _USERS = {"vision": ("alice", "bob"), "language": ("carol", "dan"), "speech": ("erin",)}

@@ -1,7 +1,7 @@
 """How much of the cluster is taken, and in what pieces the rest is left."""
 
-from deploy.grafana.panels import bars, dashboard, lines, stat, table
-from deploy.grafana.sql import (
+from tools.dashboards.panels import bars, dashboard, lines, stat, table
+from tools.dashboards.sql import (
     AT_RANGE_END,
     CLUSTER,
     EACH_INTERVAL,

@@ -1,6 +1,6 @@
 """Pieces of SQL that the dashboards share. They read the public views only."""
 
-from deploy.grafana.panels import Json, variable
+from tools.dashboards.panels import Json, variable
 
 RANGE = """WITH toUnixTimestamp64Milli($__fromTime_ms) AS range_from,
     toUnixTimestamp64Milli($__toTime_ms) AS range_to, $__interval_s * 1000 AS step"""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from deploy.stack.cache import UnavailableError
+from tools.stack.cache import UnavailableError
 
 
 @contextmanager

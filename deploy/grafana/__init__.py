@@ -1,1 +1,0 @@
-"""Grafana dashboards. `python -m deploy.grafana` writes the files in `dashboards/`."""

@@ -1,0 +1,1 @@
+"""Tools for working on slotstream. None of them is installed."""

@@ -1,0 +1,1 @@
+"""Grafana dashboards. `python -m tools.dashboards` writes the files in `deploy/grafana/dashboards`."""
