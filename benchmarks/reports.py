@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.report import Result, show
 from streams.messages.records import Mark
-from streams.reports import Question, raw_export, usage_report
+from streams.reports import ReportQuery, raw_export, usage_report
 from streams.settings import Settings
 from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import Warehouse, open_warehouse
@@ -71,7 +71,7 @@ def fill(folder: Path, count: int) -> None:
 
 
 def by_user_and_day(warehouse: Warehouse, first: str, last: str) -> list[dict]:
-    return usage_report(warehouse, Settings().billing, Question(first, last, period="daily")).rows
+    return usage_report(warehouse, Settings().billing, ReportQuery(first, last, period="daily")).rows
 
 
 def time_reports(folder: Path) -> dict[str, float]:

@@ -8,6 +8,7 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
 from streams.kube.kinds import Kind
 from streams.kubetypes.devices import TopologyConfigMap
+from streams.kubetypes.kubeflow import KubeflowJob
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod, Volume
@@ -72,6 +73,8 @@ class Pruner:
         }
         if isinstance(found, Pod):
             _trim_pod(found)
+        elif isinstance(found, KubeflowJob):
+            _trim_templates(found)
         elif isinstance(found, Node):
             found.status.conditions = [each for each in found.status.conditions if each.type == "Ready"]
         elif isinstance(found, TopologyConfigMap):
@@ -113,6 +116,14 @@ def _foremost(entries: dict[str, str]) -> dict[str, str]:
     short = [(key, value) for key, value in entries.items() if len(key) + len(value) < _LONGEST_ENTRY]
     short.sort(key=lambda entry: not entry[0].startswith(GPU_ANNOTATION_PREFIXES))
     return dict(short[:_MOST_ENTRIES])
+
+
+def _trim_templates(job: KubeflowJob) -> None:
+    """Drop other tools' annotations from the pod templates, since they may hold secrets."""
+    spec, in_use = job.spec, ("slotstream/", *GPU_ANNOTATION_PREFIXES)
+    for roles in (spec.pytorch_replica_specs, spec.tf_replica_specs, spec.mpi_replica_specs):
+        for metadata in (replicas.template.metadata for replicas in roles.values()):
+            metadata.annotations = {k: v for k, v in metadata.annotations.items() if k.startswith(in_use)}
 
 
 def _trim_pod(pod: Pod) -> None:

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import msgspec
 
-from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
 from streams.kubetypes.meta import Condition, Fields, KubeObject
 from streams.kubetypes.pod import PodSpec
 
@@ -14,11 +13,6 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 class TemplateMetadata(Fields):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-
-    def __post_init__(self) -> None:
-        # Other tools' annotations may hold secrets, here as on the pods themselves.
-        in_use = ("slotstream/", *GPU_ANNOTATION_PREFIXES)
-        self.annotations = {key: value for key, value in self.annotations.items() if key.startswith(in_use)}
 
 
 class PodTemplate(Fields):

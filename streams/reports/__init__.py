@@ -11,13 +11,13 @@ from streams.reports.determined.entries import (
 )
 from streams.reports.determined.exports import aggregated_export, allocations_export, raw_export
 from streams.reports.focus import focus_csv
-from streams.reports.query import Question, Report
+from streams.reports.query import Report, ReportQuery
 from streams.reports.usage import usage_report
 from streams.reports.waits import waits_report
 
 __all__ = [
-    "Question",
     "Report",
+    "ReportQuery",
     "ResourceAllocationAggregatedEntry",
     "ResourceAllocationAggregationPeriod",
     "ResourceAllocationAggregationType",

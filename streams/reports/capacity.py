@@ -3,7 +3,7 @@
 import numpy as np
 
 from streams.reports.pivot import Grid
-from streams.reports.query import Question, Report
+from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Tally, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
@@ -13,7 +13,7 @@ from streams.warehouse.queries.usage import held_time, unheld_time
 CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")
 
 
-def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: Question) -> Report:
+def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: ReportQuery) -> Report:
     grid = Grid(warehouse, billing, question, CAPACITY_KEYS, "pool", ["node_capacity"])
     nodes = unheld_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)
     pods = held_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)

@@ -12,7 +12,7 @@ from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
 from streams.reports.pivot import Grid
-from streams.reports.query import Question
+from streams.reports.query import ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings
@@ -33,7 +33,7 @@ _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, 
 
 
 def focus_csv(
-    warehouse: Warehouse, billing: BillingSettings, question: Question
+    warehouse: Warehouse, billing: BillingSettings, question: ReportQuery
 ) -> Generator[str, None, None]:
     grid = Grid(warehouse, billing, replace(question, period="daily", by=["team"]), USAGE_KEYS, "team")
     columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streams.errors import InvalidInputError
 from streams.periods import period_name, period_starts
-from streams.reports.query import Question, Report
+from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Numbers
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, format_time
@@ -37,7 +37,7 @@ class Grid:
         self,
         warehouse: Warehouse,
         billing: BillingSettings,
-        question: Question,
+        question: ReportQuery,
         allowed: Collection[str],
         default_key: str,
         more_history: Sequence[str] = (),

@@ -18,7 +18,7 @@ MAX_FILTERS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ReportQuery:
     """In the words of the command line. Each method reads one part, or raises InvalidInputError."""
 
     start: str | None = None

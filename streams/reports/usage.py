@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from streams.reports.pivot import Grid
-from streams.reports.query import Question, Report
+from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import Cells, Numbers, Tally, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
@@ -24,7 +24,7 @@ _Pool = tuple[int, str, str]
 
 
 def usage_report(
-    warehouse: Warehouse, billing: BillingSettings, question: Question, share_idle: bool = False
+    warehouse: Warehouse, billing: BillingSettings, question: ReportQuery, share_idle: bool = False
 ) -> Report:
     """With `share_idle`, each pool's idle hours go to those who used it in that period, in proportion."""
     grid = Grid(warehouse, billing, question, USAGE_KEYS, "user", ["node_capacity"] if share_idle else [])

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from streams.reports.pivot import Grid
-from streams.reports.query import Question, Report
+from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.settings.billing import BillingSettings
 from streams.warehouse.backends.base import Warehouse
@@ -15,7 +15,7 @@ from streams.warehouse.queries.usage import job_waits
 WAIT_KEYS = ("total", "queue", "user", "team", "namespace", "cluster", "kind", "job", "workload")
 
 
-def waits_report(warehouse: Warehouse, billing: BillingSettings, question: Question) -> Report:
+def waits_report(warehouse: Warehouse, billing: BillingSettings, question: ReportQuery) -> Report:
     grid = Grid(warehouse, billing, question, WAIT_KEYS, "queue", [JOB_STARTS])
     table = job_waits(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
     waits: dict[int, list[float]] = defaultdict(list)

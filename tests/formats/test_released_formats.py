@@ -15,7 +15,7 @@ from streams.messages.controls import decode_control
 from streams.messages.events import Finished, decode_event
 from streams.messages.frames import decode_frame
 from streams.messages.records import decode_record
-from streams.reports import Question, usage_report
+from streams.reports import ReportQuery, usage_report
 from streams.settings import Settings
 from tests.formats.comparison import includes
 
@@ -64,4 +64,6 @@ def test_an_engine_goes_on_from_the_stored_facts_and_the_bill_is_whole(topics, w
     assert [each.data.gpu_hours for each in outputs.events if isinstance(each, Finished)] == [16]
     stored = [decode_record(value) for _, value in topics["ledger"]]
     assert warehouse.store([*stored, *outputs.records, *engine.checkpoint().records]) == []
-    assert [row["gpuHours"] for row in usage_report(warehouse, Settings().billing, Question()).rows] == [18]
+    assert [row["gpuHours"] for row in usage_report(warehouse, Settings().billing, ReportQuery()).rows] == [
+        18
+    ]

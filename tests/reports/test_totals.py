@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from streams.periods import period_name, period_start, period_starts
-from streams.reports import Question, capacity_report, usage_report
+from streams.reports import ReportQuery, capacity_report, usage_report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
 from streams.settings import Settings
@@ -93,7 +93,7 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
     for number, key in enumerate(keys):
         start, end = sorted(chance.randrange(START - DAY, MARK + 9 * DAY) for _ in range(2))
         period, zone = PERIODS[(number + seed) % len(PERIODS)], chance.choice(ZONES)
-        question = Question(
+        question = ReportQuery(
             format_time(start), format_time(end), None, period, [key, chance.choice(keys)], zone
         )
         rows = usage_report(warehouse, BILLING, question).rows
@@ -107,7 +107,7 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
 def test_sql_and_reports_agree_on_costs_and_teams(warehouse, data_folder):
     true = store_history(warehouse, random.Random(2))
     open_warehouse(data_folder, None, Settings(billing=BILLING), write=True).close()
-    reported = usage_report(warehouse, BILLING, Question(period="daily", by=["team"])).rows
+    reported = usage_report(warehouse, BILLING, ReportQuery(period="daily", by=["team"])).rows
     assert total(reported) == true_hours(true)
     queried = warehouse.query(
         """SELECT day, team, sum(gpu_hours) AS gpuHours, ifNull(sum(cost), 0) AS cost,
@@ -150,7 +150,7 @@ def test_idle_hours_match_a_sweep_and_are_shared_without_loss(warehouse):
             expected["idleGpuHours"] += max(0, usable - held)
             expected["unavailableGpuHours"] += max(0, 8 * had - max(usable, held))
     for period in "total", "daily":
-        question = Question(period=period, tz="Europe/Berlin")
+        question = ReportQuery(period=period, tz="Europe/Berlin")
         rows = capacity_report(warehouse, BILLING, question).rows
         assert total(rows, "allocatedGpuHours") == true_hours(true)
         assert {figure: sum(row[figure] for row in rows) for figure in expected} == pytest.approx(expected)

@@ -9,7 +9,7 @@ from msgspec import Meta
 from streams.api.reader import InCluster, Reader
 from streams.api.routing import Route
 from streams.messages.base import Message
-from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
+from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
 from streams.timestamps import format_time
 
 Bound = Annotated[str, Meta(description="A date or month, which is included, or an RFC 3339 time")]
@@ -46,7 +46,7 @@ class ReportAnswer(Message):
 def accounting_routes(reader: Reader) -> list[Route]:
     warehouse, billing, most = reader.warehouse, reader.settings.billing, reader.settings.http.max_rows
 
-    def grouped(asked: Grouping) -> Question:
+    def grouped(asked: Grouping) -> ReportQuery:
         return _question(asked, period=asked.period, by=tuple(asked.by), tz=asked.tz, max_rows=most)
 
     def usage(asked: UsageGrouping) -> ReportAnswer:
@@ -69,8 +69,8 @@ def accounting_routes(reader: Reader) -> list[Route]:
     ]
 
 
-def _question(asked: Range, **grouping: Any) -> Question:
-    return Question(
+def _question(asked: Range, **grouping: Any) -> ReportQuery:
+    return ReportQuery(
         start=asked.start,
         end=asked.end,
         range=asked.range,

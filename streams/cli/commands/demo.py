@@ -13,7 +13,7 @@ import click
 from streams.cli.options import Common, common_options, demo_folder
 from streams.cli.render.output import note, print_chunks, progress
 from streams.cli.render.usage import print_report
-from streams.reports import Question, usage_report
+from streams.reports import ReportQuery, usage_report
 from streams.reports.jobs import list_jobs
 from streams.settings import Settings
 from streams.timestamps import MINUTE
@@ -42,8 +42,8 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
         note(f"Scheduled {jobs} generated jobs over the last 7 days, as cluster {cluster}.")
         print_chunks(["\n"])
         print_report(
-            usage_report(warehouse, billing, Question(cluster=cluster)),
-            usage_report(warehouse, billing, Question(cluster=cluster, by=["total"])),
+            usage_report(warehouse, billing, ReportQuery(cluster=cluster)),
+            usage_report(warehouse, billing, ReportQuery(cluster=cluster, by=["total"])),
         )
         print_chunks(["\n", display_node_summary(build_nodes(warehouse, cluster=cluster)), "\n"])
         place = "--clickhouse URL" if common.clickhouse else f"--data {shlex.quote(str(folder))}"

@@ -9,7 +9,7 @@ from streams.cli.options import Common, common_options, output_option
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows
 from streams.cli.render.usage import print_report
-from streams.reports import Question, Report, capacity_report, focus_csv, usage_report, waits_report
+from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
 from streams.warehouse import open_warehouse
@@ -54,7 +54,7 @@ def command(
         raise click.UsageError("choose one of --share-idle, --capacity, --waits and --focus")
     if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
         raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
-    question = Question(start, end, span, period, by, tz, filters, common.cluster)
+    question = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
     question.bounds()  # A wrong date is told without waiting for ClickHouse to start.
     billing = common.settings.billing
     make = (

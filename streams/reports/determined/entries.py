@@ -13,7 +13,7 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.periods import period_name
 from streams.reports.pivot import Grid
-from streams.reports.query import Question
+from streams.reports.query import ReportQuery
 from streams.settings.billing import BillingSettings
 from streams.timestamps import SECOND, format_time
 from streams.warehouse.backends.base import Row, Warehouse
@@ -98,7 +98,7 @@ def window_rows(
     warehouse: Warehouse, after: int, before: int, cluster: str | None, columns: str
 ) -> Generator[Row, None, None]:
     if after < before:
-        selection = Selection([after, before], Question(cluster=cluster).wanted(KEYS))
+        selection = Selection([after, before], ReportQuery(cluster=cluster).wanted(KEYS))
         shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, until_ms, start_at, end_at"
         yield from allocation_rows(warehouse, selection, f"{shared}, {columns}")
 
@@ -164,7 +164,7 @@ def aggregated_entries(
 
 def _question(
     start: str, end: str, period: ResourceAllocationAggregationPeriod, cluster: str | None
-) -> Question:
+) -> ReportQuery:
     periods = ResourceAllocationAggregationPeriod
     form = {periods.DAILY: "YYYY-MM-DD", periods.MONTHLY: "YYYY-MM"}.get(period)
     if form is None:
@@ -172,4 +172,4 @@ def _question(
     for name, text in ("start", start), ("end", end):
         if not re.fullmatch(re.sub("[YMD]", "[0-9]", form), text):
             raise InvalidInputError(f"the {name} date {text[:40]!r} is not of the form {form}")
-    return Question(start=start, end=end, period=period.name.lower(), cluster=cluster)
+    return ReportQuery(start=start, end=end, period=period.name.lower(), cluster=cluster)

@@ -12,7 +12,7 @@ from tests.support.servers.availability import skip_if_unavailable
 from tools.stack import tools
 from tools.stack.manifests import manifest
 
-CHART = Path(__file__).parents[2] / "deploy" / "helm" / "slotstream"
+CHART = Path(__file__).parents[3] / "deploy" / "helm" / "slotstream"
 NAMESPACE = "gpu-system"
 
 
