@@ -14,22 +14,22 @@ from streams.settings import Settings
 
 
 class Context:
-    def __init__(self, name: str, settings: Settings, mode: Mode, facts: ObjectStore) -> None:
+    def __init__(self, name: str, settings: Settings, mode: Mode, store: ObjectStore) -> None:
         self.settings = settings
-        self.facts = facts
+        self.store = store
         self.stamp: Stamp = (0, 0, 0)
         """Of the event being applied."""
         self.cluster = ClusterInfo(settings.scheduling.node_selector)
-        self.cluster.now = facts.cursor.time
+        self.cluster.now = store.cursor.time
         self.gpus = GpuCatalog(settings.gpus)
         self.records: list[Record] = []
-        self.outbox = EventRecorder(name, mode, self.cluster)
+        self.recorder = EventRecorder(name, mode, self.cluster)
         self.attribution = Attribution(settings.accounting)
         self.node_history = NodeHistory(name, settings.accounting, self.records)
         self.scheduler = (
             None
             if mode == "observe"
-            else Scheduler(self.cluster, settings.scheduling, self.gpus, self.outbox)
+            else Scheduler(self.cluster, settings.scheduling, self.gpus, self.recorder)
         )
         self._namespaces = self.cluster.objects["Namespace"]
 

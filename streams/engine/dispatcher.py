@@ -31,42 +31,43 @@ class _Identified(Message):
 
 
 class Dispatcher:
-    def __init__(self, name: str, settings: Settings, mode: Mode, facts: ObjectStore) -> None:
-        self.context = Context(name, settings, mode, facts)
-        self._facts = facts
-        self._pod_facts = facts.by_kind["Pod"]
+    def __init__(self, name: str, settings: Settings, mode: Mode, store: ObjectStore) -> None:
+        self.context = Context(name, settings, mode, store)
+        self._store = store
+        self._stored_pods = store.by_kind["Pod"]
         self.jobs = JobHandler(self.context)
         self._pods = PodHandler(self.context, self.jobs)
         self._objects = ObjectHandler(self.context, self.jobs, self._pods)
         self._recover()
 
     def _recover(self) -> None:
-        by_kind = self._facts.by_kind
-        for fact in list(by_kind[RUN].values()):
-            self.jobs.recover(fact)
+        by_kind = self._store.by_kind
+        for stored in list(by_kind[RUN].values()):
+            self.jobs.recover(stored)
         for name, kind in KINDS.items():
-            for fact in list(by_kind[name].values()):
+            for stored in list(by_kind[name].values()):
                 if name == "Pod":
-                    self._pods.recover(fact)
+                    self._pods.recover(stored)
                 else:
-                    self._objects.put(kind, fact, _DECODERS[name](fact.manifest), fact.manifest)
-        for fact in by_kind[_USAGE].values():
-            self.note_usage(msgspec.json.decode(fact.manifest, type=UsageSnapshot))
+                    self._objects.put(kind, stored, _DECODERS[name](stored.manifest), stored.manifest)
+        for stored in by_kind[_USAGE].values():
+            self.note_usage(msgspec.json.decode(stored.manifest, type=UsageSnapshot))
 
     def note_usage(self, snapshot: UsageSnapshot) -> None:
         if self.context.scheduler:
-            self._facts.put(StoredObject(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
+            self._store.put(StoredObject(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
             self.context.scheduler.note_usage(snapshot)
 
     def put(self, event: Put, last_seen: int | None) -> None:
         """Raises InvalidInputError or msgspec.DecodeError for an object that cannot be read."""
         manifest = bytes(event.object)
-        fact = self._likely_pod(manifest) if event.kind == "Pod" else None
-        if fact and (
-            manifest == fact.manifest or (fact.memo and self._pods.advance(fact, manifest, last_seen))
+        stored = self._guess_pod(manifest) if event.kind == "Pod" else None
+        if stored and (
+            manifest == stored.manifest
+            or (stored.memo and self._pods.apply_status_only(stored, manifest, last_seen))
         ):
-            fact.manifest, fact.stamp = manifest, self.context.stamp
-            self._facts.changed[fact] = None
+            stored.manifest, stored.stamp = manifest, self.context.stamp
+            self._store.changed[stored] = None
         else:
             self._put(event.kind, self._decode(event), manifest, last_seen)
 
@@ -74,9 +75,9 @@ class Dispatcher:
         """The object goes even if its last state cannot be read."""
         last_seen = event.last_seen if event.last_seen is not None else last_seen
         manifest = bytes(event.object)
-        fact = self._likely_pod(manifest) if event.kind == "Pod" else None
-        if fact and manifest == fact.manifest:
-            self._retire("Pod", fact.uid, last_seen)
+        stored = self._guess_pod(manifest) if event.kind == "Pod" else None
+        if stored and manifest == stored.manifest:
+            self._remove("Pod", stored.uid, last_seen)
             return
         try:
             found = self._decode(event)
@@ -84,27 +85,29 @@ class Dispatcher:
             if isinstance(found, Pod) and found.spec.containers:
                 self._put("Pod", found, manifest, last_seen)
         except (InvalidInputError, msgspec.DecodeError):
-            self._retire(event.kind, _uid_of(event.object), last_seen)
+            self._remove(event.kind, _uid_of(event.object), last_seen)
             raise
-        self._retire(event.kind, found.metadata.uid, last_seen)
+        self._remove(event.kind, found.metadata.uid, last_seen)
 
     def note_seen(self, event: Put | Unreadable) -> None:
         """Keep the last readable state of an object that a list would otherwise retire."""
         uid = event.uid if isinstance(event, Unreadable) else _uid_of(event.object)
-        fact = self._facts.by_kind[event.kind].get(uid) if event.kind in KINDS else None
-        if fact and fact.stamp < self.context.stamp:
-            fact.stamp = self.context.stamp
-            self._facts.changed[fact] = None
+        stored = self._store.by_kind[event.kind].get(uid) if event.kind in KINDS else None
+        if stored and stored.stamp < self.context.stamp:
+            stored.stamp = self.context.stamp
+            self._store.changed[stored] = None
 
-    def retire_unlisted(self, kind: str, listed: OpenList) -> None:
-        for fact in [fact for fact in self._facts.by_kind[kind].values() if fact.stamp < listed.began]:
-            self._retire(kind, fact.uid, listed.last_seen)
+    def remove_unlisted(self, kind: str, listed: OpenList) -> None:
+        for stored in [
+            stored for stored in self._store.by_kind[kind].values() if stored.stamp < listed.began
+        ]:
+            self._remove(kind, stored.uid, listed.last_seen)
 
-    def _likely_pod(self, manifest: bytes) -> StoredObject | None:
+    def _guess_pod(self, manifest: bytes) -> StoredObject | None:
         """A guess that spares decoding, of a pod that is not ahead of this event. Compare the manifests."""
         start = manifest.find(_UID) + len(_UID)
-        fact = self._pod_facts.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
-        return fact if fact and fact.stamp < self.context.stamp else None
+        stored = self._stored_pods.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
+        return stored if stored and stored.stamp < self.context.stamp else None
 
     def _decode(self, event: Put | Delete) -> KubeObject:
         decode = _DECODERS.get(event.kind)
@@ -116,38 +119,38 @@ class Dispatcher:
         return found
 
     def _put(self, kind: str, found: KubeObject, manifest: bytes, last_seen: int | None) -> None:
-        facts, stamp, uid = self._facts, self.context.stamp, found.metadata.uid
-        fact = facts.by_kind[kind].get(uid)
-        if fact is None:
-            if facts.deleted_since(kind, uid, stamp):
+        store, stamp, uid = self._store, self.context.stamp, found.metadata.uid
+        stored = store.by_kind[kind].get(uid)
+        if stored is None:
+            if store.deleted_since(kind, uid, stamp):
                 return
-            fact = StoredObject(kind, uid, b"", stamp)
-        elif fact.stamp >= stamp:
+            stored = StoredObject(kind, uid, b"", stamp)
+        elif stored.stamp >= stamp:
             return
-        if manifest != fact.manifest:
+        if manifest != stored.manifest:
             if not isinstance(found, Pod):
-                if fact.manifest and _identity(fact.manifest) != _identity(manifest):
-                    raise InvalidInputError(f"its UID is that of {_identity(fact.manifest).name!r}")
-                self._objects.put(KINDS[kind], fact, found, manifest)
-                fact.manifest = manifest
+                if stored.manifest and _identity(stored.manifest) != _identity(manifest):
+                    raise InvalidInputError(f"its UID is that of {_identity(stored.manifest).name!r}")
+                self._objects.put(KINDS[kind], stored, found, manifest)
+                stored.manifest = manifest
             elif not self._pods.is_stale(found):
-                self._pods.put(fact, found, manifest, last_seen)
-                fact.manifest = manifest
-        if fact.manifest:
-            fact.stamp = stamp
-            facts.put(fact)
+                self._pods.put(stored, found, manifest, last_seen)
+                stored.manifest = manifest
+        if stored.manifest:
+            stored.stamp = stamp
+            store.put(stored)
 
-    def _retire(self, kind: str, uid: str, last_seen: int | None) -> None:
+    def _remove(self, kind: str, uid: str, last_seen: int | None) -> None:
         stamp = self.context.stamp
-        fact = self._facts.by_kind[kind].get(uid) if kind in KINDS else None
-        if fact is None or fact.stamp > stamp:
+        stored = self._store.by_kind[kind].get(uid) if kind in KINDS else None
+        if stored is None or stored.stamp > stamp:
             return
         if kind == "Pod":
-            self._pods.delete(fact, last_seen)
+            self._pods.delete(stored, last_seen)
         else:
             moment = self.context.cluster.now if last_seen is None else last_seen
-            self._objects.delete(KINDS[kind], _DECODERS[kind](fact.manifest), moment)
-        self._facts.delete(fact, stamp)
+            self._objects.delete(KINDS[kind], _DECODERS[kind](stored.manifest), moment)
+        self._store.delete(stored, stamp)
 
 
 def _identity(manifest: bytes | msgspec.Raw) -> _Identity:

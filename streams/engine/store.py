@@ -15,7 +15,7 @@ import msgspec
 
 from streams.engine.outputs import TableWrite
 from streams.errors import SlotstreamError
-from streams.ledger.holding_reader import HoldingReader
+from streams.ledger.state_reader import AllocationStateReader
 from streams.messages.base import FormatVersion, Message, encode
 
 Stamp = tuple[int, int, int]
@@ -67,20 +67,21 @@ class StoredObject(msgspec.Struct, eq=False, gc=False):
     stamp: Stamp
     memo: Any = None
     """What the engine derived and could not derive again. Raw JSON until its owner has read it."""
-    stored: bool = False
+    written: bool = False
+    """Whether the table has it, so that its deletion needs a tombstone."""
 
 
-_decode_fact = msgspec.json.Decoder(EncodedObject).decode
+_decode_object = msgspec.json.Decoder(EncodedObject).decode
 
 
-def read_cursor(cluster: str, facts: Iterable[tuple[str, bytes]]) -> Cursor:
+def read_cursor(cluster: str, rows: Iterable[tuple[str, bytes]]) -> Cursor:
     """The cursor among a cluster's stored facts."""
     key = f"{cluster}/{_CURSOR}/"
-    return next((msgspec.json.decode(value, type=Cursor) for name, value in facts if name == key), Cursor())
+    return next((msgspec.json.decode(value, type=Cursor) for name, value in rows if name == key), Cursor())
 
 
 class ObjectStore:
-    def __init__(self, cluster: str, stored: Iterable[tuple[str, bytes]]) -> None:
+    def __init__(self, cluster: str, rows: Iterable[tuple[str, bytes]]) -> None:
         self._prefix = f"{cluster}/"
         self.cursor = Cursor()
         self.by_kind: defaultdict[str, dict[str, StoredObject]] = defaultdict(dict)
@@ -88,65 +89,65 @@ class ObjectStore:
         self._stubs: dict[tuple[str, str], Stamp] = {}
         self._unwritten_stubs: list[tuple[str, str]] = []
         self._written_cursor = b""
-        holdings = HoldingReader()
-        for key, value in stored:
+        reader = AllocationStateReader()
+        for key, value in rows:
             try:
-                self._load(key, value, holdings)
+                self._load(key, value, reader)
             except msgspec.DecodeError as error:
                 raise SlotstreamError(
-                    f"cannot read the stored fact {key}: {error}; if a newer slotstream wrote it, upgrade"
+                    f"cannot read the stored object {key}: {error}; if a newer slotstream wrote it, upgrade"
                 ) from None
 
-    def _load(self, key: str, value: bytes, holdings: HoldingReader) -> None:
+    def _load(self, key: str, value: bytes, reader: AllocationStateReader) -> None:
         kind, _, uid = key.removeprefix(self._prefix).partition("/")
         kind = sys.intern(kind)
         if kind == _CURSOR:
             self.cursor = msgspec.json.decode(value, type=Cursor)
             return
-        stored = _decode_fact(value)
-        if stored.object == _NULL:
-            self._stubs[kind, uid] = stored.stamp
+        encoded = _decode_object(value)
+        if encoded.object == _NULL:
+            self._stubs[kind, uid] = encoded.stamp
         else:
             memo: object = None
-            if stored.memo != _NULL:
+            if encoded.memo != _NULL:
                 # A pod's is read at once: so many raw ones would leave their memory as holes.
-                memo = holdings.read(stored.memo, uid) if kind == "Pod" else stored.memo.copy()
+                memo = reader.read(encoded.memo, uid) if kind == "Pod" else encoded.memo.copy()
             self.by_kind[kind][uid] = StoredObject(
-                kind, uid, bytes(stored.object), stored.stamp, memo, stored=True
+                kind, uid, bytes(encoded.object), encoded.stamp, memo, written=True
             )
 
     def deleted_since(self, kind: str, uid: str, stamp: Stamp) -> bool:
         return self._stubs.get((kind, uid), ()) >= stamp
 
-    def put(self, fact: StoredObject) -> None:
-        self.changed[fact] = None
-        facts = self.by_kind[fact.kind]
-        if facts.get(fact.uid) is not fact:
-            fact.stored |= fact.uid in facts or bool(self._stubs.pop((fact.kind, fact.uid), None))
-            facts[fact.uid] = fact
+    def put(self, stored: StoredObject) -> None:
+        self.changed[stored] = None
+        of_kind = self.by_kind[stored.kind]
+        if of_kind.get(stored.uid) is not stored:
+            stored.written |= stored.uid in of_kind or bool(self._stubs.pop((stored.kind, stored.uid), None))
+            of_kind[stored.uid] = stored
 
-    def delete(self, fact: StoredObject, stamp: Stamp) -> None:
-        self.by_kind[fact.kind].pop(fact.uid, None)
-        self.changed.pop(fact, None)
-        if fact.stored:
-            self._stubs[fact.kind, fact.uid] = stamp
-            self._unwritten_stubs.append((fact.kind, fact.uid))
+    def delete(self, stored: StoredObject, stamp: Stamp) -> None:
+        self.by_kind[stored.kind].pop(stored.uid, None)
+        self.changed.pop(stored, None)
+        if stored.written:
+            self._stubs[stored.kind, stored.uid] = stamp
+            self._unwritten_stubs.append((stored.kind, stored.uid))
 
     def clear(self, stamp: Stamp) -> None:
-        for facts in self.by_kind.values():
-            for fact in list(facts.values()):
-                self.delete(fact, stamp)
+        for of_kind in self.by_kind.values():
+            for stored in list(of_kind.values()):
+                self.delete(stored, stamp)
 
     def writes(self) -> list[TableWrite]:
         prefix = self._prefix
         runs: list[TableWrite] = []
         others: list[TableWrite] = []
-        for fact in self.changed:
-            fact.stored = True
-            memo = _NULL if fact.memo is None else msgspec.Raw(encode(fact.memo))
-            value = encode(EncodedObject(1, fact.stamp, msgspec.Raw(fact.manifest), memo))
+        for stored in self.changed:
+            stored.written = True
+            memo = _NULL if stored.memo is None else msgspec.Raw(encode(stored.memo))
+            value = encode(EncodedObject(1, stored.stamp, msgspec.Raw(stored.manifest), memo))
             # A run sums what its pods ended with, so it may be ahead of them but never behind.
-            (runs if fact.kind == RUN else others).append((f"{prefix}{fact.kind}/{fact.uid}", value))
+            (runs if stored.kind == RUN else others).append((f"{prefix}{stored.kind}/{stored.uid}", value))
         for kind, uid in self._unwritten_stubs:
             if stamp := self._stubs.get((kind, uid)):
                 others.append((f"{prefix}{kind}/{uid}", encode(EncodedObject(1, stamp, _NULL, _NULL))))
@@ -162,8 +163,8 @@ class ObjectStore:
         return writes
 
 
-def read_memo(fact: StoredObject, shape: Any) -> Any:
+def read_memo(stored: StoredObject, shape: Any) -> Any:
     """A fact's memo, decoded on first use."""
-    if isinstance(fact.memo, msgspec.Raw):
-        fact.memo = msgspec.json.decode(fact.memo, type=shape)
-    return fact.memo
+    if isinstance(stored.memo, msgspec.Raw):
+        stored.memo = msgspec.json.decode(stored.memo, type=shape)
+    return stored.memo

@@ -13,7 +13,7 @@ class Tables:
     def __init__(self, name: str) -> None:
         self._name = name
         # Jobs of different kinds may share a name, and so a row. The latest to change is shown.
-        self._namesakes: dict[str, list[JobInfo]] = {}
+        self._jobs_by_row: dict[str, list[JobInfo]] = {}
 
     def node_writes(self, cluster: ClusterInfo) -> list[TableWrite]:
         names, cluster.changed_nodes = cluster.changed_nodes, {}
@@ -24,12 +24,12 @@ class Tables:
         writes: list[TableWrite] = []
         for job in jobs.values():
             key = f"{self._name}/{job.namespace}/{job.name}"
-            earlier = self._namesakes.pop(key, None)
+            earlier = self._jobs_by_row.pop(key, None)
             shown = [each for each in earlier if each.key != job.key] if earlier else []
             if job.key in cluster.jobs:
                 shown.append(job)
             if shown:
-                self._namesakes[key] = shown
+                self._jobs_by_row[key] = shown
             writes.append((key, self._job_row(shown[-1]) if shown else None))
         return writes
 

@@ -45,7 +45,7 @@ class Pruner:
         except UnicodeError:
             raise InvalidInputError(f"invalid {kind.kind}: {_NOT_TEXT}") from None
         if len(pruned) > MAX_OBJECT_BYTES and isinstance(found, Pod) and found.spec.node_name:
-            pruned = msgspec.json.encode(_without_ballast(found))
+            pruned = msgspec.json.encode(_shrink(found))
         if len(pruned) > MAX_OBJECT_BYTES:
             raise InvalidInputError(f"the {kind.kind} exceeds {MAX_OBJECT_BYTES // 1024} KiB once pruned")
         return pruned
@@ -98,10 +98,13 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _without_ballast(pod: Pod) -> Pod:
+def _shrink(pod: Pod) -> Pod:
     """A bound pod must be billed and its room counted, however much its author has written into it."""
     metadata, spec = pod.metadata, pod.spec
-    metadata.labels, metadata.annotations = _foremost(metadata.labels), _foremost(metadata.annotations)
+    metadata.labels, metadata.annotations = (
+        _limit_entries(metadata.labels),
+        _limit_entries(metadata.annotations),
+    )
     metadata.owner_references = [
         each for each in metadata.owner_references if each.controller and len(repr(each)) < _LONGEST_ENTRY
     ]
@@ -112,7 +115,7 @@ def _without_ballast(pod: Pod) -> Pod:
     return pod
 
 
-def _foremost(entries: dict[str, str]) -> dict[str, str]:
+def _limit_entries(entries: dict[str, str]) -> dict[str, str]:
     short = [(key, value) for key, value in entries.items() if len(key) + len(value) < _LONGEST_ENTRY]
     short.sort(key=lambda entry: not entry[0].startswith(GPU_ANNOTATION_PREFIXES))
     return dict(short[:_MOST_ENTRIES])

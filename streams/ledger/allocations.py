@@ -35,7 +35,7 @@ class AllocationState(Message):
     """Of the segments before a resize."""
 
     @property
-    def gpus_are_firm(self) -> bool:
+    def gpus_are_known(self) -> bool:
         return bool(self.known & _GPUS)
 
     @property
@@ -80,22 +80,22 @@ class Ledger:
         self._attribution = attribution
         self._records = records
 
-    def observe(self, holding: AllocationState | None, seen: StatusObservation) -> AllocationState:
+    def observe(self, state: AllocationState | None, seen: StatusObservation) -> AllocationState:
         """Bring a pod's holding up to date, and write a record for each change."""
-        is_new = holding is None
+        is_new = state is None
         changes: dict[str, Any] = {}
-        if holding is None:
+        if state is None:
             assert isinstance(seen, PodObservation)
-            holding = self._open(seen)
+            state = self._open(seen)
         elif isinstance(seen, PodObservation):
-            changes = self._corrections(holding, seen)
-            self._follow_amount(holding, seen, changes)
-        self._follow_progress(holding, seen, changes)
+            changes = self._corrections(state, seen)
+            self._track_resources(state, seen, changes)
+        self._track_status(state, seen, changes)
         if seen.deleted or seen.life.status in FINISHED_STATUSES:
-            self._close(holding, seen, changes, is_new)
+            self._close(state, seen, changes, is_new)
         if changes or is_new:
-            self._write(holding, changes)
-        return holding
+            self._write(state, changes)
+        return state
 
     def _open(self, seen: PodObservation) -> AllocationState:
         metadata, life, job, member, use = seen.pod.metadata, seen.life, seen.job, seen.member, seen.use
@@ -128,15 +128,15 @@ class Ledger:
         if node:
             record.pool, record.model, record.zone = node.pool, node.model, node.zone
             record.instance_type, record.capacity_type = node.instance_type, node.capacity_type
-        return AllocationState(record, life.start_source, _at_hand(seen))
+        return AllocationState(record, life.start_source, _known_inputs(seen))
 
-    def _corrections(self, holding: AllocationState, seen: PodObservation) -> dict[str, Any]:
+    def _corrections(self, state: AllocationState, seen: PodObservation) -> dict[str, Any]:
         """What is known now and was missing at the start."""
         changes: dict[str, Any] = {}
-        learnt = _at_hand(seen) & ~holding.known & ~_GPUS
-        holding.known |= learnt
+        newly_known = _known_inputs(seen) & ~state.known & ~_GPUS
+        state.known |= newly_known
         node = seen.node
-        if node and (learnt & _NODE or (node.model and not holding.allocation.model)):
+        if node and (newly_known & _NODE or (node.model and not state.allocation.model)):
             changes.update(
                 pool=node.pool,
                 model=node.model,
@@ -144,27 +144,27 @@ class Ledger:
                 instance_type=node.instance_type,
                 capacity_type=node.capacity_type,
             )
-        if learnt & _NAMESPACE and seen.namespace:
+        if newly_known & _NAMESPACE and seen.namespace:
             # Only the Namespace's part: the pod's own labels may have been edited since the start.
-            record = holding.allocation
+            record = state.allocation
             changes["user"] = self._attribution.named_user(seen.namespace) or record.user
             changes["labels"] = self._attribution.with_inherited(record.labels, seen.namespace)
-        if learnt & _JOB:
+        if newly_known & _JOB:
             changes["queue"] = seen.job.queue
-        if seen.life.start_source > holding.start_source and not holding.allocation.segment:
-            holding.start_source = seen.life.start_source
+        if seen.life.start_source > state.start_source and not state.allocation.segment:
+            state.start_source = seen.life.start_source
             changes["start"] = seen.life.start
         return changes
 
-    def _follow_amount(self, holding: AllocationState, seen: PodObservation, changes: dict[str, Any]) -> None:
-        record, use, request = holding.allocation, seen.use, seen.shape.request
+    def _track_resources(self, state: AllocationState, seen: PodObservation, changes: dict[str, Any]) -> None:
+        record, use, request = state.allocation, seen.use, seen.shape.request
         gpus = {"gpu_numerator": use.ratio[0], "gpu_denominator": use.ratio[1]}
         other_gpus = (record.gpu_numerator, record.gpu_denominator) != use.ratio
         resize: dict[str, Any] = {}
-        if not holding.gpus_are_firm:
+        if not state.gpus_are_known:
             if other_gpus or not use.provisional:
                 changes.update(gpus, gpu_details=dict(use.details))
-            holding.known |= 0 if use.provisional else _GPUS
+            state.known |= 0 if use.provisional else _GPUS
         elif not use.provisional:
             if other_gpus:
                 resize.update(gpus, gpu_details=dict(use.details))
@@ -173,20 +173,18 @@ class Ledger:
         if (record.cpu_milli, record.memory_bytes) != (request.milli_cpu, request.memory):
             resize.update(cpu_milli=request.milli_cpu, memory_bytes=request.memory)
         ending = seen.deleted or seen.life.status in FINISHED_STATUSES
-        if resize and holding.closure is OPEN and not ending:
+        if resize and state.closure is OPEN and not ending:
             moment = max(seen.now, changes.get("start", record.start))
-            holding.closure = RESIZED
-            self._write(holding, {**changes, "end": moment, "outcome": "resized"})
-            holding.earlier_gpu_hours, holding.closure = holding.closed_gpu_hours, OPEN
+            state.closure = RESIZED
+            self._write(state, {**changes, "end": moment, "outcome": "resized"})
+            state.earlier_gpu_hours, state.closure = state.closed_gpu_hours, OPEN
             changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
 
-    def _follow_progress(
-        self, holding: AllocationState, seen: StatusObservation, changes: dict[str, Any]
-    ) -> None:
+    def _track_status(self, state: AllocationState, seen: StatusObservation, changes: dict[str, Any]) -> None:
         """What `top node` and log links show. Not worth a record for a pod that is in neither."""
-        record, status = holding.allocation, seen.status
-        holding.preempted |= seen.life.preempted
-        if holding.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
+        record, status = state.allocation, seen.status
+        state.preempted |= seen.life.preempted
+        if state.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
             return
         if record.running_at is None and (seen.life.running or status.phase == "Running"):
             changes["running_at"] = seen.life.running or seen.now
@@ -197,7 +195,7 @@ class Ledger:
                 changes.setdefault("containers", dict(record.containers))[each.name] = each.container_id
 
     def _close(
-        self, holding: AllocationState, seen: StatusObservation, changes: dict[str, Any], is_new: bool
+        self, state: AllocationState, seen: StatusObservation, changes: dict[str, Any], is_new: bool
     ) -> None:
         life = seen.life
         finished = life.status in FINISHED_STATUSES
@@ -210,31 +208,31 @@ class Ledger:
             closure, end = ESTIMATED, max(seen.last_seen, life.last_sign)
         else:
             closure, end = SEEN, seen.now
-        earlier = holding.allocation.end
-        if earlier is None or (closure is REPORTED and (holding.closure is not REPORTED or end > earlier)):
-            holding.closure = closure
-            changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(holding, life))
+        earlier = state.allocation.end
+        if earlier is None or (closure is REPORTED and (state.closure is not REPORTED or end > earlier)):
+            state.closure = closure
+            changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(state, life))
 
-    def _write(self, holding: AllocationState, changes: dict[str, Any]) -> None:
-        record = holding.allocation
+    def _write(self, state: AllocationState, changes: dict[str, Any]) -> None:
+        record = state.allocation
         if changes:
-            record = holding.allocation = replace(record, **changes)
+            record = state.allocation = replace(record, **changes)
         # Start and end are stamped by different clocks, which may disagree.
         if record.end is not None and record.end < record.start:
             record.end = record.start
-        known_facts = (
-            holding.start_source
-            + holding.known.bit_count()
+        known_fields = (
+            state.start_source
+            + state.known.bit_count()
             + bool(record.model)
             + (record.running_at is not None)
             + (record.terminating_at is not None)
             + any(record.containers.values())
         )
-        record.version = version(holding.closure, known_facts, record.end)
+        record.version = version(state.closure, known_fields, record.end)
         self._records.append(record)
 
 
-def _at_hand(seen: PodObservation) -> int:
+def _known_inputs(seen: PodObservation) -> int:
     return (
         (_NODE if seen.node else 0)
         | (_NAMESPACE if seen.namespace else 0)
@@ -243,8 +241,8 @@ def _at_hand(seen: PodObservation) -> int:
     )
 
 
-def _outcome(holding: AllocationState, life: Lifetime) -> Outcome:
-    if holding.preempted:
+def _outcome(state: AllocationState, life: Lifetime) -> Outcome:
+    if state.preempted:
         return "preempted"
     if life.status is SUCCEEDED:
         return "succeeded"

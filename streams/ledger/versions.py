@@ -21,8 +21,8 @@ class Closure(IntEnum):
 OPEN, ESTIMATED, SEEN, REPORTED, RESIZED = Closure
 
 
-def version(closure: Closure, known_facts: int, end: int | None) -> int:
+def version(closure: Closure, known_fields: int, end: int | None) -> int:
     """Ordered by closure, then by how much is known, then by the end."""
     # Of two sightings the first is the closer one; of two reports the later covers more containers.
     by_end = 0 if end is None else end if closure is REPORTED else LATEST - end
-    return closure << 56 | known_facts << 48 | by_end
+    return closure << 56 | known_fields << 48 | by_end

@@ -41,7 +41,7 @@ class EngineDriver:
     ) -> None:
         self.cluster = cluster
         self.mode = mode
-        self.engine = Engine(cluster, settings, mode=mode, instance=uuid.uuid4().hex[:12], facts=facts)
+        self.engine = Engine(cluster, settings, mode=mode, instance=uuid.uuid4().hex[:12], objects=facts)
         self.checkpoints = 0
         self._events: list[Event] = []
         self._controls: list[Control] = []
@@ -57,7 +57,7 @@ class EngineDriver:
     def unsaved_items(self) -> int:
         unsaved = self._unsaved
         waiting = len(unsaved.records) + len(unsaved.dead_letters) + len(unsaved.objects)
-        return waiting + self.engine.unsaved_facts
+        return waiting + self.engine.unsaved_objects
 
     def apply(self, frame: Frame) -> None:
         self._collect(self.engine.apply(frame))

@@ -102,8 +102,8 @@ def test_a_replay_continues_a_later_recording_and_repeats_an_earlier_one():
         ]
 
 
-def test_facts_of_a_newer_format_are_refused():
-    fact = b'{"v": 2, "stamp": [1, 1, 0], "object": {}, "memo": null}'
+def test_stored_objects_of_a_newer_format_are_refused():
+    stored = b'{"v": 2, "stamp": [1, 1, 0], "object": {}, "memo": null}'
 
     with pytest.raises(SlotstreamError, match="upgrade"):
-        Engine("test", Settings(), facts=[("test/Pod/x", fact)])
+        Engine("test", Settings(), objects=[("test/Pod/x", stored)])

@@ -218,7 +218,7 @@ def test_no_job_sleeps_through_its_chance(seed):
     for _ in range(30):
         cluster.step()
         scenario = cluster.scenario
-        fresh = Engine("test", scenario.settings, "shadow", facts=list(scenario.table.items()))
+        fresh = Engine("test", scenario.settings, "shadow", objects=list(scenario.table.items()))
 
         assert [
             each for each in fresh.schedule().events if isinstance(each, events.Placed | events.Preempted)

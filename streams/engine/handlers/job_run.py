@@ -48,21 +48,21 @@ class JobRun(Message):
 
 class JobState(Struct, eq=False):
     job: JobInfo
-    fact: StoredObject
+    stored: StoredObject
     run: JobRun
-    hints: PodDeclaredSpec = field(default_factory=PodDeclaredSpec)
+    declared: PodDeclaredSpec = field(default_factory=PodDeclaredSpec)
     training: TrainingJob | None = None
     labels: dict[str, str] | None = None
     member: Membership | None = None
     """These two are of its latest pod."""
-    counted_until: Stamp = (0, 0, 0)
+    recovered_until: Stamp = (0, 0, 0)
     """A recovered run already includes what its pods did up to here."""
 
 
-def announce_changes(entry: JobState, outbox: EventRecorder, now: int) -> bool:
+def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool:
     """Publish what has happened to the run since the last call. True if anything has."""
-    job, run, training = entry.job, entry.run, entry.training
-    before = len(outbox.events)
+    job, run, training = state.job, state.run, state.training
+    before = len(recorder.events)
     described = (
         job.queue,
         job.user,
@@ -70,55 +70,55 @@ def announce_changes(entry: JobState, outbox: EventRecorder, now: int) -> bool:
         zlib.crc32(encode(training.summary)) if training else 0,
     )
     if run.described is None:
-        outbox.announce(Submitted, job, _description(entry, outbox), "submitted")
+        recorder.announce(Submitted, job, _description(state, recorder), "submitted")
     elif run.described != described and (not run.finished or run.described[3] != described[3] != 0):
         run.revision += 1
-        outbox.announce(Updated, job, _description(entry, outbox), f"updated/{run.revision}")
+        recorder.announce(Updated, job, _description(state, recorder), f"updated/{run.revision}")
     run.described = described
     if run.finished:
-        return len(outbox.events) > before
+        return len(recorder.events) > before
     if job.admitted and not run.admitted:
         run.admitted = True
-        outbox.announce(Admitted, job, _description(entry, outbox), "admitted")
+        recorder.announce(Admitted, job, _description(state, recorder), "admitted")
     if run.started and not run.announced_start:
         run.announced_start = True
-        outbox.announce(Started, job, _description(entry, outbox), "started")
-    if _is_over(entry):
+        recorder.announce(Started, job, _description(state, recorder), "started")
+    if _is_over(state):
         run.finished = job.finished = True
         ending = Ending(
-            **asdict(_description(entry, outbox)),
-            outcome=_outcome(entry),
+            **asdict(_description(state, recorder)),
+            outcome=_outcome(state),
             finished=format_time(run.ended or now),
             gpu_hours=run.gpu_hours,
         )
-        outbox.announce(Finished, job, ending, "finished")
-    return len(outbox.events) > before
+        recorder.announce(Finished, job, ending, "finished")
+    return len(recorder.events) > before
 
 
-def _is_over(entry: JobState) -> bool:
-    if entry.run.had_pods:
-        return not entry.job.unfinished_task_num()
-    group = entry.job.pod_group
-    if entry.training:
-        return entry.training.finished
+def _is_over(state: JobState) -> bool:
+    if state.run.had_pods:
+        return not state.job.unfinished_task_num()
+    group = state.job.pod_group
+    if state.training:
+        return state.training.finished
     return group is None or group.phase is PodGroupPhase.COMPLETED
 
 
-def _outcome(entry: JobState) -> Literal["succeeded", "failed", "deleted", "preempted"]:
-    job, run = entry.job, entry.run
-    if not run.had_pods and (entry.training or job.pod_group):
+def _outcome(state: JobState) -> Literal["succeeded", "failed", "deleted", "preempted"]:
+    job, run = state.job, state.run
+    if not run.had_pods and (state.training or job.pod_group):
         # It ended before it was first seen.
-        return "failed" if entry.training and entry.training.summary.get("phase") == "Failed" else "succeeded"
+        return "failed" if state.training and state.training.summary.get("phase") == "Failed" else "succeeded"
     trouble = run.trouble or ("failed" if job.count(FAILED) else "")
     if run.successes >= (job.min_available if trouble else 1):
         return "succeeded"
     return trouble or "deleted"
 
 
-def _description(entry: JobState, outbox: EventRecorder) -> Description:
-    job, run, training = entry.job, entry.run, entry.training
+def _description(state: JobState, recorder: EventRecorder) -> Description:
+    job, run, training = state.job, state.run, state.training
     return Description(
-        **outbox.about(job),
+        **recorder.about(job),
         kind=run.kind,
         workload=run.workload,
         min_members=job.min_available,

@@ -58,45 +58,45 @@ class JobSpecResolver:
         self._namespaces = settings.namespaces
         self._cursor = cursor
 
-    def define(self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None) -> None:
+    def resolve(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> None:
         group = job.pod_group
-        job.min_available = group.min_member if group else hints.gang_size
+        job.min_available = group.min_member if group else declared.gang_size
         if training and (training.late_members or not job.min_available):
             job.min_available = min(job.min_available or training.min_members, training.min_members)
             job.min_by_role = {}
         job.min_available = max(1, job.min_available)
-        job.obstacle = self._obstacle(job, hints, training)
-        source = group if group and group.topology else hints
+        job.obstacle = self._obstacle(job, declared, training)
+        source = group if group and group.topology else declared
         if source.topology or job.topology:
             job.topology = tuple(filter(None, map(str.strip, source.topology.split(","))))
             job.topology_preferred = source.topology_preferred
-        queue = self._queue(job, hints, training)
-        priority, job.may_preempt = self._priority(job, hints, training)
+        queue = self._queue(job, declared, training)
+        priority, job.may_preempt = self._priority(job, declared, training)
         if queue != job.queue or priority != job.priority:
             self._cluster.requeue(job, queue, priority)
 
-    def _queue(self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None) -> str:
+    def _queue(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> str:
         # The CRDs fill in `default`, so there it cannot be told from naming no queue at all.
-        for declared in (job.pod_group, training):
-            if declared and declared.queue not in ("", DEFAULT_QUEUE):
-                return declared.queue
+        for source in (job.pod_group, training):
+            if source and source.queue not in ("", DEFAULT_QUEUE):
+                return source.queue
         if job.obstacle and job.queue != DEFAULT_QUEUE:
             # Operators delete a group as its job ends. The pods stay in the queue that they ran in.
             return job.queue
         mapping = self._namespaces.get(job.namespace)
-        return hints.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
+        return declared.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
 
     def _priority(
-        self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None
+        self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
     ) -> tuple[int, bool]:
         """With whether its class lets it preempt. The API server copies both into pods, but not into groups."""
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
         found = classes.get(("", name)) if name else None
         if found is None:
-            if hints.priority is not None:
-                return hints.priority, True
-            found = classes.get(("", hints.priority_class))
+            if declared.priority is not None:
+                return declared.priority, True
+            found = classes.get(("", declared.priority_class))
         if isinstance(found, PriorityClass):
             return found.value, found.preemption_policy != "Never"
         defaults = [
@@ -105,17 +105,17 @@ class JobSpecResolver:
         return min(defaults, default=0), True
 
     def _obstacle(
-        self, job: JobInfo, hints: PodDeclaredSpec, training: TrainingJob | None
+        self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
     ) -> tuple[str, str] | None:
         if job.pod_group:
             return (Reason.UNSUPPORTED, job.pod_group.problem) if job.pod_group.problem else None
-        if hints.needs_group:
+        if declared.needs_group:
             return Reason.POD_GROUP_NOT_FOUND, f"the PodGroup {job.namespace}/{job.name} does not exist"
-        if training or hints.gang_size:
+        if training or declared.gang_size:
             return None
-        if hints.lacks_size:
+        if declared.lacks_size:
             return Reason.UNSUPPORTED, f"the annotation {GANG_SIZE} must be a whole number above 0"
-        if hints.kubeflow_kind in self._cursor.watched:
-            kind = KINDS[hints.kubeflow_kind].kind
+        if declared.kubeflow_kind in self._cursor.watched:
+            kind = KINDS[declared.kubeflow_kind].kind
             return Reason.POD_GROUP_NOT_FOUND, f"the {kind} {job.namespace}/{job.name} does not exist"
         return None

@@ -32,26 +32,30 @@ class ObjectHandler:
         self._configured_queues = configured_queues(context.settings.scheduling)
         self._cluster.queues.update(self._configured_queues)
 
-    def put(self, kind: Kind, fact: StoredObject, found: KubeObject, manifest: bytes) -> None:
+    def put(self, kind: Kind, stored: StoredObject, found: KubeObject, manifest: bytes) -> None:
         """Raises InvalidInputError, before changing anything, if the object cannot be read."""
         metadata = found.metadata
         named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
-        created, namesake = creation_time(metadata), named.get(key)
-        if namesake and namesake.metadata.uid != metadata.uid and creation_time(namesake.metadata) > created:
+        created, same_name = creation_time(metadata), named.get(key)
+        if (
+            same_name
+            and same_name.metadata.uid != metadata.uid
+            and creation_time(same_name.metadata) > created
+        ):
             return
         match found:
             case Node():
-                self._put_node(fact, found, manifest)
+                self._put_node(stored, found, manifest)
             case PodGroupObject():
                 group = read_pod_group(kind, found)
-                awaiting = self._awaiting(metadata)
+                pod_uids = self._pods_to_reattribute(metadata)
                 self._jobs.set_group(metadata, group)
-                self._pods.read_again(awaiting)
+                self._pods.resync(pod_uids)
             case KubeflowJob():
                 training = read_training_job(kind.kind, found, self._context.gpus)
-                awaiting = self._awaiting(metadata)
+                pod_uids = self._pods_to_reattribute(metadata)
                 self._jobs.set_training(metadata, kind.kind, training)
-                self._pods.read_again(awaiting)
+                self._pods.resync(pod_uids)
             case Queue():
                 self._cluster.queues[metadata.name] = read_queue(kind, found)
             case ResourceQuota():
@@ -59,7 +63,7 @@ class ObjectHandler:
                 name = metadata.namespace
                 self._cluster.namespaces.setdefault(name, NamespaceCollection(name)).update(quota)
         named[key] = found
-        self._follow(kind, found, deleted=False)
+        self._update_dependents(kind, found, deleted=False)
 
     def delete(self, kind: Kind, found: KubeObject, moment: int) -> None:
         """A name never retires another UID: the namesake may already be here."""
@@ -79,16 +83,16 @@ class ObjectHandler:
                 self._cluster.queues = {**self._configured_queues, **self._cluster.queues}
             case ResourceQuota():
                 self._cluster.namespaces[metadata.namespace].delete(read_quota(found))
-        self._follow(kind, found, deleted=True)
+        self._update_dependents(kind, found, deleted=True)
 
-    def _follow(self, kind: Kind, found: KubeObject, *, deleted: bool) -> None:
+    def _update_dependents(self, kind: Kind, found: KubeObject, *, deleted: bool) -> None:
         """Update what depends on an object that has changed."""
         cluster, context = self._cluster, self._context
         if kind.name == "Namespace" and not deleted:
-            self._pods.namespace_came(found.metadata.name)
+            self._pods.namespace_added(found.metadata.name)
         elif kind.name == PRIORITY_CLASS:
-            for entry in self._jobs.entries.values():
-                self._jobs.redefine(entry)
+            for state in self._jobs.states.values():
+                self._jobs.resolve_spec(state)
         elif isinstance(found, ResourceQuota):
             collection = cluster.namespaces[found.metadata.namespace]
             cluster.namespace_info[collection.name] = collection.snapshot()
@@ -99,33 +103,33 @@ class ObjectHandler:
             for name in sorted(node_names):
                 node = cluster.nodes[name].node if name in cluster.nodes else None
                 if node:
-                    fact = context.facts.by_kind["Node"][node.metadata.uid]
-                    self._put_node(fact, node, fact.manifest)
-                    context.facts.changed[fact] = None
-            self._pods.read_again(sorted(pod_uids))
+                    stored = context.store.by_kind["Node"][node.metadata.uid]
+                    self._put_node(stored, node, stored.manifest)
+                    context.store.changed[stored] = None
+            self._pods.resync(sorted(pod_uids))
         if context.scheduler:
             context.scheduler.object_changed(kind, found)
 
-    def _awaiting(self, metadata: Metadata) -> Iterable[str]:
+    def _pods_to_reattribute(self, metadata: Metadata) -> Iterable[str]:
         """Bound pods that were charged before their job's definition was known."""
         job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
         return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.obstacle else ()
 
-    def _put_node(self, fact: StoredObject, found: Node, manifest: bytes) -> None:
+    def _put_node(self, stored: StoredObject, found: Node, manifest: bytes) -> None:
         context, name = self._context, found.metadata.name
         node = self._cluster.nodes.get(name) or NodeInfo(name)
         gpus_before = node.gpus
         self._cluster.nodes[name] = update_node(node, found, context.gpus)
-        stored: NodeChange | None = read_memo(fact, NodeChange)
-        if stored:
-            context.node_history.latest.setdefault(name, stored)
-        fact.memo = context.node_history.observe(
+        last_change: NodeChange | None = read_memo(stored, NodeChange)
+        if last_change:
+            context.node_history.latest.setdefault(name, last_change)
+        stored.memo = context.node_history.observe(
             node, manifest, creation_time(found.metadata), self._cluster.now
         )
         self._node_changed(node)
-        self._pods.node_came(name)
+        self._pods.node_added(name)
         if node.gpus != gpus_before or node.gpus.details != gpus_before.details:
-            self._pods.read_again(node.tasks)
+            self._pods.resync(node.tasks)
 
     def _delete_node(self, node: NodeInfo, moment: int) -> None:
         node.set_node(None)

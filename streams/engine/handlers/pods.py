@@ -37,9 +37,9 @@ class PodHandler:
         self._cluster = context.cluster
         self._jobs = jobs
         self._shapes = Shapes(context.gpus)
-        self._ledger = Ledger(context.outbox.name, context.attribution, context.records)
+        self._ledger = Ledger(context.recorder.name, context.attribution, context.records)
         names = context.settings.scheduling.scheduler_names
-        self._scheduler_names = frozenset(names) if context.outbox.mode == "bind" else None
+        self._scheduler_names = frozenset(names) if context.recorder.mode == "bind" else None
         self._tasks: dict[str, TaskInfo] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
         # Pods seen before their Namespace or Node, which are read again when it comes.
@@ -55,77 +55,83 @@ class PodHandler:
             return pod.metadata.uid in self._deleted
         if task.status in FINISHED_STATUSES:
             return pod.status.phase not in ("Succeeded", "Failed")
-        return not pod.spec.node_name and self._context.facts.by_kind["Pod"][task.uid].memo is not None
+        return not pod.spec.node_name and self._context.store.by_kind["Pod"][task.uid].memo is not None
 
     def put(
-        self, fact: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, again: bool = False
+        self, stored: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, resync: bool = False
     ) -> None:
         """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
-        old = self._tasks.get(fact.uid)
+        old = self._tasks.get(stored.uid)
         member = membership(pod.metadata, life.created, pod.spec.priority)
-        holding: AllocationState | None = fact.memo
-        entry = self._entry(pod, life, member, old, holding, again)
-        if entry:
-            member = _shared_with_siblings(pod, member, entry)
-        use, model = self._use(pod, shape)
-        task = self._tasks[fact.uid] = build_task(pod, shape, life, member, use, model)
+        allocation_state: AllocationState | None = stored.memo
+        state = self._job_of(pod, life, member, old, allocation_state, resync)
+        if state:
+            member = _share_with_siblings(pod, member, state)
+        use, model = self._gpu_use(pod, shape)
+        task = self._tasks[stored.uid] = build_task(pod, shape, life, member, use, model)
         task.manifest = manifest
         names = self._scheduler_names
         task.managed = names is None or shape.spec.scheduler_name in names
         if use is not None:
-            job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
-            holding = self._account(
-                fact, entry, self._sighting(pod, life, shape, member, job, use, last_seen)
+            job = state.job if state else JobInfo(member.key, obstacle=("", ""))
+            allocation_state = self._account(
+                stored, state, self._observation(pod, life, shape, member, job, use, last_seen)
             )
-            task.started = task.started or holding.allocation.start
-            if use.provisional and old and old.node_name and holding.gpus_are_firm:
+            task.started = task.started or allocation_state.allocation.start
+            if use.provisional and old and old.node_name and allocation_state.gpus_are_known:
                 task.resreq, task.cards = old.resreq, old.cards
-        if old and entry and old.job == member.key and old.uid in entry.job.tasks:
+        if old and state and old.job == member.key and old.uid in state.job.tasks:
             self._cluster.discharge(old)
         elif old:
-            self._withdraw(old)
-        if entry is None:
+            self._remove_from_job(old)
+        if state is None:
             return
         scheduler = self._context.scheduler
-        if scheduler and old and scheduler.holds.carry_over(old, task) and holding and names is not None:
-            holding.preempted = True
+        if (
+            scheduler
+            and old
+            and scheduler.holds.carry_over(old, task)
+            and allocation_state
+            and names is not None
+        ):
+            allocation_state.preempted = True
         self._cluster.add_task(task)
-        self._jobs.unsettled[member.key] = entry
+        self._jobs.dirty[member.key] = state
 
-    def advance(self, fact: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
+    def apply_status_only(self, stored: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
         """A short cut for most events: a bound pod starts or ends. False if anything else may be new."""
-        task = self._tasks[fact.uid]
-        seen = self._mere_progress(task, fact.memo, manifest, last_seen)
+        task = self._tasks[stored.uid]
+        seen = self._status_observation(task, stored.memo, manifest, last_seen)
         if seen is None:
             return False
         cluster, status = self._cluster, seen.life.status
-        entry = self._jobs.unsettled[task.job] = self._jobs.entries[task.job]
-        self._account(fact, entry, seen)
+        state = self._jobs.dirty[task.job] = self._jobs.states[task.job]
+        self._account(stored, state, seen)
         task.manifest = manifest
         if status in FINISHED_STATUSES:
             cluster.discharge(task)
-        entry.job.update_task_status(task, status)
-        cluster.changed_jobs[task.job] = entry.job
+        state.job.update_task_status(task, status)
+        cluster.changed_jobs[task.job] = state.job
         return True
 
-    def delete(self, fact: StoredObject, last_seen: int | None) -> None:
+    def delete(self, stored: StoredObject, last_seen: int | None) -> None:
         """Its last state has been `put`."""
-        uid = fact.uid
+        uid = stored.uid
         task = self._tasks.pop(uid)
-        entry = self._withdraw(task)
-        holding: AllocationState | None = fact.memo
-        if holding and holding.allocation.end is None:
-            pod = decode_pod(fact.manifest)
+        state = self._remove_from_job(task)
+        allocation_state: AllocationState | None = stored.memo
+        if allocation_state and allocation_state.allocation.end is None:
+            pod = decode_pod(stored.manifest)
             life = read_lifetime(pod)
             member = membership(pod.metadata, life.created, pod.spec.priority)
-            job = entry.job if entry else JobInfo(member.key, obstacle=("", ""))
-            use = self._use(pod, task.shape)[0] or NO_USE
-            seen = self._sighting(pod, life, task.shape, member, job, use, last_seen)
+            job = state.job if state else JobInfo(member.key, obstacle=("", ""))
+            use = self._gpu_use(pod, task.shape)[0] or NO_USE
+            seen = self._observation(pod, life, task.shape, member, job, use, last_seen)
             seen.deleted = True
-            self._account(fact, entry, seen)
-        if entry:
-            self._jobs.note_departure(entry, task, seen=last_seen is None)
+            self._account(stored, state, seen)
+        if state:
+            self._jobs.note_pod_deleted(state, task, seen=last_seen is None)
         if self._context.scheduler:
             self._context.scheduler.pod_deleted(task)
         _discard(self._before_namespace, task.namespace, uid)
@@ -135,28 +141,28 @@ class PodHandler:
             if len(self._deleted) > _DELETED_REMEMBERED:
                 self._deleted.popitem(last=False)
 
-    def recover(self, fact: StoredObject) -> None:
-        if fact.memo and self._context.scheduler and fact.uid not in self._tasks:
-            self._context.scheduler.note_allocation(None, fact.memo.allocation)
-        self.put(fact, decode_pod(fact.manifest), fact.manifest, None, again=True)
+    def recover(self, stored: StoredObject) -> None:
+        if stored.memo and self._context.scheduler and stored.uid not in self._tasks:
+            self._context.scheduler.note_allocation(None, stored.memo.allocation)
+        self.put(stored, decode_pod(stored.manifest), stored.manifest, None, resync=True)
 
-    def read_again(self, uids: Iterable[str]) -> None:
+    def resync(self, uids: Iterable[str]) -> None:
         """Something that these pods depend on has changed."""
-        facts = self._context.facts
+        store = self._context.store
         for uid in list(uids):
-            fact = facts.by_kind["Pod"].get(uid)
-            if fact and uid in self._tasks:
-                self.recover(fact)
-                facts.changed[fact] = None
+            stored = store.by_kind["Pod"].get(uid)
+            if stored and uid in self._tasks:
+                self.recover(stored)
+                store.changed[stored] = None
 
-    def namespace_came(self, name: str) -> None:
-        self.read_again(self._before_namespace.pop(name, ()))
+    def namespace_added(self, name: str) -> None:
+        self.resync(self._before_namespace.pop(name, ()))
 
-    def node_came(self, name: str) -> None:
-        self.read_again(self._before_node.pop(name, ()))
+    def node_added(self, name: str) -> None:
+        self.resync(self._before_node.pop(name, ()))
 
-    def _mere_progress(
-        self, task: TaskInfo, holding: AllocationState, manifest: bytes, last_seen: int | None
+    def _status_observation(
+        self, task: TaskInfo, allocation_state: AllocationState, manifest: bytes, last_seen: int | None
     ) -> StatusObservation | None:
         # A pruned pod's metadata and spec come before its status.
         status_at = manifest.find(_STATUS) + len(_STATUS) - 1
@@ -164,8 +170,8 @@ class PodHandler:
             task.status in _ON_NODE
             and status_at > len(_STATUS)
             and task.manifest.startswith(manifest[:status_at])
-            and holding.is_fully_attributed
-            and task.job in self._jobs.entries
+            and allocation_state.is_fully_attributed
+            and task.job in self._jobs.states
         ):
             return None
         try:
@@ -177,40 +183,40 @@ class PodHandler:
         if (
             life.status in _ON_NODE_OR_FINISHED
             and life.start == task.started
-            and life.start_source == holding.start_source
-            and not (node and node.model != holding.allocation.model)
+            and life.start_source == allocation_state.start_source
+            and not (node and node.model != allocation_state.allocation.model)
             and not (task.shape.gpu.claims or status.extended_resource_claim_status)
             and self._shapes.is_unresized(task.shape, status, lambda: decode_pod(manifest))
         ):
             return StatusObservation(status, life, self._cluster.now, False, last_seen)
         return None
 
-    def _entry(
+    def _job_of(
         self,
         pod: Pod,
         life: Lifetime,
         member: Membership,
         old: TaskInfo | None,
-        holding: AllocationState | None,
-        again: bool,
+        allocation_state: AllocationState | None,
+        resync: bool,
     ) -> JobState | None:
         """The pod's job, or None for the stub of a run that another has followed."""
-        entry = self._jobs.entries.get(member.key)
+        state = self._jobs.states.get(member.key)
         metadata = pod.metadata
         if old is None and self._context.namespace(metadata.namespace) is None:
             self._before_namespace[metadata.namespace][metadata.uid] = None
         if (
-            holding
-            and holding.allocation.end is not None
-            and (not entry or entry.run.uid != holding.allocation.job_uid)
+            allocation_state
+            and allocation_state.allocation.end is not None
+            and (not state or state.run.uid != allocation_state.allocation.job_uid)
         ):
             return None
-        if entry and old and old.job == member.key and not again and pod.spec.node_name:
-            return entry
+        if state and old and old.job == member.key and not resync and pod.spec.node_name:
+            return state
         revives = life.status not in FINISHED_STATUSES
-        return self._jobs.join(pod, member, life.created, revives=revives, edited=bool(old) and not again)
+        return self._jobs.join(pod, member, life.created, revives=revives, edited=bool(old) and not resync)
 
-    def _use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
+    def _gpu_use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
         name = pod.spec.node_name
         if not name:
             return None, ""
@@ -220,7 +226,7 @@ class PodHandler:
             return self._context.gpus.use(pod, shape.gpu, None), ""
         return self._context.gpus.use(pod, shape.gpu, node.gpus), node.gpus.model
 
-    def _sighting(
+    def _observation(
         self,
         pod: Pod,
         life: Lifetime,
@@ -249,41 +255,45 @@ class PodHandler:
         )
 
     def _account(
-        self, fact: StoredObject, entry: JobState | None, seen: StatusObservation
+        self, stored: StoredObject, state: JobState | None, seen: StatusObservation
     ) -> AllocationState:
-        holding: AllocationState | None = fact.memo
-        before, hours = (holding.allocation, holding.closed_gpu_hours) if holding else (None, 0)
-        holding = fact.memo = self._ledger.observe(holding, seen)
-        if holding.allocation is before:
-            return holding
+        allocation_state: AllocationState | None = stored.memo
+        before, hours = (
+            (allocation_state.allocation, allocation_state.closed_gpu_hours)
+            if allocation_state
+            else (None, 0)
+        )
+        allocation_state = stored.memo = self._ledger.observe(allocation_state, seen)
+        if allocation_state.allocation is before:
+            return allocation_state
         if self._context.scheduler:
-            self._context.scheduler.note_allocation(before, holding.allocation)
-        if entry:
-            self._jobs.note_holding(entry, holding, before is None or before.end is None, hours)
-        return holding
+            self._context.scheduler.note_allocation(before, allocation_state.allocation)
+        if state:
+            self._jobs.note_allocation(state, allocation_state, before is None or before.end is None, hours)
+        return allocation_state
 
-    def _withdraw(self, task: TaskInfo) -> JobState | None:
-        entry = self._jobs.entries.get(task.job)
-        if entry is None or task.uid not in entry.job.tasks:
+    def _remove_from_job(self, task: TaskInfo) -> JobState | None:
+        state = self._jobs.states.get(task.job)
+        if state is None or task.uid not in state.job.tasks:
             return None
         self._cluster.remove_task(task)
-        self._jobs.unsettled[task.job] = entry
-        return entry
+        self._jobs.dirty[task.job] = state
+        return state
 
 
-def _shared_with_siblings(pod: Pod, member: Membership, entry: JobState) -> Membership:
+def _share_with_siblings(pod: Pod, member: Membership, state: JobState) -> Membership:
     """A large cluster's pods would otherwise each keep their own copy of the same texts."""
     metadata = pod.metadata
-    if metadata.labels == entry.labels:
-        metadata.labels = entry.labels
+    if metadata.labels == state.labels:
+        metadata.labels = state.labels
     else:
-        entry.labels = metadata.labels
-    metadata.namespace = entry.job.namespace
+        state.labels = metadata.labels
+    metadata.namespace = state.job.namespace
     pod.spec.node_name = intern(pod.spec.node_name)
-    if entry.member is None or member != entry.member:
-        member.key, member.owner_kind = entry.job.key, intern(member.owner_kind)
-        entry.member = member
-    return entry.member
+    if state.member is None or member != state.member:
+        member.key, member.owner_kind = state.job.key, intern(member.owner_kind)
+        state.member = member
+    return state.member
 
 
 def _discard(index: dict[str, dict[str, None]], key: str, uid: str) -> None:

@@ -85,18 +85,18 @@ class GpuCatalog:
 
         Called once for all pods with the same spec and the same GPU annotations.
         """
-        asks = [
+        by_dialect = [
             found for sharing in SHARING_DIALECTS.values() if (found := sharing.read_request(pod, requests))
         ]
         units = pieces.read_units(requests, self._whole)
-        if any(each.dialect == vgpu.HAMI.dialect for each in asks):
+        if any(each.dialect == vgpu.HAMI.dialect for each in by_dialect):
             units = tuple(unit for unit in units if unit[0] != NVIDIA_GPU)
         counted = pieces.read_request(pod, units, self._whole) if units else None
-        asks += filter(None, (counted, kai.read_request(pod.metadata.annotations)))
-        request = asks[0] if asks else NO_REQUEST
-        if len(asks) > 1:
+        by_dialect += filter(None, (counted, kai.read_request(pod.metadata.annotations)))
+        request = by_dialect[0] if by_dialect else NO_REQUEST
+        if len(by_dialect) > 1:
             # Resources are what the kubelet hands out, so they are billed; a fraction beside them is not.
-            raw = tuple(item for each in asks for item in each.raw)
+            raw = tuple(item for each in by_dialect for item in each.raw)
             problem = f"GPUs are asked for in more than one way: {', '.join(name for name, _ in raw)}"
             request = replace(request, raw=raw, problem=problem, units=units)
         if pod.spec.resource_claims:
@@ -140,7 +140,7 @@ class GpuCatalog:
             parts.append(self._use_units(pod, request, node))
         if request.claims or pod.status.extended_resource_claim_status:
             parts.append(self._claims.use(pod, node))
-        return _together(parts, "" if request.problem == dra_claims.PROBLEM else request.problem)
+        return _combine(parts, "" if request.problem == dra_claims.PROBLEM else request.problem)
 
     def _use_units(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         metadata = pod.metadata
@@ -209,7 +209,7 @@ def _indexed(
     return GpuUse(use.gpus, tuple((index, Fraction(1)) for index in indexes), details=details.as_json())
 
 
-def _together(parts: Sequence[GpuUse], warning: str) -> GpuUse:
+def _combine(parts: Sequence[GpuUse], warning: str) -> GpuUse:
     if len(parts) == 1 and not warning:
         return parts[0]
     details = {key: value for part in reversed(parts) for key, value in part.details.items()}

@@ -14,14 +14,14 @@ _SHARED_TEXTS = (
 )
 
 
-class HoldingReader:
+class AllocationStateReader:
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._collections: dict[bytes, tuple[Any, ...]] = {}
 
     def read(self, stored: msgspec.Raw, uid: str) -> AllocationState:
-        holding = _decode(stored)
-        record, shared = holding.allocation, self._texts.setdefault
+        state = _decode(stored)
+        record, shared = state.allocation, self._texts.setdefault
         record.uid = uid
         for name in _SHARED_TEXTS:
             text = getattr(record, name)
@@ -30,4 +30,4 @@ class HoldingReader:
         record.labels, record.gpu_request, record.gpu_details = self._collections.setdefault(
             _encode(collections), collections
         )
-        return holding
+        return state

@@ -1,4 +1,4 @@
-"""The short way through an event that changes only a bound pod's status must match the long way."""
+"""The fast path for an event that changes only a bound pod's status must match the full one."""
 
 import pytest
 
@@ -20,14 +20,14 @@ def everything_published(mode):
 
 @pytest.mark.parametrize("mode", ["observe", "shadow"])
 def test_starting_and_ending_give_the_same_outputs_either_way(monkeypatch, mode):
-    advance, taken = PodHandler.advance, []
+    apply_status_only, taken = PodHandler.apply_status_only, []
 
     def counted(*arguments):
-        taken.append(advance(*arguments))
+        taken.append(apply_status_only(*arguments))
         return taken[-1]
 
-    monkeypatch.setattr(PodHandler, "advance", counted)
+    monkeypatch.setattr(PodHandler, "apply_status_only", counted)
     short = everything_published(mode)
     assert sum(taken) > 900
-    monkeypatch.setattr(Dispatcher, "_likely_pod", lambda *_: None)
+    monkeypatch.setattr(Dispatcher, "_guess_pod", lambda *_: None)
     assert everything_published(mode) == short
