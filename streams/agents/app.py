@@ -12,8 +12,6 @@ from faust.types import TP
 from streams.agents.store import BatchStore
 from streams.kafka.client import FETCH_BYTES, KafkaClient, stop_consumer
 from streams.settings.kafka import KafkaSettings
-from streams.settings.section import parse_duration
-from streams.timestamps import SECOND
 
 _LONG_POLL_MS = 200
 
@@ -73,7 +71,7 @@ class App(faust.App):
     BootStrategy = _WithoutProducer
 
     def __init__(self, broker: KafkaClient, settings: KafkaSettings, client_id: str) -> None:
-        session_seconds = parse_duration(settings.session_timeout) / SECOND
+        session_seconds = settings.session_timeout.seconds
         super().__init__(
             broker.topics.worker_group,
             broker=[f"kafka://{host}" for host in broker.hosts],

@@ -20,8 +20,6 @@ from streams.pipeline.driver import EngineDriver, PendingCheckpoint
 from streams.pipeline.gc_tuning import collect_engines, long_lived
 from streams.pipeline.metrics import LOST_FRAMES
 from streams.settings import Settings
-from streams.settings.section import parse_duration
-from streams.timestamps import SECOND
 
 log = logging.getLogger(__name__)
 _MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
@@ -67,7 +65,7 @@ class PartitionProcessor:
         self._saving = asyncio.Lock()
         self._owned = True
         self._proved_at = time.monotonic()
-        self._proof_seconds = parse_duration(settings.kafka.session_timeout) / SECOND / 2
+        self._proof_seconds = settings.kafka.session_timeout.seconds / 2
 
     async def take(self, record: Any) -> None:
         """Apply the frame in a record. Its outputs leave with the next `publish`."""

@@ -12,7 +12,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from streams.connector.client.clock import seconds
 from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.connector.client.retries import is_transient, retrying, warn
 from streams.errors import SlotstreamError, UnreachableError
@@ -43,7 +42,7 @@ class LeaderElector:
         self._binds_for = set(binds_for)
         self._namespace = settings.lease_namespace
         self._name = lease_name(cluster, settings)
-        self._duration = math.ceil(seconds(settings.lease_duration))
+        self._duration = math.ceil(settings.lease_duration.seconds)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
         self._valid_until = float("-inf")
         self._renewed = asyncio.Event()

@@ -9,7 +9,6 @@ import urllib3
 from streams.errors import InvalidInputError, UnreachableError
 from streams.settings.password_file import read_password
 from streams.settings.prometheus import PrometheusSettings, check_url
-from streams.settings.section import parse_duration
 from streams.timestamps import SECOND
 
 MAX_ANSWER_BYTES = 512 * 2**20
@@ -46,7 +45,7 @@ class Prometheus:
     def query(self, expression: str, at: int | None = None) -> list[Series]:
         """Raises UnreachableError with the cause, whether the server is down, refuses or is no Prometheus."""
         fields = {"query": expression} | ({} if at is None else {"time": str(at / SECOND)})
-        timeout = urllib3.Timeout(total=parse_duration(self.settings.timeout) / SECOND)
+        timeout = urllib3.Timeout(total=self.settings.timeout.seconds)
         try:
             with urllib3.PoolManager(ca_certs=self.settings.ca_file, retries=False, timeout=timeout) as pool:
                 response = pool.request(

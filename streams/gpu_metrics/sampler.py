@@ -11,7 +11,6 @@ from streams.errors import SlotstreamError
 from streams.gpu_metrics.prometheus import Prometheus
 from streams.gpu_metrics.readings import GpuMetric, read_gpu_metrics
 from streams.settings import Settings
-from streams.settings.section import parse_duration
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
 from streams.warehouse.queries import gpu_samples
@@ -36,13 +35,13 @@ class Sampler:
         self._prometheus = prometheus
         self._warehouse = warehouse
         self._cluster = cluster
-        self._interval = parse_duration(prometheus.settings.sample_every)
+        self._interval = prometheus.settings.sample_every.ms
         self._done: int | None = None
 
     @classmethod
     def configured(cls, settings: Settings, warehouse: Warehouse, cluster: str) -> Self | None:
         prometheus = Prometheus.configured(settings.prometheus)
-        if prometheus is None or not parse_duration(settings.prometheus.sample_every):
+        if prometheus is None or not settings.prometheus.sample_every.ms:
             return None
         return cls(prometheus, warehouse, cluster)
 

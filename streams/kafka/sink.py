@@ -14,7 +14,6 @@ from streams.messages.records import DeadLetter, Record, decode_record
 from streams.pipeline.metrics import LAG
 from streams.pipeline.warehouse_calls import store_with_retry
 from streams.settings import Settings
-from streams.settings.section import parse_duration
 from streams.warehouse import Warehouse
 
 _BUSY_RECORDS = 200
@@ -30,7 +29,7 @@ class SinkConsumer:
     ) -> None:
         self._broker = broker
         self._warehouse = warehouse
-        session_ms = parse_duration(settings.kafka.session_timeout)
+        session_ms = settings.kafka.session_timeout.ms
         self._options = {
             "client_id": client_id,
             "session_timeout_ms": session_ms,

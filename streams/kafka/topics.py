@@ -1,7 +1,6 @@
 """The names of topics and groups, and how each topic is created."""
 
 from streams.settings.kafka import KafkaSettings
-from streams.settings.section import parse_duration
 from streams.timestamps import DAY, HOUR, MINUTE
 
 MODE_HEADER = "slotstream-mode"
@@ -32,7 +31,7 @@ class Topics:
         return f"{self._settings.prefix}.sink.{warehouse_identity}"
 
     def configs(self) -> dict[str, dict[str, str]]:
-        event_retention = parse_duration(self._settings.event_retention)
+        event_retention = self._settings.event_retention.ms
         # Short segments let compaction keep up, which is what keeps recovery quick.
         compacted = {
             "cleanup.policy": "compact",
@@ -41,7 +40,7 @@ class Topics:
             "min.cleanable.dirty.ratio": 0.3,
         }
         configs = {
-            self.frames: _kept_for(parse_duration(self._settings.frame_retention)),
+            self.frames: _kept_for(self._settings.frame_retention.ms),
             self.events: _kept_for(event_retention),
             self.control: _kept_for(HOUR),
             self.ledger: _kept_for(-1),

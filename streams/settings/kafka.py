@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from streams.settings.section import Duration, Section
+from streams.settings.section import Duration, DurationField, Section
 
 
 class KafkaTls(Section, frozen=True):
@@ -29,10 +29,10 @@ class KafkaSettings(Section, frozen=True):
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
     replication_factor: Annotated[int, Meta(ge=1, le=100)] | None = None
     """Unset: 3, or as many as there are brokers."""
-    frame_retention: Duration = "3d"
-    event_retention: Duration = "30d"
+    frame_retention: DurationField = Duration("3d")
+    event_retention: DurationField = Duration("30d")
     compression: Literal["none", "gzip", "lz4", "zstd"] = "none"
-    session_timeout: Duration = "6s"
+    session_timeout: DurationField = Duration("6s")
     """How long a dead worker or sink keeps its partitions."""
     tls: KafkaTls | None = None
     sasl: KafkaSasl | None = None

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from streams.settings.section import Duration, Section, parse_duration
+from streams.settings.section import Duration, DurationField, Section
 from streams.timestamps import HOUR, SECOND
 
 
@@ -12,19 +12,20 @@ class PrometheusSettings(Section, frozen=True):
     token_file: str | None = None
     """Holds a bearer token, unless SLOTSTREAM_PROMETHEUS_TOKEN or PROMETHEUS_TOKEN does."""
     ca_file: str | None = None
-    timeout: Duration = "10s"
+    timeout: DurationField = Duration("10s")
     cluster_label: str | None = None
     """Where one Prometheus covers several clusters: the label whose value is the cluster's name."""
     node_labels: tuple[str, ...] = ("node_name", "Hostname", "hostname", "kubernetes_node", "node")
     """The labels that name a series' node; the first one present counts."""
-    sample_every: Duration = "5m"
+    sample_every: DurationField = Duration("5m")
     """How often `run` stores the utilization of each allocation; `0` turns that off."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.url is not None:
             check_url(self.url)
-        every = parse_duration(self.sample_every)
-        if (every and not SECOND <= every <= HOUR) or not parse_duration(self.timeout):
+        every = self.sample_every.ms
+        if (every and not SECOND <= every <= HOUR) or not self.timeout.ms:
             raise ValueError("sampleEvery must be 0 or from 1s to 1h, and timeout above 0")
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.periods import find_zone
-from streams.settings.section import Duration, Section
+from streams.settings.section import Duration, DurationField, Section
 
 Action = Literal["enqueue", "allocate", "backfill", "preempt", "reclaim", "reserve"]
 Quantity = Annotated[str, msgspec.Meta(pattern=r"^(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?$")]
@@ -42,7 +42,7 @@ class PluginSettings(Section, frozen=True):
 
 
 class ReservationSettings(Section, frozen=True):
-    after: Duration = "0"
+    after: DurationField = Duration("0")
     """How long a large job waits before it reserves."""
     max_multi_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 4
     max_single_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 1
@@ -52,7 +52,7 @@ class ReservationSettings(Section, frozen=True):
 
 
 class FairShareSettings(Section, frozen=True):
-    half_life: Duration = "3d"
+    half_life: DurationField = Duration("3d")
     """Past use counts half after this long. With 0, only what is held now counts."""
 
 
@@ -87,14 +87,15 @@ class SchedulingSettings(Section, frozen=True):
     fair_share: FairShareSettings = FairShareSettings()
     budgets: tuple[BudgetSettings, ...] = ()
     budget_time_zone: str = "UTC"
-    min_run_time: Duration = "0"
+    min_run_time: DurationField = Duration("0")
     """A pod is not preempted or reclaimed before it has held its node this long."""
-    gang_timeout: Duration = "5m"
+    gang_timeout: DurationField = Duration("5m")
     """A gang that is short of members for this long is evicted whole."""
-    decision_timeout: Duration = "30s"
+    decision_timeout: DurationField = Duration("30s")
     """Binding must begin within this time of the decision."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if "allocate" not in self.actions:
             raise ValueError("`actions` must include allocate")
         plugins = {each if isinstance(each, str) else each.name for tier in self.tiers for each in tier}

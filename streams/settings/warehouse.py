@@ -1,19 +1,20 @@
 """How to reach ClickHouse, and how long history is kept."""
 
-from streams.settings.section import Duration, Section, parse_duration
+from streams.settings.section import Duration, DurationField, Section
 from streams.timestamps import DAY, SECOND
 
 
 class RetentionSettings(Section, frozen=True):
     """Counted back from each cluster's mark. What is not set is kept for ever."""
 
-    allocations: Duration | None = None
+    allocations: DurationField | None = None
     """Closed allocations, node history, gaps and GPU samples."""
-    events: Duration | None = None
+    events: DurationField | None = None
     """The events of finished jobs, queue states and dead letters."""
 
     def __post_init__(self) -> None:
-        if any(kept and parse_duration(kept) < DAY for kept in (self.allocations, self.events)):
+        super().__post_init__()
+        if any(kept and kept.ms < DAY for kept in (self.allocations, self.events)):
             raise ValueError("retention must be at least 1d; leave it out to keep history for ever")
 
 
@@ -22,10 +23,11 @@ class WarehouseSettings(Section, frozen=True):
     """Without it, the variable SLOTSTREAM_CLICKHOUSE_PASSWORD is read."""
     ca_file: str | None = None
     """The certificate authority of an https:// server."""
-    query_timeout: Duration = "5m"
+    query_timeout: DurationField = Duration("5m")
     query_memory_mib: int = 4096
     retention: RetentionSettings = RetentionSettings()
 
     def __post_init__(self) -> None:
-        if parse_duration(self.query_timeout) < SECOND or not 64 <= self.query_memory_mib <= 2**24:
+        super().__post_init__()
+        if self.query_timeout.ms < SECOND or not 64 <= self.query_memory_mib <= 2**24:
             raise ValueError("queryTimeout must be at least 1s, and queryMemoryMib from 64 to 16777216")

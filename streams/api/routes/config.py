@@ -54,7 +54,7 @@ class ConfigAnswer(msgspec.Struct):
 def config_routes(settings: Settings) -> list[Route]:
     async def show(request: web.Request) -> web.Response:
         current = msgspec.structs.replace(settings, log=logs.log_settings())
-        return json_response(ConfigAnswer(_without_secrets(msgspec.to_builtins(current))))
+        return json_response(ConfigAnswer(_without_secrets(msgspec.to_builtins(current, enc_hook=str))))
 
     async def change(request: web.Request) -> web.Response:
         try:

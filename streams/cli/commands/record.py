@@ -35,9 +35,9 @@ def command(
     OUT is a new file, compressed if it ends in .gz or .zst, or - for standard output.
     """
     from streams.connector import KubeClient
-    from streams.connector.client.clock import seconds
+    from streams.settings.section import Duration
 
-    limit = None if duration is None else seconds(duration)
+    limit = None if duration is None else Duration(duration).seconds
     if out != "-" and Path(out).is_file() and Path(out).stat().st_size:
         raise InvalidInputError(f"{out} exists: name a new file, as replay reads several in turn")
     configure_logging(common.settings.log)

@@ -2,7 +2,6 @@
 
 import time
 
-from streams.settings.section import parse_duration
 from streams.timestamps import SECOND, format_time
 
 
@@ -13,7 +12,3 @@ def now() -> int:
 def timestamp() -> str:
     """The present in whole seconds, as Kubernetes objects hold it."""
     return format_time(now() // SECOND * SECOND)
-
-
-def seconds(duration: str) -> float:
-    return parse_duration(duration) / SECOND

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from streams.connector.client.clock import now, seconds
+from streams.connector.client.clock import now
 from streams.connector.client.rest import ApiError, api_path
 from streams.connector.client.retries import is_transient
 from streams.connector.execute.status_writer import StatusWriter
@@ -71,7 +71,7 @@ class Binder:
             self._outbox.add(BindResult(event.id, abridged(gang.refused), gang.expired))
 
     async def _provision(self, gang: Gang, placements: list[Placement]) -> None:
-        patience = seconds(self._settings.volume_timeout)
+        patience = self._settings.volume_timeout.seconds
         provisioning = asyncio.create_task(provision(self._writer, gang.namespace, placements, patience))
         abandoning = asyncio.create_task(gang.abandoned.wait())
         try:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from streams.connector.client.clock import seconds
 from streams.connector.client.discovery import Served, discover
 from streams.connector.client.rest import ApiError, KubeClient, Manifest, api_path
 from streams.connector.client.retries import retrying, warn
@@ -94,7 +93,7 @@ class Reflector:
                 warn(f"going on without {self._name} objects: {error}")
             self._ever_read = False
             self.synced.set()
-            await asyncio.sleep(seconds(self._settings.discovery_interval))
+            await asyncio.sleep(self._settings.discovery_interval.seconds)
             return
         elif error.status in (401, 403) and not self._ever_read and self.required:
             remedy = f"use credentials that may list and watch {self.kind.plural}"
@@ -105,7 +104,7 @@ class Reflector:
         if self._digests or self.failure or not self.synced.is_set():
             self._end_list(self._begin_list(), 0)
             self.synced.set()
-        await asyncio.sleep(seconds(self._settings.discovery_interval))
+        await asyncio.sleep(self._settings.discovery_interval.seconds)
 
     async def _list(self, path: str) -> None:
         query: dict[str, str | int] = {"limit": self._settings.page_size, **self._selector}
@@ -139,7 +138,7 @@ class Reflector:
 
     async def _follow(self, path: str) -> None:
         # A short first watch shows whether the resume point still holds.
-        await self._watch(path, round(seconds(self._settings.watch_timeout)) if self.synced.is_set() else 1)
+        await self._watch(path, round(self._settings.watch_timeout.seconds) if self.synced.is_set() else 1)
         self.synced.set()
 
     async def _watch(self, path: str, duration: int) -> bool:

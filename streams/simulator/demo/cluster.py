@@ -6,6 +6,7 @@ from copy import deepcopy
 from streams.settings import Settings
 from streams.settings.billing import BillingSettings, Price, Team
 from streams.settings.scheduling import NamespaceSettings, QueueSettings, SchedulingSettings
+from streams.settings.section import Duration
 from streams.timestamps import DAY, HOUR
 from streams.training.manifests.frameworks import Manifest
 
@@ -36,7 +37,7 @@ DEMO_SETTINGS = Settings(
             QueueSettings("product", guarantee={"gpus": 4}),
         ),
         namespaces={name: NamespaceSettings(default_queue=name) for name in USERS},
-        min_run_time="20m",
+        min_run_time=Duration("20m"),
     ),
 )
 

@@ -4,7 +4,6 @@ A TTL would not do: it drops rows one version at a time, so an allocation whose 
 be open again. Here whatever a row supersedes is removed before the row itself.
 """
 
-from streams.settings.section import parse_duration
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
 from streams.warehouse.backends.base import Parameters, Warehouse
@@ -60,7 +59,7 @@ def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
             continue
         for cluster, mark in cluster_marks(warehouse).items():
             # Whole days, because a deletion rewrites parts of a table and should not recur every hour.
-            cutoff = (mark - parse_duration(kept)) // DAY * DAY
+            cutoff = (mark - kept.ms) // DAY * DAY
             parameters: Parameters = {"cluster": cluster, "cutoff": cutoff}
             for table, condition in steps:
                 delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)

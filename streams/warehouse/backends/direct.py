@@ -15,7 +15,6 @@ from urllib3.exceptions import HTTPError
 from streams.errors import UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
-from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
 from streams.warehouse.backends.base import Parameters, QueryError, Warehouse
@@ -62,7 +61,7 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
         "use_skip_indexes_if_final": 0,
         # A report makes thousands of small reads, each of which a thread pool would hand over twice.
         "local_filesystem_read_method": "pread",
-        "max_execution_time": parse_duration(settings.query_timeout) // SECOND,
+        "max_execution_time": settings.query_timeout.ms // SECOND,
         "max_memory_usage": settings.query_memory_mib * 2**20,
         # Last, as no setting can be changed after it.
         "readonly": 1,

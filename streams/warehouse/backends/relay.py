@@ -20,9 +20,7 @@ import msgspec
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
-from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
-from streams.timestamps import SECOND
 from streams.warehouse.backends.base import Parameters, QueryError, Warehouse
 
 RELAY_PATH = "/internal/v1/query"
@@ -97,7 +95,7 @@ class RelayedWarehouse(Warehouse):
 
     def __init__(self, holder: Holder, settings: WarehouseSettings) -> None:
         self._holder = holder
-        self._timeout = parse_duration(settings.query_timeout) / SECOND + 30
+        self._timeout = settings.query_timeout.seconds + 30
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         holder = self._holder

@@ -12,7 +12,6 @@ from clickhouse_connect.driver.client import Client
 
 from streams.errors import InvalidInputError
 from streams.settings.password_file import read_password
-from streams.settings.section import parse_duration
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
 from streams.warehouse.backends.base import Warehouse
@@ -51,7 +50,7 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
             ca_cert=settings.ca_file,
             settings=chosen,
             autogenerate_session_id=False,
-            send_receive_timeout=parse_duration(settings.query_timeout) // SECOND + 30,
+            send_receive_timeout=settings.query_timeout.ms // SECOND + 30,
             client_name="slotstream",
         )
 

@@ -5,7 +5,6 @@ from math import log
 from streams.messages.frames import PastUse, UsageSnapshot
 from streams.periods import Period, find_zone, period_start
 from streams.settings.scheduling import SchedulingSettings
-from streams.settings.section import parse_duration
 from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
 from streams.warehouse.queries.selection import Selection
@@ -17,7 +16,7 @@ _HALF_LIVES_READ = 30
 
 def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSettings) -> UsageSnapshot | None:
     """Up to the cluster's mark, or None without one."""
-    half_life, zone = parse_duration(settings.fair_share.half_life), find_zone(settings.budget_time_zone)
+    half_life, zone = settings.fair_share.half_life.ms, find_zone(settings.budget_time_zone)
     until = cluster_marks(warehouse).get(cluster)
     if until is None:
         return None
