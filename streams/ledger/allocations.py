@@ -68,7 +68,8 @@ class PodObservation(StatusObservation, gc=False):
     pod: Pod
     shape: Shape
     member: Membership
-    job: JobInfo
+    job: JobInfo | None
+    """None for a pod that is left over from an earlier run. Its allocation was opened in that run."""
     use: GpuUse
     node: NodeChange | None
     namespace: Metadata | None
@@ -99,6 +100,7 @@ class Ledger:
 
     def _open(self, seen: PodObservation) -> AllocationState:
         metadata, life, job, member, use = seen.pod.metadata, seen.life, seen.job, seen.member, seen.use
+        assert job is not None
         record = Allocation(
             cluster=self._cluster,
             uid=metadata.uid,
@@ -149,7 +151,7 @@ class Ledger:
             record = state.allocation
             changes["user"] = self._attribution.named_user(seen.namespace) or record.user
             changes["labels"] = self._attribution.with_inherited(record.labels, seen.namespace)
-        if newly_known & _JOB:
+        if newly_known & _JOB and seen.job:
             changes["queue"] = seen.job.queue
         if seen.life.start_source > state.start_source and not state.allocation.segment:
             state.start_source = seen.life.start_source
@@ -236,7 +238,7 @@ def _known_inputs(seen: PodObservation) -> int:
     return (
         (_NODE if seen.node else 0)
         | (_NAMESPACE if seen.namespace else 0)
-        | (0 if seen.job.obstacle else _JOB)
+        | (_JOB if seen.job and not seen.job.obstacle else 0)
         | (0 if seen.use.provisional else _GPUS)
     )
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from copy import copy
 
 from streams.model.fit_errors import FitErrors, histogram
+from streams.model.job_run import JobRun
 from streams.model.pod_group import PodGroup
 from streams.model.resource import Resource
 from streams.model.task import (
@@ -21,54 +22,117 @@ DEFAULT_QUEUE = "default"
 _READY_STATUSES = ALLOCATED_STATUSES | {SUCCEEDED}
 
 
-@dataclass(slots=True, eq=False)
 class JobInfo:
-    key: str
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    """Of the current run."""
-    queue: str = DEFAULT_QUEUE
-    user: str = ""
-    priority: int = 0
-    may_preempt: bool = True
-    created: int = 0
-    min_available: int = 1
-    min_by_role: Mapping[str, int] = field(default_factory=dict)
-    pod_group: PodGroup | None = None
-    admitted: bool = False
-    finished: bool = False
-    lost_member: bool = False
-    """A member was seen to be deleted without having succeeded, and the gang has been short ever since."""
-    obstacle: tuple[str, str] | None = None
-    """Reason and message, while the job's definition is missing or not understood."""
-    topology: tuple[str, ...] = ()
-    """Node labels that all its pods must, or should, share the values of."""
-    topology_preferred: bool = False
-    departed_successes: Mapping[str, int] = field(default_factory=dict)
-    """By role, members that succeeded and were then deleted. They still count towards the minimum."""
-    tasks: dict[str, TaskInfo] = field(default_factory=dict)
-    task_status_index: dict[TaskStatus, dict[str, TaskInfo]] = field(default_factory=dict)
-    allocated: Resource = field(default_factory=Resource)
-    total_request: Resource = field(default_factory=Resource)
-    job_fit_errors: str = ""
-    """Why it waits, as last announced."""
-    nodes_fit_errors: dict[str, FitErrors] = field(default_factory=dict)
-    """By UID, for the task that did not fit."""
-    nodes_fit_delta: dict[str, Resource] = field(default_factory=dict)
-    """For the node that came closest, its room less that task's request."""
-    # What each task was added with, since the task itself may change afterwards.
-    _counted: dict[str, tuple[TaskStatus, Resource]] = field(default_factory=dict)
+    """A job's tasks, its resolved spec and its current run. Identity and history are read from `run`."""
+
+    __slots__ = (
+        "_counted",
+        "admitted",
+        "allocated",
+        "job_fit_errors",
+        "key",
+        "may_preempt",
+        "min_available",
+        "min_by_role",
+        "nodes_fit_delta",
+        "nodes_fit_errors",
+        "obstacle",
+        "pod_group",
+        "priority",
+        "queue",
+        "run",
+        "task_status_index",
+        "tasks",
+        "topology",
+        "topology_preferred",
+        "total_request",
+    )
+
+    def __init__(
+        self,
+        key: str,
+        name: str = "",
+        namespace: str = "",
+        uid: str = "",
+        queue: str = DEFAULT_QUEUE,
+        user: str = "",
+        priority: int = 0,
+        *,
+        min_available: int = 1,
+        run: JobRun | None = None,
+    ) -> None:
+        """`name`, `namespace`, `uid` and `user` make up a run where none is given."""
+        self.key = key
+        self.run = run or JobRun(uid, namespace, name, 0, user, "", "")
+        self.pod_group: PodGroup | None = None
+        self.queue = queue
+        self.priority = priority
+        self.may_preempt = True
+        self.min_available = min_available
+        self.min_by_role: Mapping[str, int] = {}
+        self.topology: tuple[str, ...] = ()
+        """Node labels that all its pods must, or should, share the values of."""
+        self.topology_preferred = False
+        self.obstacle: tuple[str, str] | None = None
+        """Reason and message, while the object that declares the job is missing or not understood."""
+        self.admitted = False
+        self._reset_tasks()
+
+    def _reset_tasks(self) -> None:
+        self.tasks: dict[str, TaskInfo] = {}
+        self.task_status_index: dict[TaskStatus, dict[str, TaskInfo]] = {}
+        self.allocated = Resource()
+        self.total_request = Resource()
+        self.job_fit_errors = ""
+        """Why it waits, as last announced."""
+        self.nodes_fit_errors: dict[str, FitErrors] = {}
+        """By UID, for the task that did not fit."""
+        self.nodes_fit_delta: dict[str, Resource] = {}
+        """For the node that came closest, its idle resources less that task's request."""
+        # What each task was added with, since the task itself may change afterwards.
+        self._counted: dict[str, tuple[TaskStatus, Resource]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.run.name
+
+    @property
+    def namespace(self) -> str:
+        return self.run.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.run.uid
+
+    @property
+    def user(self) -> str:
+        return self.run.user
+
+    @property
+    def created(self) -> int:
+        return self.run.submitted
+
+    @property
+    def finished(self) -> bool:
+        return self.run.finished
+
+    @property
+    def lost_member(self) -> bool:
+        return self.run.lost_member
+
+    @property
+    def departed_successes(self) -> Mapping[str, int]:
+        return self.run.departed_successes
 
     def set_pod_group(self, group: PodGroup) -> None:
-        self.pod_group = group
-        self.name, self.namespace = group.name, group.namespace
+        """Take the group's name, queue and minimums, as Volcano's `SetPodGroup` does.
+
+        This is for a job outside a `ClusterInfo`. The engine also weighs what the job's pods declare.
+        """
+        self.pod_group, run = group, self.run
+        run.name, run.namespace, run.submitted = group.name, group.namespace, run.submitted or group.created
         self.queue = group.queue or self.queue
-        self.created = self.created or group.created
-        self.min_available = max(1, group.min_member)
-        # Volcano's rule: role minimums that exceed the total are ignored.
-        consistent = sum(group.min_task_member.values()) <= group.min_member
-        self.min_by_role = group.min_task_member if consistent else {}
+        self.min_available, self.min_by_role = max(1, group.min_member), group.min_by_role
 
     def unset_pod_group(self) -> None:
         self.pod_group = None
@@ -129,7 +193,8 @@ class JobInfo:
 
     def ready_task_num(self) -> int:
         """Tasks that have a node or have succeeded."""
-        ready = sum(self.departed_successes.values()) if self.departed_successes else 0
+        departed = self.run.departed_successes
+        ready = sum(departed.values()) if departed else 0
         for status, tasks in self.task_status_index.items():
             if status in _READY_STATUSES:
                 ready += len(tasks)
@@ -171,20 +236,15 @@ class JobInfo:
 
     def clone(self) -> "JobInfo":
         """A copy with its own tasks and no fit errors."""
-        copy = replace(
-            self,
-            tasks={},
-            task_status_index={},
-            allocated=Resource(),
-            total_request=Resource(),
-            job_fit_errors="",
-            nodes_fit_errors={},
-            nodes_fit_delta={},
-            _counted={},
-        )
+        clone = copy(self)
+        clone.run = copy(self.run)
+        clone._reset_tasks()
         for task in self.tasks.values():
-            copy.add_task_info(task.clone())
-        return copy
+            clone.add_task_info(task.clone())
+        return clone
+
+    def __repr__(self) -> str:
+        return f"JobInfo({self.key!r})"
 
     def __str__(self) -> str:
         return (

@@ -34,3 +34,8 @@ class PodGroup:
     preemptable: bool = True
     problem: str = ""
     """A requirement that slotstream does not understand. Such a group waits."""
+
+    @property
+    def min_by_role(self) -> Mapping[str, int]:
+        """The role minimums that apply. As in Volcano, none do if together they exceed `min_member`."""
+        return self.min_task_member if sum(self.min_task_member.values()) <= self.min_member else {}

@@ -18,9 +18,10 @@ PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 
 
 class PodDeclaredSpec(msgspec.Struct, gc=False):
-    """What a run's pods say about it. The first word counts; of sizes and priorities, the largest."""
+    """What a run's pods declare about their job. The first value wins; of sizes and priorities, the largest."""
 
     queue: str = ""
+    """Applies where no PodGroup or Kubeflow object names a queue."""
     priority: int | None = None
     priority_class: str = ""
     gang_size: int = 0
@@ -30,7 +31,7 @@ class PodDeclaredSpec(msgspec.Struct, gc=False):
     topology: str = ""
     topology_preferred: bool = False
 
-    def learn(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
+    def merge(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
         """An edit to a pod of a job that has not started corrects what was said before."""
         annotations = metadata.annotations
         if edited:

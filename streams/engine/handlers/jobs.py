@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from msgspec.structs import astuple
 
 from streams.engine.context import Context
-from streams.engine.handlers.job_run import JobRun, JobState, announce_changes
+from streams.engine.handlers.job_events import announce_changes
 from streams.engine.handlers.job_spec import JobSpecResolver, PodDeclaredSpec
+from streams.engine.handlers.job_state import JobState
 from streams.engine.store import RUN, StoredObject, read_memo
 from streams.kube.identity import Membership, gang_key, named_queue
 from streams.kube.kubeflow import TrainingJob
@@ -16,58 +17,71 @@ from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod
 from streams.ledger.allocations import AllocationState
 from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
+from streams.model.job_run import JobRun
 from streams.model.task import PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
 
 
 class JobHandler:
+    """Creates and forgets jobs, starts their runs, and records in each run what its pods did."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cluster = context.cluster
         self._resolver = JobSpecResolver(context.cluster, context.settings.scheduling, context.store.cursor)
         self.states: dict[str, JobState] = {}
         self.dirty: dict[str, JobState] = {}
+        """The jobs that have changed since the last `flush`."""
 
     def recover(self, stored: StoredObject) -> None:
-        state = self._install(stored, read_memo(stored, JobRun))
+        """Rebuild a job from its stored run. Its pods and objects are recovered afterwards."""
+        run: JobRun = read_memo(stored, JobRun)
+        state = self._track(stored, run)
         state.recovered_until = stored.stamp
+        state.job.admitted = run.announced_admission
+        if run.announced:
+            state.job.queue = run.announced.queue
 
-    def join(self, pod: Pod, member: Membership, created: int, *, revives: bool, edited: bool) -> JobState:
-        """The job of a pod that is new or is read again. An unfinished pod `revives` a finished job."""
+    def join(self, pod: Pod, member: Membership, created: int, *, unfinished: bool, edited: bool) -> JobState:
+        """Find or create a pod's job, and merge in what the pod declares.
+
+        An `unfinished` pod of a finished job starts a new run.
+        """
         context, metadata = self._context, pod.metadata
         state = self.states.get(member.key)
-        if state is None or (revives and state.run.finished and context.stamp > state.recovered_until):
+        if state is None or (unfinished and state.job.finished and context.stamp > state.recovered_until):
             run = JobRun(
                 metadata.uid,
                 metadata.namespace,
-                member.name,
+                state.job.name if state else member.name,
                 created or self._cluster.now,
                 "",
                 member.workload_kind,
                 member.workload,
             )
-            state = self._renew(state, run, member.owner_uid) if state else self._open(member.key, run)
-        run = state.run
+            state = self._restart(state, run, member.owner_uid) if state else self._create(member.key, run)
+        run = state.job.run
+        # The namespace's name is the user only until a pod names one.
         if not run.had_pods or run.user == run.namespace:
-            state.job.user = run.user = context.user_of(metadata)
+            run.user = context.user_of(metadata)
         if not run.had_pods:
             run.had_pods, run.owner_uid = True, member.owner_uid
             run.kind, run.workload = member.workload_kind, member.workload
             self._save(state)
-        if 0 < created < run.submitted and run.described is None:
-            state.job.created = run.submitted = created
-        known = astuple(state.declared) if state.job.tasks else None
-        state.declared.learn(metadata, pod.spec, member, edited=edited and not run.started)
-        if astuple(state.declared) != known:
+        if 0 < created < run.submitted and run.announced is None:
+            run.submitted = created
+        before = astuple(state.declared) if state.job.tasks else None
+        state.declared.merge(metadata, pod.spec, member, edited=edited and not run.started)
+        if astuple(state.declared) != before:
             self.resolve_spec(state)
         return state
 
     def note_allocation(
         self, state: JobState, allocation_state: AllocationState, was_open: bool, hours_before: float
     ) -> None:
-        """Add what a pod's allocation has just shown to its run."""
-        run, record = state.run, allocation_state.allocation
+        """Add a change in a pod's allocation to its run's start, end, GPU-hours and outcome."""
+        run, record = state.job.run, allocation_state.allocation
         if self._context.stamp <= state.recovered_until:
             return
         if not run.started or record.start < run.started:
@@ -80,28 +94,25 @@ class JobHandler:
         if was_open and record.outcome == "succeeded":
             run.successes += 1
         elif was_open and (record.outcome == "failed" or record.outcome == "preempted"):
-            run.trouble = record.outcome
+            run.failure = record.outcome
         self._save(state)
 
     def note_pod_deleted(self, state: JobState, task: TaskInfo, *, seen: bool) -> None:
-        """A gang whose finished members are cleaned up has not become short of them."""
+        """Record that a gang has lost a member, unless it had succeeded. `seen` is false after a watch gap."""
         if state.job.min_available == 1 or self._context.stamp <= state.recovered_until:
             return
+        run = state.job.run
         if task.status is SUCCEEDED:
-            departed = state.run.departed_successes
-            departed[task.role] = departed.get(task.role, 0) + 1
+            run.departed_successes[task.role] = run.departed_successes.get(task.role, 0) + 1
         elif seen or not task.node_name:
-            # One that vanished during a gap may well have succeeded.
-            state.job.lost_member = state.run.lost_member = True
+            # A bound pod that vanished during a gap may well have succeeded, so it does not count as lost.
+            run.lost_member = True
         self._save(state)
 
     def set_group(self, metadata: Metadata, group: PodGroup) -> None:
-        state = self._declared(metadata, "PodGroup", over=group.phase is PodGroupPhase.COMPLETED)
+        state = self._job_declared_by(metadata, "PodGroup", finished=group.phase is PodGroupPhase.COMPLETED)
         job = state.job
-        queue = job.queue
-        job.set_pod_group(group)
-        # The sums are still under the old queue; `redefine` moves them.
-        job.queue = queue
+        job.pod_group, job.min_by_role = group, group.min_by_role
         job.admitted |= group.phase in _ADMITTED_PHASES
         self.resolve_spec(state)
 
@@ -109,12 +120,12 @@ class JobHandler:
         state = self.states.get(gang_key(metadata.namespace, metadata.name))
         if state and state.job.pod_group and state.job.pod_group.uid == metadata.uid:
             state.job.unset_pod_group()
-            self._after_withdrawal(state)
+            self._resolve_in_same_queue(state)
 
     def set_training(self, metadata: Metadata, kind: str, training: TrainingJob) -> None:
-        state = self._declared(metadata, kind, over=training.finished)
+        state = self._job_declared_by(metadata, kind, finished=training.finished)
         state.training = training
-        state.run.kind = kind
+        state.job.run.kind = kind
         state.declared.queue = state.declared.queue or named_queue(metadata)
         self.resolve_spec(state)
 
@@ -122,12 +133,13 @@ class JobHandler:
         state = self.states.get(gang_key(metadata.namespace, metadata.name))
         if state:
             state.training = None
-            self._after_withdrawal(state)
+            self._resolve_in_same_queue(state)
 
     def resolve_spec(self, state: JobState) -> None:
+        """Work out the job's spec again. One that changes queue before it starts must be admitted anew."""
         job, queue = state.job, state.job.queue
         self._resolver.resolve(job, state.declared, state.training)
-        if job.queue != queue and state.run.described and not state.run.started:
+        if job.queue != queue and job.run.announced and not job.run.started:
             job.admitted = False
         self.dirty[job.key] = state
         self._cluster.changed_jobs[job.key] = job
@@ -139,7 +151,10 @@ class JobHandler:
         for key, state in dirty.items():
             job = state.job
             if job.min_available > 1:
-                self._review_gang(state)
+                if job.lost_member and job.ready():
+                    job.run.lost_member = False
+                    self._save(state)
+                self._split_off_next_run(state)
             if announce_changes(state, context.recorder, self._cluster.now):
                 self._save(state)
             if job_terminated(job) and state.training is None:
@@ -149,16 +164,17 @@ class JobHandler:
         return (state.job for state in dirty.values())
 
     def announce(self, job: JobInfo) -> None:
-        """Tell of a change that the scheduler made."""
+        """Publish the events for a change that the scheduler made."""
         state = self.states[job.key]
         if announce_changes(state, self._context.recorder, self._cluster.now):
             self._save(state)
 
-    def _review_gang(self, state: JobState) -> None:
-        job, old = state.job, state.run
-        if job.lost_member and job.ready():
-            job.lost_member = old.lost_member = False
-            self._save(state)
+    def _split_off_next_run(self, state: JobState) -> None:
+        """Start a new run for a gang's pending pods, if they arrived together with the end of the last one.
+
+        Within one step or one list the gang is never seen finished, so `join` put them in the old run.
+        """
+        job, old = state.job, state.job.run
         if not (old.successes and old.started and 0 < job.count(PENDING) == job.unfinished_task_num()):
             return
         waiting, declared = job.tasks_in(PENDING), state.declared
@@ -167,7 +183,6 @@ class JobHandler:
         other_owner = all(task.owner_uid != first.owner_uid for task in job.tasks_in(SUCCEEDED))
         if not (came_later or (other_owner and job.count(SUCCEEDED) >= job.min_available)):
             return
-        # One run's end and the next one's pods came in the same step, or the same list.
         for task in waiting:
             self._cluster.remove_task(task)
         announce_changes(state, self._context.recorder, self._cluster.now)
@@ -176,74 +191,66 @@ class JobHandler:
             first.uid, job.namespace, job.name, submitted, old.user, old.kind, old.workload, first.owner_uid
         )
         run.had_pods = True
-        self._renew(state, run, first.owner_uid).declared = declared
+        self._restart(state, run, first.owner_uid).declared = declared
         for task in waiting:
             self._cluster.add_task(task)
 
-    def _after_withdrawal(self, state: JobState) -> None:
+    def _resolve_in_same_queue(self, state: JobState) -> None:
+        """Resolve a job whose PodGroup or Kubeflow object has gone. It stays in the queue that this named."""
         state.declared.queue = state.job.queue
         self.resolve_spec(state)
 
-    def _declared(self, metadata: Metadata, kind: str, *, over: bool) -> JobState:
+    def _job_declared_by(self, metadata: Metadata, kind: str, *, finished: bool) -> JobState:
+        """Find or create the job of a PodGroup or Kubeflow object. One made after its end starts a new run."""
         key = gang_key(metadata.namespace, metadata.name)
         state, created = self.states.get(key), creation_time(metadata)
-        if state and not (
-            state.run.finished and not over and created > max(state.run.ended, state.run.submitted)
-        ):
-            return state
-        user = self._context.user_of(metadata)
+        if state:
+            old = state.job.run
+            if finished or not old.finished or created <= max(old.ended, old.submitted):
+                return state
         run = JobRun(
             metadata.uid,
             metadata.namespace,
             metadata.name,
             created or self._cluster.now,
-            user,
+            self._context.user_of(metadata),
             kind,
             metadata.name,
         )
-        return self._renew(state, run, None) if state else self._open(key, run)
+        return self._restart(state, run, None) if state else self._create(key, run)
 
-    def _open(self, key: str, run: JobRun) -> JobState:
+    def _create(self, key: str, run: JobRun) -> JobState:
         stored = StoredObject(RUN, key, b"{}", self._context.stamp, run)
         self._context.store.put(stored)
-        return self._install(stored, run)
+        return self._track(stored, run)
 
-    def _install(self, stored: StoredObject, run: JobRun) -> JobState:
+    def _track(self, stored: StoredObject, run: JobRun) -> JobState:
         key = stored.uid
-        job = self._cluster.jobs[key] = JobInfo(key, run.name, run.namespace)
-        state = self.states[key] = self.dirty[key] = JobState(job, stored, run)
-        _adopt(job, run)
-        job.queue = run.described[0] if run.described else job.queue
+        job = self._cluster.jobs[key] = JobInfo(key, run=run)
+        state = self.states[key] = self.dirty[key] = JobState(job, stored)
         return state
 
-    def _renew(self, state: JobState, run: JobRun, owner_uid: str | None) -> JobState:
-        """Start another run, for a pod of that owner or (None) a new declaration.
+    def _restart(self, state: JobState, run: JobRun, owner_uid: str | None) -> JobState:
+        """Replace the job's run, for a pod of that owner or (None) for a new PodGroup or Kubeflow object.
 
         Earlier successes count only where their own controller replaces a lost member.
         """
-        job, old = state.job, state.run
+        job, old = state.job, state.job.run
         owners = {task.owner_uid for task in job.tasks_in(SUCCEEDED)} or {old.owner_uid}
         if owner_uid and owners == {owner_uid} and job.ready_task_num() < job.min_available:
             carried = Counter(task.role for task in job.tasks_in(SUCCEEDED)) + Counter(old.departed_successes)
             run.departed_successes, run.successes = dict(carried), carried.total()
         for task in list(job.tasks.values()):
             self._cluster.remove_task(task)
-        admitted = job.admitted and job.pod_group is not None and owner_uid is not None
-        state.run = state.stored.memo = run
+        job.run = state.stored.memo = run
+        job.admitted = job.admitted and job.pod_group is not None and owner_uid is not None
         state.declared = PodDeclaredSpec()
-        _adopt(job, run)
-        job.admitted = admitted
         self._save(state)
         return state
 
     def _save(self, state: JobState) -> None:
+        """Have the next checkpoint write the run."""
         stored, context = state.stored, self._context
         if stored.stamp < context.stamp:
             stored.stamp = context.stamp
         context.store.changed[stored] = None
-
-
-def _adopt(job: JobInfo, run: JobRun) -> None:
-    job.uid, job.user, job.created = run.uid, run.user, run.submitted
-    job.admitted, job.finished = run.admitted, run.finished
-    job.departed_successes, job.lost_member = run.departed_successes, run.lost_member

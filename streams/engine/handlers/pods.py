@@ -7,7 +7,7 @@ from sys import intern
 import msgspec
 
 from streams.engine.context import Context
-from streams.engine.handlers.job_run import JobState
+from streams.engine.handlers.job_state import JobState
 from streams.engine.handlers.jobs import JobHandler
 from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
@@ -74,7 +74,7 @@ class PodHandler:
         names = self._scheduler_names
         task.managed = names is None or shape.spec.scheduler_name in names
         if use is not None:
-            job = state.job if state else JobInfo(member.key, obstacle=("", ""))
+            job = state.job if state else None
             allocation_state = self._account(
                 stored, state, self._observation(pod, life, shape, member, job, use, last_seen)
             )
@@ -125,7 +125,7 @@ class PodHandler:
             pod = decode_pod(stored.manifest)
             life = read_lifetime(pod)
             member = membership(pod.metadata, life.created, pod.spec.priority)
-            job = state.job if state else JobInfo(member.key, obstacle=("", ""))
+            job = state.job if state else None
             use = self._gpu_use(pod, task.shape)[0] or NO_USE
             seen = self._observation(pod, life, task.shape, member, job, use, last_seen)
             seen.deleted = True
@@ -208,13 +208,15 @@ class PodHandler:
         if (
             allocation_state
             and allocation_state.allocation.end is not None
-            and (not state or state.run.uid != allocation_state.allocation.job_uid)
+            and (not state or state.job.uid != allocation_state.allocation.job_uid)
         ):
             return None
         if state and old and old.job == member.key and not resync and pod.spec.node_name:
             return state
-        revives = life.status not in FINISHED_STATUSES
-        return self._jobs.join(pod, member, life.created, revives=revives, edited=bool(old) and not resync)
+        unfinished = life.status not in FINISHED_STATUSES
+        return self._jobs.join(
+            pod, member, life.created, unfinished=unfinished, edited=bool(old) and not resync
+        )
 
     def _gpu_use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
         name = pod.spec.node_name
@@ -232,7 +234,7 @@ class PodHandler:
         life: Lifetime,
         shape: Shape,
         member: Membership,
-        job: JobInfo,
+        job: JobInfo | None,
         use: GpuUse,
         last_seen: int | None,
     ) -> PodObservation:
@@ -284,16 +286,16 @@ class PodHandler:
 def _share_with_siblings(pod: Pod, member: Membership, state: JobState) -> Membership:
     """A large cluster's pods would otherwise each keep their own copy of the same texts."""
     metadata = pod.metadata
-    if metadata.labels == state.labels:
-        metadata.labels = state.labels
+    if metadata.labels == state.shared_labels:
+        metadata.labels = state.shared_labels
     else:
-        state.labels = metadata.labels
+        state.shared_labels = metadata.labels
     metadata.namespace = state.job.namespace
     pod.spec.node_name = intern(pod.spec.node_name)
-    if state.member is None or member != state.member:
+    if state.shared_membership is None or member != state.shared_membership:
         member.key, member.owner_kind = state.job.key, intern(member.owner_kind)
-        state.member = member
-    return state.member
+        state.shared_membership = member
+    return state.shared_membership
 
 
 def _discard(index: dict[str, dict[str, None]], key: str, uid: str) -> None:
