@@ -104,7 +104,7 @@ class _FairShare:
         users = {user: self.past.read(meter) for user, meter in self.past.users[queue].items()}
         heaviest = nlargest(_USERS_SHOWN, users, key=users.__getitem__)
         share = FairShare(
-            half_life=self._session.settings.fair_share.half_life,
+            half_life=str(self._session.settings.fair_share.half_life),
             gpu_hours=_shown(self._queue_use(queue)),
             users={user: _shown(users[user]) for user in heaviest if _shown(users[user])},
         )
