@@ -1,4 +1,4 @@
-"""What the parts of one engine share."""
+"""The state and services that the handlers of one engine share."""
 
 from streams.engine.store import ObjectStore, Stamp
 from streams.kube.gpu import GpuCatalog
@@ -18,7 +18,7 @@ class Context:
         self.settings = settings
         self.store = store
         self.stamp: Stamp = (0, 0, 0)
-        """Of the event being applied."""
+        """The stream position of the event being applied."""
         self.cluster = ClusterInfo(settings.scheduling.node_selector)
         self.cluster.now = store.cursor.time
         self.gpus = GpuCatalog(settings.gpus)

@@ -1,4 +1,4 @@
-"""One cluster's state: applies watch events and lists, and rebuilds itself from stored facts."""
+"""Routes each watch event to its handler, and rebuilds the cluster's state from the stored objects."""
 
 import msgspec
 
@@ -59,7 +59,10 @@ class Dispatcher:
             self.context.scheduler.note_usage(snapshot)
 
     def put(self, event: Put, last_seen: int | None) -> None:
-        """Raises InvalidInputError or msgspec.DecodeError for an object that cannot be read."""
+        """Apply an added or modified object.
+
+        Raises InvalidInputError or msgspec.DecodeError if it cannot be read.
+        """
         manifest = bytes(event.object)
         stored = self._guess_pod(manifest) if event.kind == "Pod" else None
         if stored and (
@@ -72,7 +75,7 @@ class Dispatcher:
             self._put(event.kind, self._decode(event), manifest, last_seen)
 
     def delete(self, event: Delete, last_seen: int | None) -> None:
-        """The object goes even if its last state cannot be read."""
+        """Apply a deletion. The object is removed even if its last state cannot be read."""
         last_seen = event.last_seen if event.last_seen is not None else last_seen
         manifest = bytes(event.object)
         stored = self._guess_pod(manifest) if event.kind == "Pod" else None
@@ -90,7 +93,7 @@ class Dispatcher:
         self._remove(event.kind, found.metadata.uid, last_seen)
 
     def note_seen(self, event: Put | Unreadable) -> None:
-        """Keep the last readable state of an object that a list would otherwise retire."""
+        """Mark an unreadable object as still present, so that the end of a list does not remove it."""
         uid = event.uid if isinstance(event, Unreadable) else _uid_of(event.object)
         stored = self._store.by_kind[event.kind].get(uid) if event.kind in KINDS else None
         if stored and stored.stamp < self.context.stamp:
@@ -98,13 +101,17 @@ class Dispatcher:
             self._store.changed[stored] = None
 
     def remove_unlisted(self, kind: str, listed: OpenList) -> None:
+        """Remove the objects of a kind that a completed list did not include."""
         for stored in [
             stored for stored in self._store.by_kind[kind].values() if stored.stamp < listed.began
         ]:
             self._remove(kind, stored.uid, listed.last_seen)
 
     def _guess_pod(self, manifest: bytes) -> StoredObject | None:
-        """A guess that spares decoding, of a pod that is not ahead of this event. Compare the manifests."""
+        """Find a stored pod by the first UID in the manifest's bytes, without decoding it.
+
+        The guess may be wrong, so compare the manifests. A pod stored after this event is not returned.
+        """
         start = manifest.find(_UID) + len(_UID)
         stored = self._stored_pods.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
         return stored if stored and stored.stamp < self.context.stamp else None
@@ -119,6 +126,7 @@ class Dispatcher:
         return found
 
     def _put(self, kind: str, found: KubeObject, manifest: bytes, last_seen: int | None) -> None:
+        """Hand a decoded object to its handler and store it, unless a later event is already stored."""
         store, stamp, uid = self._store, self.context.stamp, found.metadata.uid
         stored = store.by_kind[kind].get(uid)
         if stored is None:

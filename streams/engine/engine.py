@@ -1,4 +1,4 @@
-"""Frames in, outputs out: the stream's order, its clock, and when it is safe to decide."""
+"""The engine: applies frames in order, keeps the stream's clock, and schedules when it is safe to."""
 
 from collections.abc import Iterable
 
@@ -39,7 +39,7 @@ class Engine:
         instance: str = "",
         objects: Iterable[tuple[str, bytes]] = (),
     ) -> None:
-        """`instance` must differ at each start in bind mode. `facts` are the cluster's `objects` table."""
+        """`instance` must differ at each start in bind mode. `objects` are the cluster's stored rows."""
         self._name = cluster
         self._settings = settings
         self._live_mode = mode
@@ -92,7 +92,7 @@ class Engine:
         return self._outputs()
 
     def schedule(self) -> Outputs:
-        """Run a cycle, if the state can be trusted. In a replay, the frames themselves say when."""
+        """Run a scheduling cycle if the state is up to date. In a replay, `Cycle` events do this instead."""
         cursor, recorder = self.cursor, self._dispatcher.context.recorder
         if not cursor.live:
             return self._outputs()
@@ -109,11 +109,12 @@ class Engine:
         return self._outputs()
 
     def note_lost_frames(self) -> Outputs:
-        """The shell saw a gap in the topic's offsets."""
+        """Stop scheduling and ask for fresh lists, because the topic's offsets have a gap."""
         self._handle_lost_frames("the topic's offsets have a gap")
         return self._outputs()
 
     def checkpoint(self) -> Checkpoint:
+        """Return all that must be written to recover the present state."""
         cursor, context = self.cursor, self._dispatcher.context
         records: list[Record] = []
         if not cursor.live or cursor.time >= self._queues_reported_at + _REPORT_EVERY:
@@ -131,12 +132,13 @@ class Engine:
         )
 
     def _begin_term(self, frame: Frame) -> None:
+        """Start on the frames of a new connector or replay."""
         cursor = self.cursor
         cursor.term, cursor.sequence, cursor.synced = frame.term, 0, False
         cursor.lists.clear()
         self._handshake.renew()
         mode = frame.replay or self._live_mode
-        # A replay of earlier times cannot continue a later state.
+        # A replay that begins before the stored state's time cannot build on that state.
         start_over = frame.replay is not None and frame.time < cursor.time
         cursor.live = frame.replay is None
         if start_over:
@@ -174,7 +176,7 @@ class Engine:
     def _apply_object(self, event: Put | Delete) -> None:
         cursor = self._store.cursor
         listed = cursor.lists.get(event.kind)
-        # What a list or a watch that is catching up shows may have happened at any time since.
+        # A change seen in a list, or while a watch catches up, may date from any time since `healthy`.
         catching_up = cursor.live and cursor.healthy and (listed or not cursor.synced)
         last_seen = cursor.healthy if catching_up else None
         try:
@@ -228,6 +230,7 @@ class Engine:
                 scheduler.holds.note_evict_result(event)
 
     def _end_list(self, end: frames.ListEnd) -> None:
+        """Remove what a complete list lacked, and record any time during which pods were not watched."""
         cursor = self.cursor
         listed = cursor.lists.pop(end.kind, None)
         if listed is None or listed.id != end.id:
@@ -246,6 +249,7 @@ class Engine:
                 )
 
     def _take_census(self, kind: str) -> None:
+        """Record which pods or nodes exist, after the first list of an engine without stored state."""
         context, now = self._dispatcher.context, self.cursor.time
         if kind == "Pod":
             context.records += take_census(self._name, "pods", self._store.by_kind["Pod"], now)
@@ -271,11 +275,12 @@ class Engine:
             self._decided = True
 
     def _handle_lost_frames(self, cause: str) -> None:
+        """Discard open lists and, if the cluster is live, stop scheduling until pods are listed again."""
         cursor = self.cursor
         cursor.lists.clear()
         if cursor.live:
             cursor.relist_cause = cause
-            # A lost frame may have held the answer to a decision.
+            # A lost frame may have held the result of a binding or an eviction.
             self._handshake.renew()
             self._request_relist()
 

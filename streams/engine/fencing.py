@@ -6,7 +6,10 @@ _REPEAT_AFTER = 5 * SECOND
 
 
 class EpochHandshake:
-    """Decisions wait until the connector has settled its writes, acknowledged our epoch and listed afresh."""
+    """Tracks the epoch, the fencing token that the engine puts on its decisions.
+
+    Scheduling waits until the connector has finished its writes, acknowledged the epoch and listed again.
+    """
 
     def __init__(self, instance: str) -> None:
         self._instance = instance
@@ -14,6 +17,7 @@ class EpochHandshake:
         self.renew()
 
     def renew(self) -> None:
+        """Start a new epoch, which must be acknowledged before scheduling resumes."""
         self._count += 1
         self.current = f"{self._instance}-{self._count}"
         self.established = self._acknowledged = False
@@ -23,11 +27,11 @@ class EpochHandshake:
         if epoch == self.current:
             self._acknowledged = True
         elif self._acknowledged:
-            # Ours was replaced. Before ours, another's is only history being read.
+            # Another engine has replaced our epoch. One seen before ours was acknowledged is merely old.
             self.renew()
 
     def note_sync(self, epoch: str | None) -> bool:
-        """True if this completes the handshake."""
+        """Note that the connector has listed everything. Returns True if this completes the handshake."""
         completes = self._acknowledged and not self.established and epoch == self.current
         self.established |= completes
         return completes

@@ -1,4 +1,4 @@
-"""What the engine hands to the shell around it."""
+"""What the engine returns for its caller to publish and store."""
 
 from dataclasses import dataclass, field
 
@@ -25,8 +25,8 @@ class Checkpoint:
     """What changed since the last checkpoint."""
 
     records: list[Record]
-    """The mark and queue states. They are outputs, published after all earlier ones."""
+    """The mark and queue states. Publish them after all earlier outputs."""
     nodes: list[TableWrite]
     jobs: list[TableWrite]
     objects: list[TableWrite]
-    """Written last and in this order. Recovery is right after any prefix of it."""
+    """Write these last and in this order. A crash at any point is safe."""

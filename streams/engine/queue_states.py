@@ -1,4 +1,4 @@
-"""Records each queue's shares and line when they change, for `top queue` and `explain`."""
+"""Records each queue's shares and waiting jobs when they change, for `top queue` and `explain`."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ class QueueStates:
     def changes(
         self, cluster: ClusterInfo, scheduler: Scheduler | None, *, decided: bool
     ) -> list[QueueState]:
-        """The lines stay as they were unless a cycle has `decided` on the present state."""
+        """Return the states that changed. Waiting jobs are read again only if a cycle has just `decided`."""
         if not cluster.now:
             return []
         tree = QueueTree(cluster)

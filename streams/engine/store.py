@@ -1,9 +1,9 @@
-"""The `objects` table: last-write-wins facts, from which all other state is rebuilt.
+"""The `objects` table: the latest state of each object, from which all other state is rebuilt.
 
-A checkpoint is not atomic, so it is ordered to be right after any prefix. Changed facts come first,
-each stamped with the event that it reflects; a deleted one stays as a stub. Then comes the cursor,
-and only then the tombstones. After a crash, the frames past the cursor are applied again, and an
-event is skipped if its object's fact is already ahead of it.
+A checkpoint writes changed objects, then the stream position (the cursor), then deletions. A crash at any
+point is safe: the frames after the cursor are applied again, and each row has the stamp of the event that it
+reflects, so an event that a row already includes is skipped. For the same reason a deleted object stays as a
+stub, with its stamp, until the cursor has passed it.
 """
 
 import sys
@@ -27,10 +27,12 @@ _NULL = msgspec.Raw(b"null")
 
 
 class OpenList(Message):
+    """A list whose end has not arrived yet."""
+
     id: str
     began: Stamp
     last_seen: int
-    """Up to when the previous state was known to hold."""
+    """The time up to which the state before this list is known to be right."""
     count: int = 0
 
 
@@ -53,6 +55,8 @@ class Cursor(Message):
 
 
 class EncodedObject(Message):
+    """A row of the table."""
+
     v: FormatVersion
     stamp: Stamp
     object: msgspec.Raw
@@ -61,12 +65,17 @@ class EncodedObject(Message):
 
 
 class StoredObject(msgspec.Struct, eq=False, gc=False):
+    """A row in memory: a watched object, a job's run or the usage snapshot."""
+
     kind: str
     uid: str
     manifest: bytes
     stamp: Stamp
     memo: Any = None
-    """What the engine derived and could not derive again. Raw JSON until its owner has read it."""
+    """What the manifest cannot tell: a pod's AllocationState, a node's NodeChange, or a JobRun.
+
+    It is raw JSON until `read_memo` decodes it.
+    """
     written: bool = False
     """Whether the table has it, so that its deletion needs a tombstone."""
 
@@ -75,7 +84,7 @@ _decode_object = msgspec.json.Decoder(EncodedObject).decode
 
 
 def read_cursor(cluster: str, rows: Iterable[tuple[str, bytes]]) -> Cursor:
-    """The cursor among a cluster's stored facts."""
+    """Find the cursor among a cluster's stored rows."""
     key = f"{cluster}/{_CURSOR}/"
     return next((msgspec.json.decode(value, type=Cursor) for name, value in rows if name == key), Cursor())
 
@@ -110,13 +119,14 @@ class ObjectStore:
         else:
             memo: object = None
             if encoded.memo != _NULL:
-                # A pod's is read at once: so many raw ones would leave their memory as holes.
+                # Pods are decoded now: freeing so many raw memos later would fragment the heap.
                 memo = reader.read(encoded.memo, uid) if kind == "Pod" else encoded.memo.copy()
             self.by_kind[kind][uid] = StoredObject(
                 kind, uid, bytes(encoded.object), encoded.stamp, memo, written=True
             )
 
     def deleted_since(self, kind: str, uid: str, stamp: Stamp) -> bool:
+        """Whether the object was deleted by this event or a later one."""
         return self._stubs.get((kind, uid), ()) >= stamp
 
     def put(self, stored: StoredObject) -> None:
@@ -139,6 +149,7 @@ class ObjectStore:
                 self.delete(stored, stamp)
 
     def writes(self) -> list[TableWrite]:
+        """Return the changes since the last call, in the order in which they must be written."""
         prefix = self._prefix
         runs: list[TableWrite] = []
         others: list[TableWrite] = []
@@ -146,7 +157,7 @@ class ObjectStore:
             stored.written = True
             memo = _NULL if stored.memo is None else msgspec.Raw(encode(stored.memo))
             value = encode(EncodedObject(1, stored.stamp, msgspec.Raw(stored.manifest), memo))
-            # A run sums what its pods ended with, so it may be ahead of them but never behind.
+            # Runs go first: a pod's end is not applied again once its row is written, so its run must have it.
             (runs if stored.kind == RUN else others).append((f"{prefix}{stored.kind}/{stored.uid}", value))
         for kind, uid in self._unwritten_stubs:
             if stamp := self._stubs.get((kind, uid)):
@@ -164,7 +175,7 @@ class ObjectStore:
 
 
 def read_memo(stored: StoredObject, shape: Any) -> Any:
-    """A fact's memo, decoded on first use."""
+    """Return an object's memo, decoding it on first use."""
     if isinstance(stored.memo, msgspec.Raw):
         stored.memo = msgspec.json.decode(stored.memo, type=shape)
     return stored.memo

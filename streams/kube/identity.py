@@ -36,6 +36,8 @@ _NO_OWNER = OwnerReference()
 
 
 class Membership(Struct, gc=False):
+    """A pod's job (`key`, `name`), the workload that it is billed as, its controller and its role."""
+
     key: str
     name: str
     workload: str
@@ -49,11 +51,12 @@ class Membership(Struct, gc=False):
 
 
 def gang_key(namespace: str, name: str) -> str:
-    """A PodGroup, an annotated gang and a Kubeflow job of one name are one job."""
+    """Return a gang's job key. A PodGroup, an annotated gang and a Kubeflow job of one name share it."""
     return f"{namespace}/gang/{name}"
 
 
 def named_queue(metadata: Metadata) -> str:
+    """Return the queue that an object's annotations or labels name, if any."""
     annotations = metadata.annotations
     return (
         annotations.get(QUEUE)
@@ -63,7 +66,10 @@ def named_queue(metadata: Metadata) -> str:
 
 
 def membership(metadata: Metadata, created: int, priority: int | None = None) -> Membership:
-    """The pods of one owner are no gang, so those in another queue or at another priority are a job apart."""
+    """Work out a pod's job and workload.
+
+    Outside a gang, pods of one owner are one job only if they have the same queue and priority.
+    """
     labels, annotations = metadata.labels, metadata.annotations
     owner = _NO_OWNER
     for reference in metadata.owner_references:
@@ -113,7 +119,7 @@ def _role(metadata: Metadata) -> str:
 
 
 def leads_its_job(role: str, labels: Mapping[str, str]) -> bool:
-    """A master, chief, launcher or Ray head: the job does not survive its loss."""
+    """Whether the pod is a master, chief, launcher or Ray head, whose loss ends its job."""
     return (
         role.lower() in _LEADER_ROLES
         or labels.get(f"{_KUBEFLOW}job-role") in _LEADER_ROLES
@@ -147,5 +153,5 @@ def _workload(metadata: Metadata, owner: OwnerReference, created: int) -> tuple[
 
 
 def _is_recent_minute(suffix: str, created: int) -> bool:
-    """A CronJob names each Job after its scheduled minute, which a date such as 20260301 is not."""
+    """Whether a Job's name ends in its scheduled minute, as a CronJob's does. A date (20260301) does not."""
     return len(suffix) == 8 and suffix.isdecimal() and -DAY < created - int(suffix) * MINUTE < 90 * DAY

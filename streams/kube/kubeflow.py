@@ -47,7 +47,7 @@ class RoleSummary(Message):
     gpus: float
     """For each replica."""
     container: str
-    """The one whose log matters."""
+    """The container whose log is shown."""
 
 
 class TrainingSummary(Message, kw_only=True):
@@ -83,7 +83,7 @@ class TrainingJob:
 
 
 def canonical_role(role: str) -> str:
-    """The operators accept a role in any case."""
+    """Return a role's usual spelling. The operators accept any letter case."""
     return _ROLE_BY_LOWER_CASE.get(role.lower(), role)
 
 
@@ -97,7 +97,10 @@ def default_replicas(kind: str, role: str) -> int:
 
 
 def job_phase(conditions: Iterable[Condition], *, suspend: bool = False) -> tuple[JobPhase, str]:
-    """The phase and its reason. Position says nothing: after a resume the last entry is Suspended=False."""
+    """Return the phase and its reason.
+
+    The order of the conditions is ignored, because after a resume the last one is Suspended=False.
+    """
     reasons = {
         _SUCCESS_IN_OTHER_KINDS.get(each.type, each.type): each.reason
         for each in conditions
@@ -109,7 +112,7 @@ def job_phase(conditions: Iterable[Condition], *, suspend: bool = False) -> tupl
 
 
 def template_gpus(template: PodTemplate, gpus: GpuCatalog) -> Fraction:
-    """What one pod made from the template asks for."""
+    """Return the GPUs that one pod made from the template requests."""
     metadata = Metadata("", labels=template.metadata.labels, annotations=template.metadata.annotations)
     return gpus.request(Pod(metadata, template.spec), effective_request(template.spec)).nominal
 
@@ -120,7 +123,7 @@ def main_container(names: Iterable[str], preferred: str) -> str:
 
 
 def read_training_job(kind: str, job: KubeflowJob, gpus: GpuCatalog) -> TrainingJob:
-    """`kind` is PyTorchJob, TFJob or MPIJob."""
+    """Read a Kubeflow job. `kind` is PyTorchJob, TFJob or MPIJob."""
     spec, policy = job.spec, job.spec.run_policy.scheduling_policy
     roles, templates, total_gpus = [], [], Fraction(0)
     for role, count, template in _roles(kind, job):

@@ -10,7 +10,7 @@ from streams.timestamps import parse_time
 
 
 class StartSource(IntEnum):
-    """From worst to best."""
+    """Where a pod's start time came from, from worst to best."""
 
     FIRST_SEEN = 0
     START_TIME = 1
@@ -21,7 +21,7 @@ _FIRST_SEEN, _START_TIME, _BINDING = StartSource
 
 
 class Lifetime(Struct, gc=False):
-    """Times are 0 where the pod does not give them."""
+    """A pod's status and times. A time is 0 where the pod does not give it."""
 
     status: TaskStatus
     created: int
@@ -30,7 +30,7 @@ class Lifetime(Struct, gc=False):
     start_source: StartSource = _FIRST_SEEN
     running: int = 0
     finished: int = 0
-    """Only if no main container may have outlived it."""
+    """The last container's end; 0 unless every main container reports one."""
     last_sign: int = 0
     """The latest start or end of any container."""
     preempted: bool = False
@@ -80,7 +80,7 @@ def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False)
 
 
 def _span(containers: list[ContainerStatus]) -> tuple[int, int, bool]:
-    """The first start, the last end, and whether every container has an end."""
+    """Return the first start, the last end, and whether every container has ended."""
     first = last = 0
     all_ended = True
     for container in containers:

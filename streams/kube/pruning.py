@@ -38,7 +38,7 @@ class Pruner:
         self._configured_keys = frozenset((*accounting.user_keys, *accounting.inherited_keys))
 
     def prune(self, kind: Kind, manifest: Any) -> bytes:
-        """The pruned object as JSON, without `apiVersion` and `kind`. Equal bytes mean nothing changed."""
+        """Return the pruned object as JSON, without `apiVersion` and `kind`. Equal bytes mean no change."""
         found = self.read(kind, manifest)
         try:
             pruned = msgspec.json.encode(found)
@@ -51,7 +51,7 @@ class Pruner:
         return pruned
 
     def read(self, kind: Kind, manifest: Any) -> KubeObject:
-        """The fields in use, typed. Raises InvalidInputError naming the field at fault."""
+        """Return the fields in use, typed. Raises InvalidInputError naming the field at fault."""
         try:
             found = _convert(manifest, kind.fields)
         except UnicodeError:
@@ -99,7 +99,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _shrink(pod: Pod) -> Pod:
-    """A bound pod must be billed and its room counted, however much its author has written into it."""
+    """Cut an oversized bound pod down to what accounting needs, so that its size cannot keep it unbilled."""
     metadata, spec = pod.metadata, pod.spec
     metadata.labels, metadata.annotations = (
         _limit_entries(metadata.labels),
@@ -116,6 +116,7 @@ def _shrink(pod: Pod) -> Pod:
 
 
 def _limit_entries(entries: dict[str, str]) -> dict[str, str]:
+    """Keep a limited number of short labels or annotations, those about GPUs first."""
     short = [(key, value) for key, value in entries.items() if len(key) + len(value) < _LONGEST_ENTRY]
     short.sort(key=lambda entry: not entry[0].startswith(GPU_ANNOTATION_PREFIXES))
     return dict(short[:_MOST_ENTRIES])

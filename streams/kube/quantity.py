@@ -21,7 +21,7 @@ _FORM = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|
 
 @lru_cache(maxsize=4096, typed=True)
 def parse_quantity(quantity: str | int | float) -> Fraction:
-    """The value, rounded away from zero to 10^-9 and capped at 2^63 - 1 as Kubernetes does."""
+    """Parse a quantity, rounding away from zero to 10^-9 and capping at 2^63 - 1 as Kubernetes does."""
     text = str(quantity)
     match = _FORM.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None:
@@ -33,5 +33,5 @@ def parse_quantity(quantity: str | int | float) -> Fraction:
 
 
 def whole_value(quantity: str | int | float) -> int:
-    """Whole units, rounded up: `100m` is 1."""
+    """Parse a quantity as whole units, rounded up: `100m` is 1."""
     return math.ceil(parse_quantity(quantity))

@@ -39,7 +39,7 @@ def creation_time(metadata: Metadata) -> int:
 def build_task(
     pod: Pod, shape: Shape, life: Lifetime, member: Membership, use: GpuUse | None, model: str
 ) -> TaskInfo:
-    """`use` is what the pod holds if it is bound, and `model` its node's GPU model."""
+    """Build a pod's task. `use` is what the pod holds if it is bound, and `model` its node's GPU model."""
     metadata = pod.metadata
     return TaskInfo(
         metadata.uid,
@@ -61,7 +61,7 @@ def build_task(
 
 
 def task_from_pod(manifest: Pod | Mapping[str, Any], gpus: GpuCatalog | None = None) -> TaskInfo:
-    """The task of a Pod, read without knowledge of its node."""
+    """Build a Pod's task, without knowledge of its node."""
     pod, gpus = as_pod(manifest), gpus or GpuCatalog(GpuSettings())
     pod.metadata.uid = pod.metadata.uid or f"{pod.metadata.namespace}/{pod.metadata.name}"
     shape, life = Shapes(gpus).of(pod), read_lifetime(pod)

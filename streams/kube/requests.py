@@ -15,7 +15,7 @@ Amounts = dict[str, int]
 
 
 def read_amounts(quantities: Quantities) -> Amounts:
-    """A resource list in `Resource` units, rounded up."""
+    """Convert a resource list to `Resource` units, rounding up."""
     amounts = {}
     for name, quantity in quantities.items():
         value = parse_quantity(quantity)
@@ -27,7 +27,7 @@ def read_amounts(quantities: Quantities) -> Amounts:
 
 
 def effective_request(spec: PodSpec, status: PodStatus | None = None) -> Amounts:
-    """What the pod holds on its node. `status` matters while a container is being resized."""
+    """Compute what the pod holds on its node. `status` matters while a container is being resized."""
     statuses = (*status.container_statuses, *status.init_container_statuses) if status else ()
     resized = {each.name: each for each in statuses if each.resources is not None}
     infeasible = status is not None and any(
@@ -82,7 +82,7 @@ def _largest(parts: Iterable[Amounts]) -> Amounts:
 
 
 def as_pod(pod: Pod | Mapping[str, Any]) -> Pod:
-    """Accept a manifest as the API server writes it."""
+    """Return a typed Pod, given one or a manifest as the API server writes it."""
     try:
         return pod if isinstance(pod, Pod) else msgspec.convert({"metadata": {"name": ""}, **pod}, Pod)
     except msgspec.ValidationError as error:
@@ -104,6 +104,6 @@ def get_pod_resource_without_init_containers(pod: Pod | Mapping[str, Any]) -> Re
 
 
 def pod_key(pod: Pod | Mapping[str, Any]) -> str:
-    """`namespace/name`. Re-created pods share it, so slotstream itself keys by UID."""
+    """Return `namespace/name`. Re-created pods share it, so slotstream itself keys by UID."""
     metadata = as_pod(pod).metadata
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name

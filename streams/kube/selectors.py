@@ -13,7 +13,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 def meets(requirement: Requirement, labels: Labels) -> bool:
-    """A malformed requirement matches nothing."""
+    """Whether the labels meet a requirement. A malformed one matches nothing."""
     value, values = labels.get(requirement.key), requirement.values
     match requirement.operator:
         case "In":
@@ -37,7 +37,7 @@ def _int64(text: str) -> int | None:
 
 
 def selects(selector: LabelSelector | None, labels: Labels) -> bool:
-    """A null selector matches nothing, and an empty one everything."""
+    """Whether a selector matches the labels. A null one matches nothing, and an empty one everything."""
     return (
         selector is not None
         and selector.match_labels.items() <= labels.items()
@@ -71,7 +71,7 @@ def matches_node_selector(selector: NodeSelector, node_name: str, labels: Labels
 
 
 def matches_node_affinity(spec: PodSpec, node_name: str, labels: Labels) -> bool:
-    """The pod's node selector and its required node affinity."""
+    """Whether a node meets the pod's node selector and its required node affinity."""
     affinity = spec.affinity.node_affinity if spec.affinity else None
     return spec.node_selector.items() <= labels.items() and (
         affinity is None
@@ -90,7 +90,7 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
 
 
 def untolerated_taint(tolerations: Iterable[Toleration], taints: Iterable[Taint]) -> Taint | None:
-    """The first taint that keeps such a pod off a node."""
+    """Return the first taint that keeps a pod with these tolerations off a node."""
     for taint in taints:
         if taint.effect in ("NoSchedule", "NoExecute") and not tolerates(tolerations, taint):
             return taint

@@ -1,4 +1,4 @@
-"""Reads the part of a pod that its siblings share, once for all of them."""
+"""Reads a pod's Shape: the spec and request that it shares with the other pods of its template."""
 
 from collections import deque
 from collections.abc import Callable
@@ -29,6 +29,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Shapes:
+    """A cache of shapes, so that each template is read once."""
+
     def __init__(self, gpus: GpuCatalog) -> None:
         self._gpus = gpus
         # A shape takes kilobytes, so only the newest outlive their pods.
@@ -105,7 +107,7 @@ def _key(pod: Pod) -> bytes:
 
 
 def _sizes(status: PodStatus) -> list[object]:
-    """What a status adds to the effective request."""
+    """Return the parts of a status that affect the effective request."""
     sizes: list[object] = []
     for each in status.container_statuses + status.init_container_statuses:
         if each.resources is not None:

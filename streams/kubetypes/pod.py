@@ -112,7 +112,7 @@ class Disks(Fields, kw_only=True):
 
 
 class Volume(Disks):
-    """Only claims and disks bear on placement. The rules for a disk named here are not implemented."""
+    """A volume's claim or inline disk. The placement rules for inline disks are not implemented."""
 
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None

@@ -1,4 +1,4 @@
-"""The accounting rules: from what is seen of a bound pod to its allocation records."""
+"""The accounting rules: turns observations of a bound pod into allocation records."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ from streams.model.gpus import GpuUse
 from streams.model.task import FAILED, FINISHED_STATUSES, SUCCEEDED
 from streams.timestamps import HOUR
 
-# What was at hand when an allocation was attributed. Each is filled in once, then fixed.
+# Bits of `AllocationState.known`: the inputs that attribution has had. Each is read once, then fixed.
 _NODE, _NAMESPACE, _JOB, _GPUS = 1, 2, 4, 8
 _ALL = _NODE | _NAMESPACE | _JOB | _GPUS
 
 
 class AllocationState(Message):
-    """A bound pod's current allocation, and how well it is known. Stored with the pod's fact."""
+    """A bound pod's current allocation, and how well it is known. Stored as the pod's memo."""
 
     allocation: Allocation
     start_source: int
@@ -32,7 +32,7 @@ class AllocationState(Message):
     closure: Closure = OPEN
     preempted: bool = False
     earlier_gpu_hours: float = 0
-    """Of the segments before a resize."""
+    """The GPU-hours of the segments before the latest resize."""
 
     @property
     def gpus_are_known(self) -> bool:
@@ -52,18 +52,18 @@ class AllocationState(Message):
 
 
 class StatusObservation(Struct, gc=False):
-    """A bound pod at one moment."""
+    """A bound pod's status at one moment."""
 
     status: PodStatus
     life: Lifetime
     now: int
     deleted: bool
     last_seen: int | None
-    """Set if this may be old news: the time up to which the pod was known to be as before."""
+    """Set if the change was seen late: the last time at which the pod was known to be unchanged."""
 
 
 class PodObservation(StatusObservation, gc=False):
-    """With its surroundings, from which an allocation is opened, corrected or resized."""
+    """The whole pod with its job, node and namespace: enough to open, correct or resize an allocation."""
 
     pod: Pod
     shape: Shape
@@ -82,7 +82,7 @@ class Ledger:
         self._records = records
 
     def observe(self, state: AllocationState | None, seen: StatusObservation) -> AllocationState:
-        """Bring a pod's holding up to date, and write a record for each change."""
+        """Bring a pod's allocation up to date, and write a record for each change."""
         is_new = state is None
         changes: dict[str, Any] = {}
         if state is None:
@@ -133,7 +133,7 @@ class Ledger:
         return AllocationState(record, life.start_source, _known_inputs(seen))
 
     def _corrections(self, state: AllocationState, seen: PodObservation) -> dict[str, Any]:
-        """What is known now and was missing at the start."""
+        """Return the fields that were unknown when the allocation was opened and are known now."""
         changes: dict[str, Any] = {}
         newly_known = _known_inputs(seen) & ~state.known & ~_GPUS
         state.known |= newly_known
@@ -159,6 +159,7 @@ class Ledger:
         return changes
 
     def _track_resources(self, state: AllocationState, seen: PodObservation, changes: dict[str, Any]) -> None:
+        """Correct a provisional GPU amount, or close the segment and open another if the pod was resized."""
         record, use, request = state.allocation, seen.use, seen.shape.request
         gpus = {"gpu_numerator": use.ratio[0], "gpu_denominator": use.ratio[1]}
         other_gpus = (record.gpu_numerator, record.gpu_denominator) != use.ratio
@@ -183,7 +184,7 @@ class Ledger:
             changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
 
     def _track_status(self, state: AllocationState, seen: StatusObservation, changes: dict[str, Any]) -> None:
-        """What `top node` and log links show. Not worth a record for a pod that is in neither."""
+        """Record the times and container ids that `top node` and log links show, for the pods they show."""
         record, status = state.allocation, seen.status
         state.preempted |= seen.life.preempted
         if state.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
@@ -199,6 +200,7 @@ class Ledger:
     def _close(
         self, state: AllocationState, seen: StatusObservation, changes: dict[str, Any], is_new: bool
     ) -> None:
+        """Set the end and outcome from the best source, unless an equal or better one has set them."""
         life = seen.life
         finished = life.status in FINISHED_STATUSES
         if finished and life.finished:

@@ -40,7 +40,7 @@ class Attribution:
         self._settings = settings
 
     def user(self, subject: Metadata, namespace: Metadata | None) -> str:
-        """The Namespace comes first, because administrators control it and users control their pods."""
+        """Return the user to charge. The Namespace wins, because administrators control it, not users."""
         return (namespace and self.named_user(namespace)) or self.named_user(subject) or subject.namespace
 
     def named_user(self, source: Metadata) -> str:
@@ -50,13 +50,13 @@ class Attribution:
         return ""
 
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
-        """The list may be shared with other pods' records, so it is never to be changed."""
+        """Return the labels to bill under, as `key=value`. The list is shared: do not change it."""
         own = [pair for pair in pod.labels.items() if not _is_generated(pair[0])]
         labels = _own_labels(pod.annotations.get(EXTRA_LABELS, ""), *own)
         return self.with_inherited(labels, namespace) if namespace else labels
 
     def with_inherited(self, labels: list[str], namespace: Metadata) -> list[str]:
-        """The Namespace's value of a key takes the place of the pod's."""
+        """Add the labels inherited from the Namespace. Its value of a key replaces the pod's."""
         for key in self._settings.inherited_keys:
             if value := namespace.labels.get(key) or namespace.annotations.get(key):
                 labels = sorted(

@@ -1,4 +1,8 @@
-"""An engine that starts from nothing cannot close what an earlier one left open, so it says what exists."""
+"""Lists the pods and nodes that exist when an engine starts without stored state.
+
+Such an engine cannot close the allocations that an earlier one left open. The warehouse closes those that the
+census lacks.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -9,7 +13,7 @@ _NAMES_PER_RECORD = 2000
 
 
 def take_census(cluster: str, of: Literal["pods", "nodes"], names: Iterable[str], now: int) -> list[Census]:
-    """Records whose ranges together cover every possible name."""
+    """Split the names into records whose ranges together cover every possible name."""
     ordered = sorted(names)
     bounds = ["", *ordered[_NAMES_PER_RECORD::_NAMES_PER_RECORD], None]
     return [

@@ -29,6 +29,7 @@ class NodeHistory:
         self._deleted: dict[str, NodeChange] = {}
 
     def observe(self, node: NodeInfo, manifest: bytes, created: int, now: int) -> NodeChange:
+        """Write a record if the node has changed, and return its latest record."""
         labels = node.labels
         record = NodeChange(
             cluster=self._cluster,

@@ -1,4 +1,4 @@
-"""Reads stored holdings so that they share what they have in common, as they did before they were stored."""
+"""Decodes stored allocations so that equal strings and collections are shared, to save memory."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""An allocation's version comes from its content, so the best record wins whatever the order of arrival."""
+"""Versions of allocation records. They come from the content, so the best wins in any order of arrival."""
 
 from enum import IntEnum
 
@@ -22,7 +22,7 @@ OPEN, ESTIMATED, SEEN, REPORTED, RESIZED = Closure
 
 
 def version(closure: Closure, known_fields: int, end: int | None) -> int:
-    """Ordered by closure, then by how much is known, then by the end."""
-    # Of two sightings the first is the closer one; of two reports the later covers more containers.
+    """Compute a version that orders records by closure, then by how much is known, then by their end."""
+    # Of two observed ends the earlier is nearer the truth. Of two reported ones the later covers more containers.
     by_end = 0 if end is None else end if closure is REPORTED else LATEST - end
     return closure << 56 | known_fields << 48 | by_end

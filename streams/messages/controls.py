@@ -12,11 +12,11 @@ class Request(Message, kw_only=True):
 
 
 class Epoch(Request, tag="epoch", kw_only=True):
-    """Settle all writes, acknowledge, list afresh. Repeated until it is acknowledged."""
+    """Asks the connector to finish its writes, acknowledge and list again. Repeated until acknowledged."""
 
 
 class Relist(Request, tag="relist", kw_only=True):
-    """Frames were lost: list afresh. Obeyed in every mode, whatever the epoch."""
+    """Asks the connector to list again, because frames were lost. Applies in every mode and epoch."""
 
     cause: str
 

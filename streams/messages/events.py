@@ -24,7 +24,7 @@ class Description(JobData, kw_only=True):
     min_members: int
     pods: int
     gpus: float
-    """Asked for by the pods seen so far; by the whole job where its spec is watched."""
+    """Requested by the pods seen so far, or by the whole job if its Kubeflow object is watched."""
     priority: int
     submitted: str
     """When the job's first object was created, which may be long before the event."""

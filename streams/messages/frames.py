@@ -38,7 +38,7 @@ class ListBegin(Message, tag="list-begin"):
 
 
 class ListEnd(Message, tag="list-end"):
-    """Retires what the list lacked, if all `count` items arrived."""
+    """Ends a list. If all `count` items arrived, objects that it lacked are treated as deleted."""
 
     kind: str
     id: str
@@ -46,7 +46,7 @@ class ListEnd(Message, tag="list-end"):
 
 
 class Acknowledged(Message, tag="acknowledged"):
-    """The connector has settled its writes and from here on obeys this epoch alone."""
+    """The connector has finished its writes, and from here on accepts only this epoch's decisions."""
 
     epoch: str
 

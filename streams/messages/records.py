@@ -11,7 +11,7 @@ Outcome = Literal["", "succeeded", "failed", "deleted", "preempted", "resized"]
 
 
 class Allocation(Message, tag="allocation", kw_only=True):
-    """One pod holding one amount on one node. Per (cluster, uid, segment) the highest version is true."""
+    """One pod holding one amount on one node. Per (cluster, uid, segment) the highest version wins."""
 
     v: FormatVersion = 1
     cluster: str
@@ -140,7 +140,7 @@ class Waiter(Message):
     expected_start: Instant | None
     pods: int = 0
     gpus: float = 0
-    """Both of the whole job as it is now."""
+    """`pods` and `gpus` are those of the whole job as it is now."""
 
 
 class QueueState(Message, tag="queue", kw_only=True):
@@ -169,7 +169,7 @@ class QueueState(Message, tag="queue", kw_only=True):
 
 
 class DeadLetter(Message, tag="dead-letter", kw_only=True):
-    """Input that was set aside, on `slotstream.dead-letters`."""
+    """Input that could not be applied, on `slotstream.dead-letters`."""
 
     v: FormatVersion = 1
     cluster: str

@@ -4,7 +4,7 @@ from streams.messages.base import FormatVersion, Message
 
 
 class NodeRow(Message, kw_only=True):
-    """On `slotstream.nodes`, keyed `cluster/node`. Room held for a decision counts as used."""
+    """On `slotstream.nodes`, keyed `cluster/node`. Placed pods count as used before they are bound."""
 
     v: FormatVersion = 1
     cluster: str

@@ -1,36 +1,31 @@
-"""Use of cards whose index is not known, kept beside the known ones under negative indexes."""
+"""Accounts for use of cards whose index is not known. Such use is kept under negative indexes."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from zlib import crc32
 
 from streams.model.resource import CARD, card_units
-
-if TYPE_CHECKING:
-    from streams.model.gpus import GpuUse
 
 _WHOLE = -1
 # Below `_WHOLE` comes an index for each size of fraction, and from here down one for each group.
 _GROUPS = _WHOLE - CARD
 
 
-def card_shares(use: "GpuUse") -> list[tuple[int, int]]:
-    """Card indexes with the `CARD` parts held of each. Those of several pods can be added up by index."""
-    shares = [(index, card_units(share)) for index, share in use.shares]
-    if not use.unindexed.numerator:
-        return shares
-    whole = card_units(use.unindexed - sum(use.fractions) if use.fractions else use.unindexed)
-    if whole:
-        shares.append((_WHOLE, whole))
-    if use.group and len(use.fractions) == 1:
-        return [*shares, (_GROUPS - 1 - crc32(use.group.encode()), card_units(use.fractions[0]))]
-    return shares + [(_WHOLE - units, units) for units in map(card_units, use.fractions)]
+def unindexed_shares(total: Fraction, fractions: Sequence[Fraction], group: str) -> list[tuple[int, int]]:
+    """Express use of unknown cards as negative indexes with `CARD` parts, which add up by index over pods."""
+    if not total.numerator:
+        return []
+    whole = card_units(total - sum(fractions) if fractions else total)
+    shares = [(_WHOLE, whole)] if whole else []
+    if group and len(fractions) == 1:
+        return [*shares, (_GROUPS - 1 - crc32(group.encode()), card_units(fractions[0]))]
+    return shares + [(_WHOLE - units, units) for units in map(card_units, fractions)]
 
 
 def take_unindexed(room: list[int], use: Iterable[tuple[int, int]]) -> None:
-    """Take use on unknown cards out of `room`.
+    """Subtract use of unknown cards from `room`, the free parts of each card.
 
-    Whole cards are taken to be the emptiest, and each fraction to be on the fullest card that holds it.
+    Whole cards are assumed to be the emptiest, and each fraction to be on the fullest card that holds it.
     """
     whole = 0
     fractions: list[tuple[int, bool]] = []

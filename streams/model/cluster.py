@@ -1,10 +1,11 @@
-"""The whole cluster. Tasks change through it alone, so that every sum stays in step."""
+"""The whole cluster. Add and remove tasks through it, so that node, job and queue sums stay in step."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from streams.kubetypes.meta import KubeObject
 from streams.model.job import JobInfo
 from streams.model.namespace import NamespaceCollection, NamespaceInfo
 from streams.model.node import NodeInfo
@@ -12,12 +13,9 @@ from streams.model.queue import QueueInfo, QueueUse
 from streams.model.resource import Resource
 from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, TaskInfo
 
-if TYPE_CHECKING:
-    from streams.kubetypes.meta import KubeObject
-
 
 class TaskWatcher(Protocol):
-    """Told of unfinished tasks that come and go, even tentatively. A change is a removal and an addition."""
+    """Told when an unfinished task is added or removed, even tentatively. An update is both."""
 
     def added(self, task: TaskInfo, job: JobInfo) -> None: ...
 
@@ -27,33 +25,33 @@ class TaskWatcher(Protocol):
 class ClusterInfo:
     def __init__(self, node_selector: Mapping[str, str] | None = None) -> None:
         self.now = 0
-        """The stream's time."""
+        """The event stream's time, in milliseconds since the Unix epoch."""
         self.jobs: dict[str, JobInfo] = {}
         self.nodes: dict[str, NodeInfo] = {}
         """Also holds a placeholder for each unknown node that has pods."""
         self.queues: dict[str, QueueInfo] = {}
         self.queue_use: defaultdict[str, QueueUse] = defaultdict(QueueUse)
         self.namespaces: dict[str, NamespaceCollection] = {}
-        """Those with quotas."""
+        """Only the namespaces that have quotas."""
         self.namespace_info: dict[str, NamespaceInfo] = {}
         self.objects: defaultdict[str, dict[tuple[str, str], KubeObject]] = defaultdict(dict)
         """Every watched object but pods: by kind name, then by namespace and name."""
         self.node_selector: Mapping[str, str] = node_selector or {}
         """The labels of the nodes that this scheduler may use."""
         self.capacity = Resource()
-        """Of those of them that are ready and not cordoned."""
+        """The allocatable resources of the selected nodes that are ready and not cordoned."""
         self._capacities: dict[str, Resource] = {}
         self.gpu_resources: dict[str, Fraction] = {}
-        """The resources that count GPUs, each with the most that one unit of it is on any node."""
+        """The resources that count GPUs, each with the most GPUs that one unit of it means on any node."""
         self.foreign = Resource()
-        """Held there by other schedulers' pods."""
+        """The part of `capacity` that other schedulers' pods hold."""
         self.watchers: list[TaskWatcher] = []
         self.changed_nodes: dict[str, None] = {}
         self.changed_jobs: dict[str, JobInfo] = {}
-        """These two collect what the public tables have yet to show."""
+        """These two are what the next checkpoint writes to the `nodes` and `jobs` tables."""
 
     def node(self, name: str) -> NodeInfo:
-        """The node of that name, as a placeholder if it is unknown."""
+        """Return the node of that name, adding a placeholder if it is unknown."""
         node = self.nodes.get(name)
         if node is None:
             node = self.nodes[name] = NodeInfo(name)
@@ -81,7 +79,7 @@ class ClusterInfo:
         job.delete_task_info(task)
 
     def discharge(self, task: TaskInfo) -> None:
-        """The first half of changing a task, which `add_task` completes. Its job keeps it meanwhile."""
+        """Take a task off its node and queue, but leave it in its job. Follow it with `add_task`."""
         job = self.jobs[task.job]
         if task.status in FINISHED_STATUSES:
             return
@@ -98,7 +96,7 @@ class ClusterInfo:
             watcher.removed(task, job)
 
     def recount(self, node: NodeInfo) -> None:
-        """Bring `capacity` up to date after a node's `set_node`."""
+        """Update `capacity`, `foreign` and `gpu_resources` after a node's `set_node`."""
         for name, numerator, denominator in node.gpus.rates:
             self.gpu_resources[name] = max(
                 Fraction(numerator, denominator), self.gpu_resources.get(name, Fraction(0))
@@ -129,6 +127,7 @@ class ClusterInfo:
             self.add_task(task)
 
     def _total_for(self, task: TaskInfo, job: JobInfo, change: int) -> Resource | None:
+        """Return the sum that this task belongs in, if any, and adjust its queue's counts by `change`."""
         if not task.managed:
             return self.foreign if task.node_name in self._capacities else None
         use, status = self.queue_use[job.queue], task.status

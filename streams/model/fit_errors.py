@@ -7,12 +7,12 @@ from streams.model.task import TaskInfo
 
 
 def histogram(counts: Mapping[str, int]) -> str:
-    """Such as `1 Insufficient cpu, 2 Too many pods`, sorted as text."""
+    """Format counts as `1 Insufficient cpu, 2 Too many pods`, sorted as text."""
     return ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items()))
 
 
 class FitError(Exception):
-    """One task on one node. A predicate raises it to reject the node."""
+    """Why one task does not fit one node. A predicate raises it to reject the node."""
 
     def __init__(self, task: TaskInfo, node_name: str, *reasons: str) -> None:
         super().__init__(
@@ -23,7 +23,7 @@ class FitError(Exception):
 
 
 class FitErrors(Exception):
-    """One task on all nodes."""
+    """Why one task fits no node, counted by reason."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class FitErrors(Exception):
         self._prefix = prefix
 
     def set_node_error(self, node_name: str, error: Exception) -> None:
-        """The last error of a node counts."""
+        """Record why a node was rejected, replacing any earlier error of that node."""
         self._reasons_by_node[node_name] = error.reasons if isinstance(error, FitError) else (str(error),)
 
     def tally(self, reason: str, nodes: int) -> None:
@@ -45,7 +45,7 @@ class FitErrors(Exception):
             self._tallied[reason] += nodes
 
     def counts(self) -> dict[str, int]:
-        """Nodes by reason."""
+        """Return the number of nodes for each reason."""
         named = Counter(reason for reasons in self._reasons_by_node.values() for reason in reasons)
         return dict(named + self._tallied)
 
@@ -56,6 +56,6 @@ class FitErrors(Exception):
 
 
 def merge_errors(*errors: Exception | None) -> Exception | None:
-    """One error that numbers the given ones, or None if all are None."""
+    """Combine errors into one that numbers them. Returns None if all are None."""
     numbered = [f"{number}: {error}" for number, error in enumerate(filter(None, errors), 1)]
     return Exception(f"errors:  {', '.join(numbered)}") if numbered else None

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from streams.model.cards import card_shares
+from streams.model.cards import unindexed_shares
 from streams.model.resource import card_units
 
 
@@ -63,7 +63,7 @@ class GpuRequest:
 
     dialect: str = ""
     raw: tuple[tuple[str, str], ...] = ()
-    """The resources and annotations that ask, as written."""
+    """The requested resources and annotations, as written."""
     nominal: Fraction = Fraction(0)
     """Physical GPUs, as well as can be said without a node."""
     unadvertised: frozenset[str] = frozenset()
@@ -72,9 +72,9 @@ class GpuRequest:
     problem: str = ""
     """Why the request cannot be understood. Such a pod waits."""
     units: tuple[tuple[str, int], ...] = ()
-    """Resources that are asked for by the piece: cards, MIG instances, time slices."""
+    """Resources that are requested in whole units: cards, MIG instances, time slices."""
     several_units: frozenset[str] = frozenset()
-    """Those of which some container asks for more than one."""
+    """The `units` of which some container requests more than one."""
     portions: tuple[Portion, ...] = ()
     """Parts of cards, asked for in `dialect`."""
     claims: bool = False
@@ -130,7 +130,9 @@ class GpuUse:
 
     @cached_property
     def cards(self) -> tuple[tuple[int, int], ...]:
-        return tuple(card_shares(self))
+        """Card indexes, each with the `CARD` parts held of it."""
+        indexed = [(index, card_units(share)) for index, share in self.shares]
+        return (*indexed, *unindexed_shares(self.unindexed, self.fractions, self.group))
 
 
 NO_GPUS = NodeGpus()

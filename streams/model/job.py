@@ -138,7 +138,7 @@ class JobInfo:
         self.pod_group = None
 
     def add_task_info(self, task: TaskInfo) -> None:
-        """Adding a task again replaces it."""
+        """Add a task, or replace the one with its UID."""
         uid, status, resreq = task.uid, task.status, task.resreq
         counted = self._counted.get(uid)
         was_allocated = False
@@ -160,7 +160,7 @@ class JobInfo:
             (self.allocated.sub if was_allocated else self.allocated.add)(resreq)
 
     def delete_task_info(self, task: TaskInfo) -> None:
-        """Give back what the task was added with. An unknown task changes nothing."""
+        """Remove a task and subtract what it was added with. An unknown task changes nothing."""
         uid = task.uid
         if self.tasks.pop(uid, None) is None:
             return
@@ -192,7 +192,7 @@ class JobInfo:
         return len(self.tasks) - len(index.get(SUCCEEDED, ())) - len(index.get(FAILED, ()))
 
     def ready_task_num(self) -> int:
-        """Tasks that have a node or have succeeded."""
+        """Count the tasks that have a node or have succeeded."""
         departed = self.run.departed_successes
         ready = sum(departed.values()) if departed else 0
         for status, tasks in self.task_status_index.items():
@@ -207,7 +207,7 @@ class JobInfo:
         return self.ready_task_num() + self.count(PIPELINED) + self.count(PENDING)
 
     def role_margins(self, *also: TaskStatus) -> dict[str, int]:
-        """By how many each role with a minimum exceeds it, counting ready tasks and those statuses."""
+        """Return how far each role is above its minimum, counting ready tasks and those in `also`."""
         if not self.min_by_role:
             return {}
         present = Counter(task.role for task in self.tasks_in(*_READY_STATUSES, *also))
@@ -219,7 +219,7 @@ class JobInfo:
         return self.ready_task_num() >= self.min_available and (not self.min_by_role or self._roles_met())
 
     def pipelined(self) -> bool:
-        """Whether it will be ready once its pipelined tasks have their room."""
+        """Whether it will be ready once the resources that its pipelined tasks wait for are released."""
         enough = self.ready_task_num() + self.waiting_task_num() >= self.min_available
         return enough and (not self.min_by_role or self._roles_met(PIPELINED))
 
@@ -254,5 +254,5 @@ class JobInfo:
 
 
 def job_terminated(job: JobInfo) -> bool:
-    """Whether nothing is left of it, so that it can be forgotten. A finished job may still have pods."""
+    """Whether a job has neither pods nor a PodGroup, and can be forgotten. A finished job may have pods."""
     return job.pod_group is None and not job.tasks

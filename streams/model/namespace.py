@@ -1,4 +1,4 @@
-"""A namespace's weight in fair sharing."""
+"""A namespace's ResourceQuotas, and the fair-share weight that they give it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,6 +37,6 @@ class NamespaceCollection:
         self.quotas.pop(quota.name, None)
 
     def snapshot(self) -> NamespaceInfo:
-        """The weight is the largest that any quota gives, rounded up, and at least 1."""
+        """Return the namespace with its weight: the largest in any quota, rounded up, and at least 1."""
         weights = (-(-quota.hard.get(WEIGHT_KEY, 0) // 1000) for quota in self.quotas.values())
         return NamespaceInfo(self.name, max(1, max(weights, default=1)))

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from streams.kubetypes.node import Node
 from streams.model.cards import take_unindexed
 from streams.model.gpus import NO_GPUS, NodeGpus
 from streams.model.resource import CARD, Resource
 from streams.model.task import PIPELINED, RELEASING, CardShares, TaskInfo, TaskStatus
-
-if TYPE_CHECKING:
-    from streams.kubetypes.node import Node
 
 
 class NodePhase(IntEnum):
@@ -33,7 +31,10 @@ _UNINITIALIZED = NodeState(NodePhase.NOT_READY, "UnInitialized")
 
 
 class NodeInfo:
-    """Pods are always recorded: before their node is known, after it has gone, and when they overfill it."""
+    """A node with its tasks and their sums.
+
+    Tasks are always recorded: before their node is known, after it has gone, and when they overfill it.
+    """
 
     __slots__ = (
         "_card_use",
@@ -78,7 +79,7 @@ class NodeInfo:
 
     @property
     def future_idle(self) -> Resource:
-        """What is idle once the terminating pods have gone and the pipelined ones have come."""
+        """What will be idle once the terminating pods have gone and the pipelined ones are bound."""
         return self.idle.add(self.releasing).sub(self.pipelined)
 
     @property
@@ -94,7 +95,7 @@ class NodeInfo:
 
     def set_node(
         self,
-        node: "Node | None",
+        node: Node | None,
         allocatable: Resource | None = None,
         capability: Resource | None = None,
         gpus: NodeGpus = NO_GPUS,
@@ -132,7 +133,7 @@ class NodeInfo:
         self.add_task(task)
 
     def remove_task(self, task: TaskInfo) -> None:
-        """Give back what the task was added with. An unknown task changes nothing."""
+        """Remove a task and subtract what it was added with. An unknown task changes nothing."""
         if self.tasks.pop(task.uid, None) is None:
             return
         status, resreq, cards = self._counted.pop(task.uid)
@@ -149,7 +150,7 @@ class NodeInfo:
             self.releasing_tasks -= 1
 
     def load_key(self) -> tuple[object, ...]:
-        """Equal only for the same number of tasks, which hold the same amounts on the same cards."""
+        """Return a cache key that is equal only for the same task count, amounts and use of cards."""
         used, cards = self.used, self._card_use
         return (
             len(self.tasks),
@@ -173,7 +174,7 @@ class NodeInfo:
         return use
 
     def card_room(self, use: dict[int, int] | None = None) -> list[int]:
-        """The free `CARD` parts of each card, under that use or the present one. An unhealthy card has none."""
+        """Return each card's free `CARD` parts, under `use` or the present use. A failed card has none."""
         count = self.gpus.cards
         room = [CARD] * count
         unplaced = []

@@ -22,7 +22,7 @@ class QueueInfo:
     reclaimable: bool = True
     open: bool = True
     kind: str = ""
-    """Of the object that defines it; empty if the configuration does."""
+    """The kind of the Queue object that defines it; empty if the configuration does."""
     problem: str = ""
     """A requirement that slotstream does not understand. The queue's jobs wait."""
 
@@ -43,7 +43,7 @@ class QueueUse:
     """Allocated tasks by their job's priority."""
     running_jobs: dict[str, int] = field(default_factory=dict)
     waiting_jobs: dict[str, int] = field(default_factory=dict)
-    """By job key: its allocated tasks, and its pending or pipelined ones."""
+    """These two count tasks by job key: allocated ones, and pending or pipelined ones."""
 
     @property
     def jobs(self) -> bool:

@@ -18,29 +18,29 @@ LARGEST_AMOUNT = 2**56
 
 @lru_cache(maxsize=1024)
 def units_per_whole(name: str) -> int:
-    """Sizes are counted in bytes, physical GPUs in `CARD` parts, and all else in thousandths."""
+    """Return the units in one whole: 1 for sizes, `CARD` for physical GPUs, and 1000 for all else."""
     if is_physical(name):
         return CARD
     return 1 if name in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-") else 1000
 
 
 def is_physical(name: str) -> bool:
-    """Whether slotstream derives this dimension, as opposed to Kubernetes knowing it."""
+    """Whether this is `gpus` or `gpus/<model>`, which slotstream derives and Kubernetes does not know."""
     return name == GPUS or name.startswith("gpus/")
 
 
 def card_units(gpus: Fraction) -> int:
-    """Rounded down, so that shares which exactly fill a card always fit it."""
+    """Convert GPUs to `CARD` parts. It rounds down, so that shares which exactly fill a card fit it."""
     return min(gpus.numerator * CARD // gpus.denominator, LARGEST_AMOUNT)
 
 
 def format_amount(name: str, wholes: float) -> str:
-    """For people: sizes in GiB, all else as it is."""
+    """Format an amount for display: sizes in GiB, all else as it is."""
     return f"{wholes / 2**30:.4g}Gi" if units_per_whole(name) == 1 else f"{round(wholes, 3):.10g}"
 
 
 def dominant_share(held: "Resource", capacity: "Resource") -> float:
-    """The largest part that is held of the CPU, the memory or the physical GPUs."""
+    """Return the largest share of `capacity` that is held, among CPU, memory and physical GPUs."""
     if not (held.milli_cpu or held.memory or held.scalars):
         return 0
     cpu, memory = held.milli_cpu / (capacity.milli_cpu or 1), held.memory / (capacity.memory or 1)
@@ -72,7 +72,7 @@ class Resource:
 
     @classmethod
     def of(cls, amounts: Mapping[str, int]) -> Self:
-        """From amounts by name, each in its own unit."""
+        """Build a Resource from amounts by name, each in its own unit."""
         scalars = dict(amounts)
         return cls(scalars.pop(CPU, 0), scalars.pop(MEMORY, 0), scalars, scalars.pop("pods", 0) // 1000)
 
@@ -147,7 +147,7 @@ class Resource:
         return self
 
     def fit_delta(self, request: "Resource") -> Self:
-        """Take a request from this room. A negative dimension is short; an exact fit leaves 0."""
+        """Subtract a request. A negative dimension is then short; an exact fit leaves 0."""
         return self.sub(request)
 
     def diff(self, other: "Resource") -> tuple["Resource", "Resource"]:
@@ -163,7 +163,7 @@ class Resource:
         return all(self.get(name) < other.get(name) for name in self.resource_names())
 
     def less_equal(self, other: "Resource") -> bool:
-        """Whether this request fits that room. A dimension that is not asked for always fits."""
+        """Whether this request fits within `other`. A dimension that is not requested always fits."""
         return all(amount <= other.get(name) for name, amount in self.amounts().items())
 
     def less_equal_strict(self, other: "Resource") -> bool:

@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import orjson
 
+from streams.kubetypes.pod import PodSpec
 from streams.model.gpus import NO_REQUEST, GpuRequest
 from streams.model.resource import GPUS, Resource
-
-if TYPE_CHECKING:
-    from streams.kubetypes.pod import PodSpec
 
 
 class TaskStatus(IntEnum):
@@ -20,7 +18,7 @@ class TaskStatus(IntEnum):
     ALLOCATED = 2
     """A node is chosen, within a cycle that may still be undone."""
     PIPELINED = 4
-    """It holds room that other pods are releasing."""
+    """It waits on a node for resources that terminating pods are releasing."""
     BINDING = 8
     """The decision is published and the binding not yet seen."""
     BOUND = 16
@@ -49,9 +47,9 @@ def allocated_status(status: TaskStatus) -> bool:
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Shape:
-    """What the pods of one template share. It is compared by identity, and fits are cached by it."""
+    """The spec and request that pods of one template share. Compared by identity, and used as a cache key."""
 
-    spec: "PodSpec"
+    spec: PodSpec
     request: Resource
     """What a node must have free."""
     gpu: GpuRequest = NO_REQUEST
@@ -60,16 +58,16 @@ class Shape:
     fit_key: bytes = b""
     """Equal for shapes that also have the same request."""
     time_limit: int | None = None
-    """Milliseconds from binding."""
+    """How long the pod may run, in milliseconds from its binding."""
     preemptable: bool = True
     priority: int = 1
-    """Among the pods of its job."""
+    """Orders the pods within one job."""
     problem: str = ""
     """A requirement that slotstream does not understand. Such a pod waits."""
     _charges: dict[tuple[int, str], Resource] = field(default_factory=dict)
 
     def charge(self, gpu_units: int, model: str = "") -> Resource:
-        """The request plus the physical GPUs that it amounts to. Shared, so never to be changed."""
+        """Return the request plus its physical GPUs. The result is shared: do not change it."""
         charge = self._charges.get((gpu_units, model))
         if charge is None:
             charge = self._charges[gpu_units, model] = self.request.clone()
@@ -86,7 +84,7 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     namespace: str
     shape: Shape
     resreq: Resource
-    """What is accounted: `init_resreq` plus the physical GPUs."""
+    """What nodes and queues are charged: `init_resreq` plus the physical GPUs."""
     status: TaskStatus = PENDING
     node_name: str = ""
     job: str = ""
@@ -107,7 +105,7 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
 
     @property
     def init_resreq(self) -> Resource:
-        """What is fitted: the effective request, with init containers, sidecars and overhead."""
+        """The effective request, with init containers, sidecars and overhead. Filters check this one."""
         return self.shape.request
 
     @property

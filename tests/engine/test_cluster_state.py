@@ -47,7 +47,7 @@ def test_a_sidecar_adds_to_the_request(policy, placed):
     assert Scenario(node("n1", 4)).apply(pod("p", 4, initContainers=[init])).bindings == placed
 
 
-def test_a_name_never_retires_another_uid():
+def test_a_deletion_spares_a_newer_object_of_the_same_name():
     old, new = node("n1"), node("n1", 4)
     new["metadata"]["uid"] = "new"
     cluster = Scenario(old)
@@ -89,7 +89,7 @@ def test_jobs_that_share_a_name_share_a_row_until_both_have_gone():
     assert orjson.loads(cluster.jobs_table["test/ml/train"])["minAvailable"] == 1
 
 
-def test_a_job_tells_its_story_once_across_restarts():
+def test_a_job_publishes_each_event_once_across_restarts():
     cluster = Scenario(node("n1"))
     cluster.start(gang("train", 2, 4))
     cluster.finish("train-0", time="09:00")
@@ -117,7 +117,7 @@ def test_later_pods_start_a_new_run():
     ]
 
 
-def test_only_a_complete_list_retires_and_an_unreadable_object_counts_as_seen():
+def test_only_a_complete_list_removes_objects_and_an_unreadable_object_counts_as_seen():
     cluster = Scenario(
         node("n1"), [bound(pod(name), "n1") for name in ("gone", "odd", "bad")], mode="observe"
     )

@@ -1,4 +1,4 @@
-"""One seed's story: a small cluster in bind mode that meets spoilt objects or frames, and is then emptied."""
+"""One fuzzing run: a small cluster in bind mode gets corrupted objects or frames, and is then emptied."""
 
 import json
 import random

@@ -219,7 +219,7 @@ def test_a_helpers_end_is_not_the_end_of_a_pod_whose_main_container_gives_none(m
 
 
 @pytest.mark.parametrize(("dated", "hours", "set_aside"), [(True, 4, 0), (False, 2, 2)])
-def test_namesakes_without_uids_are_told_apart_or_reported(dated, hours, set_aside):
+def test_pods_of_one_name_without_uids_are_told_apart_or_reported(dated, hours, set_aside):
     cluster = observed(node("n"))
     for start, end in (("08:00", "10:00"), ("13:00", "15:00")):
         made = bound(pod("nb"), "n", start)

@@ -17,7 +17,7 @@ from streams.timestamps import format_time
 
 
 def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool:
-    """Publish what has happened to the run since the last call. True if anything has."""
+    """Publish an event for each change to the run since the last call. Returns True if there was any."""
     job, run, training = state.job, state.job.run, state.training
     before = len(recorder.events)
     checksum = zlib.crc32(encode(training.summary)) if training else 0

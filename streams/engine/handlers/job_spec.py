@@ -32,7 +32,7 @@ class PodDeclaredSpec(msgspec.Struct, gc=False):
     topology_preferred: bool = False
 
     def merge(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
-        """An edit to a pod of a job that has not started corrects what was said before."""
+        """Add what one pod declares. An `edited` pod's queue, size and topology replace earlier ones."""
         annotations = metadata.annotations
         if edited:
             self.queue, self.topology = "", ""
@@ -54,12 +54,15 @@ class PodDeclaredSpec(msgspec.Struct, gc=False):
 
 
 class JobSpecResolver:
+    """Sets a job's spec. A PodGroup outranks a Kubeflow object, which outranks the pods."""
+
     def __init__(self, cluster: ClusterInfo, settings: SchedulingSettings, cursor: Cursor) -> None:
         self._cluster = cluster
         self._namespaces = settings.namespaces
         self._cursor = cursor
 
     def resolve(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> None:
+        """Set the job's minimum, obstacle, topology, queue and priority."""
         group = job.pod_group
         job.min_available = group.min_member if group else declared.gang_size
         if training and (training.late_members or not job.min_available):
@@ -90,7 +93,10 @@ class JobSpecResolver:
     def _priority(
         self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
     ) -> tuple[int, bool]:
-        """With whether its class lets it preempt. The API server copies both into pods, but not into groups."""
+        """Return the job's priority and whether it may preempt.
+
+        The API server copies both from the PriorityClass into pods, but not into PodGroups.
+        """
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
         found = classes.get(("", name)) if name else None
@@ -108,6 +114,7 @@ class JobSpecResolver:
     def _obstacle(
         self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
     ) -> tuple[str, str] | None:
+        """Return the reason and message if what declares the job is missing or not understood."""
         if job.pod_group:
             return (Reason.UNSUPPORTED, job.pod_group.problem) if job.pod_group.problem else None
         if declared.needs_group:

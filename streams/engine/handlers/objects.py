@@ -1,4 +1,4 @@
-"""Applies what is seen of every kind of object but pods."""
+"""Applies the watch events of every kind of object but pods."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,7 @@ class ObjectHandler:
         self._cluster.queues.update(self._configured_queues)
 
     def put(self, kind: Kind, stored: StoredObject, found: KubeObject, manifest: bytes) -> None:
-        """Raises InvalidInputError, before changing anything, if the object cannot be read."""
+        """Apply an object. Raises InvalidInputError, before changing anything, if it cannot be read."""
         metadata = found.metadata
         named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
         created, same_name = creation_time(metadata), named.get(key)
@@ -66,7 +66,7 @@ class ObjectHandler:
         self._update_dependents(kind, found, deleted=False)
 
     def delete(self, kind: Kind, found: KubeObject, moment: int) -> None:
-        """A name never retires another UID: the namesake may already be here."""
+        """Remove an object, unless another with the same name but a different UID has replaced it."""
         metadata = found.metadata
         named, key = self._cluster.objects[kind.name], (metadata.namespace, metadata.name)
         if key not in named or named[key].metadata.uid != metadata.uid:
@@ -111,7 +111,7 @@ class ObjectHandler:
             context.scheduler.object_changed(kind, found)
 
     def _pods_to_reattribute(self, metadata: Metadata) -> Iterable[str]:
-        """Bound pods that were charged before their job's definition was known."""
+        """Return the bound pods that were charged before their PodGroup or Kubeflow object was seen."""
         job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
         return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.obstacle else ()
 

@@ -1,4 +1,4 @@
-"""Applies what is seen of pods to the model and the ledger."""
+"""Applies the watch events of pods to the model and the ledger."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -42,12 +42,12 @@ class PodHandler:
         self._scheduler_names = frozenset(names) if context.recorder.mode == "bind" else None
         self._tasks: dict[str, TaskInfo] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
-        # Pods seen before their Namespace or Node, which are read again when it comes.
+        # Pods seen before their Namespace or Node, which are resynced when it arrives.
         self._before_namespace: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._before_node: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
     def is_stale(self, pod: Pod) -> bool:
-        """A pod never returns from deletion, a final phase or a node, so such a state is a repeat."""
+        """Whether this state is out of date. A pod never undoes its deletion, final phase or binding."""
         task = self._tasks.get(pod.metadata.uid)
         if task is None:
             if pod.metadata.uid.endswith("/") and pod.metadata.uid in self._deleted:
@@ -60,7 +60,7 @@ class PodHandler:
     def put(
         self, stored: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, resync: bool = False
     ) -> None:
-        """Raises InvalidInputError, before changing anything, if the pod cannot be read."""
+        """Apply a pod. Raises InvalidInputError, before changing anything, if it cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
         old = self._tasks.get(stored.uid)
         member = membership(pod.metadata, life.created, pod.spec.priority)
@@ -100,7 +100,10 @@ class PodHandler:
         self._jobs.dirty[member.key] = state
 
     def apply_status_only(self, stored: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
-        """A short cut for most events: a bound pod starts or ends. False if anything else may be new."""
+        """Apply an event in which a bound pod only starts or ends, without decoding its spec.
+
+        This is the fast path for most events. Returns False, having changed nothing, if more may be new.
+        """
         task = self._tasks[stored.uid]
         seen = self._status_observation(task, stored.memo, manifest, last_seen)
         if seen is None:
@@ -116,7 +119,7 @@ class PodHandler:
         return True
 
     def delete(self, stored: StoredObject, last_seen: int | None) -> None:
-        """Its last state has been `put`."""
+        """Remove a pod and close its allocation. The caller has already `put` its last state."""
         uid = stored.uid
         task = self._tasks.pop(uid)
         state = self._remove_from_job(task)
@@ -142,12 +145,13 @@ class PodHandler:
                 self._deleted.popitem(last=False)
 
     def recover(self, stored: StoredObject) -> None:
+        """Apply a pod from its stored manifest."""
         if stored.memo and self._context.scheduler and stored.uid not in self._tasks:
             self._context.scheduler.note_allocation(None, stored.memo.allocation)
         self.put(stored, decode_pod(stored.manifest), stored.manifest, None, resync=True)
 
     def resync(self, uids: Iterable[str]) -> None:
-        """Something that these pods depend on has changed."""
+        """Apply these pods again, because an object that they depend on has changed."""
         store = self._context.store
         for uid in list(uids):
             stored = store.by_kind["Pod"].get(uid)
@@ -164,6 +168,7 @@ class PodHandler:
     def _status_observation(
         self, task: TaskInfo, allocation_state: AllocationState, manifest: bytes, last_seen: int | None
     ) -> StatusObservation | None:
+        """Decode only the pod's status. Returns None if the event needs the full path."""
         # A pruned pod's metadata and spec come before its status.
         status_at = manifest.find(_STATUS) + len(_STATUS) - 1
         if not (
@@ -200,7 +205,7 @@ class PodHandler:
         allocation_state: AllocationState | None,
         resync: bool,
     ) -> JobState | None:
-        """The pod's job, or None for the stub of a run that another has followed."""
+        """Return the pod's job, or None if the pod is left over from an earlier run."""
         state = self._jobs.states.get(member.key)
         metadata = pod.metadata
         if old is None and self._context.namespace(metadata.namespace) is None:
@@ -219,6 +224,7 @@ class PodHandler:
         )
 
     def _gpu_use(self, pod: Pod, shape: Shape) -> tuple[GpuUse | None, str]:
+        """Return the GPUs that a pod holds (None if it is unbound) and its node's GPU model."""
         name = pod.spec.node_name
         if not name:
             return None, ""
@@ -259,6 +265,7 @@ class PodHandler:
     def _account(
         self, stored: StoredObject, state: JobState | None, seen: StatusObservation
     ) -> AllocationState:
+        """Update the pod's allocation, and pass any change on to the scheduler and the job's run."""
         allocation_state: AllocationState | None = stored.memo
         before, hours = (
             (allocation_state.allocation, allocation_state.closed_gpu_hours)
@@ -284,7 +291,7 @@ class PodHandler:
 
 
 def _share_with_siblings(pod: Pod, member: Membership, state: JobState) -> Membership:
-    """A large cluster's pods would otherwise each keep their own copy of the same texts."""
+    """Make a pod share equal labels, names and membership with its job's other pods, to save memory."""
     metadata = pod.metadata
     if metadata.labels == state.shared_labels:
         metadata.labels = state.shared_labels

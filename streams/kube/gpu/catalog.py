@@ -1,4 +1,4 @@
-"""The one place that the view, the ledger and the scheduler ask about GPUs."""
+"""Reads nodes' GPUs and pods' GPU requests in any dialect, for the scheduler, the ledger and `top node`."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ GPU_ANNOTATION_PREFIXES: tuple[str, ...] = (
 )
 """Annotations that the dialects read, on any kind of object. Others are pruned."""
 
-# The dialects with a device plugin of their own for sharing. A node speaks the first that it matches.
+# The dialects with a device plugin of their own for sharing. A node has the first that it matches.
 SHARING_DIALECTS: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
     each.dialect: each for each in (gpushare.ALIBABA, vgpu.HAMI, vgpu.VOLCANO, gpushare.VOLCANO)
 }
@@ -62,7 +62,7 @@ class GpuCatalog:
         self._claims = dra_claims.Claims(self._slices)
 
     def node(self, node: Node) -> NodeGpus:
-        """A node's inventory. Malformed input becomes a warning in `details`, never an exception."""
+        """Read a node's inventory. Malformed input becomes a warning in `details`, never an exception."""
         reader = NodeReader(node, self._discovery.labels(node))
         labelled = next((reader.labels[key] for key in self._model_labels if reader.labels.get(key)), "")
         model = _MODEL_SUFFIX.sub("", labelled)
@@ -81,7 +81,7 @@ class GpuCatalog:
         return NO_GPUS
 
     def request(self, pod: Pod, requests: Mapping[str, int]) -> GpuRequest:
-        """What a pod asks for; `requests` is its effective request, with devices in thousandths.
+        """Read a pod's GPU request. `requests` is its effective request, with devices in thousandths.
 
         Called once for all pods with the same spec and the same GPU annotations.
         """
@@ -169,7 +169,7 @@ class GpuCatalog:
         return {}
 
     def observe(self, found: KubeObject, *, deleted: bool) -> tuple[set[str], set[str]]:
-        """Note a ConfigMap, ResourceSlice or ResourceClaim; return the nodes and pod UIDs to ask again."""
+        """Note a ConfigMap, ResourceSlice or ResourceClaim; return the nodes and pod UIDs to resync."""
         if isinstance(found, TopologyConfigMap):
             return self._topologies.observe(found, deleted=deleted), set()
         if isinstance(found, ResourceSlice):
@@ -210,6 +210,7 @@ def _indexed(
 
 
 def _combine(parts: Sequence[GpuUse], warning: str) -> GpuUse:
+    """Add up what a pod holds in several dialects."""
     if len(parts) == 1 and not warning:
         return parts[0]
     details = {key: value for part in reversed(parts) for key, value in part.details.items()}

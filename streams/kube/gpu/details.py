@@ -15,7 +15,7 @@ class Details(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 
 class Offer(Details):
-    """A resource that a node hands out by the piece."""
+    """A resource that a node advertises in whole units."""
 
     capacity: int
     allocatable: int

@@ -11,7 +11,7 @@ _REMEMBERED = 20_000
 
 
 class Discovery:
-    """Without the labels a time slice looks like a card, and would be billed as one until they are back."""
+    """Remembers each node's labels. Without them a time slice would look like a card and be billed as one."""
 
     def __init__(self) -> None:
         self._last: OrderedDict[str, tuple[Quantities, dict[str, str]]] = OrderedDict()

@@ -52,7 +52,7 @@ def read_indexes(annotations: Mapping[str, str], key: str, cards: int, warnings:
 
 
 def container_amount(container: Container, resource: str) -> int:
-    """Devices are usually written as limits alone, and the API server copies those to the requests."""
+    """Return a container's request for a resource, or else its limit, as the API server defaults it."""
     resources = container.resources
     if resources is None:
         return 0
@@ -75,7 +75,7 @@ class NodeReader:
             self.warnings.append(warning)
 
     def number(self, *labels: str) -> int:
-        """The first of these labels that is present."""
+        """Read the first of these labels that is present."""
         for label in labels:
             if label in self.labels:
                 try:

@@ -32,7 +32,7 @@ class Claims:
         self._in_pool: dict[Pool, set[_Key]] = {}
 
     def observe(self, claim: ResourceClaim, *, deleted: bool) -> set[str]:
-        """The UIDs of the pods that hold the claim, or did."""
+        """Note a claim's change, and return the UIDs of the pods that hold it or did."""
         namespace = claim.metadata.namespace
         key = (namespace, claim.metadata.name)
         before = self._granted.pop(key, _Granted([], set()))
@@ -106,7 +106,7 @@ def _extended_claim(pod: Pod) -> str:
 
 
 def _claim_names(pod: Pod) -> list[str]:
-    """Each claim once. One that is still to be made from its template has the empty name."""
+    """Return the pod's distinct claims. One that is yet to be made from its template has an empty name."""
     generated = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
     names = {_extended_claim(pod)} - {""}
     for claim in pod.spec.resource_claims:

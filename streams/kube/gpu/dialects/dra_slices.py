@@ -40,7 +40,7 @@ class Slices:
         self._pools_on: dict[str, set[Pool]] = {}
 
     def observe(self, found: ResourceSlice, *, deleted: bool) -> tuple[set[str], set[Pool]]:
-        """The nodes and the pools that the change concerns."""
+        """Note a slice's change, and return the nodes and pools that it affects."""
         name, spec = found.metadata.name, found.spec
         pools = set()
         if before := self._pool_of.pop(name, None):
@@ -140,7 +140,7 @@ def _card(spec: ResourceSliceSpec, device: Device, card_of_counters: Mapping[str
 
 
 def _named(values: Mapping[str, T], name: str) -> T | None:
-    """A name may be written with the driver's domain before it."""
+    """Look up a name, with or without the driver's domain before it."""
     return next((value for key, value in values.items() if key.rpartition("/")[2] == name), None)
 
 
@@ -150,7 +150,7 @@ def _attribute(device: Device, name: str) -> str:
 
 
 def memory_in(capacities: Mapping[str, str | int | float]) -> Fraction:
-    """Bytes; 0 where they are not given or not readable."""
+    """Return the memory capacity in bytes, or 0 if it is missing or unreadable."""
     try:
         return max(Fraction(0), parse_quantity(_named(capacities, "memory") or 0))
     except InvalidInputError:

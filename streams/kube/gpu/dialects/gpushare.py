@@ -23,7 +23,7 @@ from streams.kubetypes.pod import Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _COUNT_LABELS = ("aliyun.accelerator/nvidia_count", "nvidia.com/gpu.count")
-# The plugin counts in GiB or in MiB, and no card has this many of the first or so few of the second.
+# The plugin counts in GiB or in MiB. A card size of at least this must be MiB, and a smaller one GiB.
 _FEWEST_MIB = 1024
 
 
@@ -88,7 +88,7 @@ class MemorySharing:
         typical = portions.TYPICAL_CARD_MIB if memory >= _FEWEST_MIB else portions.TYPICAL_CARD_MIB // 1024
         # The plugin finds its pod by the sum over the main containers, and knows nothing of cores.
         found = memory == sum(container_amount(each, self.memory) for each in pod.spec.containers)
-        # A record of another scheduler's, as in a copied manifest, would outrank the card in the binding.
+        # Another scheduler's annotation, as in a copied manifest, would override the card in our binding.
         recorded = self.memory_annotation in pod.metadata.annotations
         return GpuRequest(
             self.dialect,
@@ -147,7 +147,7 @@ VOLCANO = MemorySharing(
 
 
 def binding_annotations(request: GpuRequest, node: NodeGpus, index: int, now: int) -> dict[str, str]:
-    """Without these Alibaba's plugin starts the pod all the same, with no GPU in it."""
+    """Return the annotations that Alibaba's plugin needs. Without them it starts the pod with no GPU."""
     return {
         ALIBABA.index_annotation: str(index),
         "ALIYUN_COM_GPU_MEM_ASSIGNED": "false",

@@ -55,7 +55,7 @@ def _positive(annotations: Mapping[str, str], key: str, most: int) -> int:
 
 
 def _card_mebibytes(node: NodeGpus | None) -> int:
-    """As GPU Feature Discovery gives it, for all of the node's cards alike; 0 if unknown."""
+    """Return a card's memory by GPU Feature Discovery's label, or 0 if it is unknown."""
     return node.card_memory[0].numerator if node and node.card_memory and node.dialect in _DISCOVERED else 0
 
 
@@ -82,7 +82,7 @@ def use(pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
 def _use(
     raw: tuple[tuple[str, str], ...], devices: str, group: str, cards: int | None, mebibytes: int
 ) -> GpuUse:
-    """Cached, because a trace can have a fraction in most of its pods."""
+    """Compute what a fraction holds. Cached, because most pods of a trace may have one."""
     details = UseDetails(DIALECT, group=group)
     try:
         taken = _size(_read_portion(dict(raw)), mebibytes)
@@ -99,6 +99,9 @@ def _use(
 
 
 def reservation(pod: Pod) -> GpuUse:
-    """It keeps whole-card pods off a shared card by its `nvidia.com/gpu`; the fractions are what is held."""
+    """Return the use of a reservation pod, which is nothing.
+
+    Its `nvidia.com/gpu` only keeps whole-card pods off a shared card. The fractions on the card are billed.
+    """
     group = pod.metadata.labels.get(_GROUP_LABEL, "")
     return GpuUse(details=UseDetails(DIALECT, group=group, reservation=True).as_json(), group=group)

@@ -15,7 +15,7 @@ _SLICES_BY_MODEL = (
     (re.compile(r"(?<![a-z0-9])a30(?![0-9])", re.IGNORECASE), 4),
     (re.compile(r"rtx.pro.6000", re.IGNORECASE), 4),
 )
-# No other card has these profiles, so they tell an A30 that has no model label.
+# No other card has these profiles, so they identify an A30 that has no model label.
 _A30_PROFILES = {(1, 6), (2, 12), (4, 24)}
 _MEMORY_IN_NAME = re.compile(r"([0-9]{2,3})GB", re.IGNORECASE)
 
@@ -42,14 +42,14 @@ def read_profile(text: str, model: str) -> Profile | None:
 
 
 def resource_profile(resource: str, model: str) -> Profile | None:
-    """The `mixed` strategy names the profile in the resource."""
+    """Read the profile from a resource's name, where the `mixed` strategy puts it."""
     if not resource.startswith(_RESOURCE_PREFIX):
         return None
     return read_profile(resource.removeprefix(_RESOURCE_PREFIX), model)
 
 
 def single_profile(node: NodeReader, model: str) -> Profile | None:
-    """Under the `single` strategy, and on GKE, `nvidia.com/gpu` counts instances of one profile."""
+    """Read the profile that `nvidia.com/gpu` stands for under the `single` strategy and on GKE."""
     in_product = node.labels.get("nvidia.com/gpu.product", "").partition("-MIG-")[2]
     if in_product.startswith("INVALID"):
         node.warn("nvidia.com/gpu.product: the MIG layout does not suit the single strategy")

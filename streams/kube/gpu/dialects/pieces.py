@@ -1,4 +1,4 @@
-"""What the dialects have in common whose resources are counted by the piece: whole, MIG and time-sliced."""
+"""Shared by the dialects whose resources come in whole units: whole cards, MIG and time slices."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -134,7 +134,10 @@ def demand(request: GpuRequest, node: NodeGpus) -> CardDemand | None:
 
 @lru_cache(maxsize=4096)
 def use(units: Units, dialect: str, rates: tuple[Rate, ...], card_resource: str) -> GpuUse | None:
-    """None if the node does not say what such a unit is. The arguments are all quick to hash."""
+    """Return what these units hold, or None if the node does not say what one of them is.
+
+    It takes a node's fields and not the node, because they are quicker to hash for the cache.
+    """
     gpus = _physical(units, rates)
     if gpus is None:
         return None

@@ -1,4 +1,4 @@
-"""What the dialects have in common that hand out parts of cards."""
+"""Shared by the dialects that hand out parts of cards."""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -8,7 +8,7 @@ from streams.kube.gpu.details import Held, UseDetails
 from streams.model.gpus import CardDemand, GpuUse, NodeGpus, Portion
 
 TYPICAL_CARD_MIB = 16 * 1024
-"""Sizes a request for memory until it meets a node. Nothing is ever billed by it."""
+"""The card size assumed for a request for memory until its node is known. Never used for billing."""
 
 _WHOLE = Fraction(1)
 _NOTHING = Fraction(0)
@@ -20,7 +20,7 @@ class Taken(NamedTuple):
     """A pod's part of one card."""
 
     share: Fraction
-    """Of its memory. This is what is billed, as only these shares add up to no more than the card."""
+    """The share of the card's memory. This is billed, because only memory shares add up to at most 1."""
     cores: int = 0
 
     @property
@@ -30,7 +30,7 @@ class Taken(NamedTuple):
 
 
 def size(portions: Sequence[Portion], card_memory: Fraction | None) -> list[Taken] | None:
-    """One entry per card needed; None if memory is asked for and the size of a card is unknown."""
+    """Return the part taken of each card needed, or None if that depends on an unknown card size."""
     taken = []
     for portion in portions:
         if portion.memory and not card_memory:
@@ -49,7 +49,7 @@ def nominal(portions: Sequence[Portion], typical_card: int = TYPICAL_CARD_MIB) -
 
 
 def smallest_card(node: NodeGpus | None) -> Fraction | None:
-    """On a node of unlike cards, what fits the smallest fits wherever it is put."""
+    """Return the memory of the node's smallest card. What fits that one fits any of them."""
     return min(node.card_memory) if node and node.card_memory else None
 
 
@@ -68,7 +68,7 @@ def use(
     *,
     provisional: bool = False,
 ) -> GpuUse:
-    """The parts whose card is known, and those whose card is not."""
+    """Build a pod's use from the parts whose card is known (`located`) and the rest (`elsewhere`)."""
     located = {index: Taken(min(each.share, _WHOLE), each.cores) for index, each in sorted(located.items())}
     details.cards = {
         str(index): Held(float(share), round(share * card_bytes[index]) if card_bytes else 0, cores)
@@ -97,6 +97,6 @@ def locate(taken: Sequence[Taken], indexes: Sequence[int]) -> tuple[dict[int, Ta
 
 
 def unsized(details: UseDetails) -> GpuUse:
-    """A guess at the size of a card would be a guess at the bill."""
+    """Return a provisional use of 0 GPUs, since guessing the card's size would mean guessing the bill."""
     details.warnings.append("the memory of the node's cards is unknown, so the pod counts as 0 GPUs")
     return GpuUse(provisional=True, details=details.as_json())

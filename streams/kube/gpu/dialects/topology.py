@@ -27,7 +27,7 @@ class Topologies:
         self._by_node: dict[str, dict[str, dict[str, str]]] = {}
 
     def observe(self, found: TopologyConfigMap, *, deleted: bool) -> set[str]:
-        """The nodes that the change concerns."""
+        """Note a ConfigMap's change, and return the nodes that it affects."""
         metadata = found.metadata
         if metadata.namespace != "kube-system":
             return set()

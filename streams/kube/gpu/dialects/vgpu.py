@@ -28,7 +28,7 @@ _WHOLE = Fraction(1)
 
 
 class _Registered(msgspec.Struct):
-    """As HAMi writes it, with zero and false left out."""
+    """A card in the node's register annotation. HAMi leaves out zero and false values."""
 
     id: str
     index: int = 0
@@ -47,9 +47,9 @@ class VirtualGpus:
     cores: str
     register_annotation: str
     register_fields: tuple[str, ...]
-    """Of a card in the register's text form, as far as they are read."""
+    """The leading fields of a card in the register annotation's text form."""
     record_annotation: str
-    hints: tuple[str, ...] = ()
+    extra_resources: tuple[str, ...] = ()
     """Further resources that pods name and nodes do not advertise."""
 
     def read_node(self, node: NodeReader, model: str) -> NodeGpus | None:
@@ -116,7 +116,7 @@ class VirtualGpus:
             self.dialect,
             tuple((name, str(amount)) for name, amount in named.items()),
             portions.nominal(asked),
-            frozenset((*sizes, *self.hints)),
+            frozenset((*sizes, *self.extra_resources)),
             bindable=False,
             problem=f"{self.count}: no node has more than {MAX_CARDS} cards" if too_many else "",
             portions=asked,
@@ -157,7 +157,7 @@ class VirtualGpus:
         return portions.use(*portions.locate(capped, indexes), details, card_bytes, provisional=True)
 
     def _read_record(self, text: str, node: NodeGpus) -> dict[int, Taken]:
-        """`uuid,type,memory,cores` for each card of each container."""
+        """Parse a pod's record, which has `uuid,type,memory,cores` for each card of each container."""
         located: dict[int, Taken] = {}
         for entry in filter(str.strip, text.replace(";", ":").split(":")):
             fields = entry.strip().split(",")
@@ -181,7 +181,10 @@ class VirtualGpus:
 
 
 def _least_share(asked: Portion, node: NodeGpus) -> Fraction:
-    """Of each card. A percentage is rounded down to a mebibyte, and with no size the plugin chooses one."""
+    """Return the smallest share of each card that an honest record can show for this request.
+
+    The plugin rounds a percentage down to a mebibyte, and chooses the size itself if none is given.
+    """
     if asked.memory:
         return asked.memory / max(node.card_memory)
     if asked.share == 1 and asked.cores < 100:
@@ -198,7 +201,7 @@ HAMI = VirtualGpus(
     register_annotation="hami.io/node-nvidia-register",
     register_fields=("id", "count", "devmem", "devcore", "type", "numa", "health"),
     record_annotation="hami.io/vgpu-devices-allocated",
-    hints=("nvidia.com/priority",),
+    extra_resources=("nvidia.com/priority",),
 )
 VOLCANO = VirtualGpus(
     "volcano-vgpu",
