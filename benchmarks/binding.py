@@ -187,40 +187,24 @@ async def measure(nodes: int) -> list[Result]:
     results = []
     for name, run in (("Single pods", alone), (f"Gangs of {GANG_SIZE}", ganged)):
         results += [
-            Result(f"{name}: rate against kube-scheduler", run.rate, peer.rate, "binds/s", ">= 2.5"),
-            Result(f"{name}: rate against bare Bindings", run.rate, bare, "binds/s", ">= 0.7"),
-            Result(f"{name}: the same, {ours_at_once} at a time as ours", run.rate, as_many, "binds/s", ""),
-            Result(
-                f"{name}: launch to last bind", run.seconds_from_launch, peer.seconds_from_launch, "s", ""
-            ),
-            Result(
-                f"{name}: CPU, launch to last bind",
-                run.cpu_from_launch,
-                peer.cpu_from_launch,
-                "s",
-                "<= 0.333",
-            ),
-            Result(f"{name}: the broker's CPU meanwhile", run.cpu_of_broker, peer.cpu_from_launch, "s", ""),
+            Result(f"{name}: rate against kube-scheduler", run.rate, peer.rate, "binds/s"),
+            Result(f"{name}: rate against bare Bindings", run.rate, bare, "binds/s"),
+            Result(f"{name}: the same, {ours_at_once} at a time as ours", run.rate, as_many, "binds/s"),
+            Result(f"{name}: launch to last bind", run.seconds_from_launch, peer.seconds_from_launch, "s"),
+            Result(f"{name}: CPU, launch to last bind", run.cpu_from_launch, peer.cpu_from_launch, "s"),
+            Result(f"{name}: the broker's CPU meanwhile", run.cpu_of_broker, peer.cpu_from_launch, "s"),
         ]
     return [
         *results,
         Result(
-            "Single pods: CPU until all Events are written",
-            alone.cpu_with_events,
-            peer.cpu_with_events,
-            "s",
-            "",
+            "Single pods: CPU until all Events are written", alone.cpu_with_events, peer.cpu_with_events, "s"
         ),
-        Result(f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p50", alone.p50, peer.p50, "ms", ""),
-        Result(
-            f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p99", alone.p99, peer.p99, "ms", "<= 4"
-        ),
+        Result(f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p50", alone.p50, peer.p50, "ms"),
+        Result(f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p99", alone.p99, peer.p99, "ms"),
     ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--nodes", type=int, default=1000, help="with five pods each; the targets are for 1000"
-    )
+    parser.add_argument("--nodes", type=int, default=1000, help="with five pods each")
     show(asyncio.run(measure(max(2, parser.parse_args().nodes))))

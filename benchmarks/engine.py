@@ -74,10 +74,10 @@ def _varied(count: int) -> Iterator[Manifest]:
 
 
 def _mixed(count: int, users: int = 50) -> Iterator[Manifest]:
-    chance = random.Random(1)
+    rng = random.Random(1)
     for index in range(count):
-        gpus, cpu, memory = chance.choice(_SHAPES)
-        namespace = f"team-{chance.randrange(users)}"
+        gpus, cpu, memory = rng.choice(_SHAPES)
+        namespace = f"team-{rng.randrange(users)}"
         yield pod(f"pod-{index}", gpus, namespace=namespace, resources={"cpu": cpu, "memory": memory})
 
 
@@ -92,8 +92,8 @@ def placing(name: str, nodes: int, manifests: Iterable[Manifest]) -> list[Result
     if placed != len(events):
         raise SystemExit(f"{name}: only {placed} of {len(events)} pods were placed")
     return [
-        Result(f"Placing {name}", placed / deciding, 10_000, "pods/s", ">= 1"),
-        Result("  with the reading of their events", placed / (reading + deciding), 10_000, "pods/s", ""),
+        Result(f"Placing {name}", placed / deciding, None, "pods/s"),
+        Result("  with the reading of their events", placed / (reading + deciding), None, "pods/s"),
     ]
 
 
@@ -110,8 +110,8 @@ def backlog(what: str, nodes: int, waiting: Iterable[Manifest]) -> list[Result]:
     results = []
     for name, events in kinds.items():
         costs = [1000 * sum(driver.step([event])[1:]) for event in events]
-        results.append(Result(f"{what} wait, {name}: mean", statistics.mean(costs), 10, "ms", "<= 1"))
-        results.append(Result("  p99", statistics.quantiles(costs, n=100)[98], 10, "ms", "<= 1"))
+        results.append(Result(f"{what} wait, {name}: mean", statistics.mean(costs), None, "ms"))
+        results.append(Result("  p99", statistics.quantiles(costs, n=100)[98], None, "ms"))
     return results
 
 

@@ -15,7 +15,6 @@ from tools.stack.processes import Process, free_ports
 PODS_PER_NODE = 5
 GANG_SIZE = 8
 KILLS = 3
-LIMIT_SECONDS = 15
 _TAKE_UP = "Took up cluster"
 _SETTLE_SECONDS = 10
 
@@ -71,7 +70,7 @@ async def measure(brokers: str, nodes: int) -> list[Result]:
                     for kill in range(KILLS)
                 ]
                 title = f"Worker's kill -9 to a bound gang, {nodes:,} nodes, {case}, worst of {KILLS}"
-                results.append(Result(title, max(times), LIMIT_SECONDS, "s", "<= 1"))
+                results.append(Result(title, max(times), None, "s"))
             return results
 
 

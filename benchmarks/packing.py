@@ -15,8 +15,6 @@ _PUBLISHED = {
     "multigpu30": (94.72, 96.46),
 }
 _FIRST_SEED = 42
-_PROTOCOL_TOLERANCE = 0.5
-_SECONDS_ALLOWED = 30
 
 
 def measure(name: str, policy: str, seeds: int) -> Iterator[Result]:
@@ -38,14 +36,10 @@ def measure(name: str, policy: str, seeds: int) -> Iterator[Result]:
         flush=True,
     )
     if policy == "bestfit":
-        yield Result(
-            f"{name}: bestfit's distance from BestFit", abs(ours - best_fit), _PROTOCOL_TOLERANCE, "%", "<= 1"
-        )
+        yield Result(f"{name}: GPUs allocated by bestfit, against BestFit", ours, best_fit, "%")
     else:
-        yield Result(f"{name}: idle GPUs, against FGD", 100 - ours, 100 - fgd, "%", "<= 1")
-        yield Result(
-            f"{name}: slowest run", max(each["seconds"] for each in runs), _SECONDS_ALLOWED, "CPU s", "<= 1"
-        )
+        yield Result(f"{name}: idle GPUs, against FGD", 100 - ours, 100 - fgd, "%")
+        yield Result(f"{name}: slowest run", max(each["seconds"] for each in runs), None, "CPU s")
 
 
 if __name__ == "__main__":

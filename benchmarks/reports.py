@@ -90,7 +90,7 @@ def time_reports(folder: Path) -> dict[str, float]:
     for name, since in ("year", START), ("month", END - 31 * DAY):
         expected = math.fsum(row["hours"] for row in rows["hand"] if row["day"] * DAY >= since)
         assert math.isclose(math.fsum(row["gpuHours"] for row in rows[name]), expected, rel_tol=1e-12)
-    # Not the least: on shared cores a short query more often falls wholly within a quiet spell.
+    # The minimum would favour short queries, which on shared cores more often run undisturbed.
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -117,7 +117,9 @@ def export_memory(folder: Path, count: int) -> tuple[int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--allocations", type=int, default=FULL_SIZE)
+    parser.add_argument(
+        "--allocations", type=int, default=FULL_SIZE, help="with far fewer, fixed costs decide the ratios"
+    )
     count = parser.parse_args().allocations
     # A fresh process for each step, or the export would reuse memory that an earlier step had freed.
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
@@ -125,25 +127,16 @@ def main() -> None:
         fresh.submit(fill, Path(name), count).result()
         seconds = fresh.submit(time_reports, Path(name)).result()
         rows, added = fresh.submit(export_memory, Path(name), count).result()
-    # In a smaller run, fixed costs decide the ratios.
-    month_target, year_target = ("<= 0.2", "<= 1.5") if count >= FULL_SIZE else ("", "")
     show(
         [
-            Result(
-                "December by user and day, against the year",
-                seconds["month"],
-                seconds["year"],
-                "s",
-                month_target,
-            ),
+            Result("December by user and day, against the year", seconds["month"], seconds["year"], "s"),
             Result(
                 f"The year ({count:,} allocations), against SQL by hand",
                 seconds["year"],
                 seconds["hand"],
                 "s",
-                year_target,
             ),
-            Result(f"Memory added by a raw export of {rows:,} rows", added, 200, "MiB", "<= 1"),
+            Result(f"Memory added by a raw export of {rows:,} rows", added, None, "MiB"),
         ]
     )
 

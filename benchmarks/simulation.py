@@ -21,7 +21,7 @@ def simulate(*arguments: object) -> dict[str, Any]:
     """The figures of one run, with its CPU time as `seconds`."""
     before = os.times()
     command = [sys.executable, "-m", "streams", "simulate", *map(str, arguments), "-o", "json"]
-    (figures,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    (result,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     after = os.times()
     used = after.children_user + after.children_system - before.children_user - before.children_system
-    return {**figures, "seconds": used}
+    return {**result, "seconds": used}

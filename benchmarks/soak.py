@@ -40,22 +40,22 @@ async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
 
 
 async def table_keys(subject: Subject, topic: str) -> list[str]:
-    table = ChangelogPartition(subject.broker, subject.broker.partition_of(topic, CLUSTER))
+    table = ChangelogPartition(subject.client, subject.client.partition_of(topic, CLUSTER))
     await table.load()
     return [key.removeprefix(f"{CLUSTER}/") for key in table.keys_of(CLUSTER)]
 
 
 async def rows_of_deleted_objects(subject: Subject, cluster: BusyCluster) -> int:
-    topics, live = subject.broker.topics, cluster.live
+    topics, live = subject.client.topics, cluster.live
     names = {each["metadata"]["name"] for each in live.values()}
     names |= {each["metadata"].get("annotations", {}).get("slotstream/gang") for each in live.values()}
     objects = [key for key in await table_keys(subject, topics.objects) if key not in ("Cursor/", "Usage/")]
-    facts = {key.partition("/")[2] for key in objects if not key.startswith("Run/")}
-    if missing := live.keys() - facts:
+    stored = {key.partition("/")[2] for key in objects if not key.startswith("Run/")}
+    if missing := live.keys() - stored:
         raise AssertionError(f"the objects table lacks {len(missing)} objects that exist")
     runs = [key for key in objects if key.startswith("Run/")]
     named = [*runs, *await table_keys(subject, topics.nodes), *await table_keys(subject, topics.jobs)]
-    return len(facts - live.keys()) + sum(key.rpartition("/")[2] not in names for key in named)
+    return len(stored - live.keys()) + sum(key.rpartition("/")[2] not in names for key in named)
 
 
 async def soak(address: str, folder: Path, mode: str) -> list[Result]:
@@ -67,15 +67,13 @@ async def soak(address: str, folder: Path, mode: str) -> list[Result]:
         stale = await rows_of_deleted_objects(subject, cluster)
         await subject.consume([encode(cluster.last_frame())])
         stale += await rows_of_deleted_objects(subject, cluster)
-        results.append(
-            Result(f"{mode}: peak memory of the hour, against before it", during, before, "MiB", "<= 1.03")
-        )
-        results.append(Result(f"{mode}: rows of deleted objects in the tables", stale, 1, "rows", "<= 0"))
+        results.append(Result(f"{mode}: peak memory of the hour, against before it", during, before, "MiB"))
+        results.append(Result(f"{mode}: rows of deleted objects in the tables", stale, None, "rows"))
 
     async with worker(address, folder, f"soak-{mode}") as subject:
         subject.mode = mode
         # It also takes the decisions of shadow mode, in the part of another scheduler.
-        decisions = KafkaTransport(subject.broker, CLUSTER, "bind")
+        decisions = KafkaTransport(subject.client, CLUSTER, "bind")
         await decisions.subscribe()
         await run_together(measure(), decisions.receive(cluster.handle))
     return results

@@ -27,7 +27,7 @@ _START = parse_time("2026-03-02T00:00:00Z")
 # (pods, GPUs each)
 _SHAPES = ((1, 1), (1, 1), (1, 2), (2, 1), (4, 1), (4, 2), (8, 1), (2, 8))
 _SECONDS_RUN = (20, 180)
-_SECONDS_KEPT, _SECONDS_OF_PATIENCE = 30, 300
+_SECONDS_KEPT, _SECONDS_TO_GIVE_UP = 30, 300
 _SECONDS_PER_NODE, _SECONDS_PER_TEAM, _SECONDS_PER_SNAPSHOT = 10, 60, 60
 _HOST = "kubernetes.io/hostname"
 
@@ -117,13 +117,13 @@ class BusyCluster:
             self._put(manifests.manifest("v1", "ResourceQuota", "gpus", name, spec=quota)),
         ]
         self._teams = [*self._teams[-3:], name]
-        self._after(4 * _SECONDS_PER_TEAM + 2 * _SECONDS_OF_PATIENCE, self._delete, *objects)
+        self._after(4 * _SECONDS_PER_TEAM + 2 * _SECONDS_TO_GIVE_UP, self._delete, *objects)
 
     def _submit(self) -> None:
-        chance, number = self._chance, next(self._numbers)
-        name, team, (size, gpus) = f"job-{number}", chance.choice(self._teams), chance.choice(_SHAPES)
-        marks = {"slotstream/user": f"user-{chance.randrange(200)}", "slotstream/queue": team}
-        spec: Manifest = {"priority": 1000 if chance.random() < 0.05 else 0}
+        rng, number = self._chance, next(self._numbers)
+        name, team, (size, gpus) = f"job-{number}", rng.choice(self._teams), rng.choice(_SHAPES)
+        marks = {"slotstream/user": f"user-{rng.randrange(200)}", "slotstream/queue": team}
+        spec: Manifest = {"priority": 1000 if rng.random() < 0.05 else 0}
         objects = []
         if number % 3 == 0:
             marks["scheduling.k8s.io/group-name"] = name
@@ -139,10 +139,10 @@ class BusyCluster:
         pods = manifests.gang(
             name, size, marks, gpus=gpus, namespace=team, labels={"job": name}, resources=memory, **spec
         )
-        job = _Job([self._put(each) for each in (*objects, *pods)], chance.randint(*_SECONDS_RUN))
+        job = _Job([self._put(each) for each in (*objects, *pods)], rng.randint(*_SECONDS_RUN))
         self._jobs |= {pod["metadata"]["uid"]: job for pod in pods}
         self.pods += size
-        self._after(_SECONDS_OF_PATIENCE, self._give_up, job)
+        self._after(_SECONDS_TO_GIVE_UP, self._give_up, job)
 
     def _give_up(self, job: _Job) -> None:
         if not job.started:

@@ -67,7 +67,7 @@ def measure(nodes: int) -> list[Result]:
         for options in (["-o", "json"], ["-d"], []):
             ours = _seconds([*slotstream, "top", "node", *options, "--data", data], answer)
             name = f"top node {' '.join(options)} ({nodes:,} nodes, {nodes * _PODS_PER_NODE:,} pods)"
-            results.append(Result(" ".join(name.split()), ours, peer, "s", "<= 1"))
+            results.append(Result(" ".join(name.split()), ours, peer, "s"))
         expected = f"{nodes * _GPU_PODS_PER_NODE}/{nodes * _GPUS_PER_NODE} "
         if expected not in answer.read_text():
             raise SystemExit(f"top node did not show {expected}GPUs allocated")

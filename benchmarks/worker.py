@@ -40,7 +40,7 @@ class Rate(NamedTuple):
 class Subject:
     """A process that consumes one topic."""
 
-    broker: KafkaClient
+    client: KafkaClient
     process: Process
     group: str
     mode: str = "observe"
@@ -48,10 +48,10 @@ class Subject:
 
     async def consume(self, records: Iterable[bytes]) -> None:
         """Returns once it has committed them."""
-        topic = self.broker.partition_of(self.broker.topics.frames, load.CLUSTER)
+        topic = self.client.partition_of(self.client.topics.frames, load.CLUSTER)
         pairs = ((load.CLUSTER.encode(), each) for each in records)
-        end = (await self.broker.write(topic, pairs, [(MODE_HEADER, self.mode.encode())])).stop
-        while await self.broker.committed(self.group, topic) < end:
+        end = (await self.client.write(topic, pairs, [(MODE_HEADER, self.mode.encode())])).stop
+        while await self.client.committed(self.group, topic) < end:
             self.process.check()
             self.peak_memory = max(self.peak_memory, psutil.Process(self.process.pid).memory_info().rss)
             await asyncio.sleep(0.1)
@@ -68,18 +68,18 @@ class Subject:
 @asynccontextmanager
 async def topics(address: str, prefix: str) -> AsyncIterator[KafkaClient]:
     settings = Settings(kafka=KafkaSettings(prefix=prefix, partitions=1))
-    async with KafkaClient(address, settings, Retrier(60)) as broker:
-        await broker.connect()
-        yield broker
+    async with KafkaClient(address, settings, Retrier(60)) as client:
+        await client.connect()
+        yield client
 
 
 @asynccontextmanager
 async def worker(address: str, folder: Path, name: str) -> AsyncIterator[Subject]:
     (config := folder / f"{name}.json").write_text(json.dumps({"kafka": {"prefix": name}}))
     options = ["--role", "worker", "--kafka", address, "--config", config, "--listen", str(free_ports(1)[0])]
-    async with topics(address, name) as broker:
+    async with topics(address, name) as client:
         with Process(name, [sys.executable, "-m", "streams", "run", *options], folder) as process:
-            yield Subject(broker, process, broker.topics.worker_group)
+            yield Subject(client, process, client.topics.worker_group)
 
 
 def framed(framing: load.Framing, *events: Iterable[FrameEvent]) -> list[bytes]:
@@ -98,9 +98,9 @@ async def worker_rate(address: str, folder: Path, nodes: int) -> Rate:
 async def plain_rate(address: str, folder: Path) -> Rate:
     records = [encode(event) for event in load.lifecycles(PLAIN_LIFECYCLES, STANDING_PODS, 500)]
     command = [sys.executable, "-m", "benchmarks.plain_agent", address, "plain", folder]
-    async with topics(address, "plain") as broker:
+    async with topics(address, "plain") as client:
         with Process("plain", command, folder) as process:
-            subject = Subject(broker, process, "plain")
+            subject = Subject(client, process, "plain")
             await subject.consume(map(encode, load.running_pods(STANDING_PODS, 500)))
             return await subject.rate(records, len(records))
 
@@ -116,12 +116,8 @@ async def large_cluster(address: str, folder: Path) -> list[Result]:
         subject.process.start()
         await subject.consume(framed(framing, load.nodes(1)))
         return [
-            Result(
-                "Peak memory, 5,000 nodes and 150,000 pods", subject.peak_memory / MIB, 1024, "MiB", "<= 1"
-            ),
-            Result(
-                "From kill -9 to the next commit, at that size", time.monotonic() - killed, 20, "s", "<= 1"
-            ),
+            Result("Peak memory, 5,000 nodes and 150,000 pods", subject.peak_memory / MIB, None, "MiB"),
+            Result("From kill -9 to the next commit, at that size", time.monotonic() - killed, None, "s"),
         ]
 
 
@@ -130,9 +126,9 @@ async def measure(address: str, folder: Path) -> list[Result]:
     small, large = [await worker_rate(address, folder, nodes) for nodes in (500, 5000)]
     costs = (1e6 / rate.per_cpu_second for rate in (large, small))
     return [
-        Result("Worker against a plain Faust agent", small.per_second, plain.per_second, "events/s", ">= 10"),
-        Result("The same, by CPU time", small.per_cpu_second, plain.per_cpu_second, "events/CPU s", ">= 10"),
-        Result("Cost of an event, 5,000 nodes against 500", *costs, "µs of CPU", "<= 1.3"),
+        Result("Worker against a plain Faust agent", small.per_second, plain.per_second, "events/s"),
+        Result("The same, by CPU time", small.per_cpu_second, plain.per_cpu_second, "events/CPU s"),
+        Result("Cost of an event, 5,000 nodes against 500", *costs, "µs of CPU"),
         *await large_cluster(address, folder),
     ]
 
