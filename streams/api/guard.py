@@ -49,7 +49,7 @@ class ErrorAnswer(msgspec.Struct):
     error: Problem
 
 
-def refusal(status: int, text: str) -> web.Response:
+def error_response(status: int, text: str) -> web.Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return json_response(ErrorAnswer(Problem(*_CODES.get(status, (13, "Internal")), text)), status, headers)
 
@@ -66,10 +66,12 @@ def guarded(route: Route, token: str | None, relay: QueryRelay | None) -> Handle
         ):
             return await route.handler(request)
         if token is not None or route.access == "folder":
-            return refusal(401, "send the right token as `Authorization: Bearer TOKEN`")
+            return error_response(401, "send the right token as `Authorization: Bearer TOKEN`")
         # A web site can point its own name at loopback, and its scripts then reach us under that name.
         if not is_loopback(_PORT.sub("", request.host).strip("[]")):
-            return refusal(403, "without a token the server answers only as localhost or a loopback address")
+            return error_response(
+                403, "without a token the server answers only as localhost or a loopback address"
+            )
         return await route.handler(request)
 
     return handle
@@ -83,24 +85,24 @@ def _is_bearer(authorization: str, token: str) -> bool:
 
 
 @web.middleware
-async def word_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def handle_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         response = await handler(request)
     except web.HTTPNotFound as error:
         routed = request.match_info.http_exception is None
         cause = error.text if routed else "there is no such route here: /openapi.json lists them"
-        response = refusal(404, cause or error.reason)
+        response = error_response(404, cause or error.reason)
     except web.HTTPException as error:
-        response = refusal(error.status, error.text or error.reason)
+        response = error_response(error.status, error.text or error.reason)
     except UnreachableError as error:
-        response = refusal(503, str(error))
+        response = error_response(503, str(error))
     except InvalidInputError as error:
-        response = refusal(400, str(error))
+        response = error_response(400, str(error))
     except SlotstreamError as error:
-        response = refusal(500, str(error))
+        response = error_response(500, str(error))
     except Exception:
         log.exception("%s %s failed", request.method, request.path)
-        response = refusal(500, "the request failed; the cause is in the server's log")
+        response = error_response(500, "the request failed; the cause is in the server's log")
     log.debug("%s %s: %d", request.method, request.path, response.status)
     return response
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiohttp import web
 
 from streams.api.address import open_socket, read_token, url_of
-from streams.api.guard import add_headers, guarded, word_failures
+from streams.api.guard import add_headers, guarded, handle_errors
 from streams.api.openapi import openapi_route
 from streams.api.routes.config import config_routes
 from streams.api.routes.health import Health, health_routes
@@ -40,7 +40,7 @@ async def serve(
             relay = QueryRelay(warehouse)
             routes += await history_routes(warehouse, settings, relay, stack)
 
-        app = web.Application(middlewares=[word_failures], client_max_size=MAX_BODY_BYTES)
+        app = web.Application(middlewares=[handle_errors], client_max_size=MAX_BODY_BYTES)
         app.on_response_prepare.append(add_headers)
         app.add_routes(
             web.route(route.method, route.path, guarded(route, token, relay))

@@ -28,8 +28,8 @@ _POD_LABELS = (
     ("namespace", "pod"),
 )
 # DCGM stands in for a missing value with a number near the largest integer.
-_MOST = {"busy": 100, "active": 100}
-_MOST_BYTES = 2**44
+_MAX_PERCENT = {"busy": 100, "active": 100}
+_MAX_BYTES = 2**44
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ def _reading(index: str, instance: str, found: Sequence[Series]) -> GpuMetric:
         labels = series.metric
         measure, factor = _MEASURES[labels["__name__"]]
         value = _number(series.value[1]) * factor
-        if not 0 <= value <= _MOST.get(measure, _MOST_BYTES):
+        if not 0 <= value <= _MAX_PERCENT.get(measure, _MAX_BYTES):
             continue
         if measure == "used" and labels.get("allocate_mode") == "share":
             used_by_container[_pod_name(labels), labels.get("container_name", "")] = value

@@ -96,7 +96,7 @@ def _devices_of(
 ) -> Iterator[tuple[StoredPod, list[GpuMetric]]]:
     """Pods with their devices. One whose devices cannot be told is left out, rather than called idle."""
     unclaimed = set(devices)
-    untold = []
+    unmatched = []
     for pod in pods:
         own = [device for device in devices if pod.full_name in device.pod_names]
         own = own or [device for device in devices if device.id in pod.use.cards and not device.instance]
@@ -104,6 +104,6 @@ def _devices_of(
         if own:
             yield pod, own
         else:
-            untold.append(pod)
-    if len(untold) == 1 and untold[0].gpus == len(unclaimed) and not any(d.instance for d in unclaimed):
-        yield untold[0], list(unclaimed)
+            unmatched.append(pod)
+    if len(unmatched) == 1 and unmatched[0].gpus == len(unclaimed) and not any(d.instance for d in unclaimed):
+        yield unmatched[0], list(unclaimed)

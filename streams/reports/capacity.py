@@ -2,29 +2,29 @@
 
 import numpy as np
 
-from streams.reports.pivot import Grid
+from streams.reports.pivot import Pivot
 from streams.reports.query import Report, ReportQuery
-from streams.reports.totals import LEFT_OUT, Tally, charges, cost, hours, unpriced_hours
+from streams.reports.totals import LEFT_OUT, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.backends.base import Warehouse
-from streams.warehouse.queries.usage import held_time, unheld_time
+from streams.warehouse.queries.usage import allocated_time, capacity_time
 
 CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")
 
 
-def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: ReportQuery) -> Report:
-    grid = Grid(warehouse, billing, question, CAPACITY_KEYS, "pool", ["node_capacity"])
-    nodes = unheld_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)
-    pods = held_time(warehouse, grid.selection(), grid.keys, grid.tariff.price_columns)
-    node_cells, node_prices = grid.cells(nodes), grid.prices(nodes)
-    pod_cells = np.where(np.array(pods["gpu_ms"]) > 0, grid.cells(pods), LEFT_OUT)
-    tally = Tally(node_cells, pod_cells)
-    capacity = tally.sum(nodes["capacity_ms"]) / HOUR
-    allocated = tally.sum(charges(pods["gpu_ms"], grid.prices(pods)), table=1)
-    idle = tally.sum(charges(nodes["idle_ms"], node_prices))
-    unavailable = tally.sum(charges(nodes["unavailable_ms"], node_prices))
-    figures = {
+def capacity_report(warehouse: Warehouse, billing: BillingSettings, query: ReportQuery) -> Report:
+    pivot = Pivot(warehouse, billing, query, CAPACITY_KEYS, "pool", ["node_capacity"])
+    nodes = capacity_time(warehouse, pivot.selection(), pivot.keys, pivot.tariff.price_columns)
+    pods = allocated_time(warehouse, pivot.selection(), pivot.keys, pivot.tariff.price_columns)
+    node_cells, node_prices = pivot.cells(nodes), pivot.prices(nodes)
+    pod_cells = np.where(np.array(pods["gpu_ms"]) > 0, pivot.cells(pods), LEFT_OUT)
+    totals = Totals(node_cells, pod_cells)
+    capacity = totals.sum(nodes["capacity_ms"]) / HOUR
+    allocated = totals.sum(charges(pods["gpu_ms"], pivot.prices(pods)), table=1)
+    idle = totals.sum(charges(nodes["idle_ms"], node_prices))
+    unavailable = totals.sum(charges(nodes["unavailable_ms"], node_prices))
+    measures = {
         "capacityGpuHours": capacity,
         "allocatedGpuHours": hours(allocated),
         "idleGpuHours": hours(idle),
@@ -35,4 +35,4 @@ def capacity_report(warehouse: Warehouse, billing: BillingSettings, question: Re
         "idleCost": cost(idle),
         "unavailableCost": cost(unavailable),
     }
-    return grid.report(tally.cells, figures)
+    return pivot.report(totals.cells, measures)

@@ -29,22 +29,22 @@ _PAGE = 10_000
 class EventFeed:
     """Gives the last events, and after that each new one once. It can outlive a connection."""
 
-    def __init__(self, only: JobFilter, types: Iterable[str] = ()) -> None:
+    def __init__(self, job_filter: JobFilter, types: Iterable[str] = ()) -> None:
         names = [name.removeprefix(_PREFIX) for name in types]
         if unknown := set(names) - set(EVENT_TYPES):
             raise InvalidInputError(f"{min(unknown)[:80]!r} is not one of {', '.join(EVENT_TYPES)}")
-        self._only = only
+        self._job_filter = job_filter
         self._types = [_PREFIX + name for name in names]
         self._positions: dict[str, int] = {}
 
     def last(self, warehouse: Warehouse, limit: int) -> list[Event]:
         """The oldest first."""
         self._positions = query_event_positions(warehouse)
-        return self._take(query_last_events(warehouse, self._only, self._types, limit)[::-1])
+        return self._take(query_last_events(warehouse, self._job_filter, self._types, limit)[::-1])
 
     def new(self, warehouse: Warehouse) -> list[Event]:
         """A page of those stored since; ask until there are none."""
-        return self._take(query_new_events(warehouse, self._only, self._types, self._positions, _PAGE))
+        return self._take(query_new_events(warehouse, self._job_filter, self._types, self._positions, _PAGE))
 
     def _take(self, rows: list[Row]) -> list[Event]:
         # One position for each cluster, because their sinks do not keep step.

@@ -87,7 +87,7 @@ def _wait(wait: Explanation, queue: str) -> Iterator[tuple[str, str]]:
     yield "Expected start", wait.expected_start or "unknown"
 
 
-def describe_standing(budget: Budget) -> str:
+def describe_budget_state(budget: Budget) -> str:
     consequence = "jobs go last" if budget.when_spent == "last" else "no job starts"
     return f"spent: {consequence}" if budget.spent else "open"
 
@@ -95,7 +95,7 @@ def describe_standing(budget: Budget) -> str:
 def _budget(budget: Budget) -> str:
     used, limit = describe_amount(budget.gpu_hours), describe_amount(budget.limit_gpu_hours)
     text = f"{budget.owner} has used {used} of {limit} GPU-hours in {budget.period}"
-    return f"{text}; {describe_standing(budget)} until {budget.renews}" if budget.spent else text
+    return f"{text}; {describe_budget_state(budget)} until {budget.renews}" if budget.spent else text
 
 
 def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:

@@ -11,14 +11,14 @@ import numpy as np
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
-from streams.reports.pivot import Grid
+from streams.reports.pivot import Pivot
 from streams.reports.query import ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.backends.base import Row, Warehouse
-from streams.warehouse.queries.usage import allocation_slices, held_time
+from streams.warehouse.queries.usage import allocated_time, allocation_slices
 
 COLUMNS = """
     BillingAccountId BillingAccountName BillingCurrency BillingPeriodStart BillingPeriodEnd ChargePeriodStart
@@ -33,40 +33,40 @@ _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, 
 
 
 def focus_csv(
-    warehouse: Warehouse, billing: BillingSettings, question: ReportQuery
+    warehouse: Warehouse, billing: BillingSettings, query: ReportQuery
 ) -> Generator[str, None, None]:
-    grid = Grid(warehouse, billing, replace(question, period="daily", by=["team"]), USAGE_KEYS, "team")
-    columns = [*grid.team_columns, "model", "pool", *grid.tariff.price_columns]
-    table = held_time(warehouse, grid.selection(), [], columns)
-    for index in np.flatnonzero((grid.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)).tolist():
-        _required_price(grid, {name: values[index] for name, values in table.items()})
-    return csv_chunks(COLUMNS, _charges(warehouse, grid, question.zone()))
+    pivot = Pivot(warehouse, billing, replace(query, period="daily", by=["team"]), USAGE_KEYS, "team")
+    columns = [*pivot.team_columns, "model", "pool", *pivot.tariff.price_columns]
+    table = allocated_time(warehouse, pivot.selection(), [], columns)
+    for index in np.flatnonzero((pivot.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)).tolist():
+        _required_price(pivot, {name: values[index] for name, values in table.items()})
+    return csv_chunks(COLUMNS, _charges(warehouse, pivot, query.zone()))
 
 
-def _required_price(grid: Grid, row: Row) -> float:
-    price = grid.tariff.price(grid.cuts[row["slice"]], row)
+def _required_price(pivot: Pivot, row: Row) -> float:
+    price = pivot.tariff.price(pivot.cuts[row["slice"]], row)
     if price is None:
         raise InvalidInputError(
             f"FOCUS needs a cost on every row, but model {row['model']!r} in pool {row['pool']!r}"
-            f" has no price at {format_time(grid.cuts[row['slice']])}: add one under billing.prices"
+            f" has no price at {format_time(pivot.cuts[row['slice']])}: add one under billing.prices"
         )
     return price
 
 
-def _charges(warehouse: Warehouse, grid: Grid, zone: ZoneInfo) -> Iterator[list[Any]]:
-    settings = grid.tariff.settings
+def _charges(warehouse: Warehouse, pivot: Pivot, zone: ZoneInfo) -> Iterator[list[Any]]:
+    settings = pivot.tariff.settings
     months = [
         (
             format_time(period_start(cut, "monthly", zone)),
             format_time(next(period_starts(cut, "monthly", zone))),
         )
-        for cut in grid.cuts
+        for cut in pivot.cuts
     ]
-    with closing(allocation_slices(warehouse, grid.selection(), _READ)) as rows:
+    with closing(allocation_slices(warehouse, pivot.selection(), _READ)) as rows:
         for row in rows:
-            if (team := grid.team(row["slice"], row["namespace"], row["user"])) is None:
+            if (team := pivot.team(row["slice"], row["namespace"], row["user"])) is None:
                 continue
-            hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(grid, row)
+            hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(pivot, row)
             charge = {
                 "BillingAccountId": row["cluster"],
                 "BillingAccountName": row["cluster"],

@@ -12,7 +12,7 @@ from streams.messages.base import Message, Mode
 from streams.messages.events import Description, Ending, Wait
 from streams.messages.history import History
 from streams.messages.records import Shortfall, Waiter
-from streams.reports.queues import queue_history, queue_line
+from streams.reports.queues import queue_history, queue_waiters
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
@@ -21,7 +21,7 @@ from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""
 
-_NOT_IN_LINE = (None, None, 0)
+_NO_POSITION = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
 
@@ -79,14 +79,14 @@ class JobSummary(Message, kw_only=True):
 
 
 def list_jobs(
-    warehouse: Warehouse, only: JobFilter, at: int | None = None, finished: int = 0
+    warehouse: Warehouse, job_filter: JobFilter, at: int | None = None, finished: int = 0
 ) -> list[JobSummary]:
     """Running jobs by size, waiting ones in line, then the last `finished` jobs to end."""
     at = LATEST if at is None else at
-    rows = query_jobs(warehouse, only, at, finished)
+    rows = query_jobs(warehouse, job_filter, at, finished)
     clocks = {cluster: min(at, mark) for cluster, mark in cluster_marks(warehouse).items()}
-    lines = _Lines(query_queues(warehouse, only.cluster, at))
-    return sorted((_summary(row, clocks.get(row["cluster"], 0), lines) for row in rows), key=_order)
+    positions = _QueuePositions(query_queues(warehouse, job_filter.cluster, at))
+    return sorted((_summary(row, clocks.get(row["cluster"], 0), positions) for row in rows), key=_order)
 
 
 def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | None = None) -> JobSummary:
@@ -111,7 +111,7 @@ def split_job_name(name: str) -> tuple[str, str]:
     return namespace, job
 
 
-class _Lines:
+class _QueuePositions:
     """Waiting events are sent only when the reason changes, so a queue's line has the fresher figures."""
 
     def __init__(self, queues: list[Row]) -> None:
@@ -120,18 +120,18 @@ class _Lines:
         self._places = {
             (row["cluster"], waiter.job_uid): (place, waiter, row["time_ms"])
             for row in queues
-            for place, waiter in enumerate(queue_line(row), start=1)
+            for place, waiter in enumerate(queue_waiters(row), start=1)
         }
 
     def size(self, row: Row, job: Description) -> tuple[int, float]:
         """Pods and GPUs. An event has only the pods that had been created by then."""
-        _, waiter, _ = self._places.get((row["cluster"], row["job_uid"]), _NOT_IN_LINE)
+        _, waiter, _ = self._places.get((row["cluster"], row["job_uid"]), _NO_POSITION)
         pods, gpus = (waiter.pods, waiter.gpus) if waiter and waiter.pods else (job.pods, job.gpus)
         return max(pods, row.get("held_pods", 0)), max(gpus, float(row.get("held_gpus", 0)))
 
     def explain(self, row: Row, queue: str, user: str) -> Explanation | None:
         wait: Waiter | Wait
-        place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), _NOT_IN_LINE)
+        place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), _NO_POSITION)
         # Lines are recorded every few seconds, so an event can overtake one.
         if waiter and recorded >= row["last_step_ms"]:
             wait = waiter
@@ -162,15 +162,15 @@ def _of_user(history: History, user: str) -> History:
     )
 
 
-def _summary(row: Row, clock: int, lines: _Lines) -> JobSummary:
+def _summary(row: Row, clock: int, positions: _QueuePositions) -> JobSummary:
     fields = msgspec.json.decode(row["description"])
     job = msgspec.convert(fields, Ending if "outcome" in fields else Description)
     ending = job if isinstance(job, Ending) else None
     # The operator writes its last phase after the last pod has ended, so `Finished` does not have it.
     training = msgspec.json.decode(row["training"], type=TrainingSummary) if row["training"] else None
     bound, held = row.get("held_pods", 0), float(row.get("held_gpus", 0))
-    pods, gpus = lines.size(row, job)
-    waiting = None if ending else lines.explain(row, job.queue, job.user)
+    pods, gpus = positions.size(row, job)
+    waiting = None if ending else positions.explain(row, job.queue, job.user)
     if waiting and waiting.place is None and bound == pods > 0:
         # Another scheduler has bound the pods since.
         waiting = None

@@ -32,28 +32,28 @@ def _blank_row(names: Sequence[str]) -> dict[str, Any]:
     return row
 
 
-class Grid:
+class Pivot:
     def __init__(
         self,
         warehouse: Warehouse,
         billing: BillingSettings,
-        question: ReportQuery,
+        query: ReportQuery,
         allowed: Collection[str],
         default_key: str,
         more_history: Sequence[str] = (),
     ) -> None:
         self._warehouse = warehouse
-        self._max_rows = question.max_rows
-        self._zone, self._calendar = question.zone(), question.calendar()
-        self.keys = question.keys(allowed, default_key)
-        self.filters = question.wanted(allowed)
-        bounds = question.bounds()
+        self._max_rows = query.max_rows
+        self._zone, self._calendar = query.zone(), query.calendar()
+        self.keys = query.keys(allowed, default_key)
+        self.filters = query.filter_values(allowed)
+        bounds = query.bounds()
         self.tariff = find_tariff(warehouse, billing)
         # Teams are applied here; ClickHouse deals with all other keys.
         self.stored_keys = [key for key in self.keys if key != "team"]
         self.teams = self.filters.pop("team", None)
         self.team_columns = ["namespace", "user"] if "team" in self.keys or self.teams else []
-        self.edges = self._find_edges(*bounds, question.cluster, more_history)
+        self.edges = self._find_edges(*bounds, query.cluster, more_history)
         """The bounds of the periods. Empty when the range holds no time."""
         changes = self.tariff.price_changes | (self.tariff.team_changes if self.team_columns else set())
         self.cuts = sorted(
@@ -130,7 +130,7 @@ class Grid:
 
         return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)
 
-    def report(self, cells: Cells, figures: Mapping[str, NDArray[Any]]) -> Report:
+    def report(self, cells: Cells, measures: Mapping[str, NDArray[Any]]) -> Report:
         """Each figure has a value for each cell, or NaN. Within a period, the first one ranks the rows."""
         if len(cells) > self._max_rows:
             raise InvalidInputError(
@@ -139,13 +139,13 @@ class Grid:
         keys = list(self._key_numbers)
         alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
         key_of, period_of = np.divmod(cells, len(self.edges) or 1)
-        order = np.lexsort((alphabetical[key_of], -next(iter(figures.values())), period_of))
+        order = np.lexsort((alphabetical[key_of], -next(iter(measures.values())), period_of))
         key_of = key_of[order]
         columns = {"key": np.array([" / ".join(key) for key in keys], object)[key_of]}
         for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):
             columns[name] = np.array([key[number] for key in keys], object)[key_of]
-        blank = _blank_row(["period", *columns, *figures, "start", "end"])
-        for name, values in figures.items():
+        blank = _blank_row(["period", *columns, *measures, "start", "end"])
+        for name, values in measures.items():
             if (unknown := np.isnan(values)).all():
                 continue
             if values.any():

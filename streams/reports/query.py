@@ -62,23 +62,23 @@ class ReportQuery:
         ]
         if len(keys) > MAX_KEYS:
             raise InvalidInputError(f"a report takes at most {MAX_KEYS} keys")
-        return [_known(key, allowed) for key in keys]
+        return [_checked_key(key, allowed) for key in keys]
 
-    def wanted(self, allowed: Collection[str]) -> dict[str, list[str]]:
+    def filter_values(self, allowed: Collection[str]) -> dict[str, list[str]]:
         """By key, the values that pass."""
         if len(self.filters) > MAX_FILTERS:
             raise InvalidInputError(f"a report takes at most {MAX_FILTERS} filters")
-        wanted = defaultdict(list)
+        filter_values = defaultdict(list)
         for text in self.filters:
             key, equals, value = _valid_text(text).partition("=")
             if not equals:
                 raise InvalidInputError(f"the filter {text[:40]!r} is not KEY=VALUE, such as user=alice")
-            wanted[_known(key, allowed)].append(value or NONE)
+            filter_values[_checked_key(key, allowed)].append(value or NONE)
         if self.cluster:
-            if "cluster" in wanted:
+            if "cluster" in filter_values:
                 raise InvalidInputError("choose clusters either by name or by filter, not both")
-            wanted["cluster"] = [_valid_text(self.cluster)]
-        return dict(wanted)
+            filter_values["cluster"] = [_valid_text(self.cluster)]
+        return dict(filter_values)
 
 
 def _valid_text(text: str) -> str:
@@ -87,7 +87,7 @@ def _valid_text(text: str) -> str:
     return text
 
 
-def _known(key: str, allowed: Collection[str]) -> str:
+def _checked_key(key: str, allowed: Collection[str]) -> str:
     kind, _, name = _valid_text(key).partition(":")
     if (f"{kind}:NAME" if name else key) not in allowed:
         raise InvalidInputError(f"unknown key {key[:40]!r}: use {', '.join(allowed)}")

@@ -11,7 +11,7 @@ from streams.timestamps import LATEST, format_time
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.jobs import query_queues
 
-_decode_line = msgspec.json.Decoder(list[Waiter]).decode
+_decode_waiters = msgspec.json.Decoder(list[Waiter]).decode
 
 
 class QueueSummary(Message, kw_only=True):
@@ -43,8 +43,8 @@ def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None
     return [_summary(row, len(paths[row["cluster"], row["queue"]]) - 1) for row in rows]
 
 
-def queue_line(row: Row) -> list[Waiter]:
-    return _decode_line(row["line"] or "[]")
+def queue_waiters(row: Row) -> list[Waiter]:
+    return _decode_waiters(row["line"] or "[]")
 
 
 def queue_history(row: Row) -> History:

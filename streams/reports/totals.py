@@ -13,7 +13,7 @@ Cells = NDArray[np.int64]
 LEFT_OUT = -1
 
 
-class Tally:
+class Totals:
     """Sums by cell, over the rows of one or more tables. Each list gives the cells of one table's rows."""
 
     def __init__(self, *lists: Cells) -> None:
@@ -24,10 +24,10 @@ class Tally:
     def sum(self, values: Numbers | Sequence[float], table: int = 0) -> Numbers:
         """For each cell, the sum of the values of that table's rows. Charges are summed part by part."""
         numbers = np.asarray(values, np.float64)
-        sums = [
+        totals = [
             np.bincount(self._places[table], part, len(self.cells) + 1)[1:] for part in np.atleast_2d(numbers)
         ]
-        return np.array(sums if numbers.ndim > 1 else sums[0], np.float64)
+        return np.array(totals if numbers.ndim > 1 else totals[0], np.float64)
 
 
 def charges(gpu_ms: Sequence[float], prices: Numbers) -> Numbers:

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from streams.reports.pivot import Grid
+from streams.reports.pivot import Pivot
 from streams.reports.query import Report, ReportQuery
-from streams.reports.totals import Cells, Numbers, Tally, charges, cost, hours, unpriced_hours
+from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.queries.selection import KEYS, NONE, Selection
-from streams.warehouse.queries.usage import Table, held_time, measured_time, unheld_time
+from streams.warehouse.queries.usage import Table, allocated_time, capacity_time, measured_time
 
 USAGE_KEYS = (*KEYS, "team")
 IDLE = "(idle)"
@@ -24,76 +24,76 @@ _Pool = tuple[int, str, str]
 
 
 def usage_report(
-    warehouse: Warehouse, billing: BillingSettings, question: ReportQuery, share_idle: bool = False
+    warehouse: Warehouse, billing: BillingSettings, query: ReportQuery, share_idle: bool = False
 ) -> Report:
     """With `share_idle`, each pool's idle hours go to those who used it in that period, in proportion."""
-    grid = Grid(warehouse, billing, question, USAGE_KEYS, "user", ["node_capacity"] if share_idle else [])
-    columns = [*grid.tariff.price_columns, *grid.team_columns, *(_POOL if share_idle else ())]
-    table = held_time(warehouse, grid.selection(), grid.stored_keys, columns)
-    cells = grid.cells(table)
-    idle_cells, shares = _share_idle(warehouse, grid, table, cells) if share_idle else (cells[:0], None)
-    samples = measured_time(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
-    tally = Tally(cells, idle_cells, grid.cells(samples) if samples else cells[:0])
-    measured, busy = (tally.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms"))
-    held = tally.sum(charges(table["gpu_ms"], grid.prices(table)))
-    figures = {
+    pivot = Pivot(warehouse, billing, query, USAGE_KEYS, "user", ["node_capacity"] if share_idle else [])
+    columns = [*pivot.tariff.price_columns, *pivot.team_columns, *(_POOL if share_idle else ())]
+    table = allocated_time(warehouse, pivot.selection(), pivot.stored_keys, columns)
+    cells = pivot.cells(table)
+    idle_cells, shares = _share_idle(warehouse, pivot, table, cells) if share_idle else (cells[:0], None)
+    samples = measured_time(warehouse, pivot.selection(), pivot.stored_keys, pivot.team_columns)
+    totals = Totals(cells, idle_cells, pivot.cells(samples) if samples else cells[:0])
+    measured, busy = (totals.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms"))
+    held = totals.sum(charges(table["gpu_ms"], pivot.prices(table)))
+    measures = {
         "gpuHours": hours(held),
-        "cpuHours": tally.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
-        "memoryGibHours": tally.sum(table["byte_ms"]) / (2**30 * HOUR),
-        "estimatedGpuHours": tally.sum(table["estimated_ms"]) / HOUR,
-        "preemptedGpuHours": tally.sum(table["preempted_ms"]) / HOUR,
+        "cpuHours": totals.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
+        "memoryGibHours": totals.sum(table["byte_ms"]) / (2**30 * HOUR),
+        "estimatedGpuHours": totals.sum(table["estimated_ms"]) / HOUR,
+        "preemptedGpuHours": totals.sum(table["preempted_ms"]) / HOUR,
         "measuredGpuHours": np.where(measured > 0, measured / HOUR, np.nan),
         "usedGpuHours": np.where(measured > 0, busy / HOUR, np.nan),
         "unpricedGpuHours": unpriced_hours(held),
         "cost": cost(held),
     }
     if shares is not None:
-        idle = tally.sum(shares, table=1)
-        figures |= {
+        idle = totals.sum(shares, table=1)
+        measures |= {
             "unpricedGpuHours": unpriced_hours(held + idle),
             "idleGpuHours": hours(idle),
             "idleCost": cost(idle),
             "chargedGpuHours": hours(held + idle),
             "chargedCost": cost(held + idle),
         }
-    return grid.report(tally.cells, figures)
+    return pivot.report(totals.cells, measures)
 
 
-def _share_idle(warehouse: Warehouse, grid: Grid, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
+def _share_idle(warehouse: Warehouse, pivot: Pivot, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
     """Charges for idle time, with their cells: one for each row of the table, then those of unused pools."""
-    idle, used = _pool_totals(warehouse, grid)
+    idle, used = _pool_totals(warehouse, pivot)
     shares = [
         idle[pool] * (gpu_ms / (used[pool] or np.inf))
-        for pool, gpu_ms in zip(_pools(grid, table), table["gpu_ms"], strict=True)
+        for pool, gpu_ms in zip(_pools(pivot, table), table["gpu_ms"], strict=True)
     ]
     unshared = []
     # An unused pool is no part of a report that is narrowed to someone's use.
-    if not grid.teams and grid.filters.keys() <= set(_POOL):
+    if not pivot.teams and pivot.filters.keys() <= set(_POOL):
         for (period, cluster, pool), charge in idle.items():
             if charge.any() and not used[period, cluster, pool]:
                 known = {"total": "total", "cluster": cluster, "pool": pool or NONE}
-                unshared.append(grid.cell(period, tuple(known.get(key, IDLE) for key in grid.keys)))
+                unshared.append(pivot.cell(period, tuple(known.get(key, IDLE) for key in pivot.keys)))
                 shares.append(charge)
     return np.append(cells, np.array(unshared, np.int64)), np.reshape(shares, (-1, 3)).T
 
 
-def _pools(grid: Grid, table: Table) -> list[_Pool]:
-    periods = (grid.period_of[number] for number in table["slice"])
+def _pools(pivot: Pivot, table: Table) -> list[_Pool]:
+    periods = (pivot.period_of[number] for number in table["slice"])
     return list(zip(periods, table["cluster"], table["pool"], strict=True))
 
 
-def _pool_totals(warehouse: Warehouse, grid: Grid) -> tuple[dict[_Pool, Numbers], dict[_Pool, float]]:
+def _pool_totals(warehouse: Warehouse, pivot: Pivot) -> tuple[dict[_Pool, Numbers], dict[_Pool, float]]:
     """Idle and used GPU time of whole pools, so that a filter does not change anyone's share."""
-    filters = {key: values for key, values in grid.filters.items() if key in _POOL}
-    pools = Selection(grid.selection().cuts, filters)
+    filters = {key: values for key, values in pivot.filters.items() if key in _POOL}
+    pools = Selection(pivot.selection().cuts, filters)
     idle: dict[_Pool, Numbers] = defaultdict(lambda: np.zeros(3))
-    nodes = unheld_time(warehouse, pools, [], [*_POOL, *grid.tariff.price_columns])
+    nodes = capacity_time(warehouse, pools, [], [*_POOL, *pivot.tariff.price_columns])
     for pool, charge in zip(
-        _pools(grid, nodes), charges(nodes["idle_ms"], grid.prices(nodes)).T, strict=True
+        _pools(pivot, nodes), charges(nodes["idle_ms"], pivot.prices(nodes)).T, strict=True
     ):
         idle[pool] += charge
     used: dict[_Pool, float] = defaultdict(float)
-    pods = held_time(warehouse, pools, [], _POOL)
-    for pool, gpu_ms in zip(_pools(grid, pods), pods["gpu_ms"], strict=True):
+    pods = allocated_time(warehouse, pools, [], _POOL)
+    for pool, gpu_ms in zip(_pools(pivot, pods), pods["gpu_ms"], strict=True):
         used[pool] += gpu_ms
     return idle, used

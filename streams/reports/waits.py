@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from streams.reports.pivot import Grid
+from streams.reports.pivot import Pivot
 from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.settings.billing import BillingSettings
@@ -15,20 +15,20 @@ from streams.warehouse.queries.usage import job_waits
 WAIT_KEYS = ("total", "queue", "user", "team", "namespace", "cluster", "kind", "job", "workload")
 
 
-def waits_report(warehouse: Warehouse, billing: BillingSettings, question: ReportQuery) -> Report:
-    grid = Grid(warehouse, billing, question, WAIT_KEYS, "queue", [JOB_STARTS])
-    table = job_waits(warehouse, grid.selection(), grid.stored_keys, grid.team_columns)
+def waits_report(warehouse: Warehouse, billing: BillingSettings, query: ReportQuery) -> Report:
+    pivot = Pivot(warehouse, billing, query, WAIT_KEYS, "queue", [JOB_STARTS])
+    table = job_waits(warehouse, pivot.selection(), pivot.stored_keys, pivot.team_columns)
     waits: dict[int, list[float]] = defaultdict(list)
-    for cell, seconds in zip(grid.cells(table).tolist(), table["waits"], strict=True):
+    for cell, seconds in zip(pivot.cells(table).tolist(), table["waits"], strict=True):
         waits[cell] += seconds
     waits.pop(LEFT_OUT, None)
     ordered = [sorted(seconds) for seconds in waits.values()]
-    figures = {
+    measures = {
         "jobs": np.array([len(seconds) for seconds in ordered]),
         "meanWaitSeconds": np.array([sum(seconds) / len(seconds) for seconds in ordered]),
     }
     # By nearest rank, so that each is the wait of a real job.
     for name, percent in ("p50", 50), ("p95", 95), ("max", 100):
         ranked = [seconds[(len(seconds) * percent - 1) // 100] for seconds in ordered]
-        figures[f"{name}WaitSeconds"] = np.array(ranked, np.float64)
-    return grid.report(np.array(list(waits), np.int64), figures)
+        measures[f"{name}WaitSeconds"] = np.array(ranked, np.float64)
+    return pivot.report(np.array(list(waits), np.int64), measures)

@@ -21,7 +21,7 @@ from streams.runtime.process import ClusterOptions, Role
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.backends.embedded import has_history
-from streams.warehouse.queries.jobs import query_clusters
+from streams.warehouse.queries.clusters import query_clusters
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 

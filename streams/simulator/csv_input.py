@@ -46,16 +46,16 @@ class Row:
                 raise InvalidInputError("it is empty")
             return parse(self._cells[column])
         except InvalidInputError as error:
-            raise self.fault(column, str(error)) from None
+            raise self.error(column, str(error)) from None
 
     def optional(self, column: str, parse: Callable[[str], T], default: T) -> T:
         return self.read(column, parse) if self.has(column) else default
 
-    def fault(self, column: str, message: str) -> InvalidInputError:
+    def error(self, column: str, message: str) -> InvalidInputError:
         return InvalidInputError(f"{self.place}, column {column}: {message}")
 
 
-class Sheet:
+class CsvFile:
     """Column names are compared without regard to case, and with `_` for a space or hyphen."""
 
     def __init__(self, path: Path) -> None:
@@ -122,7 +122,7 @@ def _read_text(path: Path) -> str:
 
 
 @lru_cache(maxsize=4096)
-def number(text: str) -> Fraction:
+def parse_number(text: str) -> Fraction:
     if not _NUMBER.fullmatch(text):
         raise InvalidInputError(
             f"{text[:40]!r} is not a number such as 2 or 0.5, with no sign, unit or comma"
@@ -130,9 +130,9 @@ def number(text: str) -> Fraction:
     return Fraction(text)
 
 
-def whole(most: int, least: int = 0) -> Callable[[str], int]:
+def integer_parser(most: int, least: int = 0) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        value = -number(text[1:]) if least < 0 and text.startswith("-") else number(text)
+        value = -parse_number(text[1:]) if least < 0 and text.startswith("-") else parse_number(text)
         if value.denominator != 1 or _GROUPED.fullmatch(text) or not least <= value <= most:
             raise InvalidInputError(f"{text[:40]!r} is not a whole number from {least:,} to {most:,}")
         return value.numerator
@@ -140,15 +140,15 @@ def whole(most: int, least: int = 0) -> Callable[[str], int]:
     return parse
 
 
-def millicores(text: str) -> int:
+def parse_millicores(text: str) -> int:
     if text.endswith("m") and text[:-1].isdecimal():
-        return whole(10**9)(text[:-1])
-    if number(text) > 10**6:
+        return integer_parser(10**9)(text[:-1])
+    if parse_number(text) > 10**6:
         raise InvalidInputError(f"{text[:40]!r} is more than a million cores")
-    return round(number(text) * 1000)
+    return round(parse_number(text) * 1000)
 
 
-def memory_bytes(text: str) -> int:
+def parse_memory(text: str) -> int:
     """A bare number is refused: bytes, MiB and GiB are all common."""
     quantity = re.fullmatch(r"([0-9.]{1,20}) ?([KMGT]i|[kMGT])B?|0", text)
     if quantity is None:
@@ -159,7 +159,7 @@ def memory_bytes(text: str) -> int:
     return size
 
 
-def length(text: str) -> int:
+def parse_length(text: str) -> int:
     """Milliseconds, from seconds, `1h30m` or Slurm's `[D-]HH:MM:SS`."""
     if _NUMBER.fullmatch(text):
         span = round(float(text) * SECOND)
@@ -178,7 +178,7 @@ def length(text: str) -> int:
     return span
 
 
-def instant(text: str) -> int:
+def parse_instant(text: str) -> int:
     """Milliseconds, from seconds or from an ISO 8601 time, which is in UTC unless it says otherwise."""
     try:
         if _NUMBER.fullmatch(text):

@@ -8,16 +8,20 @@ from typing import Any
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu.details import MIB
-from streams.simulator.csv_input import Row, Sheet, memory_bytes, millicores, whole
+from streams.simulator.csv_input import CsvFile, Row, integer_parser, parse_memory, parse_millicores
 from streams.simulator.workload import GPU, MODEL_LABEL
 
-MOST_NODES = 100_000
-_MOST_GPUS = 64
+MAX_NODES = 100_000
+_MAX_GPUS = 64
 # For nodes whose CPU or memory is not given, so that only GPUs limit them.
 _AMPLE_CPU, _AMPLE_MEMORY = 10**8, 2**46
 _PODS = 1000
 
-_read_gpus, _read_count, _read_amount = whole(_MOST_GPUS), whole(MOST_NODES), whole(10**9)
+_read_gpus, _read_count, _read_amount = (
+    integer_parser(_MAX_GPUS),
+    integer_parser(MAX_NODES),
+    integer_parser(10**9),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,39 +58,37 @@ class Fleet:
 def read_fleet(text: str) -> Fleet:
     if uniform := re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text):
         count, gpus = map(int, uniform.groups())
-        if not (0 < count <= MOST_NODES and 0 < gpus <= _MOST_GPUS):
-            raise InvalidInputError(
-                f"--nodes {text}: use 1 to {MOST_NODES:,} nodes of 1 to {_MOST_GPUS} GPUs"
-            )
+        if not (0 < count <= MAX_NODES and 0 < gpus <= _MAX_GPUS):
+            raise InvalidInputError(f"--nodes {text}: use 1 to {MAX_NODES:,} nodes of 1 to {_MAX_GPUS} GPUs")
         return Fleet(text, [Node(name, gpus) for name in _numbered("node", count)])
     if not Path(text).exists():
         raise InvalidInputError(f"--nodes {text[:200]!r} is neither a file nor a fleet such as 80x8")
     nodes: dict[str, Node] = {}
-    for row, node in _read_nodes(Sheet(Path(text))):
+    for row, node in _read_nodes(CsvFile(Path(text))):
         if re.fullmatch(r"(sub|grand )?totals?:?", row.text("name") or row.text("sn"), re.IGNORECASE):
             raise InvalidInputError(f"{row.place}: it is a total and no node: remove it")
         if nodes.setdefault(node.name, node) is not node:
             raise InvalidInputError(f"{row.place}: the node {node.name[:60]} is listed twice")
-        if len(nodes) > MOST_NODES:
-            raise InvalidInputError(f"{row.place}: a fleet has at most {MOST_NODES:,} nodes")
+        if len(nodes) > MAX_NODES:
+            raise InvalidInputError(f"{row.place}: a fleet has at most {MAX_NODES:,} nodes")
     fleet = Fleet(text, [nodes[name] for name in sorted(nodes)])
     if not fleet.gpus:
         raise InvalidInputError(f"{text} lists no GPUs")
     return fleet
 
 
-def _read_nodes(sheet: Sheet) -> Iterator[tuple[Row, Node]]:
-    if {"sn", "cpu_milli", "memory_mib"}.intersection(sheet.columns):
-        sheet.expect(("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
-        for row in sheet.rows():
+def _read_nodes(file: CsvFile) -> Iterator[tuple[Row, Node]]:
+    if {"sn", "cpu_milli", "memory_mib"}.intersection(file.columns):
+        file.expect(("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
+        for row in file.rows():
             cpu, memory = row.read("cpu_milli", _read_amount), row.read("memory_mib", _read_amount) * MIB
             yield row, Node(row.read("sn", str), row.read("gpu", _read_gpus), cpu, memory, row.text("model"))
         return
-    sheet.expect(("gpus",), ("name", "count", "cpus", "memory", "model"))
-    for index, row in enumerate(sheet.rows()):
+    file.expect(("gpus",), ("name", "count", "cpus", "memory", "model"))
+    for index, row in enumerate(file.rows()):
         stem, gpus = row.text("name") or f"node{index}", row.read("gpus", _read_gpus)
-        cpu = row.optional("cpus", millicores, _AMPLE_CPU)
-        memory = row.optional("memory", memory_bytes, _AMPLE_MEMORY)
+        cpu = row.optional("cpus", parse_millicores, _AMPLE_CPU)
+        memory = row.optional("memory", parse_memory, _AMPLE_MEMORY)
         for name in _numbered(stem, row.read("count", _read_count)) if row.has("count") else [stem]:
             yield row, Node(name, gpus, cpu, memory, row.text("model"))
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streams.messages.base import Message
-from streams.simulator.runner import JobRun, Run, Stint
+from streams.simulator.runner import PodRun, Run, SimulatedJob
 from streams.simulator.traces import GPUS_PER_POD
 from streams.timestamps import HOUR, SECOND
 
@@ -18,7 +18,7 @@ _CHART_POINTS = 48
 Floats = NDArray[np.float64]
 
 
-class Figures(Message, kw_only=True):
+class SimulationResult(Message, kw_only=True):
     """Null where the protocol or the workload gives no such figure."""
 
     jobs: int
@@ -38,12 +38,12 @@ class Figures(Message, kw_only=True):
     """Waiting pods, in the same steps."""
 
 
-def timed_figures(run: Run, capacity: int) -> Figures:
+def timed_result(run: Run, capacity: int) -> SimulationResult:
     started = [each for each in run.jobs if each.started]
-    stints = [each for job_run in started for each in _stints(job_run) if each[1].node]
-    gpus = np.array([gpus for gpus, _ in stints])
+    pod_runs = [each for simulated in started for each in _pod_runs(simulated) if each[1].node]
+    gpus = np.array([gpus for gpus, _ in pod_runs])
     submitted, began, ended = (
-        np.array([(each.submitted, each.started, each.ended) for _, each in stints], float).reshape(-1, 3).T
+        np.array([(each.submitted, each.started, each.ended) for _, each in pod_runs], float).reshape(-1, 3).T
     )
     times = np.unique(np.concatenate(([run.start], submitted, began, ended)))
     held, waiting = _levels(times, began, ended, gpus), _levels(times, submitted, began, np.ones(len(gpus)))
@@ -51,7 +51,7 @@ def timed_figures(run: Run, capacity: int) -> Figures:
     used = float(gpus @ (ended - began))
     waits = np.array([_wait(each) for each in started]) / HOUR
     large = waits[np.array([each.job.gpus > GPUS_PER_POD for each in started], bool)]
-    return Figures(
+    return SimulationResult(
         jobs=len(run.jobs),
         unplaced_jobs=len(run.jobs) - len(started),
         gpu_hours=used / HOUR,
@@ -72,13 +72,13 @@ def timed_figures(run: Run, capacity: int) -> Figures:
     )
 
 
-def packing_figures(run: Run, capacity: int, load: float) -> Figures:
+def packing_result(run: Run, capacity: int, load: float) -> SimulationResult:
     """As published: the mean over the offers after which the demand so far rounds to the load."""
     gpus = np.array([0, *(each.job.gpus for each in run.jobs)]) * 100 / capacity
     offered, held = np.cumsum(gpus), np.cumsum(gpus * [0, *(each.started for each in run.jobs)])
     at_load = held[np.abs(offered - load) < 0.5]
     loads = np.linspace(0, load, _CHART_POINTS + 1)[1:]
-    return Figures(
+    return SimulationResult(
         jobs=len(run.jobs),
         unplaced_jobs=sum(not each.started for each in run.jobs),
         allocation_percent=float(at_load.mean() if len(at_load) else held[-1]),
@@ -90,28 +90,28 @@ def placement_rows(run: Run, *, timed: bool) -> Iterator[tuple[Any, ...]]:
     def seconds(time: int | None) -> float | None:
         return None if time is None or not timed else _plain((time - run.start) / SECOND)
 
-    for job_run in run.jobs:
-        for gpus, stint in _stints(job_run):
-            devices = "|".join(map(str, stint.devices))
-            times = map(seconds, (stint.submitted, stint.started, stint.ended))
-            yield job_run.job.row, stint.node, _plain(gpus), devices, *times
+    for simulated in run.jobs:
+        for gpus, pod_run in _pod_runs(simulated):
+            devices = "|".join(map(str, pod_run.devices))
+            times = map(seconds, (pod_run.submitted, pod_run.started, pod_run.ended))
+            yield simulated.job.row, pod_run.node, _plain(gpus), devices, *times
 
 
 def _plain(value: float) -> float:
     return int(value) if value.is_integer() else value
 
 
-def _stints(job_run: JobRun) -> Iterator[tuple[float, Stint]]:
-    for request, stints in zip(job_run.job.requests, job_run.stints, strict=True):
-        for stint in stints:
-            yield float(request.gpus), stint
+def _pod_runs(simulated: SimulatedJob) -> Iterator[tuple[float, PodRun]]:
+    for request, pod_runs in zip(simulated.job.requests, simulated.pod_runs, strict=True):
+        for pod_run in pod_runs:
+            yield float(request.gpus), pod_run
 
 
-def _wait(job_run: JobRun) -> int:
+def _wait(simulated: SimulatedJob) -> int:
     """Before its start, and again after each eviction."""
     return max(
-        sum(stint.started - stint.submitted for stint in stints if stint.started is not None)
-        for stints in job_run.stints
+        sum(pod_run.started - pod_run.submitted for pod_run in pod_runs if pod_run.started is not None)
+        for pod_runs in simulated.pod_runs
     )
 
 
@@ -130,14 +130,14 @@ def _curve(times: Floats, levels: Floats) -> list[float]:
     return means
 
 
-def _fairness(started: list[JobRun]) -> float | None:
+def _fairness(started: list[SimulatedJob]) -> float | None:
     """Jain's index of the part of its GPU time, held or waited for, that each user of each queue held."""
     held, wanted = defaultdict[tuple[str, str], float](float), defaultdict[tuple[str, str], float](float)
-    for job_run in started:
-        tenant = (job_run.job.queue, job_run.job.user)
-        for gpus, stint in _stints(job_run):
-            if stint.started is not None and stint.ended is not None:
-                held[tenant] += gpus * (stint.ended - stint.started)
-                wanted[tenant] += gpus * (stint.ended - stint.submitted)
+    for simulated in started:
+        tenant = (simulated.job.queue, simulated.job.user)
+        for gpus, pod_run in _pod_runs(simulated):
+            if pod_run.started is not None and pod_run.ended is not None:
+                held[tenant] += gpus * (pod_run.ended - pod_run.started)
+                wanted[tenant] += gpus * (pod_run.ended - pod_run.submitted)
     served = np.array([held[tenant] / total for tenant, total in wanted.items() if total])
     return float(served.sum() ** 2 / (len(served) * served @ served)) if served.any() else None

@@ -18,7 +18,7 @@ from streams.timestamps import parse_time
 # A trace that counts seconds from 0 starts here: a Monday, and the first of a month.
 _UNDATED_START = parse_time("2024-01-01T00:00:00Z")
 _EARLIEST_DATE = parse_time("2000-01-01T00:00:00Z")
-_MOST_OFFERS = 2_000_000
+_MAX_OFFERS = 2_000_000
 _STEPS_PER_CHECKPOINT = 5000
 
 Advance = Callable[[float], None]
@@ -26,7 +26,7 @@ Advance = Callable[[float], None]
 
 
 @dataclass(slots=True)
-class Stint:
+class PodRun:
     """One pod. The replacement of an evicted one is another."""
 
     submitted: int
@@ -37,21 +37,21 @@ class Stint:
 
 
 @dataclass(slots=True)
-class JobRun:
+class SimulatedJob:
     job: Job
-    stints: list[list[Stint]]
+    pod_runs: list[list[PodRun]]
     """For each of the job's requests."""
     evictions: int = 0
 
     @property
     def started(self) -> bool:
-        return all(stints[0].node for stints in self.stints)
+        return all(pod_runs[0].node for pod_runs in self.pod_runs)
 
 
 @dataclass(slots=True)
 class Run:
     start: int
-    jobs: list[JobRun] = field(default_factory=list)
+    jobs: list[SimulatedJob] = field(default_factory=list)
     never_fit: list[Job] = field(default_factory=list)
 
 
@@ -66,14 +66,14 @@ def run_timed(
     run = Run(first if first >= _EARLIEST_DATE else _UNDATED_START + first)
     settings = for_simulation(settings, (job.queue for job in jobs))
     cluster, too_large = _empty_cluster(fleet, settings, run.start), _never_fitting(jobs, fleet)
-    by_name: dict[str, JobRun] = {}
+    by_name: dict[str, SimulatedJob] = {}
 
-    def submit(name: str, job_run: JobRun) -> None:
-        job = job_run.job
+    def submit(name: str, simulated: SimulatedJob) -> None:
+        job = simulated.job
         pods = [
-            _TracedPod(cluster, template, duration, stints, keeps_progress).pod
-            for template, duration, stints in zip(
-                make_pods(job, name, settings), job.durations, job_run.stints, strict=True
+            _TracedPod(cluster, template, duration, pod_runs, keeps_progress).pod
+            for template, duration, pod_runs in zip(
+                make_pods(job, name, settings), job.durations, simulated.pod_runs, strict=True
             )
         ]
         cluster.submit(pods)
@@ -81,12 +81,12 @@ def run_timed(
 
     for number, (time, job) in enumerate(arrivals):
         submitted, name = time - first + run.start, f"job{number}"
-        job_run = by_name[name] = JobRun(job, [[Stint(submitted)] for _ in job.requests])
-        run.jobs.append(job_run)
+        simulated = by_name[name] = SimulatedJob(job, [[PodRun(submitted)] for _ in job.requests])
+        run.jobs.append(simulated)
         if job.requests in too_large:
             run.never_fit.append(job)
         else:
-            cluster.at(submitted, partial(submit, name, job_run))
+            cluster.at(submitted, partial(submit, name, simulated))
     for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
@@ -102,8 +102,8 @@ def draw_offers(jobs: Sequence[Job], capacity: int, load: float, seed: int) -> l
     demand = sum(job.gpus for job in jobs)
     if not demand:
         raise InvalidInputError("the trace asks for no GPUs, so there is nothing to pack")
-    if len(jobs) * target / demand > _MOST_OFFERS:
-        raise InvalidInputError(f"that load would take more than {_MOST_OFFERS:,} pods: use fewer nodes")
+    if len(jobs) * target / demand > _MAX_OFFERS:
+        raise InvalidInputError(f"that load would take more than {_MAX_OFFERS:,} pods: use fewer nodes")
     random.shuffle(offers)
     if demand > target:
         while demand > target and offers:
@@ -122,15 +122,15 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
     cluster = _empty_cluster(fleet, settings, run.start)
     for number, job in enumerate(offers):
         pods = _offer(cluster, job, f"job{number}", settings)
-        stints = [
+        pod_runs = [
             [
-                Stint(run.start, pod.placement.node, pod.placement.devices)
+                PodRun(run.start, pod.placement.node, pod.placement.devices)
                 if pod.placement
-                else Stint(run.start)
+                else PodRun(run.start)
             ]
             for pod in pods
         ]
-        run.jobs.append(JobRun(job, stints))
+        run.jobs.append(SimulatedJob(job, pod_runs))
         cluster.withdraw([pod for pod in pods if not pod.placement])
         advance(1)
     fitted = {each.job.requests for each in run.jobs if each.started}
@@ -141,23 +141,28 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
 
 class _TracedPod:
     def __init__(
-        self, cluster: VirtualCluster, template: Pod, duration: int, stints: list[Stint], keeps_progress: bool
+        self,
+        cluster: VirtualCluster,
+        template: Pod,
+        duration: int,
+        pod_runs: list[PodRun],
+        keeps_progress: bool,
     ) -> None:
         self._cluster = cluster
-        self._stints = stints
+        self._pod_runs = pod_runs
         self.pod = VirtualPod(template, duration, True, keeps_progress, self._start, self._end, self._evict)
 
     def _start(self) -> None:
-        stint, placement = self._stints[-1], self.pod.placement
+        pod_run, placement = self._pod_runs[-1], self.pod.placement
         assert placement
-        stint.node, stint.devices, stint.started = placement.node, placement.devices, self._cluster.now
+        pod_run.node, pod_run.devices, pod_run.started = placement.node, placement.devices, self._cluster.now
 
     def _end(self) -> None:
-        self._stints[-1].ended = self._cluster.now
+        self._pod_runs[-1].ended = self._cluster.now
 
     def _evict(self) -> None:
         self._end()
-        self._stints.append(Stint(self._cluster.now))
+        self._pod_runs.append(PodRun(self._cluster.now))
 
 
 def _empty_cluster(fleet: Fleet, settings: Settings, start: int) -> VirtualCluster:

@@ -9,27 +9,36 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu.details import MIB
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
-from streams.simulator.csv_input import Row, Sheet, instant, length, memory_bytes, millicores, number, whole
+from streams.simulator.csv_input import (
+    CsvFile,
+    Row,
+    integer_parser,
+    parse_instant,
+    parse_length,
+    parse_memory,
+    parse_millicores,
+    parse_number,
+)
 from streams.simulator.workload import Job, Request, Workload
 from streams.timestamps import SECOND
 
 GPUS_PER_POD = 8
-_MOST_GPUS = 65_536
-_MOST_PODS = 8192
+_MAX_GPUS = 65_536
+_MAX_PODS = 8192
 # The years 2000 to 2049 as spreadsheets count days, mistaken for seconds.
 _SERIAL_DATES = range(36_526 * SECOND, 54_789 * SECOND)
 
-_read_pods, _read_priority = whole(_MOST_PODS, 1), whole(2**31 - 1, -(2**31))
-_read_cards, _read_thousandths, _read_amount = whole(64), whole(1000), whole(10**9)
+_read_pods, _read_priority = integer_parser(_MAX_PODS, 1), integer_parser(2**31 - 1, -(2**31))
+_read_cards, _read_thousandths, _read_amount = integer_parser(64), integer_parser(1000), integer_parser(10**9)
 
 
 def read_trace(path: Path) -> Workload:
-    sheet = Sheet(path)
+    file = CsvFile(path)
     required, optional, read = max(
-        _FORMATS, key=lambda each: len({*each[0], *each[1]}.intersection(sheet.columns))
+        _FORMATS, key=lambda each: len({*each[0], *each[1]}.intersection(file.columns))
     )
-    sheet.expect(required, optional)
-    jobs = [read(index, row) for index, row in enumerate(sheet.rows())]
+    file.expect(required, optional)
+    jobs = [read(index, row) for index, row in enumerate(file.rows())]
     times = [job.submitted or 0 for job in jobs]
     if all(time in _SERIAL_DATES for time in times) and any(time % SECOND for time in times):
         raise InvalidInputError(
@@ -42,20 +51,20 @@ def read_trace(path: Path) -> Workload:
 def _generic(index: int, row: Row) -> Job:
     request = Request(
         row.read("gpus", _gpus),
-        row.optional("cpus", millicores, 0),
-        row.optional("memory", memory_bytes, 0),
+        row.optional("cpus", parse_millicores, 0),
+        row.optional("memory", parse_memory, 0),
         _models(row.text("models")),
     )
     requests = (request,) * row.read("pods", _read_pods) if row.has("pods") else _split(request)
     timed = row.has("submitted") or row.has("duration")
-    limit = row.optional("time_limit", length, 0) or None
-    if timed and limit and row.read("duration", length) > limit:
-        raise row.fault("time_limit", "it is shorter than the duration")
+    limit = row.optional("time_limit", parse_length, 0) or None
+    if timed and limit and row.read("duration", parse_length) > limit:
+        raise row.error("time_limit", "it is shorter than the duration")
     return Job(
         index,
         requests,
-        row.read("submitted", instant) if timed else None,
-        (row.read("duration", length),) * len(requests) if timed else (),
+        row.read("submitted", parse_instant) if timed else None,
+        (row.read("duration", parse_length),) * len(requests) if timed else (),
         row.optional("queue", _queue, DEFAULT_QUEUE),
         row.text("user"),
         row.optional("priority", _read_priority, 0),
@@ -65,15 +74,15 @@ def _generic(index: int, row: Row) -> Job:
 
 def _philly(index: int, row: Row) -> Job:
     requests = _split(Request(row.read("num_gpus", _gpus)))
-    durations = (row.read("duration", length),) * len(requests)
+    durations = (row.read("duration", parse_length),) * len(requests)
     queue = row.optional("cluster", _queue, DEFAULT_QUEUE)
-    return Job(index, requests, row.read("timestamp", instant), durations, queue)
+    return Job(index, requests, row.read("timestamp", parse_instant), durations, queue)
 
 
 def _openb(index: int, row: Row) -> Job:
     cards, thousandths = row.read("num_gpu", _read_cards), row.read("gpu_milli", _read_thousandths)
     if cards and (not thousandths or (cards > 1 and thousandths < 1000)):
-        raise row.fault("gpu_milli", "it must be 1000 for several GPUs, and above 0 for one")
+        raise row.error("gpu_milli", "it must be 1000 for several GPUs, and above 0 for one")
     request = Request(
         Fraction(cards * thousandths, 1000),
         row.read("cpu_milli", _read_amount),
@@ -81,11 +90,11 @@ def _openb(index: int, row: Row) -> Job:
         _models(row.text("gpu_spec")),
     )
     if not row.has("scheduled_time"):
-        return Job(index, (request,), row.optional("creation_time", instant, None))
-    duration = row.read("deletion_time", instant) - row.read("scheduled_time", instant)
+        return Job(index, (request,), row.optional("creation_time", parse_instant, None))
+    duration = row.read("deletion_time", parse_instant) - row.read("scheduled_time", parse_instant)
     if duration < 0:
-        raise row.fault("deletion_time", "it is before scheduled_time")
-    return Job(index, (request,), row.read("creation_time", instant), (duration,))
+        raise row.error("deletion_time", "it is before scheduled_time")
+    return Job(index, (request,), row.read("creation_time", parse_instant), (duration,))
 
 
 @lru_cache(maxsize=1024)
@@ -103,10 +112,10 @@ def _split(total: Request) -> tuple[Request, ...]:
 
 
 def _gpus(text: str) -> Fraction:
-    gpus = number(text)
-    if gpus > _MOST_GPUS or (gpus > 1 and gpus.denominator != 1):
+    gpus = parse_number(text)
+    if gpus > _MAX_GPUS or (gpus > 1 and gpus.denominator != 1):
         raise InvalidInputError(
-            f"{text[:40]!r} is neither a part of one GPU nor a whole number up to {_MOST_GPUS:,}"
+            f"{text[:40]!r} is neither a part of one GPU nor a whole number up to {_MAX_GPUS:,}"
         )
     return gpus
 

@@ -80,13 +80,13 @@ class VirtualCluster:
             uid = f"{metadata.uid}.{pod.evictions}" if pod.evictions else metadata.uid
             self._pods[uid] = pod
             created = replace(metadata, uid=uid, creation_timestamp=format_time(self.now))
-            self._show(Put, pod, replace(pod.template, metadata=created))
+            self._emit(Put, pod, replace(pod.template, metadata=created))
 
     def withdraw(self, pods: Sequence[VirtualPod]) -> None:
         """Delete pods, bound or not, without replacing them."""
         for pod in pods:
             del self._pods[pod.current.metadata.uid]
-            self._show(Delete, pod, pod.current)
+            self._emit(Delete, pod, pod.current)
 
     def run(self, until: int | None = None, *, prompt: bool = True) -> Iterator[Outputs]:
         """The outputs of each step: up to a time, or until nothing more can happen.
@@ -141,7 +141,7 @@ class VirtualCluster:
             container_statuses=_containers(pending, ContainerState(running=Running(time))),
         )
         metadata = replace(pending.metadata, annotations=annotations)
-        self._show(Put, pod, Pod(metadata, replace(pending.spec, node_name=placement.node), status))
+        self._emit(Put, pod, Pod(metadata, replace(pending.spec, node_name=placement.node), status))
         pod.started, pod.placement = self.now, placement
         if pod.duration is not None:
             self.at(self.now + pod.duration, partial(self._end, placement.uid))
@@ -155,7 +155,7 @@ class VirtualCluster:
         state = ContainerState(terminated=Terminated(format_time(pod.started), format_time(self.now)))
         phase = "Succeeded" if pod.succeeds else "Failed"
         status = replace(pod.current.status, phase=phase, container_statuses=_containers(pod.current, state))
-        self._show(Delete, pod, replace(pod.current, status=status))
+        self._emit(Delete, pod, replace(pod.current, status=status))
         if pod.on_end:
             pod.on_end()
 
@@ -166,7 +166,7 @@ class VirtualCluster:
         running, gone = pod.current, self.now + self._eviction_delay
         metadata = replace(running.metadata, deletion_timestamp=format_time(gone))
         status = replace(running.status, conditions=[*running.status.conditions, _EVICTED])
-        self._show(Put, pod, Pod(metadata, running.spec, status))
+        self._emit(Put, pod, Pod(metadata, running.spec, status))
         pod.evictions += 1
         if pod.keeps_progress and pod.duration is not None:
             pod.duration -= self.now - pod.started
@@ -175,10 +175,10 @@ class VirtualCluster:
             pod.on_evict()
 
     def _replace(self, pod: VirtualPod) -> None:
-        self._show(Delete, pod, pod.current)
+        self._emit(Delete, pod, pod.current)
         self.submit([pod])
 
-    def _show(self, change: type[Put | Delete], pod: VirtualPod, state: Pod) -> None:
+    def _emit(self, change: type[Put | Delete], pod: VirtualPod, state: Pod) -> None:
         pod.current = state
         self._events.append(change("Pod", msgspec.Raw(encode(state))))
 

@@ -11,7 +11,7 @@ from itertools import count
 import msgspec
 import pytest
 
-from streams.api import serve, workers
+from streams.api import query_pool, serve
 from streams.api.routes import determined
 from streams.errors import UnreachableError
 from streams.settings import Settings
@@ -25,7 +25,7 @@ ONE_AT_A_TIME = msgspec.convert({"http": {"maxQueries": 1}}, Settings)
 
 def test_slow_queries_block_no_probe_and_their_line_is_bounded(warehouse, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(workers, "MAX_WAITING", 1)
+    monkeypatch.setattr(query_pool, "MAX_WAITING", 1)
     monkeypatch.setattr(warehouse, "query", lambda *_: release.wait(120) and [])
     with running_server(warehouse, ONE_AT_A_TIME) as server, ThreadPoolExecutor(3) as clients:
         answers = as_completed([clients.submit(server.ask, "/api/v1/clusters") for _ in range(3)])

@@ -18,7 +18,7 @@ from tests.support.servers.proxy import proxied
 from tools.stack.control_plane import control_plane
 from tools.stack.kafka import kafka
 from tools.stack.processes import free_ports, scratch_folder
-from tools.stack.traffic import furnish
+from tools.stack.traffic import populate
 
 # Shorter than the defaults, so that more take-overs fit in a run.
 SESSION_SECONDS = LEASE_SECONDS = 3
@@ -106,7 +106,7 @@ class Rig:
         (port,) = free_ports(1)
         self.apiserver = held.enter_context(self.kube.apiserver_on(port, "disturbed-apiserver"))
         self.kafka = held.enter_context(kafka(properties=_BROKER))
-        furnish(self.kube)
+        populate(self.kube)
         self.proxy = await held.enter_async_context(proxied(self.kube, folder))
         self.proxy.url = f"https://127.0.0.1:{port}"
         self.clickhouse = held.enter_context(_clickhouse(folder))

@@ -13,7 +13,8 @@ from click.testing import CliRunner
 from streams.cli import slotstream
 from streams.errors import InvalidInputError
 from streams.settings import Settings
-from streams.simulator.demo import week as demo
+from streams.simulator.demo.week import store_week
+from streams.simulator.demo.workload import plan_week
 from streams.timestamps import DAY, format_time, parse_time
 from streams.warehouse import open_warehouse
 from tests.support.grafana import BOARDS, Viewer
@@ -125,13 +126,13 @@ def test_every_grafana_panel_runs_and_agrees_with_the_commands(week, ask):
 
 @pytest.fixture
 def few_jobs(monkeypatch):
-    plans = demo.plan_week()[:20]
-    monkeypatch.setattr(demo, "plan_week", lambda: plans)
+    plans = plan_week()[:20]
+    monkeypatch.setattr("streams.simulator.demo.week.plan_week", lambda: plans)
 
 
 def test_a_later_run_replaces_the_first(warehouse, few_jobs):
     def run(end):
-        demo.store_week(warehouse, "demo", parse_time(end), lambda _: None)
+        store_week(warehouse, "demo", parse_time(end), lambda _: None)
         views = ("allocations", "node_capacity", "scheduling_events", "queue_states", "gpu_activity")
         counts = ", ".join(f"(SELECT count() FROM {view}) AS {view}_rows" for view in views)
         return warehouse.query(f"SELECT round(sum(gpu_hours), 6), {counts} FROM allocations")
@@ -140,7 +141,7 @@ def test_a_later_run_replaces_the_first(warehouse, few_jobs):
 
 
 def test_its_teams_go_before_a_real_cluster_joins_it(cli, warehouse, data_folder, tmp_path, few_jobs):
-    demo.store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), lambda _: None)
+    store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), lambda _: None)
     rules = "SELECT (SELECT count() FROM teams) AS teams, (SELECT count() FROM prices) AS prices"
     assert warehouse.query(rules) == [{"teams": 4, "prices": 5}]
     recording = tmp_path / "node.json"

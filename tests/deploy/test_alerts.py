@@ -11,7 +11,7 @@ from streams.connector.metrics import ConnectorMetrics
 from streams.pipeline import metrics as instruments
 from tests.support.servers.availability import skip_if_unavailable
 from tests.support.servers.helm import CHART, of_kind, rendered
-from tools.stack import tools
+from tools.stack import programs
 from tools.stack.processes import Process
 
 FILE = CHART / "files" / "alerts.yaml"
@@ -54,7 +54,7 @@ def test_prometheus_loads_the_rules(tmp_path):
     config.write_text(json.dumps({"rule_files": [str(FILE)]}))
     flags = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path}", "--web.listen-address=127.0.0.1:0"]
     with skip_if_unavailable():
-        command = [tools.prometheus(), *flags]
+        command = [programs.prometheus(), *flags]
     # With a rule that does not parse, it exits instead.
     with Process("prometheus", command, tmp_path) as server:
         assert server.wait_until(lambda: "Server is ready" in server.log.read_text())

@@ -12,7 +12,7 @@ from streams.cli import slotstream
 from streams.settings import Settings
 from streams.yamlfile import read_yaml
 from tests.support.servers.availability import skip_if_unavailable
-from tools.stack import tools
+from tools.stack import programs
 
 ROOT = Path(__file__).parents[2]
 DEMO = ["docker-compose.yml"]
@@ -28,7 +28,7 @@ CHOSEN = {
 
 def compose(files, variables):
     with skip_if_unavailable():
-        command = [tools.docker_compose(), "--env-file=/dev/null", *(f"--file={file}" for file in files)]
+        command = [programs.docker_compose(), "--env-file=/dev/null", *(f"--file={file}" for file in files)]
     return subprocess.run(
         [*command, "config", "--format=json"], cwd=ROOT, env=variables, capture_output=True, text=True
     )

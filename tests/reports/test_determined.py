@@ -95,7 +95,7 @@ def test_open_allocations_count_up_to_the_mark_and_later_ones_nothing(run, wareh
     assert today.seconds == (8 + 12) * 3600
 
 
-def test_equal_rows_all_count_and_large_sums_stay_exact(run, warehouse):
+def test_equal_rows_all_count_and_large_totals_stay_exact(run, warehouse):
     twins = [allocation(f"p{n}", "2024-01-01", "2024-02-01", job="gang") for n in range(1000)]
     warehouse.store([*twins, allocation("short", "2024-01-01", "2024-01-01T00:01:40")])
     body = run("resources", "raw", "2024-01-01T00:00:00Z", "2025-01-01T00:00:00Z", "--json")

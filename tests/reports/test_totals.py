@@ -93,14 +93,14 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
     for number, key in enumerate(keys):
         start, end = sorted(chance.randrange(START - DAY, MARK + 9 * DAY) for _ in range(2))
         period, zone = PERIODS[(number + seed) % len(PERIODS)], chance.choice(ZONES)
-        question = ReportQuery(
+        query = ReportQuery(
             format_time(start), format_time(end), None, period, [key, chance.choice(keys)], zone
         )
-        rows = usage_report(warehouse, BILLING, question).rows
-        assert total(rows) == true_hours(true, start, end), question
+        rows = usage_report(warehouse, BILLING, query).rows
+        assert total(rows) == true_hours(true, start, end), query
         for row in rows[:1] + rows[-1:]:
             same = [other for other in rows if other["period"] == row["period"]]
-            assert total(same) == true_hours(true, at(row["start"][:-1]), at(row["end"][:-1])), question
+            assert total(same) == true_hours(true, at(row["start"][:-1]), at(row["end"][:-1])), query
     assert total(warehouse.query("SELECT gpu_hours FROM allocations"), "gpu_hours") == true_hours(true)
 
 
@@ -150,11 +150,11 @@ def test_idle_hours_match_a_sweep_and_are_shared_without_loss(warehouse):
             expected["idleGpuHours"] += max(0, usable - held)
             expected["unavailableGpuHours"] += max(0, 8 * had - max(usable, held))
     for period in "total", "daily":
-        question = ReportQuery(period=period, tz="Europe/Berlin")
-        rows = capacity_report(warehouse, BILLING, question).rows
+        query = ReportQuery(period=period, tz="Europe/Berlin")
+        rows = capacity_report(warehouse, BILLING, query).rows
         assert total(rows, "allocatedGpuHours") == true_hours(true)
         assert {figure: sum(row[figure] for row in rows) for figure in expected} == pytest.approx(expected)
-        shared = usage_report(warehouse, BILLING, question, share_idle=True).rows
+        shared = usage_report(warehouse, BILLING, query, share_idle=True).rows
         assert sum(row["idleGpuHours"] for row in shared) == pytest.approx(expected["idleGpuHours"])
 
 

@@ -178,7 +178,7 @@ def test_names_stay_text(run, usage, warehouse):
     assert [row["labels"] for row in raw[:2]] == ["o'brien\\\\=v", '"a"\\, b=v']
 
 
-def test_wrong_questions_name_the_cause(run, warehouse):
+def test_wrong_queries_name_the_cause(run, warehouse):
     warehouse.store([allocation("a", "2020-01-01", "2026-01-01")])
     for arguments, cause in [
         (["--from=2026-13-01"], "not a date"),

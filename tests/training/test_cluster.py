@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streams.cli.commands.job import logs as job_logs
 from streams.connector import ApiError, KubeClient
 from streams.errors import InvalidInputError, SlotstreamError
 from tests.support.servers.log_kubelet import log_kubelet
@@ -175,7 +174,7 @@ def kubelet(kube):
 def test_follow_streams_late_replicas_and_repeats_nothing_after_a_lost_connection(
     kube, job_command, kubelet, monkeypatch
 ):
-    monkeypatch.setattr(job_logs, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr("streams.cli.commands.job.logs._POLL_SECONDS", 0.05)
     job_command("apply", *FLAGS)
     master, worker = kubeflow_pods(kube.get(TUNE))
     kubelet.write("tune-master-0", b"epoch 1")

@@ -9,30 +9,30 @@ from tools.dashboards.sql import (
     HOURS_IN_INTERVAL,
     INTERVAL_START,
     RANGE,
-    choice,
     clipped,
-    picked,
+    column_variable,
+    variable_filter,
 )
 
-_PICKED = f"gpus > 0 AND {picked('cluster', 'pool')}"
+_FILTER = f"gpus > 0 AND {variable_filter('cluster', 'pool')}"
 _AMOUNTS = f"""(
     SELECT cluster, node, pool, first_ms, last_ms, gpus AS total, usable_gpus AS usable, 0. AS held
-    FROM {clipped("node_capacity", _PICKED)}
+    FROM {clipped("node_capacity", _FILTER)}
     UNION ALL
-    SELECT cluster, node, pool, first_ms, last_ms, 0., 0., gpus FROM {clipped("allocations", _PICKED)})"""
+    SELECT cluster, node, pool, first_ms, last_ms, 0., 0., gpus FROM {clipped("allocations", _FILTER)})"""
 _SHARES = f"""sum(total * {HOURS}) AS Capacity, sum(usable * {HOURS}) AS Usable,
     sum(held * {HOURS}) AS Allocated, 100 * Allocated / nullIf(Capacity, 0) AS `Allocated %`"""
 _USABLE_NOTE = "Usable GPUs are healthy ones on nodes that are ready and not cordoned."
 _NODES_AT_END = f"""(
     SELECT cluster, node, pool, model, gpus, usable_gpus, held, greatest(usable_gpus - held, 0) AS free
-    FROM (SELECT * FROM node_capacity WHERE {AT_RANGE_END} AND {_PICKED}) AS nodes
+    FROM (SELECT * FROM node_capacity WHERE {AT_RANGE_END} AND {_FILTER}) AS nodes
     LEFT JOIN (SELECT cluster, node, sum(gpus) AS held FROM allocations WHERE {AT_RANGE_END} GROUP BY ALL)
     AS pods USING (cluster, node))"""
 
 CAPACITY = dashboard(
     "capacity",
     "GPU capacity and fragmentation",
-    [CLUSTER, choice("pool", "Pool", "node_capacity")],
+    [CLUSTER, column_variable("pool", "Pool", "node_capacity")],
     [
         stat("GPU-hours", _USABLE_NOTE, f"{RANGE} SELECT {_SHARES} FROM {_AMOUNTS}"),
         lines(

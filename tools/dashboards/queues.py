@@ -6,17 +6,17 @@ from tools.dashboards.sql import (
     HOURS,
     INTERVAL_START,
     RANGE,
-    choice,
     clipped,
+    column_variable,
     count_events,
     hours_by,
     in_range,
-    picked,
+    variable_filter,
 )
 
-_PICKED = picked("cluster", "queue")
-_STARTED = f"FROM jobs WHERE {in_range('started_ms')} AND {_PICKED}"
-_PREEMPTED = f"type = 'slotstream.job.preempted' AND {_PICKED}"
+_FILTER = variable_filter("cluster", "queue")
+_STARTED = f"FROM jobs WHERE {in_range('started_ms')} AND {_FILTER}"
+_PREEMPTED = f"type = 'slotstream.job.preempted' AND {_FILTER}"
 _WAIT_NOTE = "From submission to start, of the jobs that started in the range."
 
 
@@ -31,20 +31,20 @@ _WAITS = f"""count() AS Jobs, avg(wait_seconds) / 60 AS `Mean, minutes`,
 QUEUES = dashboard(
     "queues",
     "GPU queues, waits and preemptions",
-    [CLUSTER, choice("queue", "Queue", "queue_states")],
+    [CLUSTER, column_variable("queue", "Queue", "queue_states")],
     [
         stat("Waits", _WAIT_NOTE, f"{RANGE} SELECT {_WAITS} {_STARTED}", 16),
         stat(
             "Lost to preemption",
             "Hours in the range of pods that were later preempted.",
             f"""{RANGE} SELECT sum(gpus * {HOURS}) AS `GPU-hours`
-            FROM {clipped("allocations", f"outcome = 'preempted' AND {_PICKED}")}""",
+            FROM {clipped("allocations", f"outcome = 'preempted' AND {_FILTER}")}""",
             8,
         ),
         bars(
             "GPU-hours by queue",
             "In each interval.",
-            hours_by("queue", clipped("allocations", f"gpus > 0 AND {_PICKED}")),
+            hours_by("queue", clipped("allocations", f"gpus > 0 AND {_FILTER}")),
         ),
         lines(
             "Waiting jobs by queue",
@@ -52,7 +52,7 @@ QUEUES = dashboard(
             f"""{RANGE}, intDiv(greatest(time_ms, range_from), step) AS bucket
             SELECT {INTERVAL_START} AS time, concat(cluster, '/', queue) AS series,
                 toFloat64(argMax(waiting_jobs, time_ms)) AS value
-            FROM queue_states WHERE time_ms < range_to AND {_PICKED}
+            FROM queue_states WHERE time_ms < range_to AND {_FILTER}
             GROUP BY time, series ORDER BY time, series""",
         ),
         table(
@@ -67,7 +67,7 @@ QUEUES = dashboard(
                 pending['gpus'] AS Pending, deserved['gpus'] AS Deserved,
                 if(mapContains(capability, 'gpus'), capability['gpus'], NULL) AS `Limit`
             FROM (
-                SELECT * EXCEPT (line, history) FROM queue_states WHERE time_ms <= range_to AND {_PICKED}
+                SELECT * EXCEPT (line, history) FROM queue_states WHERE time_ms <= range_to AND {_FILTER}
                 ORDER BY time_ms DESC LIMIT 1 BY cluster, queue)
             WHERE present ORDER BY cluster, queue""",
         ),
@@ -85,7 +85,7 @@ QUEUES = dashboard(
             "Now, whatever the range.",
             f"""SELECT cluster, namespace, job, user, queue, gpus, submitted_at,
                 waiting_reason, waiting_message
-            FROM jobs WHERE state = 'waiting' AND {_PICKED} ORDER BY submitted_at LIMIT 1000""",
+            FROM jobs WHERE state = 'waiting' AND {_FILTER} ORDER BY submitted_at LIMIT 1000""",
             24,
         ),
     ],

@@ -12,7 +12,7 @@ HOURS = "(last_ms - first_ms) / 3600000"
 AT_RANGE_END = "start_ms <= range_to AND (end_ms IS NULL OR end_ms > range_to)"
 
 
-def coded(text: str) -> str:
+def hex_encoded(text: str) -> str:
     """A variable's value is in hexadecimal, because Grafana's quoting leaves backslashes as they are.
 
     The prefix makes the empty name a value like any other.
@@ -20,21 +20,21 @@ def coded(text: str) -> str:
     return f"concat('x', hex({text}))"
 
 
-def shown(text: str) -> str:
+def display_name(text: str) -> str:
     return f"if({text} = '', '(none)', toString({text}))"
 
 
-def picked(*names: str) -> str:
+def variable_filter(*names: str) -> str:
     """Each name is both a column and a variable."""
     return " AND ".join(
-        f"('all' IN (${{{name}:singlequote}}) OR {coded(name)} IN (${{{name}:singlequote}}))"
+        f"('all' IN (${{{name}:singlequote}}) OR {hex_encoded(name)} IN (${{{name}:singlequote}}))"
         for name in names
     )
 
 
-def choice(name: str, title: str, source: str) -> Json:
+def column_variable(name: str, title: str, source: str) -> Json:
     """A variable with the values of the column of that name."""
-    sql = f"SELECT DISTINCT {coded(name)} AS value, {shown(name)} AS text FROM {source} ORDER BY text"
+    sql = f"SELECT DISTINCT {hex_encoded(name)} AS value, {display_name(name)} AS text FROM {source} ORDER BY text"
     return variable(name, title, sql)
 
 
@@ -51,16 +51,16 @@ def in_range(time: str) -> str:
 def hours_by(series: str, rows: str) -> str:
     """GPU-hours of clipped rows in each interval."""
     return f"""{RANGE}
-        SELECT {INTERVAL_START} AS time, {shown(series)} AS series, sum(gpus * {HOURS_IN_INTERVAL}) AS value
+        SELECT {INTERVAL_START} AS time, {display_name(series)} AS series, sum(gpus * {HOURS_IN_INTERVAL}) AS value
         FROM {rows} {EACH_INTERVAL}
         GROUP BY time, series ORDER BY time, series"""
 
 
 def count_events(series: str, condition: str) -> str:
     return f"""{RANGE}, intDiv(time_ms, step) AS bucket
-        SELECT {INTERVAL_START} AS time, {shown(series)} AS series, toFloat64(count()) AS value
+        SELECT {INTERVAL_START} AS time, {display_name(series)} AS series, toFloat64(count()) AS value
         FROM scheduling_events WHERE {in_range("time_ms")} AND {condition}
         GROUP BY time, series ORDER BY time, series"""
 
 
-CLUSTER = choice("cluster", "Cluster", "clusters")
+CLUSTER = column_variable("cluster", "Cluster", "clusters")

@@ -8,19 +8,19 @@ from tools.dashboards.sql import (
     HOURS_IN_INTERVAL,
     INTERVAL_START,
     RANGE,
-    choice,
     clipped,
-    coded,
+    column_variable,
+    display_name,
+    hex_encoded,
     hours_by,
-    picked,
-    shown,
+    variable_filter,
 )
 
 _LABEL_NAME = "substringIndex(label, '=', 1)"
-_LABEL_NAMES = f"""SELECT {coded("name")} AS value, {shown("name")} AS text
+_LABEL_NAMES = f"""SELECT {hex_encoded("name")} AS value, {display_name("name")} AS text
     FROM (SELECT {_LABEL_NAME} AS name FROM allocations LEFT ARRAY JOIN labels AS label WHERE gpus > 0)
     GROUP BY name ORDER BY name = '', count() DESC, name LIMIT 200"""
-_CHOSEN_LABEL = f"arrayFirst(label -> {coded(_LABEL_NAME)} = ${{label_name:singlequote}}, labels)"
+_CHOSEN_LABEL = f"arrayFirst(label -> {hex_encoded(_LABEL_NAME)} = ${{label_name:singlequote}}, labels)"
 _LABEL_VALUE = f"extract({_CHOSEN_LABEL}, '(?s)=(.*)')"
 
 
@@ -28,10 +28,10 @@ def _labelled(view: str) -> str:
     return f"(SELECT *, {_LABEL_VALUE} AS label_value FROM {view} WHERE gpus > 0)"
 
 
-_PICKED = picked("cluster", "user", "pool", "label_value")
-_HELD = clipped(_labelled("allocations"), _PICKED)
-_CHARGED = clipped(_labelled("daily_costs"), _PICKED, "from_ms", "to_ms")
-_FIGURES = f"""sum(gpus * {HOURS}) AS `GPU-hours`, sum(price * gpus * {HOURS}) AS Cost,
+_FILTER = variable_filter("cluster", "user", "pool", "label_value")
+_HELD = clipped(_labelled("allocations"), _FILTER)
+_CHARGED = clipped(_labelled("daily_costs"), _FILTER, "from_ms", "to_ms")
+_MEASURES = f"""sum(gpus * {HOURS}) AS `GPU-hours`, sum(price * gpus * {HOURS}) AS Cost,
     sumIf(gpus * {HOURS}, price IS NULL) AS `Unpriced GPU-hours`"""
 _COST_NOTE = (
     "Cost is in the configured currency. Hours that have no price are shown apart, and are not in it."
@@ -39,7 +39,7 @@ _COST_NOTE = (
 
 
 def _totals_by(column: str, heading: str) -> str:
-    return f"""{RANGE} SELECT {shown(column)} AS `{heading}`, {_FIGURES}
+    return f"""{RANGE} SELECT {display_name(column)} AS `{heading}`, {_MEASURES}
         FROM {_CHARGED} GROUP BY {column} ORDER BY `GPU-hours` DESC LIMIT 1000"""
 
 
@@ -48,16 +48,16 @@ USAGE = dashboard(
     "GPU usage and cost",
     [
         CLUSTER,
-        choice("user", "User", "allocations"),
-        choice("pool", "Pool", "allocations"),
+        column_variable("user", "User", "allocations"),
+        column_variable("pool", "Pool", "allocations"),
         variable("label_name", "Label", " ".join(_LABEL_NAMES.split()), several=False),
-        choice("label_value", "Label value", _labelled("allocations")),
+        column_variable("label_value", "Label value", _labelled("allocations")),
     ],
     [
         stat(
             "Totals",
             _COST_NOTE,
-            f"""{RANGE} SELECT {_FIGURES}, sumIf(gpus * {HOURS}, estimated) AS `Estimated GPU-hours`
+            f"""{RANGE} SELECT {_MEASURES}, sumIf(gpus * {HOURS}, estimated) AS `Estimated GPU-hours`
             FROM {_CHARGED}""",
         ),
         bars("GPU-hours by user", "In each interval.", hours_by("user", _HELD), 15),
@@ -69,7 +69,7 @@ USAGE = dashboard(
         bars(
             "Cost by team",
             "Of the hours that have a price.",
-            f"""{RANGE} SELECT {INTERVAL_START} AS time, {shown("team")} AS series,
+            f"""{RANGE} SELECT {INTERVAL_START} AS time, {display_name("team")} AS series,
                 sum(price * gpus * {HOURS_IN_INTERVAL}) AS value
             FROM {_CHARGED} {EACH_INTERVAL} WHERE price IS NOT NULL
             GROUP BY time, series ORDER BY time, series""",
@@ -79,7 +79,7 @@ USAGE = dashboard(
     ],
 )
 
-_OWNERS = picked("cluster", "user", "pool")
+_OWNERS = variable_filter("cluster", "user", "pool")
 _MEASURED = clipped("gpu_activity", _OWNERS)
 _HELD_AND_USED = f"""sum(gpus * {HOURS}) AS `Held and measured`, sum(utilization * gpus * {HOURS}) AS Used,
     100 * Used / nullIf(`Held and measured`, 0) AS `Used %`"""
@@ -88,7 +88,7 @@ _MEASURED_NOTE = "GPU-hours for which Prometheus had samples. Used is those hour
 EFFICIENCY = dashboard(
     "efficiency",
     "GPUs held and used",
-    [CLUSTER, choice("user", "User", "allocations"), choice("pool", "Pool", "allocations")],
+    [CLUSTER, column_variable("user", "User", "allocations"), column_variable("pool", "Pool", "allocations")],
     [
         stat("GPU-hours", _MEASURED_NOTE, f"{RANGE} SELECT {_HELD_AND_USED} FROM {_MEASURED}"),
         bars(
@@ -103,7 +103,7 @@ EFFICIENCY = dashboard(
         table(
             "Users",
             _MEASURED_NOTE,
-            f"""{RANGE} SELECT {shown("user")} AS User, {_HELD_AND_USED} FROM {_MEASURED}
+            f"""{RANGE} SELECT {display_name("user")} AS User, {_HELD_AND_USED} FROM {_MEASURED}
             GROUP BY user ORDER BY `Held and measured` - Used DESC LIMIT 1000""",
             9,
         ),

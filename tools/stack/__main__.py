@@ -17,7 +17,7 @@ from tools.stack.control_plane import ControlPlane, control_plane
 from tools.stack.kafka import kafka
 from tools.stack.kubelets import Kubelets
 from tools.stack.processes import Process, free_ports
-from tools.stack.traffic import furnish, submit_gangs
+from tools.stack.traffic import populate, submit_gangs
 
 _KEEP_FINISHED_SECONDS = 30
 _GUIDE = """
@@ -47,7 +47,7 @@ def main() -> None:
     with ExitStack() as running:
         print("Starting kube-apiserver and Kafka...", file=sys.stderr)
         plane = running.enter_context(control_plane())
-        furnish(plane)
+        populate(plane)
         broker = running.enter_context(kafka())
         processes = [plane.etcd, plane.apiserver, broker.process]
         listen, data = f"127.0.0.1:{free_ports(1)[0]}", plane.folder / "data"

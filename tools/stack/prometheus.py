@@ -6,14 +6,14 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from tools.stack.cache import conda_programs
+from tools.stack import programs
 from tools.stack.processes import Process, free_ports, scratch_folder
 
 
 @contextmanager
 def prometheus(exporter: str, target_labels: dict[str, str] | None = None) -> Iterator[str]:
     """Yields its URL. `exporter` is `HOST:PORT`; `target_labels` are what service discovery would add."""
-    program = conda_programs("prometheus", ["prometheus"], ["prometheus"]) / "prometheus"
+    program = programs.prometheus()
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
     job = {"job_name": "gpus", "static_configs": [{"targets": [exporter], "labels": target_labels or {}}]}

@@ -18,7 +18,7 @@ _MEAN_SECONDS_BETWEEN_JOBS = 4
 _MAX_WAITING_PODS = 20
 
 
-def furnish(cluster: Admin) -> None:
+def populate(cluster: Admin) -> None:
     cluster.install(*volcano_definitions())
     for pool, (model, count) in _POOLS.items():
         labels = {"slotstream/pool": pool, "nvidia.com/gpu.product": model}
@@ -33,7 +33,7 @@ def furnish(cluster: Admin) -> None:
 
 async def submit_gangs(client: KubeClient) -> None:
     """Until cancelled. It pauses while the line is long."""
-    chance = random.Random(1)
+    rng = random.Random(1)
     waiting = {"fieldSelector": "spec.nodeName="}
     for number in itertools.count(1):
         while (
@@ -41,18 +41,18 @@ async def submit_gangs(client: KubeClient) -> None:
             > _MAX_WAITING_PODS
         ):
             await asyncio.sleep(_MEAN_SECONDS_BETWEEN_JOBS)
-        for pod in _job(f"job-{number}", chance):
+        for pod in _job(f"job-{number}", rng):
             await client.request("POST", api_path("v1", "pods", pod["metadata"]["namespace"]), pod)
-        await asyncio.sleep(chance.expovariate(1 / _MEAN_SECONDS_BETWEEN_JOBS))
+        await asyncio.sleep(rng.expovariate(1 / _MEAN_SECONDS_BETWEEN_JOBS))
 
 
-def _job(name: str, chance: random.Random) -> list[Manifest]:
-    team = chance.choice(list(_USERS))
-    size, gpus = chance.choice(_SHAPES)
+def _job(name: str, rng: random.Random) -> list[Manifest]:
+    team = rng.choice(list(_USERS))
+    size, gpus = rng.choice(_SHAPES)
     annotations = {
-        "slotstream/user": chance.choice(_USERS[team]),
+        "slotstream/user": rng.choice(_USERS[team]),
         "slotstream/queue": team,
-        SECONDS: str(chance.randint(10, 60)),
+        SECONDS: str(rng.randint(10, 60)),
     }
-    priority = "urgent" if chance.random() < 0.1 else "batch"
+    priority = "urgent" if rng.random() < 0.1 else "batch"
     return gang(name, size, annotations, gpus=gpus, namespace=team, priorityClassName=priority)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from streams.api.reader import InCluster, Reader
+from streams.api.route_builder import InCluster, RouteBuilder
 from streams.api.routing import Route
 from streams.messages.base import Message
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
@@ -43,39 +43,39 @@ class ReportAnswer(Message):
     """As the command line prints them with `-o json`."""
 
 
-def accounting_routes(reader: Reader) -> list[Route]:
-    warehouse, billing, most = reader.warehouse, reader.settings.billing, reader.settings.http.max_rows
+def accounting_routes(builder: RouteBuilder) -> list[Route]:
+    warehouse, billing, most = builder.warehouse, builder.settings.billing, builder.settings.http.max_rows
 
-    def grouped(asked: Grouping) -> ReportQuery:
-        return _question(asked, period=asked.period, by=tuple(asked.by), tz=asked.tz, max_rows=most)
+    def grouped(params: Grouping) -> ReportQuery:
+        return _report_query(params, period=params.period, by=tuple(params.by), tz=params.tz, max_rows=most)
 
-    def usage(asked: UsageGrouping) -> ReportAnswer:
-        return _answer(usage_report(warehouse, billing, grouped(asked), share_idle=asked.share_idle))
+    def usage(params: UsageGrouping) -> ReportAnswer:
+        return _answer(usage_report(warehouse, billing, grouped(params), share_idle=params.share_idle))
 
-    def capacity(asked: Grouping) -> ReportAnswer:
-        return _answer(capacity_report(warehouse, billing, grouped(asked)))
+    def capacity(params: Grouping) -> ReportAnswer:
+        return _answer(capacity_report(warehouse, billing, grouped(params)))
 
-    def waits(asked: Grouping) -> ReportAnswer:
-        return _answer(waits_report(warehouse, billing, grouped(asked)))
+    def waits(params: Grouping) -> ReportAnswer:
+        return _answer(waits_report(warehouse, billing, grouped(params)))
 
-    def focus(asked: Range) -> Generator[str, None, None]:
-        return focus_csv(warehouse, billing, _question(asked))
+    def focus(params: Range) -> Generator[str, None, None]:
+        return focus_csv(warehouse, billing, _report_query(params))
 
     return [
-        reader.report("/api/v1/usage", "GPU-hours and their cost", usage),
-        reader.report("/api/v1/capacity", "Capacity as allocated, idle and unavailable", capacity),
-        reader.report("/api/v1/waits", "How long jobs waited to start", waits),
-        reader.export("/api/v1/focus", "Charges in the FOCUS 1.2 format", focus),
+        builder.report("/api/v1/usage", "GPU-hours and their cost", usage),
+        builder.report("/api/v1/capacity", "Capacity as allocated, idle and unavailable", capacity),
+        builder.report("/api/v1/waits", "How long jobs waited to start", waits),
+        builder.export("/api/v1/focus", "Charges in the FOCUS 1.2 format", focus),
     ]
 
 
-def _question(asked: Range, **grouping: Any) -> ReportQuery:
+def _report_query(params: Range, **grouping: Any) -> ReportQuery:
     return ReportQuery(
-        start=asked.start,
-        end=asked.end,
-        range=asked.range,
-        filters=tuple(asked.filter),
-        cluster=asked.cluster,
+        start=params.start,
+        end=params.end,
+        range=params.range,
+        filters=tuple(params.filter),
+        cluster=params.cluster,
         **grouping,
     )
 

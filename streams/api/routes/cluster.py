@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta
 
-from streams.api.reader import InCluster, Reader
+from streams.api.route_builder import InCluster, RouteBuilder
 from streams.api.routing import Parameters, Route
 from streams.messages.base import Message
 from streams.messages.events import Event
@@ -17,7 +17,8 @@ from streams.timestamps import format_time, parse_time
 from streams.topnode import build_nodes, list_node_details
 from streams.training.history import job_log_links
 from streams.training.logs.links import LogLinks
-from streams.warehouse.queries.jobs import JobFilter, query_clusters
+from streams.warehouse.queries.clusters import query_clusters
+from streams.warehouse.queries.jobs import JobFilter
 
 Count = Annotated[int, Meta(ge=0, le=10_000)]
 Time = Annotated[str, Meta(description="RFC 3339. By default, the latest known state")]
@@ -30,12 +31,12 @@ class AtMoment(InCluster, kw_only=True):
         return None if self.at is None else parse_time(self.at)
 
 
-class NodesAsked(AtMoment, kw_only=True):
+class NodeParameters(AtMoment, kw_only=True):
     name: Annotated[list[str], Meta(description="May be repeated")] = []
     mode: Annotated[str, Meta(description="exclusive, share, topology or none")] | None = None
 
 
-class OfJobs(InCluster, kw_only=True):
+class JobFilterParameters(InCluster, kw_only=True):
     namespace: str | None = None
     job: str | None = None
     queue: str | None = None
@@ -45,22 +46,22 @@ class OfJobs(InCluster, kw_only=True):
         return JobFilter(self.cluster, self.namespace, self.job, self.queue, self.user)
 
 
-class JobsAsked(OfJobs, kw_only=True):
+class JobListParameters(JobFilterParameters, kw_only=True):
     at: Time | None = None
     state: JobState | None = None
     finished: Annotated[Count, Meta(description="Also the last so many jobs to end")] = 0
 
 
-class EventsAsked(OfJobs, kw_only=True):
+class EventParameters(JobFilterParameters, kw_only=True):
     type: Annotated[list[str], Meta(description="Such as placed; may be repeated")] = []
     limit: Annotated[Count, Meta(description="The last so many")] = 100
 
 
-class JobAsked(AtMoment, kw_only=True):
+class ExplainParameters(AtMoment, kw_only=True):
     job: Annotated[str, Meta(description="NAMESPACE/JOB")]
 
 
-class RunAsked(Parameters, kw_only=True):
+class LogParameters(Parameters, kw_only=True):
     cluster: str
     job_uid: str
 
@@ -77,47 +78,52 @@ class Explained(Message):
     """Headings with their sentences, as `slotstream explain` prints them."""
 
 
-def cluster_routes(reader: Reader) -> list[Route]:
-    warehouse = reader.warehouse
+def cluster_routes(builder: RouteBuilder) -> list[Route]:
+    warehouse = builder.warehouse
 
-    def clusters(asked: Parameters) -> list[Cluster]:
+    def clusters(params: Parameters) -> list[Cluster]:
         rows = query_clusters(warehouse)
         return [Cluster(row["cluster"], format_time(row["mark_ms"]), row["live"]) for row in rows]
 
-    def nodes(asked: NodesAsked) -> dict[str, list[dict[str, Any]]]:
+    def nodes(params: NodeParameters) -> dict[str, list[dict[str, Any]]]:
         return list_node_details(
             build_nodes(
-                warehouse, asked.name, asked.mode, cluster=asked.cluster, at=asked.time(), gpu_pods_only=True
+                warehouse,
+                params.name,
+                params.mode,
+                cluster=params.cluster,
+                at=params.time(),
+                gpu_pods_only=True,
             )
         )
 
-    def jobs(asked: JobsAsked) -> list[JobSummary]:
-        at = None if asked.at is None else parse_time(asked.at)
-        found = list_jobs(warehouse, asked.job_filter(), at, asked.finished)
-        return [job for job in found if asked.state in (None, job.state)]
+    def jobs(params: JobListParameters) -> list[JobSummary]:
+        at = None if params.at is None else parse_time(params.at)
+        found = list_jobs(warehouse, params.job_filter(), at, params.finished)
+        return [job for job in found if params.state in (None, job.state)]
 
-    def queues(asked: AtMoment) -> list[QueueSummary]:
-        return list_queues(warehouse, asked.cluster, asked.time())
+    def queues(params: AtMoment) -> list[QueueSummary]:
+        return list_queues(warehouse, params.cluster, params.time())
 
-    def explain(asked: JobAsked) -> Explained:
+    def explain(params: ExplainParameters) -> Explained:
         try:
-            job = find_job(warehouse, asked.job, asked.cluster, asked.time())
+            job = find_job(warehouse, params.job, params.cluster, params.time())
         except UnknownJobError as error:
             raise web.HTTPNotFound(text=str(error)) from None
         return Explained(job, explain_job(job))
 
-    def events(asked: EventsAsked) -> list[Event]:
-        return EventFeed(asked.job_filter(), asked.type).last(warehouse, asked.limit)
+    def events(params: EventParameters) -> list[Event]:
+        return EventFeed(params.job_filter(), params.type).last(warehouse, params.limit)
 
-    def logs(asked: RunAsked) -> LogLinks:
-        return job_log_links(warehouse, reader.settings, asked.cluster, asked.job_uid)
+    def logs(params: LogParameters) -> LogLinks:
+        return job_log_links(warehouse, builder.settings, params.cluster, params.job_uid)
 
     return [
-        reader.report("/api/v1/clusters", "The stored clusters, and how far each is known", clusters),
-        reader.report("/api/v1/nodes", "Nodes with their cards and holders, as Arena lists them", nodes),
-        reader.report("/api/v1/jobs", "Jobs that run or wait", jobs),
-        reader.report("/api/v1/queues", "Queues with their shares and limits", queues),
-        reader.report("/api/v1/explain", "Why a job waits", explain),
-        reader.report("/api/v1/events", "The last scheduling events, the oldest first", events),
-        reader.report("/api/v1/logs", "Links to the logs of a job's replicas", logs),
+        builder.report("/api/v1/clusters", "The stored clusters, and how far each is known", clusters),
+        builder.report("/api/v1/nodes", "Nodes with their cards and holders, as Arena lists them", nodes),
+        builder.report("/api/v1/jobs", "Jobs that run or wait", jobs),
+        builder.report("/api/v1/queues", "Queues with their shares and limits", queues),
+        builder.report("/api/v1/explain", "Why a job waits", explain),
+        builder.report("/api/v1/events", "The last scheduling events, the oldest first", events),
+        builder.report("/api/v1/logs", "Links to the logs of a job's replicas", logs),
     ]

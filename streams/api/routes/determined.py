@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from streams.api.reader import InCluster, Reader
+from streams.api.route_builder import InCluster, RouteBuilder
 from streams.api.routing import Route
 from streams.messages.base import Message
 from streams.reports import (
@@ -45,37 +45,39 @@ class AggregatedAnswer(Message):
     resource_entries: list[AggregatedEntry]
 
 
-def determined_routes(reader: Reader) -> list[Route]:
-    warehouse = reader.warehouse
+def determined_routes(builder: RouteBuilder) -> list[Route]:
+    warehouse = builder.warehouse
 
-    def raw_json(asked: Window) -> Body:
+    def raw_json(params: Window) -> Body:
         return raw_export(
-            warehouse, asked.timestamp_after, asked.timestamp_before, asked.cluster, as_json=True
+            warehouse, params.timestamp_after, params.timestamp_before, params.cluster, as_json=True
         )
 
-    def raw_csv(asked: Window) -> Body:
+    def raw_csv(params: Window) -> Body:
         return raw_export(
-            warehouse, asked.timestamp_after, asked.timestamp_before, asked.cluster, as_json=False
+            warehouse, params.timestamp_after, params.timestamp_before, params.cluster, as_json=False
         )
 
-    def allocations(asked: Window) -> Body:
-        return allocations_export(warehouse, asked.timestamp_after, asked.timestamp_before, asked.cluster)
+    def allocations(params: Window) -> Body:
+        return allocations_export(warehouse, params.timestamp_after, params.timestamp_before, params.cluster)
 
-    def sums_json(asked: Periods) -> Body:
+    def aggregated_json(params: Periods) -> Body:
         return aggregated_export(
-            warehouse, asked.start_date, asked.end_date, asked.period, asked.cluster, as_json=True
+            warehouse, params.start_date, params.end_date, params.period, params.cluster, as_json=True
         )
 
-    def sums_csv(asked: Periods) -> Body:
+    def aggregated_csv(params: Periods) -> Body:
         return aggregated_export(
-            warehouse, asked.start_date, asked.end_date, asked.period, asked.cluster, as_json=False
+            warehouse, params.start_date, params.end_date, params.period, params.cluster, as_json=False
         )
 
     base = "/resources/allocation"
     return [
-        reader.export(f"/api/v1{base}/raw", "Allocations, with seconds in the window", raw_json, RawAnswer),
-        reader.export(f"{base}/raw", "Allocations, with seconds in the window", raw_csv),
-        reader.export(f"{base}/allocations-csv", "Allocations, with slot-hours in the window", allocations),
-        reader.export(f"/api/v1{base}/aggregated", "Slot-seconds by period", sums_json, AggregatedAnswer),
-        reader.export(f"{base}/aggregated", "Slot-seconds by period", sums_csv),
+        builder.export(f"/api/v1{base}/raw", "Allocations, with seconds in the window", raw_json, RawAnswer),
+        builder.export(f"{base}/raw", "Allocations, with seconds in the window", raw_csv),
+        builder.export(f"{base}/allocations-csv", "Allocations, with slot-hours in the window", allocations),
+        builder.export(
+            f"/api/v1{base}/aggregated", "Slot-seconds by period", aggregated_json, AggregatedAnswer
+        ),
+        builder.export(f"{base}/aggregated", "Slot-seconds by period", aggregated_csv),
     ]

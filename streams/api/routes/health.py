@@ -23,10 +23,10 @@ class Health:
 
 def health_routes(health: Health) -> list[Route]:
     async def alive(request: web.Request) -> web.Response:
-        return _verdict(health.faults())
+        return _probe_response(health.faults())
 
     async def ready(request: web.Request) -> web.Response:
-        return _verdict([*health.faults(), *health.waiting_for()])
+        return _probe_response([*health.faults(), *health.waiting_for()])
 
     async def metrics(request: web.Request) -> web.Response:
         encode, media = choose_encoder(request.headers.get("Accept", ""))
@@ -39,5 +39,5 @@ def health_routes(health: Health) -> list[Route]:
     ]
 
 
-def _verdict(problems: Sequence[str]) -> web.Response:
+def _probe_response(problems: Sequence[str]) -> web.Response:
     return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)

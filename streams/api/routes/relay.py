@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
+from streams.api.query_pool import QueryPool
 from streams.api.routing import Route
-from streams.api.workers import Workers
 from streams.warehouse import RELAY_PATH, QueryRelay
 
 
-def relay_route(relay: QueryRelay, workers: Workers) -> Route:
+def relay_route(relay: QueryRelay, pool: QueryPool) -> Route:
     async def answer(request: web.Request) -> web.StreamResponse:
         body = await request.read()
-        return await workers.stream(request, "application/x-ndjson", lambda: relay.answer(body))
+        return await pool.stream(request, "application/x-ndjson", lambda: relay.answer(body))
 
     return Route("POST", RELAY_PATH, "A read-only query", answer, access="folder", documented=False)

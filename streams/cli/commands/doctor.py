@@ -31,8 +31,8 @@ def command(
     output: str,
 ) -> None:
     """Check the connections, permissions and versions that `run` would need with these options."""
-    to = choose_backends(common, kafka)
-    findings = asyncio.run(examine(ClusterOptions(kubeconfig, context, mode), to, role))
+    backends = choose_backends(common, kafka)
+    findings = asyncio.run(examine(ClusterOptions(kubeconfig, context, mode), backends, role))
     print_rows(
         msgspec.to_builtins(findings), {"check": "CHECK", "result": "RESULT", "detail": "DETAIL"}, output
     )

@@ -51,5 +51,5 @@ def command(
         from streams.runtime.process import ClusterOptions, Process
 
     configure_logging(common.settings.log)
-    to = choose_backends(common, kafka)
-    uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), to, role).run(listen))
+    backends = choose_backends(common, kafka)
+    uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), backends, role).run(listen))

@@ -19,7 +19,7 @@ from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.simulator.fleets import Fleet, read_fleet
 from streams.simulator.policies import POLICIES, read_policy, without_eviction
-from streams.simulator.results import PLACEMENT_COLUMNS, packing_figures, placement_rows, timed_figures
+from streams.simulator.results import PLACEMENT_COLUMNS, packing_result, placement_rows, timed_result
 from streams.simulator.runner import Run, draw_offers, run_packing, run_timed
 from streams.simulator.traces import read_trace
 from streams.simulator.workload import Job, Workload
@@ -91,9 +91,9 @@ def command(
             else:
                 run = run_packing(jobs, fleet, settings, advance)
         _note_unplaced(run, name, fleet, timed=timed)
-        figures = timed_figures(run, fleet.gpus) if timed else packing_figures(run, fleet.gpus, load)
+        result = timed_result(run, fleet.gpus) if timed else packing_result(run, fleet.gpus, load)
         results.append(
-            {"policy": name, "nodes": fleet.name, "gpus": fleet.gpus} | msgspec.to_builtins(figures)
+            {"policy": name, "nodes": fleet.name, "gpus": fleet.gpus} | msgspec.to_builtins(result)
         )
         if placements:
             left_out = [(job.row, "", job.gpus, "", None, None, None) for job in untimed]

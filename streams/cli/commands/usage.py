@@ -54,8 +54,8 @@ def command(
         raise click.UsageError("choose one of --share-idle, --capacity, --waits and --focus")
     if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
         raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
-    question = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
-    question.bounds()  # A wrong date is told without waiting for ClickHouse to start.
+    query = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
+    query.bounds()  # A wrong date is told without waiting for ClickHouse to start.
     billing = common.settings.billing
     make = (
         capacity_report
@@ -66,16 +66,16 @@ def command(
     )
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         if focus:
-            print_chunks(focus_csv(warehouse, billing, question))
+            print_chunks(focus_csv(warehouse, billing, query))
             return
-        report = make(warehouse, billing, question)
+        report = make(warehouse, billing, query)
         if output != "table":
             print_rows(report.rows, report.columns, output)
         elif len(report.rows) < 2:
             print_report(report)
         else:
             # Asked apart, since labels overlap and percentiles do not add up.
-            print_report(report, make(warehouse, billing, replace(question, period="total", by=["total"])))
+            print_report(report, make(warehouse, billing, replace(query, period="total", by=["total"])))
         if not report.rows:
             note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
     _print_gaps(report)

@@ -43,29 +43,29 @@ def print_report(report: Report, total: Report | None = None) -> None:
     labels = {"key": report.keys[0]} if len(report.keys) == 1 else {key: key for key in report.keys}
     if report.rows[0]["period"] != "total":
         labels = {"period": "period"} | labels
-    figures = _telling_figures(report)
-    barred = next(figure for figure in _BARRED if figure in report.columns)
+    measures = _visible_measures(report)
+    barred = next(measure for measure in _BARRED if measure in report.columns)
     longest = max(100 if barred == "allocationPercent" else 0, *(row[barred] or 0 for row in report.rows))
     lines: list[list[Any]] = [
-        [*(row[column] for column in [*labels, *figures]), _bar((row[barred] or 0) / (longest or 1))]
+        [*(row[column] for column in [*labels, *measures]), _bar((row[barred] or 0) / (longest or 1))]
         for row in report.rows
     ]
     for row in total.rows if total else ():
-        lines.append(["TOTAL", *[""] * (len(labels) - 1), *(row[figure] for figure in figures), ""])
-    headings = [_HEADINGS[figure].format(currency=report.currency) for figure in figures]
+        lines.append(["TOTAL", *[""] * (len(labels) - 1), *(row[measure] for measure in measures), ""])
+    headings = [_HEADINGS[measure].format(currency=report.currency) for measure in measures]
     print_table([*map(str.upper, labels.values()), *headings, ""], lines)
 
 
-def _telling_figures(report: Report) -> list[str]:
+def _visible_measures(report: Report) -> list[str]:
     """Leaves out what is zero or unknown throughout, and unpriced hours where no cost is shown."""
-    figures = [figure for figure in _HEADINGS if figure in report.columns]
+    measures = [measure for measure in _HEADINGS if measure in report.columns]
     quiet = {"cpuHours", "memoryGibHours", "estimatedGpuHours", "preemptedGpuHours", "unpricedGpuHours"}
-    costs = {figure for figure in figures if "{currency}" in _HEADINGS[figure]}
-    hidden = {figure for figure in quiet if not any(row.get(figure) for row in report.rows)}
-    hidden |= {figure for figure in figures if all(row[figure] is None for row in report.rows)}
+    costs = {measure for measure in measures if "{currency}" in _HEADINGS[measure]}
+    hidden = {measure for measure in quiet if not any(row.get(measure) for row in report.rows)}
+    hidden |= {measure for measure in measures if all(row[measure] is None for row in report.rows)}
     if costs <= hidden:
         hidden.add("unpricedGpuHours")
-    return [figure for figure in figures if figure not in hidden]
+    return [measure for measure in measures if measure not in hidden]
 
 
 def _bar(share: float) -> str:

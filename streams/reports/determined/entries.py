@@ -12,14 +12,14 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.periods import period_name
-from streams.reports.pivot import Grid
+from streams.reports.pivot import Pivot
 from streams.reports.query import ReportQuery
 from streams.settings.billing import BillingSettings
 from streams.timestamps import SECOND, format_time
 from streams.warehouse.backends.base import Row, Warehouse
 from streams.warehouse.queries.clusters import history_span
 from streams.warehouse.queries.selection import KEYS, NONE, Selection
-from streams.warehouse.queries.usage import allocation_rows, held_time
+from streams.warehouse.queries.usage import allocated_time, allocation_rows
 
 PERIOD_PREFIX = "RESOURCE_ALLOCATION_AGGREGATION_PERIOD_"
 
@@ -98,7 +98,7 @@ def window_rows(
     warehouse: Warehouse, after: int, before: int, cluster: str | None, columns: str
 ) -> Generator[Row, None, None]:
     if after < before:
-        selection = Selection([after, before], ReportQuery(cluster=cluster).wanted(KEYS))
+        selection = Selection([after, before], ReportQuery(cluster=cluster).filter_values(KEYS))
         shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, until_ms, start_at, end_at"
         yield from allocation_rows(warehouse, selection, f"{shared}, {columns}")
 
@@ -130,28 +130,28 @@ def aggregated_entries(
     cluster: str | None = None,
 ) -> list[ResourceAllocationAggregatedEntry]:
     """One for each UTC day or month between the dates, both included, that lies within the history."""
-    question = _question(start_date, end_date, period, cluster)
-    start, end = question.bounds()
+    query = _report_query(start_date, end_date, period, cluster)
+    start, end = query.bounds()
     known = history_span(warehouse, cluster)
-    calendar = question.calendar()
+    calendar = query.calendar()
     assert start is not None and end is not None and calendar
     if known is None or (start := max(start, known[0])) >= (end := min(end, known[1])):
         return []
-    question = replace(question, start=format_time(start), end=format_time(end))
-    grid = Grid(warehouse, BillingSettings(), question, KEYS, "total")
+    query = replace(query, start=format_time(start), end=format_time(end))
+    pivot = Pivot(warehouse, BillingSettings(), query, KEYS, "total")
     entries = [
-        ResourceAllocationAggregatedEntry(period_name(edge, calendar, question.zone()), period)
-        for edge, _ in pairwise(grid.edges)
+        ResourceAllocationAggregatedEntry(period_name(edge, calendar, query.zone()), period)
+        for edge, _ in pairwise(pivot.edges)
     ]
-    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["user", "pool"])
+    table = allocated_time(warehouse, Selection(pivot.edges, pivot.filters), ["user", "pool"])
     for number, user, pool, gpu_ms in zip(
         table["slice"], table["key_0"], table["key_1"], table["gpu_ms"], strict=True
     ):
         entry, seconds = entries[number], gpu_ms / SECOND
         entry.seconds += seconds
-        for sums, key in (entry.by_username, user or NONE), (entry.by_resource_pool, pool or NONE):
-            sums[key] = sums.get(key, 0) + seconds
-    table = held_time(warehouse, Selection(grid.edges, grid.filters), ["label"])
+        for totals, key in (entry.by_username, user or NONE), (entry.by_resource_pool, pool or NONE):
+            totals[key] = totals.get(key, 0) + seconds
+    table = allocated_time(warehouse, Selection(pivot.edges, pivot.filters), ["label"])
     for number, label, gpu_ms in zip(table["slice"], table["key_0"], table["gpu_ms"], strict=True):
         if label:
             entries[number].by_experiment_label[label] = gpu_ms / SECOND
@@ -162,7 +162,7 @@ def aggregated_entries(
     return entries
 
 
-def _question(
+def _report_query(
     start: str, end: str, period: ResourceAllocationAggregationPeriod, cluster: str | None
 ) -> ReportQuery:
     periods = ResourceAllocationAggregationPeriod

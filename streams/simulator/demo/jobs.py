@@ -25,7 +25,7 @@ _OWNERS = {
 
 
 def submit(cluster: VirtualCluster, plan: Plan) -> None:
-    if plan.habit.kind in _OWNERS:
+    if plan.profile.kind in _OWNERS:
         cluster.submit(
             [
                 _pod(plan, f"{plan.name}-{index}", plan.units, _plain_labels(plan))
@@ -38,11 +38,11 @@ def submit(cluster: VirtualCluster, plan: Plan) -> None:
 
 def _plain_labels(plan: Plan) -> dict[str, str]:
     labels = {"Notebook": {"notebook-name": plan.name}, "Deployment": {"pod-template-hash": _TEMPLATE_HASH}}
-    return labels.get(plan.habit.kind, {})
+    return labels.get(plan.profile.kind, {})
 
 
 def _submit_training(cluster: VirtualCluster, plan: Plan) -> None:
-    kind, framework = plan.habit.kind, framework_of(plan.habit.kind, "v1")
+    kind, framework = plan.profile.kind, framework_of(plan.profile.kind, "v1")
     roles = list(_roles(plan))
     replicas = {
         role: {"replicas": count, "template": {"spec": _pod_spec(plan, units)}}
@@ -83,15 +83,15 @@ def _submit_training(cluster: VirtualCluster, plan: Plan) -> None:
 
 def _roles(plan: Plan) -> Iterator[tuple[str, int, int]]:
     """Each with its replicas, and the GPUs of one."""
-    if plan.habit.kind == "MPIJob":
+    if plan.profile.kind == "MPIJob":
         yield from (("Launcher", 1, 0), ("Worker", plan.pods, plan.units))
     else:
-        yield "Master" if plan.habit.kind == "PyTorchJob" else "Chief", 1, plan.units
+        yield "Master" if plan.profile.kind == "PyTorchJob" else "Chief", 1, plan.units
         yield "Worker", plan.pods - 1, plan.units
 
 
 def _pod(plan: Plan, name: str, units: int, labels: dict[str, str]) -> VirtualPod:
-    api_version, kind = _OWNERS.get(plan.habit.kind, ("kubeflow.org/v1", plan.habit.kind))
+    api_version, kind = _OWNERS.get(plan.profile.kind, ("kubeflow.org/v1", plan.profile.kind))
     owner_name = f"{plan.name}-{_TEMPLATE_HASH}" if kind == "ReplicaSet" else plan.name
     owner = {
         "apiVersion": api_version,
@@ -103,29 +103,31 @@ def _pod(plan: Plan, name: str, units: int, labels: dict[str, str]) -> VirtualPo
     metadata = _metadata(plan, name)
     metadata["labels"] |= labels
     metadata["ownerReferences"] = [owner]
-    if plan.habit.resource == GPU and not plan.leaves_workers:
+    if plan.profile.resource == GPU and not plan.leaves_workers:
         metadata["annotations"] = {TIME_LIMIT: f"{plan.duration // HOUR + 1}h"}
     template = msgspec.convert({"metadata": metadata, "spec": _pod_spec(plan, units)}, Pod)
     return VirtualPod(template, plan.duration, plan.succeeds, keeps_progress=True)
 
 
 def _metadata(plan: Plan, name: str) -> Manifest:
-    labels = {"slotstream/user": plan.user, "activity": plan.habit.name}
+    labels = {"slotstream/user": plan.user, "activity": plan.profile.name}
     project = {"project": plan.project} if plan.project else {}
     return {"name": name, "namespace": plan.namespace, "uid": name, "labels": labels | project}
 
 
 def _pod_spec(plan: Plan, units: int) -> Manifest:
-    habit = plan.habit
-    cpus = 12 * units if habit.resource == GPU and units else 2
-    amounts = {"cpu": str(cpus), "memory": f"{cpus * 6}Gi"} | ({habit.resource: str(units)} if units else {})
+    profile = plan.profile
+    cpus = 12 * units if profile.resource == GPU and units else 2
+    amounts = {"cpu": str(cpus), "memory": f"{cpus * 6}Gi"} | (
+        {profile.resource: str(units)} if units else {}
+    )
     container = {
-        "name": CONTAINER_NAMES.get(habit.kind, "main"),
+        "name": CONTAINER_NAMES.get(profile.kind, "main"),
         "resources": {"requests": amounts, "limits": amounts},
     }
     return {
         "schedulerName": "slotstream",
-        "priority": PRIORITIES[habit.priority],
-        "nodeSelector": {"slotstream/pool": habit.pool},
+        "priority": PRIORITIES[profile.priority],
+        "nodeSelector": {"slotstream/pool": profile.pool},
         "containers": [container],
     }

@@ -71,8 +71,8 @@ def _samples(records: Iterable[Record], plans: list[Plan], end: int) -> Iterator
     for held in latest.values():
         plan, until = by_name[held.workload], held.end or end
         for since in range(held.start, until, _SAMPLE_EVERY) if held.gpu_numerator else ():
-            idle = since >= held.start + (2 * HOUR if plan.habit.kind == "Notebook" else plan.duration)
-            busy = 0 if idle else min(1, plan.habit.utilization * random.uniform(0.8, 1.1))
+            idle = since >= held.start + (2 * HOUR if plan.profile.kind == "Notebook" else plan.duration)
+            busy = 0 if idle else min(1, plan.profile.utilization * random.uniform(0.8, 1.1))
             memory = round(busy * _FULL_MEMORY * held.gpu_numerator / held.gpu_denominator)
             yield GpuSample(
                 held.cluster, min(since + _SAMPLE_EVERY, until), held.uid, held.segment, since, busy, memory

@@ -19,7 +19,7 @@ _PROJECTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Habit:
+class JobProfile:
     """A kind of job that some people submit again and again."""
 
     name: str
@@ -40,7 +40,7 @@ class Habit:
 class Plan:
     """One job. Times count from the week's start."""
 
-    habit: Habit
+    profile: JobProfile
     name: str
     namespace: str
     user: str
@@ -55,7 +55,7 @@ class Plan:
 
 
 _RESEARCH = ("language", "vision", "speech")
-_PRETRAIN = Habit(
+_PRETRAIN = JobProfile(
     "pretrain",
     "PyTorchJob",
     "h100",
@@ -66,19 +66,23 @@ _PRETRAIN = Habit(
     (2, 2, 3),
     utilization=0.93,
 )
-_DISTIL = Habit("distil", "Job", "h100", ("language", "vision"), 7, (2, 8), (2, 4, 8), priority="spare")
-_FINETUNE = Habit(
+_DISTIL = JobProfile("distil", "Job", "h100", ("language", "vision"), 7, (2, 8), (2, 4, 8), priority="spare")
+_FINETUNE = JobProfile(
     "finetune", "Job", "a100", (*_RESEARCH, "product"), 22, (1, 6), (1, 1, 2, 4), utilization=0.7
 )
-_ALLREDUCE = Habit("allreduce", "MPIJob", "a100", ("speech", "vision"), 1.5, (3, 8), (4,), (2,))
-_RANKER = Habit("ranker", "TFJob", "a100", ("product",), 1.5, (2, 6), (2,), (2, 3), utilization=0.55)
-_SWEEP = Habit(
+_ALLREDUCE = JobProfile("allreduce", "MPIJob", "a100", ("speech", "vision"), 1.5, (3, 8), (4,), (2,))
+_RANKER = JobProfile("ranker", "TFJob", "a100", ("product",), 1.5, (2, 6), (2,), (2, 3), utilization=0.55)
+_SWEEP = JobProfile(
     "sweep", "Job", "a100", _RESEARCH, 5, (2, 7), (1,), (3, 4, 6), priority="spare", utilization=0.6
 )
-_HOTFIX = Habit("hotfix", "Job", "a100", ("language", "vision"), 1.5, (0.5, 2), (4, 8), priority="urgent")
-_EVALUATE = Habit("eval", "Job", "mig", _RESEARCH, 12, (1, 6), (1,), (1, 2, 3), SMALL_MIG, utilization=0.5)
-_EMBED = Habit("embed", "Job", "mig", ("product", "language"), 6, (3, 10), (1,), resource=LARGE_MIG)
-_NOTEBOOK = Habit(
+_HOTFIX = JobProfile(
+    "hotfix", "Job", "a100", ("language", "vision"), 1.5, (0.5, 2), (4, 8), priority="urgent"
+)
+_EVALUATE = JobProfile(
+    "eval", "Job", "mig", _RESEARCH, 12, (1, 6), (1,), (1, 2, 3), SMALL_MIG, utilization=0.5
+)
+_EMBED = JobProfile("embed", "Job", "mig", ("product", "language"), 6, (3, 10), (1,), resource=LARGE_MIG)
+_NOTEBOOK = JobProfile(
     "notebook",
     "Notebook",
     "notebooks",
@@ -89,10 +93,10 @@ _NOTEBOOK = Habit(
     resource=GPU_MEMORY,
     utilization=0.08,
 )
-_SERVE = Habit(
+_SERVE = JobProfile(
     "serve", "Deployment", "serving", ("product",), 3, (8, 40), (1,), (2, 3, 4), SHARED_GPU, "serving", 0.35
 )
-_HABITS = (
+_PROFILES = (
     _PRETRAIN,
     _DISTIL,
     _FINETUNE,
@@ -106,7 +110,7 @@ _HABITS = (
     _SERVE,
 )
 
-_SET_PIECES = (
+_FIXED_JOBS = (
     Plan(_SERVE, "search-api", "product", "hana", "search", MINUTE, 2 * WEEK, 8, 1),
     Plan(
         _ALLREDUCE,
@@ -129,25 +133,25 @@ _SET_PIECES = (
 
 def plan_week() -> list[Plan]:
     random = Random(_SEED)
-    plans = [plan for habit in _HABITS for plan in _plans(habit, random)]
-    return sorted([*plans, *_SET_PIECES], key=lambda plan: plan.submitted)
+    plans = [plan for profile in _PROFILES for plan in _plans(profile, random)]
+    return sorted([*plans, *_FIXED_JOBS], key=lambda plan: plan.submitted)
 
 
-def _plans(habit: Habit, random: Random) -> Iterator[Plan]:
-    for number, submitted in enumerate(_arrivals(habit.per_day, random), start=1):
-        namespace = random.choice(habit.namespaces)
+def _plans(profile: JobProfile, random: Random) -> Iterator[Plan]:
+    for number, submitted in enumerate(_arrivals(profile.per_day, random), start=1):
+        namespace = random.choice(profile.namespaces)
         succeeds = random.random() > _FAILING_SHARE
-        hours = random.uniform(*habit.hours) * (1 if succeeds else random.uniform(0.1, 0.6))
+        hours = random.uniform(*profile.hours) * (1 if succeeds else random.uniform(0.1, 0.6))
         yield Plan(
-            habit=habit,
-            name=f"{habit.name}-{number}",
+            profile=profile,
+            name=f"{profile.name}-{number}",
             namespace=namespace,
             user=random.choice(USERS[namespace]),
             project=random.choice((*_PROJECTS[namespace], "")),
             submitted=submitted,
             duration=round(hours * 3600) * SECOND,
-            pods=random.choice(habit.pods),
-            units=random.choice(habit.units),
+            pods=random.choice(profile.pods),
+            units=random.choice(profile.units),
             succeeds=succeeds,
         )
 

@@ -94,7 +94,7 @@ class DirectWarehouse(Warehouse):
         self._idle: dict[str, list[Client]] = {"read": [], "write": []}
         self._connecting = threading.Lock()
         self._closed = False
-        self._sink = LedgerWriter(self)
+        self._writer = LedgerWriter(self)
 
     @contextmanager
     def _client(self, use: str) -> Iterator[Client]:
@@ -133,7 +133,7 @@ class DirectWarehouse(Warehouse):
     def store(
         self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
     ) -> list[DeadLetter]:
-        return self._sink.store(records, events)
+        return self._writer.store(records, events)
 
     def close(self) -> None:
         with self._connecting:

@@ -12,6 +12,10 @@ VIEW_COLUMNS = """
 JOB_STARTS = "(SELECT cluster, started_ms AS start_ms, ifNull(started_ms + 1, 0) AS until_ms FROM jobs)"
 
 
+def query_clusters(warehouse: Warehouse) -> list[Row]:
+    return warehouse.query("SELECT cluster, mark_ms, live FROM clusters ORDER BY cluster")
+
+
 def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
     """By cluster, the instant up to which its ledger is complete."""
     return {

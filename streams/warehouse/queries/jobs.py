@@ -79,16 +79,12 @@ ORDER BY {order} LIMIT {{limit:UInt64}}
 """
 
 
-def query_clusters(warehouse: Warehouse) -> list[Row]:
-    return warehouse.query("SELECT cluster, mark_ms, live FROM clusters ORDER BY cluster")
-
-
-def query_jobs(warehouse: Warehouse, only: JobFilter, at: int, finished: int) -> list[Row]:
+def query_jobs(warehouse: Warehouse, job_filter: JobFilter, at: int, finished: int) -> list[Row]:
     """The unfinished jobs and the last `finished` others. Those that ever had a pod bound have holdings."""
     runs = _RUNS.format(
-        named=only.condition("cluster", "namespace", "job"), moved=only.condition("queue", "user")
+        named=job_filter.condition("cluster", "namespace", "job"), moved=job_filter.condition("queue", "user")
     )
-    parameters: Parameters = {**only.parameters(), "at": at, "finished": finished}
+    parameters: Parameters = {**job_filter.parameters(), "at": at, "finished": finished}
     jobs = warehouse.query(_JOBS.format(runs=runs), parameters)
     holdings = {
         (row["cluster"], row["job_uid"]): row
@@ -98,29 +94,29 @@ def query_jobs(warehouse: Warehouse, only: JobFilter, at: int, finished: int) ->
 
 
 def query_queues(warehouse: Warehouse, cluster: str | None, at: int) -> list[Row]:
-    only = JobFilter(cluster)
+    job_filter = JobFilter(cluster)
     return warehouse.query(
         f"""
         SELECT * FROM queue_states
         WHERE present AND (cluster, queue, time_ms) IN (
             SELECT cluster, queue, max(time_ms) FROM queue_states
-            WHERE time_ms <= {{at:Int64}} AND {only.condition("cluster")} GROUP BY cluster, queue)
+            WHERE time_ms <= {{at:Int64}} AND {job_filter.condition("cluster")} GROUP BY cluster, queue)
         ORDER BY cluster, queue
         """,
-        {**only.parameters(), "at": at},
+        {**job_filter.parameters(), "at": at},
     )
 
 
-def query_last_events(warehouse: Warehouse, only: JobFilter, types: list[str], limit: int) -> list[Row]:
+def query_last_events(warehouse: Warehouse, job_filter: JobFilter, types: list[str], limit: int) -> list[Row]:
     """The newest first."""
-    return _query_events(warehouse, only, types, {}, "time_ms DESC, position DESC", limit)
+    return _query_events(warehouse, job_filter, types, {}, "time_ms DESC, position DESC", limit)
 
 
 def query_new_events(
-    warehouse: Warehouse, only: JobFilter, types: list[str], after: Mapping[str, int], limit: int
+    warehouse: Warehouse, job_filter: JobFilter, types: list[str], after: Mapping[str, int], limit: int
 ) -> list[Row]:
     """In the order in which they were stored, past each cluster's position."""
-    return _query_events(warehouse, only, types, after, "position, cluster", limit)
+    return _query_events(warehouse, job_filter, types, after, "position, cluster", limit)
 
 
 def query_event_positions(warehouse: Warehouse) -> dict[str, int]:
@@ -129,11 +125,16 @@ def query_event_positions(warehouse: Warehouse) -> dict[str, int]:
 
 
 def _query_events(
-    warehouse: Warehouse, only: JobFilter, types: list[str], after: Mapping[str, int], order: str, limit: int
+    warehouse: Warehouse,
+    job_filter: JobFilter,
+    types: list[str],
+    after: Mapping[str, int],
+    order: str,
+    limit: int,
 ) -> list[Row]:
-    condition = only.condition("cluster", "namespace", "job", "queue", "user")
+    condition = job_filter.condition("cluster", "namespace", "job", "queue", "user")
     cursor: Parameters = {"clusters": list(after), "positions": list(after.values())}
     return warehouse.query(
         _EVENTS.format(condition=condition, order=order),
-        {**only.parameters(), "types": types, "limit": limit, **cursor},
+        {**job_filter.parameters(), "types": types, "limit": limit, **cursor},
     )

@@ -24,11 +24,11 @@ def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSetti
     selection = Selection(
         [max(0, min(*since.values(), until - _HALF_LIVES_READ * half_life)), until], {"cluster": [cluster]}
     )
-    sums = (
+    totals = (
         f"sum(gpus * greatest(to_ms - greatest(from_ms, {{{name}:Int64}}), 0)) AS {name}" for name in since
     )
     rows = warehouse.query(
-        f"""SELECT queue, user, {", ".join(sums)},
+        f"""SELECT queue, user, {", ".join(totals)},
             sum(gpus * (exp2((to_ms - {{end:Int64}}) / {{half_life:Int64}})
                 - exp2((from_ms - {{end:Int64}}) / {{half_life:Int64}}))) AS weight
         FROM {selection.sliced(selection.allocations())} WHERE gpus > 0 GROUP BY ALL ORDER BY queue, user""",

@@ -23,14 +23,14 @@ def _grouped(
     source: str,
     keys: Sequence[str],
     columns: Sequence[str],
-    sums: Mapping[str, str],
+    totals: Mapping[str, str],
     **lists: str,
 ) -> Table:
     """Fetched as arrays, and the sums as bytes, which Python reads many times faster than rows."""
     listed = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **lists}
-    selected = listed | dict(sums)
+    selected = listed | dict(totals)
     table: Table = {name: [] for name in listed}
-    numbers = {name: array("d") for name in sums}
+    numbers = {name: array("d") for name in totals}
     sql = f"""
         SELECT {", ".join((_AS_LIST if name in listed else _AS_BYTES).format(name) for name in selected)}
         FROM (
@@ -48,7 +48,7 @@ def _grouped(
     return {**table, **numbers}
 
 
-def held_time(
+def allocated_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
     """Each resource's amount times the milliseconds for which it was held."""
@@ -61,14 +61,14 @@ def held_time(
         FROM {selection.allocations(columns=read)}
     )"""
     source = f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(amounts)})"
-    sums = {
+    totals = {
         "gpu_ms": "sum(gpus * held)",
         "cpu_milli_ms": "sum(cpu * held)",
         "byte_ms": "sum(memory * held)",
         "estimated_ms": "sumIf(gpus * held, estimated)",
         "preempted_ms": "sumIf(gpus * held, preempted)",
     }
-    return _grouped(warehouse, selection, source, keys, columns, sums)
+    return _grouped(warehouse, selection, source, keys, columns, totals)
 
 
 def measured_time(
@@ -79,14 +79,14 @@ def measured_time(
     if not warehouse.query(sampled, selection.parameters):
         return None
     samples = f"(SELECT * FROM gpu_activity WHERE sample_ms > {{start:Int64}} AND {selection.condition()})"
-    sums = {
+    totals = {
         "gpu_ms": "sum(gpus * (to_ms - from_ms))",
         "used_ms": "sum(gpus * (to_ms - from_ms) * utilization)",
     }
-    return _grouped(warehouse, selection, selection.sliced(samples), keys, columns, sums)
+    return _grouped(warehouse, selection, selection.sliced(samples), keys, columns, totals)
 
 
-def unheld_time(
+def capacity_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
     """GPU-milliseconds that nodes had, and those of them that were idle or unavailable.
@@ -119,19 +119,19 @@ def unheld_time(
                 FROM changes
                 WINDOW by_node AS (PARTITION BY cluster, node ORDER BY instant)
             ),
-            spells AS (
+            intervals AS (
                 SELECT * FROM steps ASOF JOIN nodes
                     ON steps.cluster = nodes.cluster AND steps.node = nodes.node AND start_ms >= node_start
                 WHERE start_ms < node_until
             )
-        SELECT *, toFloat64(to_ms - from_ms) AS lasted FROM {selection.sliced("spells")}
+        SELECT *, toFloat64(to_ms - from_ms) AS lasted FROM {selection.sliced("intervals")}
     )"""
-    sums = {
+    totals = {
         "capacity_ms": "sum(gpus * lasted)",
         "idle_ms": "sum(greatest(usable_gpus - load, 0) * lasted)",
         "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
     }
-    return _grouped(warehouse, selection, source, keys, columns, sums)
+    return _grouped(warehouse, selection, source, keys, columns, totals)
 
 
 def job_waits(

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from tests.support.servers.availability import skip_if_unavailable
-from tools.stack import tools
+from tools.stack import programs
 from tools.stack.manifests import manifest
 
 CHART = Path(__file__).parents[3] / "deploy" / "helm" / "slotstream"
@@ -18,7 +18,7 @@ NAMESPACE = "gpu-system"
 
 def helm(*arguments, kubeconfig=os.devnull, **values):
     with skip_if_unavailable():
-        command = [tools.helm(), *arguments, "--namespace", NAMESPACE, "--kubeconfig", kubeconfig]
+        command = [programs.helm(), *arguments, "--namespace", NAMESPACE, "--kubeconfig", kubeconfig]
     command += ["--values", "-"] if values else []
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 

@@ -37,7 +37,7 @@ def command(common: Common, target: Target, output: str, offline: bool) -> None:
 
 
 def _lines(status: JobStatus) -> Iterator[str]:
-    for heading, text in _facts(status).items():
+    for heading, text in _summary_fields(status).items():
         if text:
             yield f"{heading + ':':<12}{printable(text)}"
     tables = (
@@ -60,7 +60,7 @@ def _lines(status: JobStatus) -> Iterator[str]:
             yield from table_lines(headings, rows)
 
 
-def _facts(status: JobStatus) -> dict[str, str | None]:
+def _summary_fields(status: JobStatus) -> dict[str, str | None]:
     cost = None if status.cost is None else f"{status.cost:,.2f} {status.currency}"
     if cost and status.unpriced_gpu_hours:
         cost += f", and {status.unpriced_gpu_hours:,.2f} GPU-hours without a price"

@@ -51,10 +51,10 @@ def command(
         namespace, _, name = name.partition("/")
     if finished is None:
         finished = 20 if name or state == "finished" else 0
-    only = JobFilter(common.cluster, namespace, name, queue, user)
+    job_filter = JobFilter(common.cluster, namespace, name, queue, user)
     time = parse_time(at) if at else None
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        jobs = [job for job in list_jobs(warehouse, only, time, finished) if state in (None, job.state)]
+        jobs = [job for job in list_jobs(warehouse, job_filter, time, finished) if state in (None, job.state)]
         if not jobs and output == "table":
             hint = "" if finished else " `--finished 20` adds the last ones to end."
             note(why_empty(warehouse, common.cluster, f"No job matches.{hint}"))

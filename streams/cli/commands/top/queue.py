@@ -8,7 +8,7 @@ from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
 from streams.errors import InvalidInputError
 from streams.messages.history import History
-from streams.reports.explanations import describe_amount, describe_standing
+from streams.reports.explanations import describe_amount, describe_budget_state
 from streams.reports.queues import QueueSummary, list_queues
 from streams.timestamps import parse_time
 from streams.warehouse import open_warehouse
@@ -94,7 +94,7 @@ def _budget_rows(queues: list[QueueSummary]) -> list[tuple[object, ...]]:
     for queue in sorted(queues, key=lambda each: parse_time(each.changed)):
         for each in _history(queue).budgets:
             key = (queue.cluster, each.owner, each.period, each.limit_gpu_hours)
-            rows[key] = (*key[:3], each.gpu_hours, each.limit_gpu_hours, describe_standing(each))
+            rows[key] = (*key[:3], each.gpu_hours, each.limit_gpu_hours, describe_budget_state(each))
     return [rows[key] for key in sorted(rows)]
 
 

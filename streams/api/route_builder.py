@@ -7,8 +7,8 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 from aiohttp import web
 
+from streams.api.query_pool import QueryPool
 from streams.api.routing import P, Parameters, Route, read_parameters
-from streams.api.workers import Workers
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 
@@ -18,11 +18,11 @@ class InCluster(Parameters, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Reader:
+class RouteBuilder:
     warehouse: Warehouse
     settings: Settings
-    for_reports: Workers
-    for_exports: Workers
+    report_pool: QueryPool
+    export_pool: QueryPool
     """Apart, so that slow downloads cannot hold up the page."""
 
     def report(self, path: str, summary: str, compute: Callable[[P], object]) -> Route:
@@ -30,8 +30,8 @@ class Reader:
         shape, answer = get_type_hints(compute).values()
 
         async def handle(request: web.Request) -> web.Response:
-            asked = read_parameters(request, shape)
-            body = await self.for_reports.run(lambda: msgspec.json.encode(compute(asked)))
+            params = read_parameters(request, shape)
+            body = await self.report_pool.run(lambda: msgspec.json.encode(compute(params)))
             return web.Response(body=body, content_type="application/json")
 
         return Route("GET", path, summary, handle, shape, answer=answer)
@@ -44,7 +44,7 @@ class Reader:
         media = "application/json" if answer else "text/csv"
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            asked = read_parameters(request, shape)
-            return await self.for_exports.stream(request, media, lambda: produce(asked))
+            params = read_parameters(request, shape)
+            return await self.export_pool.stream(request, media, lambda: produce(params))
 
         return Route("GET", path, summary, handle, shape, answer=answer, media=media)

@@ -18,10 +18,10 @@ _STALL_SECONDS = 600
 _PIECE_BYTES = 64 * 1024
 
 
-class Workers:
+class QueryPool:
     def __init__(self, threads: int) -> None:
         self._pool = ThreadPoolExecutor(threads, "http")
-        self._room = threads + MAX_WAITING
+        self._free_slots = threads + MAX_WAITING
 
     async def __aenter__(self) -> Self:
         return self
@@ -31,13 +31,13 @@ class Workers:
         await asyncio.to_thread(self._pool.shutdown, cancel_futures=True)
 
     async def run(self, work: Callable[[], T]) -> T:
-        if not self._room:
+        if not self._free_slots:
             raise web.HTTPTooManyRequests(text="too many queries are waiting: try again shortly")
-        self._room -= 1
+        self._free_slots -= 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._pool, work)
         finally:
-            self._room += 1
+            self._free_slots += 1
 
     async def stream(
         self, request: web.Request, media: str, produce: Callable[[], Generator[Any, None, None]]
