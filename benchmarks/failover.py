@@ -27,7 +27,7 @@ def slotstream(cluster: Cluster, brokers: str, name: str, *options: object) -> P
 
 
 async def seconds_to_bind(cluster: Cluster, name: str) -> float:
-    """From now until all of a new gang is bound."""
+    """Submit a gang, and time it until all its pods are bound."""
     began, members = time.monotonic(), gang(name, GANG_SIZE)
     await each_concurrently(cluster.client.request("POST", PODS, member) for member in members)
     await until(lambda: all(member["metadata"]["name"] in cluster.bound for member in members))
@@ -35,7 +35,7 @@ async def seconds_to_bind(cluster: Cluster, name: str) -> float:
 
 
 async def seconds_to_resume(cluster: Cluster, workers: list[Process], name: str) -> float:
-    """The holder is killed. With no standby it is started again at once, as a kubelet would do."""
+    """Kill the active worker and time the next gang. Without a standby it restarts at once, as under a kubelet."""
     await asyncio.sleep(_SETTLE_SECONDS)
     await seconds_to_bind(cluster, f"before-{name}")
     holder = max(workers, key=_last_take_up)
@@ -49,7 +49,10 @@ async def seconds_to_resume(cluster: Cluster, workers: list[Process], name: str)
 
 
 def _last_take_up(worker: Process) -> str:
-    """A line of the log begins with its time."""
+    """The last log line in which the worker took up the cluster.
+
+    Lines begin with their time, so they sort by it.
+    """
     return max((line for line in worker.log.read_text().splitlines() if _TAKE_UP in line), default="")
 
 

@@ -61,7 +61,7 @@ BY_HAND = f"""
 
 
 def fill(folder: Path, count: int) -> None:
-    """As a sink leaves it: old months merged, and the last days' open versions still beside the closed."""
+    """Fill the history as a sink leaves it: old months merged, and the last days' open and closed versions unmerged."""
     with open_warehouse(folder, None, Settings(), write=True) as warehouse:
         warehouse.execute(FILL, {"count": count, "first": 0, "rows": count, "closed": 1})
         warehouse.execute("OPTIMIZE TABLE ledger_allocations FINAL")
@@ -95,7 +95,7 @@ def time_reports(folder: Path) -> dict[str, float]:
 
 
 def export_memory(folder: Path, count: int) -> tuple[int, float]:
-    """The rows of an export of a million, and the MiB by which it raised resident memory."""
+    """Export about a million rows, and return their number and the MiB of resident memory that it added."""
     process, done = psutil.Process(), threading.Event()
     with open_warehouse(folder, None, Settings()) as warehouse:
         before = peak = process.memory_info().rss

@@ -26,7 +26,7 @@ _FRAMES_AT_ONCE = 30
 
 
 async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
-    """Over the next ten minutes."""
+    """Feed ten simulated minutes, and return the worker's peak resident memory in MiB."""
     peak = 0
     for _ in range(600 // _FRAMES_AT_ONCE):
         await subject.consume([encode(cluster.next_frame()) for _ in range(_FRAMES_AT_ONCE)])

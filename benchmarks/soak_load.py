@@ -72,7 +72,7 @@ class BusyCluster:
         return self._frame()
 
     def last_frame(self) -> frames.Frame:
-        """Everything is deleted."""
+        """A frame that deletes every object."""
         self.second += 1
         self._delete(*self.live.values())
         return self._frame()

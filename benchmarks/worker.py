@@ -47,7 +47,7 @@ class Subject:
     peak_memory: int = 0
 
     async def consume(self, records: Iterable[bytes]) -> None:
-        """Returns once it has committed them."""
+        """Write the records, and wait until the process has committed them."""
         topic = self.client.partition_of(self.client.topics.frames, load.CLUSTER)
         pairs = ((load.CLUSTER.encode(), each) for each in records)
         end = (await self.client.write(topic, pairs, [(MODE_HEADER, self.mode.encode())])).stop

@@ -22,14 +22,14 @@ _pruner = Pruner(Settings())
 
 
 def nodes(count: int) -> Iterator[FrameEvent]:
-    """With the namespaces, which a connector lists first."""
+    """Events for the nodes, after those for the namespaces, which a connector lists first."""
     yield from (_event(Put, manifests.manifest("v1", "Namespace", f"team-{n}")) for n in range(_TEAMS))
     labels = {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB", "slotstream/pool": "training"}
     yield from (_event(Put, manifests.node(f"node-{index}", labels=labels)) for index in range(count))
 
 
 def running_pods(count: int, node_count: int) -> Iterator[FrameEvent]:
-    """The first 8 on each node hold a GPU."""
+    """Events for running pods. The first 8 on each node hold a GPU."""
     return (_event(Put, _pod(n, node_count, "running", gpus=int(n < 8 * node_count))) for n in range(count))
 
 

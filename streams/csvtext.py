@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens without running any of it."""
+"""Writes CSV that a spreadsheet will not run as formulas."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Generator[str, None, None]:
-    """The file in pieces. Text that would be read as a formula gets a leading `'`; lists become JSON."""
+    """Yield the CSV in chunks. Text that looks like a formula gets a leading `'`, and lists become JSON."""
     remaining = iter(rows)
     batch = [header, *islice(remaining, _ROWS_PER_CHUNK)]
     while batch:

@@ -2,7 +2,7 @@
 
 
 class SlotstreamError(Exception):
-    """Its text is one line that names the cause and, where there is one, the remedy."""
+    """An error for the user. Its text is one line with the cause and, where there is one, the remedy."""
 
 
 class InvalidInputError(SlotstreamError, ValueError):

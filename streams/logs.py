@@ -69,5 +69,5 @@ def set_color(color: bool) -> None:
 
 
 def log_settings() -> LogSettings:
-    """Those in force now."""
+    """The log settings now in force, with any changes made at run time."""
     return _handler.settings

@@ -28,17 +28,20 @@ def midnight(day: date, zone: ZoneInfo) -> int:
 
 
 def first_day(day: date, period: Period) -> date:
+    """The first day of the period that contains `day`."""
     if period == "weekly":
         return day - timedelta(days=day.weekday())
     return day.replace(day=1) if period == "monthly" else day
 
 
 def next_first_day(day: date, period: Period) -> date:
+    """The first day of the period after the one that contains `day`."""
     stride = {"weekly": 7, "monthly": 31}.get(period, 1)
     return first_day(first_day(day, period) + timedelta(days=stride), period)
 
 
 def period_start(instant: int, period: Period, zone: ZoneInfo) -> int:
+    """The first instant of the period that contains `instant`."""
     local = local_time(instant, zone)
     if period == "hourly":
         return instant - instant % SECOND - local.minute * MINUTE - local.second * SECOND
@@ -46,7 +49,7 @@ def period_start(instant: int, period: Period, zone: ZoneInfo) -> int:
 
 
 def period_starts(instant: int, period: Period, zone: ZoneInfo) -> Iterator[int]:
-    """The starts of the periods after the one that holds this instant, without end."""
+    """Yield, without end, the starts of the periods after the one that contains `instant`."""
     start = period_start(instant, period, zone)
     day = local_time(instant, zone).date()
     while True:
@@ -62,7 +65,10 @@ def period_starts(instant: int, period: Period, zone: ZoneInfo) -> Iterator[int]
 
 
 def period_name(instant: int, period: Period, zone: ZoneInfo) -> str:
-    """An hour carries its offset, because one of them occurs twice when the clocks go back."""
+    """Name the period that contains `instant`, such as `2026-W14`.
+
+    An hour carries its UTC offset, because one hour occurs twice when the clocks go back.
+    """
     local = local_time(instant, zone)
     if period == "hourly":
         return local.replace(minute=0, second=0).isoformat().replace("+00:00", "Z")

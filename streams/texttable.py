@@ -11,7 +11,7 @@ from streams.terminal import printable
 def table_lines(
     headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[str] = ()
 ) -> Iterator[str]:
-    """Columns as kubectl lays them out, never cut or wrapped. Numbers and columns in `right` go right."""
+    """Lay out a table as kubectl does, never cut or wrapped. Numbers and columns in `right` align right."""
     from rich.cells import cell_len
 
     values = list(rows)

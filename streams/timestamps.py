@@ -1,4 +1,4 @@
-"""Every instant in slotstream is whole milliseconds since the Unix epoch."""
+"""Parses and formats instants, which throughout slotstream are whole milliseconds since the Unix epoch."""
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache

@@ -49,7 +49,7 @@ def check_size(document: Any) -> None:
 
 
 def read_yaml(path: Path, shape: type[T]) -> T:
-    """The file as `shape`. Any fault is an InvalidInputError that names the file and the line or key."""
+    """Read the file as `shape`. Any fault raises an InvalidInputError that names the file and the line or key."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -20,7 +20,7 @@ _TOKEN = re.compile(r"[!-~]{1,4096}")
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """`PORT` alone is on loopback; `:PORT` is on every interface."""
+    """Split `HOST:PORT`. `PORT` alone means loopback, and `:PORT` every interface."""
     found = _ADDRESS.fullmatch(text)
     if not found or int(found["port"]) > 65535:
         raise InvalidInputError(f"cannot listen on {text[:80]!r}: give HOST:PORT, such as 127.0.0.1:8470")
@@ -29,7 +29,10 @@ def parse_address(text: str) -> tuple[str, int]:
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: whoever controls a name's records chooses the answer."""
+    """Whether the host is `localhost` or a loopback address.
+
+    DNS is not asked, because whoever controls a name chooses its address.
+    """
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -37,6 +40,7 @@ def is_loopback(host: str) -> bool:
 
 
 def read_token(settings: HttpSettings) -> str | None:
+    """Read the bearer token from the environment, else from `http.tokenFile`. None if there is none."""
     token, source = os.environ.get(TOKEN_VARIABLE) or None, TOKEN_VARIABLE
     if token is None and settings.token_file is not None:
         source = f"the token file {settings.token_file}"
@@ -51,7 +55,10 @@ def read_token(settings: HttpSettings) -> str | None:
 
 
 def open_socket(listen: str | None, token: str | None) -> socket.socket:
-    """Without an address: the usual port, or a free one if another process has that."""
+    """Open the listening socket. Any address but loopback needs a token.
+
+    Without an address it takes the default port, or a free one if that is in use.
+    """
     host, port = (DEFAULT_HOST, DEFAULT_PORT) if listen is None else parse_address(listen)
     if token is None and not is_loopback(host):
         raise InvalidInputError(
@@ -66,6 +73,6 @@ def open_socket(listen: str | None, token: str | None) -> socket.socket:
 
 
 def url_of(host: str, port: int) -> str:
-    """How a program on the same machine reaches a server that listens there."""
+    """The URL at which a program on this machine reaches a server listening on that address."""
     host = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

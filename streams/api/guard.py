@@ -1,4 +1,4 @@
-"""Who may ask, and how a refusal or failure is worded."""
+"""Authentication, security headers and error responses."""
 
 import hmac
 import logging
@@ -15,7 +15,7 @@ from streams.warehouse import QueryRelay
 log = logging.getLogger(__name__)
 
 _PORT = re.compile(r":[0-9]*$")
-# Determined words its errors with gRPC's codes.
+# Determined's errors carry gRPC's codes.
 _CODES = {
     400: (3, "InvalidArgument"),
     401: (16, "Unauthenticated"),
@@ -50,12 +50,16 @@ class ErrorAnswer(msgspec.Struct):
 
 
 def error_response(status: int, text: str) -> web.Response:
+    """Build an error response in Determined's format."""
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return json_response(ErrorAnswer(Problem(*_CODES.get(status, (13, "Internal")), text)), status, headers)
 
 
 def guarded(route: Route, token: str | None, relay: QueryRelay | None) -> Handler:
-    """Whoever can read the data folder has its history already, so its secret opens every route."""
+    """Wrap a route's handler in its access check.
+
+    The data folder's secret opens every route, because whoever can read it can already read the history.
+    """
 
     async def handle(request: web.Request) -> web.StreamResponse:
         shown = request.headers.get("Authorization", "")
@@ -86,6 +90,7 @@ def _is_bearer(authorization: str, token: str) -> bool:
 
 @web.middleware
 async def handle_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Turn a handler's exception into an error response with the matching status."""
     try:
         response = await handler(request)
     except web.HTTPNotFound as error:

@@ -1,4 +1,4 @@
-"""Runs queries in a few threads, so that the event loop goes on scheduling."""
+"""Runs queries in a thread pool, so that they do not block the event loop."""
 
 import asyncio
 import logging
@@ -31,6 +31,7 @@ class QueryPool:
         await asyncio.to_thread(self._pool.shutdown, cancel_futures=True)
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Run `work` in a thread. Answers 429 if too many queries are already waiting."""
         if not self._free_slots:
             raise web.HTTPTooManyRequests(text="too many queries are waiting: try again shortly")
         self._free_slots -= 1
@@ -42,7 +43,10 @@ class QueryPool:
     async def stream(
         self, request: web.Request, media: str, produce: Callable[[], Generator[Any, None, None]]
     ) -> web.StreamResponse:
-        """Send chunks as fast as the client takes them. A failure in the first piece gets its status."""
+        """Stream chunks as fast as the client takes them.
+
+        A failure before the first piece is sent gets an error status. A later one breaks the connection.
+        """
         loop = asyncio.get_running_loop()
         response = web.StreamResponse(headers={"Content-Type": media})
 

@@ -1,4 +1,4 @@
-"""Makes routes of functions that read the history. Their annotations say what they take and give."""
+"""Builds routes from functions that read the history. Their annotations give the parameters and the response."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ class RouteBuilder:
     settings: Settings
     report_pool: QueryPool
     export_pool: QueryPool
-    """Apart, so that slow downloads cannot hold up the page."""
+    """Separate, so that slow downloads cannot hold up the page."""
 
     def report(self, path: str, summary: str, compute: Callable[[P], object]) -> Route:
-        """JSON, sent whole."""
+        """Build a route that sends the result of `compute` as one JSON document."""
         shape, answer = get_type_hints(compute).values()
 
         async def handle(request: web.Request) -> web.Response:
@@ -39,7 +39,7 @@ class RouteBuilder:
     def export(
         self, path: str, summary: str, produce: Callable[[P], Generator[str, None, None]], answer: Any = None
     ) -> Route:
-        """CSV, or JSON of the type `answer`, sent as it comes."""
+        """Build a route that streams what `produce` yields: JSON of the type `answer` if given, else CSV."""
         shape, _ = get_type_hints(produce).values()
         media = "application/json" if answer else "text/csv"
 

@@ -1,4 +1,4 @@
-"""A route is declared once, for the router, the check of its parameters and the OpenAPI document."""
+"""Declares a route once, for the router, parameter validation and the OpenAPI document."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -40,7 +40,7 @@ class Route:
 
 
 def read_parameters(request: web.Request, shape: type[P]) -> P:
-    """Only a parameter that is declared as a list may be repeated."""
+    """Validate the query string against `shape`. Only a parameter declared as a list may be repeated."""
     fields = msgspec.structs.fields(shape)
     known = [field.encode_name for field in fields]
     lists = {field.encode_name for field in fields if field.default_factory is list}

@@ -26,7 +26,7 @@ _TURNS_TO_SET_UP = 5
 async def serve(
     warehouse: Warehouse | None, settings: Settings, listen: str | None = None, health: Health | None = None
 ) -> AsyncIterator[str]:
-    """Serve for the length of the block, and give the URL. Without a warehouse there are no reports."""
+    """Serve for the length of the block, and yield the URL. Without a warehouse there are no reports."""
     token = read_token(settings.http)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(open_socket(listen or settings.http.listen, token))
@@ -58,7 +58,10 @@ async def serve(
 
 
 async def _stop_accepting(listener: socket.socket) -> None:
-    """A connection that asyncio is still setting up when its server closes is neither served nor closed."""
+    """Stop accepting connections, and let those already accepted finish their set-up.
+
+    asyncio neither serves nor closes a connection that it is still setting up when the server closes.
+    """
     asyncio.get_running_loop().remove_reader(listener)
     for _ in range(_TURNS_TO_SET_UP):
         await asyncio.sleep(0)

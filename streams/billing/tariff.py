@@ -1,4 +1,4 @@
-"""Which price and which team hold at an instant, for reports and for the views in SQL."""
+"""Looks up the price and the team in force at an instant."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ class _Membership(NamedTuple):
 
 
 class Tariff:
-    """The billing settings, ready to be looked up."""
+    """The billing settings, indexed for look-up."""
 
     def __init__(self, settings: BillingSettings) -> None:
         self.settings = settings
@@ -59,14 +59,17 @@ class Tariff:
         )
 
     def price(self, instant: int, place: Mapping[str, Any]) -> float | None:
-        """Of a GPU-hour. `place` holds at least `price_columns`."""
+        """The price of a GPU-hour, or None if no rate matches. `place` must hold the `price_columns`."""
         for start, end, selectors, gpu_hour in self.rates:
             if start <= instant < end and selectors.items() <= place.items():
                 return gpu_hour
         return None
 
     def team(self, instant: int, namespace: str, user: str) -> str:
-        """The namespace's team, since administrators control namespaces; else the user's; else empty."""
+        """The namespace's team, else the user's, else the empty string.
+
+        The namespace comes first because administrators control namespaces.
+        """
         return self._team_of(("namespace", namespace), instant) or self._team_of(("user", user), instant)
 
     def _team_of(self, member: tuple[str, str], instant: int) -> str:
@@ -75,7 +78,7 @@ class Tariff:
         )
 
     def memberships(self) -> Iterator[dict[str, Any]]:
-        """The rows of the view `teams`. No two of one member overlap."""
+        """Yield the rows of the view `teams`. One member's rows never overlap."""
         for member, memberships in self._memberships.items():
             for start, end in pairwise(
                 sorted({edge for membership in memberships for edge in membership[:2]})

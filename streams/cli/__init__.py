@@ -13,7 +13,10 @@ _ALIASES = {"res": "resources"}
 
 
 class LazyGroup(click.Group):
-    """Each name maps to the module that holds its `command`, and to the line that `--help` shows."""
+    """A command group that imports a command only when it runs.
+
+    `modules` maps each name to the module that holds its `command`, and to its line in `--help`.
+    """
 
     def __init__(self, name: str, summary: str, modules: dict[str, tuple[str, str]]) -> None:
         super().__init__(name, help=summary, context_settings={"help_option_names": ["-h", "--help"]})

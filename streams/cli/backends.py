@@ -1,4 +1,4 @@
-"""The backends that the options of `run`, `replay` and `doctor` name."""
+"""Chooses the backends from the options of `run`, `replay` and `doctor`."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ def choose_backends(common: Common, kafka: str | None) -> Backends:
 
 
 def _drop_demo_teams(warehouse: Warehouse) -> None:
-    """Teams hold for every cluster, so made-up ones must go before a real one joins a demo."""
+    """Remove the demo's stored teams. Teams apply to every cluster, so they would reach a real one's bill."""
     stored = find_tariff(warehouse, BillingSettings()).settings
     if stored.prices and stored == demo_billing(stored.prices[0].cluster or ""):
         store_billing(warehouse, replace(stored, teams=()))

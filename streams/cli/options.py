@@ -19,6 +19,8 @@ _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 @dataclass(frozen=True, slots=True)
 class Common:
+    """The values of the options that every command takes."""
+
     settings: Settings
     data: Path | None
     """As given; see `data_folder`."""
@@ -55,7 +57,7 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return command(common, **options)
         except InvalidInputError as error:
-            # The usual remedy is to run the demo, which would send its user round in a circle.
+            # The usual message suggests the demo, which does not help someone who has just run it.
             cause = f"there is no history in {common.data_folder}"
             if data or not str(error).startswith(cause) or not demo_folder().is_dir():
                 raise
@@ -68,7 +70,7 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def in_namespace(name: str, namespace: str | None) -> str:
-    """`NAMESPACE/JOB`, also from kubectl's way of writing it: `JOB -n NAMESPACE`."""
+    """Turn kubectl's `JOB -n NAMESPACE` into `NAMESPACE/JOB`. A name that has a namespace is kept."""
     return f"{namespace}/{name}" if namespace and "/" not in name else name
 
 

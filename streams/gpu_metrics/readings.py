@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from streams.gpu_metrics.prometheus import Prometheus, Series
 from streams.kube.gpu.details import MIB
 
-# Name: what it measures, and the factor to percent or bytes.
+# For each series: what it measures, and the factor to percent or bytes.
 _MEASURES = {
     "DCGM_FI_DEV_GPU_UTIL": ("busy", 1),
     "DCGM_FI_PROF_GR_ENGINE_ACTIVE": ("active", 100),
@@ -27,14 +27,14 @@ _POD_LABELS = (
     ("pod_namespace", "pod_name"),
     ("namespace", "pod"),
 )
-# DCGM stands in for a missing value with a number near the largest integer.
+# DCGM reports a missing value as a number near the largest integer.
 _MAX_PERCENT = {"busy": 100, "active": 100}
 _MAX_BYTES = 2**44
 
 
 @dataclass(frozen=True, slots=True)
 class GpuMetric:
-    """A card, or a MIG instance of one."""
+    """The readings of one card, or of one MIG instance."""
 
     id: str
     instance: str
@@ -51,7 +51,7 @@ class GpuMetric:
 def read_gpu_metrics(
     prometheus: Prometheus, cluster: str, at: int | None = None
 ) -> dict[str, list[GpuMetric]]:
-    """By node name, in the order of the devices."""
+    """Read each device's utilization and memory, by node name and in device order."""
     settings = prometheus.settings
     matchers = [f'__name__=~"{"|".join(_MEASURES)}"']
     if settings.cluster_label:
@@ -102,7 +102,7 @@ def _reading(index: str, instance: str, found: Sequence[Series]) -> GpuMetric:
         index,
         instance,
         _first(found[0].metric, ("UUID", "uuid")),
-        # MIG instances have only the second.
+        # MIG instances report only `active`.
         values.get("busy", values.get("active")),
         round(values["used"]) if "used" in values else None,
         round(values["total"]) if "total" in values else None,

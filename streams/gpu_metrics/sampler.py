@@ -1,4 +1,4 @@
-"""Stores how busy each allocation's GPUs are, so that hours held can be set against hours used."""
+"""Stores each allocation's GPU utilization, so that reports can compare hours held with hours used."""
 
 import asyncio
 import logging
@@ -46,7 +46,10 @@ class Sampler:
         return cls(prometheus, warehouse, cluster)
 
     async def run(self) -> None:
-        """Until cancelled. Prometheus or ClickHouse being down is logged, and made up for later."""
+        """Sample until cancelled.
+
+        An outage of Prometheus or ClickHouse is logged, and its samples are taken later.
+        """
         while True:
             try:
                 while await asyncio.to_thread(self.sample_next):
@@ -94,7 +97,7 @@ class Sampler:
 def _devices_of(
     pods: Sequence[StoredPod], devices: Sequence[GpuMetric]
 ) -> Iterator[tuple[StoredPod, list[GpuMetric]]]:
-    """Pods with their devices. One whose devices cannot be told is left out, rather than called idle."""
+    """Match pods with their devices. A pod that cannot be matched is left out, so that it does not look idle."""
     unclaimed = set(devices)
     unmatched = []
     for pod in pods:

@@ -27,7 +27,7 @@ _PAGE = 10_000
 
 
 class EventFeed:
-    """Gives the last events, and after that each new one once. It can outlive a connection."""
+    """Reads the latest events, and then each new one once. It keeps its position across connections."""
 
     def __init__(self, job_filter: JobFilter, types: Iterable[str] = ()) -> None:
         names = [name.removeprefix(_PREFIX) for name in types]
@@ -38,16 +38,16 @@ class EventFeed:
         self._positions: dict[str, int] = {}
 
     def last(self, warehouse: Warehouse, limit: int) -> list[Event]:
-        """The oldest first."""
+        """Read the last `limit` events, the oldest first."""
         self._positions = query_event_positions(warehouse)
         return self._take(query_last_events(warehouse, self._job_filter, self._types, limit)[::-1])
 
     def new(self, warehouse: Warehouse) -> list[Event]:
-        """A page of those stored since; ask until there are none."""
+        """Read one page of the events stored since the last call. Repeat until it is empty."""
         return self._take(query_new_events(warehouse, self._job_filter, self._types, self._positions, _PAGE))
 
     def _take(self, rows: list[Row]) -> list[Event]:
-        # One position for each cluster, because their sinks do not keep step.
+        # One position for each cluster, because one cluster's sink may lag behind another's.
         for row in rows:
             self._positions[row["cluster"]] = max(row["position"], self._positions.get(row["cluster"], 0))
         return [_event(row) for row in rows]
@@ -58,6 +58,7 @@ def short_type(event: Event) -> str:
 
 
 def describe_event(event: Event) -> str:
+    """Summarize an event in one line."""
     match data := event.data:
         case events.Ending():
             return f"{data.outcome} after {describe_amount(data.gpu_hours)} GPU-hours"

@@ -1,4 +1,4 @@
-"""A job's situation in words, for the terminal and the page alike."""
+"""Describes a job's state in sentences, for `explain` and the web page."""
 
 from collections.abc import Iterator
 
@@ -11,13 +11,14 @@ _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
 def describe_amount(amount: float, resource: str = "") -> str:
+    """Format an amount briefly, in GiB if the resource is counted in bytes."""
     if resource.removeprefix("requests.").removeprefix("limits.").startswith(_IN_BYTES):
         return f"{describe_amount(amount / GIB)} GiB"
     return f"{amount:,.2f}".rstrip("0").rstrip(".") if not 0 < amount < 0.01 else f"{amount:.2g}"
 
 
 def describe_seconds(seconds: float) -> str:
-    """In at most two units, as kubectl shows an age."""
+    """Format a duration in at most two units, as kubectl shows an age."""
     minutes, hours, days = int(seconds // 60), int(seconds // 3600), int(seconds // 86400)
     if days:
         return f"{days}d{hours % 24}h"
@@ -31,7 +32,7 @@ def describe_roles(job: JobSummary) -> str:
 
 
 def explain_job(job: JobSummary) -> list[tuple[str, str]]:
-    """Headings, each with one sentence. A heading may repeat."""
+    """Describe a job as pairs of a heading and a sentence. A heading may repeat."""
     asks = f"{_count(job.requested_gpus, 'GPU')} in {_count(job.pods, 'pod')}"
     if job.min_members > 1:
         asks += f", of which {job.min_members} must start together"

@@ -35,6 +35,7 @@ _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, 
 def focus_csv(
     warehouse: Warehouse, billing: BillingSettings, query: ReportQuery
 ) -> Generator[str, None, None]:
+    """Export the charges as CSV. Prices are checked first, so that a missing one fails before any output."""
     pivot = Pivot(warehouse, billing, replace(query, period="daily", by=["team"]), USAGE_KEYS, "team")
     columns = [*pivot.team_columns, "model", "pool", *pivot.tariff.price_columns]
     table = allocated_time(warehouse, pivot.selection(), [], columns)
@@ -104,5 +105,5 @@ def _charges(warehouse: Warehouse, pivot: Pivot, zone: ZoneInfo) -> Iterator[lis
 
 
 def _tags(labels: list[str]) -> dict[str, str | bool]:
-    """FOCUS gives a tag without a value the value true."""
+    """Turn labels into FOCUS tags, in which a label without a value is `true`."""
     return {key: value if equals else True for key, equals, value in (each.partition("=") for each in labels)}

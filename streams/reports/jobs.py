@@ -81,7 +81,7 @@ class JobSummary(Message, kw_only=True):
 def list_jobs(
     warehouse: Warehouse, job_filter: JobFilter, at: int | None = None, finished: int = 0
 ) -> list[JobSummary]:
-    """Running jobs by size, waiting ones in line, then the last `finished` jobs to end."""
+    """List running jobs by size, waiting ones in queue order, then the last `finished` jobs to end."""
     at = LATEST if at is None else at
     rows = query_jobs(warehouse, job_filter, at, finished)
     clocks = {cluster: min(at, mark) for cluster, mark in cluster_marks(warehouse).items()}
@@ -90,7 +90,7 @@ def list_jobs(
 
 
 def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | None = None) -> JobSummary:
-    """The current run of `NAMESPACE/JOB`, else its last one."""
+    """Find the current run of `NAMESPACE/JOB`, else its last one."""
     namespace, job = split_job_name(name)
     runs = list_jobs(warehouse, JobFilter(cluster, namespace, job), at, finished=1)
     current = [run for run in runs if run.state != "finished"]
@@ -112,7 +112,10 @@ def split_job_name(name: str) -> tuple[str, str]:
 
 
 class _QueuePositions:
-    """Waiting events are sent only when the reason changes, so a queue's line has the fresher figures."""
+    """The waiting jobs that the queue states list, with their positions.
+
+    These are usually fresher than a job's `waiting` event, which is sent only when the reason changes.
+    """
 
     def __init__(self, queues: list[Row]) -> None:
         self._lengths = {(row["cluster"], row["queue"]): row["waiting_jobs"] for row in queues}
@@ -124,15 +127,16 @@ class _QueuePositions:
         }
 
     def size(self, row: Row, job: Description) -> tuple[int, float]:
-        """Pods and GPUs. An event has only the pods that had been created by then."""
+        """The job's pods and GPUs. Its event counts only the pods that existed when it was sent."""
         _, waiter, _ = self._places.get((row["cluster"], row["job_uid"]), _NO_POSITION)
         pods, gpus = (waiter.pods, waiter.gpus) if waiter and waiter.pods else (job.pods, job.gpus)
         return max(pods, row.get("held_pods", 0)), max(gpus, float(row.get("held_gpus", 0)))
 
     def explain(self, row: Row, queue: str, user: str) -> Explanation | None:
+        """Why the job waits, from its queue's state or its last event, whichever is newer."""
         wait: Waiter | Wait
         place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), _NO_POSITION)
-        # Lines are recorded every few seconds, so an event can overtake one.
+        # Queue states are recorded every few seconds, so an event can be newer.
         if waiter and recorded >= row["last_step_ms"]:
             wait = waiter
             expected = None if waiter.expected_start is None else format_time(waiter.expected_start)

@@ -1,4 +1,4 @@
-"""Lays a question out as periods by keys, and gathers the warehouse's rows into its cells."""
+"""Lays a report out as periods by keys, and assigns the warehouse's rows to its cells."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -33,6 +33,11 @@ def _blank_row(names: Sequence[str]) -> dict[str, Any]:
 
 
 class Pivot:
+    """The periods, keys and prices of one report.
+
+    A cell is one period under one key. A slice is a part of a period in which no price or team changes.
+    """
+
     def __init__(
         self,
         warehouse: Warehouse,
@@ -59,7 +64,7 @@ class Pivot:
         self.cuts = sorted(
             {*self.edges, *(cut for cut in changes if self.edges and self.edges[0] < cut < self.edges[-1])}
         )
-        """Within a slice between two of these, period, prices and teams are constant."""
+        """The bounds of the slices."""
         self.period_of = [bisect_right(self.edges, cut) - 1 for cut in self.cuts]
         self._key_numbers: dict[tuple[str, ...], int] = {}
 
@@ -90,19 +95,20 @@ class Pivot:
         return [start, *islice(takewhile(end.__gt__, later), MAX_PERIODS), end]
 
     def selection(self) -> Selection:
-        """Without periods it selects nothing."""
+        """The warehouse selection for this report. Without periods it selects nothing."""
         return Selection(self.cuts or [0, 0], self.filters)
 
     def team(self, slice_number: int, namespace: str, user: str) -> str | None:
-        """None if the filter on teams leaves it out."""
+        """The team of that use in that slice, or None if the filter on teams excludes it."""
         team = self.tariff.team(self.cuts[slice_number], namespace, user)
         return None if self.teams and (team or NONE) not in self.teams else team
 
     def cell(self, period: int, key: tuple[str, ...]) -> int:
+        """The number of the cell for a period and a key."""
         return self._key_numbers.setdefault(key, len(self._key_numbers)) * len(self.edges) + period
 
     def cells(self, table: Table) -> Cells:
-        """Of each row, which needs `stored_keys` and `team_columns`."""
+        """The cell of each row. The table must have the `stored_keys` and `team_columns`."""
         columns = {key: table[f"key_{number}"] for number, key in enumerate(self.stored_keys)}
         if self.team_columns:
             columns["team"] = list(map(self.team, table["slice"], table["namespace"], table["user"]))
@@ -118,7 +124,7 @@ class Pivot:
         return cells
 
     def prices(self, table: Table) -> Numbers:
-        """Of each row, which needs the tariff's `price_columns`. NaN where there is none."""
+        """The price of each row, or NaN where it has none. The table must have the tariff's `price_columns`."""
         if not self.tariff.rates:
             return np.full(len(table["slice"]), np.nan)
         names = self.tariff.price_columns
@@ -131,7 +137,10 @@ class Pivot:
         return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)
 
     def report(self, cells: Cells, measures: Mapping[str, NDArray[Any]]) -> Report:
-        """Each figure has a value for each cell, or NaN. Within a period, the first one ranks the rows."""
+        """Build the report from a value, or NaN, for each cell and measure.
+
+        Within a period, rows are ranked by the first measure.
+        """
         if len(cells) > self._max_rows:
             raise InvalidInputError(
                 f"the report has over {self._max_rows:,} rows: shorten it or use fewer keys"
@@ -160,7 +169,10 @@ class Pivot:
     def _rows(
         self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]
     ) -> list[dict[str, Any]]:
-        """With `counts` by period. Filling copies column by column is twice as fast as building each row."""
+        """Build the rows, `counts[n]` of them for period n.
+
+        Copying a blank row and filling it by column is twice as fast as building each row.
+        """
         rows: list[dict[str, Any]] = []
         for count, start, end in zip(counts, self.edges, self.edges[1:], strict=False):
             if not count:

@@ -1,4 +1,4 @@
-"""What a report is asked, and the shape of its answer."""
+"""A report's query and its result."""
 
 import time
 from collections import defaultdict
@@ -19,13 +19,13 @@ MAX_FILTERS = 200
 
 @dataclass(frozen=True, slots=True)
 class ReportQuery:
-    """In the words of the command line. Each method reads one part, or raises InvalidInputError."""
+    """A report's options, as the command line gives them. Each method parses one, or raises InvalidInputError."""
 
     start: str | None = None
     end: str | None = None
     """A date or month is included; an instant is not."""
     range: str | None = None
-    """Start and end in one word."""
+    """Both ends at once, such as `lastmonth`."""
     period: str = "total"
     by: Sequence[str] = ()
     tz: str = "UTC"
@@ -39,11 +39,13 @@ class ReportQuery:
         return find_zone(self.tz)
 
     def calendar(self) -> Period | None:
+        """The calendar period, or None for `total`."""
         if self.period not in PERIODS:
             raise InvalidInputError(f"unknown period {self.period[:40]!r}: use {', '.join(PERIODS)}")
         return None if self.period == "total" else cast(Period, self.period)
 
     def bounds(self) -> tuple[int | None, int | None]:
+        """The range's start and exclusive end, each None if not given."""
         if self.range is not None and (self.start, self.end) != (None, None):
             raise InvalidInputError("give either a range or its start and end, not both")
         first, last = (self.start, self.end) if self.range is None else (self.range, self.range)
@@ -57,6 +59,7 @@ class ReportQuery:
         return start, end
 
     def keys(self, allowed: Collection[str], default: str) -> list[str]:
+        """The keys to group by."""
         keys = list(dict.fromkeys(key.strip() for listed in self.by for key in listed.split(","))) or [
             default
         ]
@@ -65,7 +68,7 @@ class ReportQuery:
         return [_checked_key(key, allowed) for key in keys]
 
     def filter_values(self, allowed: Collection[str]) -> dict[str, list[str]]:
-        """By key, the values that pass."""
+        """The values that the filters accept, by key."""
         if len(self.filters) > MAX_FILTERS:
             raise InvalidInputError(f"a report takes at most {MAX_FILTERS} filters")
         filter_values = defaultdict(list)

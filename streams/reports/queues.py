@@ -35,7 +35,7 @@ class QueueSummary(Message, kw_only=True):
 
 
 def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None) -> list[QueueSummary]:
-    """By cluster, each queue followed by its children."""
+    """List the queues by cluster, each followed by its children."""
     rows = query_queues(warehouse, cluster, LATEST if at is None else at)
     parents = {(row["cluster"], row["queue"]): row["parent"] for row in rows}
     paths = {key: _path(key, parents) for key in parents}
@@ -44,6 +44,7 @@ def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None
 
 
 def queue_waiters(row: Row) -> list[Waiter]:
+    """The waiting jobs at the front of a queue, in order."""
     return _decode_waiters(row["line"] or "[]")
 
 
@@ -52,7 +53,7 @@ def queue_history(row: Row) -> History:
 
 
 def _path(key: tuple[str, str], parents: dict[tuple[str, str], str]) -> list[str]:
-    """From the root down. Queue objects can name each other as parents, so a repeat ends it."""
+    """The queue's path from the root. It stops at a repeat, because Queue objects can form a cycle."""
     cluster, name = key
     path: list[str] = []
     while (cluster, name) in parents and name not in path:

@@ -1,4 +1,4 @@
-"""The words and dates that name a stretch of time."""
+"""Parses time ranges such as `lastmonth`, `7d` and `2026-03`."""
 
 import re
 from datetime import date, timedelta
@@ -13,7 +13,7 @@ _PREVIOUS: dict[str, Period] = {"yesterday": "daily", "lastweek": "weekly", "las
 
 
 def parse_span(text: str, zone: ZoneInfo, now: int) -> tuple[int, int]:
-    """The first instant of what the text names, and the first one after it."""
+    """Parse a range into its start and exclusive end. For an RFC 3339 time the two are equal."""
     if re.match(r"\d{4}-\d\d-\d\d[T ]", text):
         return parse_time(text), parse_time(text)
     try:

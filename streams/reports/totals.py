@@ -14,7 +14,7 @@ LEFT_OUT = -1
 
 
 class Totals:
-    """Sums by cell, over the rows of one or more tables. Each list gives the cells of one table's rows."""
+    """Adds up the rows of one or more tables by cell. Each argument gives the cells of one table's rows."""
 
     def __init__(self, *lists: Cells) -> None:
         cells, places = np.unique(np.concatenate([[LEFT_OUT], *lists]), return_inverse=True)
@@ -22,7 +22,7 @@ class Totals:
         self._places = np.split(places[1:], np.cumsum([len(each) for each in lists]))
 
     def sum(self, values: Numbers | Sequence[float], table: int = 0) -> Numbers:
-        """For each cell, the sum of the values of that table's rows. Charges are summed part by part."""
+        """Add up one table's values by cell. The three parts of `charges` are added separately."""
         numbers = np.asarray(values, np.float64)
         totals = [
             np.bincount(self._places[table], part, len(self.cells) + 1)[1:] for part in np.atleast_2d(numbers)
@@ -31,12 +31,13 @@ class Totals:
 
 
 def charges(gpu_ms: Sequence[float], prices: Numbers) -> Numbers:
-    """Three parts that can be added and scaled: priced time, unpriced time, and price times time."""
+    """Split GPU time into three rows that can be added and scaled: priced time, unpriced time, price times time."""
     time, unpriced = np.array(gpu_ms, np.float64), np.isnan(prices)
     return np.array([time * ~unpriced, time * unpriced, time * np.nan_to_num(prices)])
 
 
 def hours(charged: Numbers) -> Numbers:
+    """The GPU-hours of `charges`, priced or not."""
     return np.asarray((charged[0] + charged[1]) / HOUR)
 
 
@@ -45,5 +46,5 @@ def unpriced_hours(charged: Numbers) -> Numbers:
 
 
 def cost(charged: Numbers) -> Numbers:
-    """Of the priced hours. With none of them it is unknown, which is not the same as free."""
+    """The cost of the priced hours. Without any it is NaN, because unpriced does not mean free."""
     return np.where(charged[0] > 0, charged[2] / HOUR, np.nan)

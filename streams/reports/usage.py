@@ -15,7 +15,7 @@ from streams.warehouse.queries.usage import Table, allocated_time, capacity_time
 
 USAGE_KEYS = (*KEYS, "team")
 IDLE = "(idle)"
-"""The key of idle hours that there is nobody to share among."""
+"""The key for the idle hours of a pool that nobody used."""
 
 _POOL = ("cluster", "pool")
 
@@ -26,7 +26,10 @@ _Pool = tuple[int, str, str]
 def usage_report(
     warehouse: Warehouse, billing: BillingSettings, query: ReportQuery, share_idle: bool = False
 ) -> Report:
-    """With `share_idle`, each pool's idle hours go to those who used it in that period, in proportion."""
+    """Report the resources held, and their cost.
+
+    With `share_idle`, each pool's idle hours in a period are shared among its users, in proportion to use.
+    """
     pivot = Pivot(warehouse, billing, query, USAGE_KEYS, "user", ["node_capacity"] if share_idle else [])
     columns = [*pivot.tariff.price_columns, *pivot.team_columns, *(_POOL if share_idle else ())]
     table = allocated_time(warehouse, pivot.selection(), pivot.stored_keys, columns)
@@ -60,14 +63,14 @@ def usage_report(
 
 
 def _share_idle(warehouse: Warehouse, pivot: Pivot, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
-    """Charges for idle time, with their cells: one for each row of the table, then those of unused pools."""
+    """The cells and charges of idle time: one for each row of the table, then one for each unused pool."""
     idle, used = _pool_totals(warehouse, pivot)
     shares = [
         idle[pool] * (gpu_ms / (used[pool] or np.inf))
         for pool, gpu_ms in zip(_pools(pivot, table), table["gpu_ms"], strict=True)
     ]
     unshared = []
-    # An unused pool is no part of a report that is narrowed to someone's use.
+    # A report filtered to someone's use leaves unused pools out.
     if not pivot.teams and pivot.filters.keys() <= set(_POOL):
         for (period, cluster, pool), charge in idle.items():
             if charge.any() and not used[period, cluster, pool]:
@@ -83,7 +86,7 @@ def _pools(pivot: Pivot, table: Table) -> list[_Pool]:
 
 
 def _pool_totals(warehouse: Warehouse, pivot: Pivot) -> tuple[dict[_Pool, Numbers], dict[_Pool, float]]:
-    """Idle and used GPU time of whole pools, so that a filter does not change anyone's share."""
+    """The idle and used GPU time of whole pools. Other filters are ignored, so that they change nobody's share."""
     filters = {key: values for key, values in pivot.filters.items() if key in _POOL}
     pools = Selection(pivot.selection().cuts, filters)
     idle: dict[_Pool, Numbers] = defaultdict(lambda: np.zeros(3))

@@ -16,6 +16,7 @@ WAIT_KEYS = ("total", "queue", "user", "team", "namespace", "cluster", "kind", "
 
 
 def waits_report(warehouse: Warehouse, billing: BillingSettings, query: ReportQuery) -> Report:
+    """Report the number of jobs that started, and their mean, median, p95 and longest wait."""
     pivot = Pivot(warehouse, billing, query, WAIT_KEYS, "queue", [JOB_STARTS])
     table = job_waits(warehouse, pivot.selection(), pivot.stored_keys, pivot.team_columns)
     waits: dict[int, list[float]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""CSV files that describe a workload or a fleet, and the values in their cells."""
+"""Reads the CSV files of workloads and fleets, and parses their cells."""
 
 import csv
 import io
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 
 class Row:
+    """One line of a CSV file. Its errors name the line and the column."""
+
     def __init__(self, place: str, cells: dict[str, str]) -> None:
         self.place = place
         self._cells = cells
@@ -56,7 +58,7 @@ class Row:
 
 
 class CsvFile:
-    """Column names are compared without regard to case, and with `_` for a space or hyphen."""
+    """A CSV file with a heading. Column names are lower-cased, with `_` for a space or hyphen."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -72,6 +74,7 @@ class CsvFile:
             raise InvalidInputError(f"{path} is empty")
 
     def expect(self, required: Collection[str], optional: Collection[str] = ()) -> None:
+        """Refuse a heading with unknown, repeated or missing columns."""
         for name in filter(None, self.columns):
             if name not in required and name not in optional:
                 known = ", ".join((*required, *optional))
@@ -131,6 +134,8 @@ def parse_number(text: str) -> Fraction:
 
 
 def integer_parser(most: int, least: int = 0) -> Callable[[str], int]:
+    """Make a parser of whole numbers from `least` to `most`."""
+
     def parse(text: str) -> int:
         value = -parse_number(text[1:]) if least < 0 and text.startswith("-") else parse_number(text)
         if value.denominator != 1 or _GROUPED.fullmatch(text) or not least <= value <= most:
@@ -149,7 +154,7 @@ def parse_millicores(text: str) -> int:
 
 
 def parse_memory(text: str) -> int:
-    """A bare number is refused: bytes, MiB and GiB are all common."""
+    """Parse an amount with a unit into bytes. A bare number is refused, as it could be bytes, MiB or GiB."""
     quantity = re.fullmatch(r"([0-9.]{1,20}) ?([KMGT]i|[kMGT])B?|0", text)
     if quantity is None:
         raise InvalidInputError(f"{text[:40]!r} is not an amount with a unit, such as 512Mi, 16Gi or 2GB")
@@ -160,7 +165,7 @@ def parse_memory(text: str) -> int:
 
 
 def parse_length(text: str) -> int:
-    """Milliseconds, from seconds, `1h30m` or Slurm's `[D-]HH:MM:SS`."""
+    """Parse seconds, `1h30m` or Slurm's `[D-]HH:MM:SS` into milliseconds."""
     if _NUMBER.fullmatch(text):
         span = round(float(text) * SECOND)
     elif clock := _CLOCK.fullmatch(text):
@@ -179,7 +184,7 @@ def parse_length(text: str) -> int:
 
 
 def parse_instant(text: str) -> int:
-    """Milliseconds, from seconds or from an ISO 8601 time, which is in UTC unless it says otherwise."""
+    """Parse seconds or an ISO 8601 time into milliseconds. A time without an offset is in UTC."""
     try:
         if _NUMBER.fullmatch(text):
             seconds = float(text)

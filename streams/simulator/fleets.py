@@ -56,6 +56,7 @@ class Fleet:
 
 
 def read_fleet(text: str) -> Fleet:
+    """Read a fleet from `COUNTxGPUS` or from the path of a CSV file."""
     if uniform := re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text):
         count, gpus = map(int, uniform.groups())
         if not (0 < count <= MAX_NODES and 0 < gpus <= _MAX_GPUS):

@@ -13,7 +13,7 @@ from streams.warehouse.queries.past_workload import query_gpu_nodes, query_gpu_p
 
 
 def recorded_workload(warehouse: Warehouse, cluster: str | None, start: int, end: int) -> Workload:
-    """The pods with GPUs that started in that time, in order of arrival."""
+    """Build a workload from the GPU pods that started in the range, in order of arrival."""
     pods = query_gpu_pods(warehouse, cluster, start, end)
     if not pods:
         raise InvalidInputError(
@@ -51,7 +51,10 @@ def recorded_nodes(warehouse: Warehouse, cluster: str | None) -> list[Node]:
 
 
 def _started_together(pods: Iterator[Row]) -> Iterator[list[Row]]:
-    """One job's pods, by start. A gang is those that ran at one moment; its replacements form another."""
+    """Group one job's pods, given by start time, into gangs.
+
+    Pods that ran at the same moment form a gang, and their replacements form another.
+    """
     gang: list[Row] = []
     first_end = 0
     for pod in pods:

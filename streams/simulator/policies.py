@@ -16,7 +16,7 @@ POLICIES = ("default", *_BASELINES)
 
 
 def read_policy(name: str, configured: Settings) -> Settings:
-    """`default` is the configuration in force."""
+    """The settings for a policy's name or a file's path. `default` is the configuration in force."""
     if name == "default":
         return configured
     if name in _BASELINES:
@@ -36,7 +36,7 @@ def without_eviction(settings: Settings) -> Settings:
 
 
 def for_simulation(settings: Settings, queues: Iterable[str]) -> Settings:
-    """Add the queues that it lacks, with equal weights, and drop what refers to a real cluster's labels."""
+    """Add the workload's missing queues with equal weights, and drop settings that name a real cluster's labels."""
     scheduling = settings.scheduling
     missing = sorted({*queues} - {DEFAULT_QUEUE, *(queue.name for queue in scheduling.queues)})
     queues_in_use = (*scheduling.queues, *map(QueueSettings, missing))

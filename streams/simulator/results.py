@@ -1,4 +1,4 @@
-"""What a simulation shows: waits, how full the fleet was, fairness and evictions."""
+"""Computes a simulation's result: waits, allocation, fairness and evictions."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 
 
 class SimulationResult(Message, kw_only=True):
-    """Null where the protocol or the workload gives no such figure."""
+    """The result of one run. A field is None where the protocol or the workload does not give it."""
 
     jobs: int
     unplaced_jobs: int
@@ -73,7 +73,10 @@ def timed_result(run: Run, capacity: int) -> SimulationResult:
 
 
 def packing_result(run: Run, capacity: int, load: float) -> SimulationResult:
-    """As published: the mean over the offers after which the demand so far rounds to the load."""
+    """Compute a packing run's result.
+
+    As in Weng et al., allocation is the mean over the offers at which the demand so far rounds to the load.
+    """
     gpus = np.array([0, *(each.job.gpus for each in run.jobs)]) * 100 / capacity
     offered, held = np.cumsum(gpus), np.cumsum(gpus * [0, *(each.started for each in run.jobs)])
     at_load = held[np.abs(offered - load) < 0.5]
@@ -87,6 +90,8 @@ def packing_result(run: Run, capacity: int, load: float) -> SimulationResult:
 
 
 def placement_rows(run: Run, *, timed: bool) -> Iterator[tuple[Any, ...]]:
+    """Yield the rows of `--placements`, in the order of PLACEMENT_COLUMNS."""
+
     def seconds(time: int | None) -> float | None:
         return None if time is None or not timed else _plain((time - run.start) / SECOND)
 
@@ -108,7 +113,7 @@ def _pod_runs(simulated: SimulatedJob) -> Iterator[tuple[float, PodRun]]:
 
 
 def _wait(simulated: SimulatedJob) -> int:
-    """Before its start, and again after each eviction."""
+    """The longest total wait among a job's pods, before the start and after each eviction."""
     return max(
         sum(pod_run.started - pod_run.submitted for pod_run in pod_runs if pod_run.started is not None)
         for pod_runs in simulated.pod_runs
@@ -131,7 +136,7 @@ def _curve(times: Floats, levels: Floats) -> list[float]:
 
 
 def _fairness(started: list[SimulatedJob]) -> float | None:
-    """Jain's index of the part of its GPU time, held or waited for, that each user of each queue held."""
+    """Jain's index over each queue's users, of GPU time held divided by GPU time held or waited for."""
     held, wanted = defaultdict[tuple[str, str], float](float), defaultdict[tuple[str, str], float](float)
     for simulated in started:
         tenant = (simulated.job.queue, simulated.job.user)

@@ -22,12 +22,12 @@ _MAX_OFFERS = 2_000_000
 _STEPS_PER_CHECKPOINT = 5000
 
 Advance = Callable[[float], None]
-"""Is told the number of jobs that have just been dealt with."""
+"""A progress callback, called with the number of jobs just submitted."""
 
 
 @dataclass(slots=True)
 class PodRun:
-    """One pod. The replacement of an evicted one is another."""
+    """The life of one pod. An evicted pod's replacement has its own."""
 
     submitted: int
     node: str = ""
@@ -58,7 +58,7 @@ class Run:
 def run_timed(
     jobs: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance, *, keeps_progress: bool = True
 ) -> Run:
-    """Each job arrives at its time and runs for its duration. Jobs that lack either are left out."""
+    """Run each job from its arrival time for its duration. Jobs that lack either are left out."""
     arrivals = [(job.submitted, job) for job in jobs if job.submitted is not None and job.durations]
     if not arrivals:
         raise InvalidInputError("the trace has no arrival times and durations: use --protocol packing")
@@ -92,12 +92,12 @@ def run_timed(
             if isinstance(event, Preempted):
                 by_name[event.data.victims[0].pod.partition("-")[0]].evictions += 1
         if not step % _STEPS_PER_CHECKPOINT:
-            cluster.engine.checkpoint()  # The engine keeps what has changed until it is asked.
+            cluster.engine.checkpoint()  # Frees the changes that the engine keeps for a checkpoint.
     return run
 
 
 def draw_offers(jobs: Sequence[Job], capacity: int, load: float, seed: int) -> list[Job]:
-    """The jobs shuffled, then thinned or topped up at random to `load` percent of the capacity."""
+    """Shuffle the jobs, then drop or repeat some at random until they ask for `load` percent of the capacity."""
     random, offers, target = Random(seed), list(jobs), capacity * load / 100
     demand = sum(job.gpus for job in jobs)
     if not demand:
@@ -116,7 +116,7 @@ def draw_offers(jobs: Sequence[Job], capacity: int, load: float, seed: int) -> l
 
 
 def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance) -> Run:
-    """Nothing ends, and a job that does not fit when it is offered is dropped."""
+    """Offer the jobs one by one. None ends, and one that does not fit is dropped."""
     settings = without_eviction(for_simulation(settings, (job.queue for job in offers)))
     run = Run(_UNDATED_START)
     cluster = _empty_cluster(fleet, settings, run.start)
@@ -183,7 +183,7 @@ def _offer(cluster: VirtualCluster, job: Job, name: str, settings: Settings) -> 
 
 
 def _never_fitting(jobs: Sequence[Job], fleet: Fleet) -> set[tuple[Request, ...]]:
-    """Found by offering each kind of job to the empty fleet."""
+    """Find the requests that do not fit even the empty fleet, by offering each to it."""
     settings, unfit = read_policy("greedy", Settings()), set()
     cluster = _empty_cluster(fleet, settings, _UNDATED_START)
     for number, requests in enumerate({job.requests: None for job in jobs}):

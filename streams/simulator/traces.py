@@ -99,7 +99,7 @@ def _openb(index: int, row: Row) -> Job:
 
 @lru_cache(maxsize=1024)
 def _split(total: Request) -> tuple[Request, ...]:
-    """Pods of 8 GPUs and one for the rest, with CPU and memory in proportion."""
+    """Split a request into pods of 8 GPUs and one for the rest, with CPU and memory in proportion."""
     if total.gpus <= GPUS_PER_POD:
         return (total,)
     full, rest = divmod(total.gpus, GPUS_PER_POD)

@@ -48,10 +48,10 @@ class VirtualPod:
 
 
 class VirtualCluster:
-    """Fill its agenda with `at`, then iterate over `run`. `put`, `delete` and `submit` act at `now`."""
+    """Schedule actions with `at`, then iterate over `run`. `put`, `delete` and `submit` act at `now`."""
 
     def __init__(self, name: str, settings: Settings, start: int, eviction_delay: int = 0) -> None:
-        """An evicted pod holds its node for `eviction_delay` more."""
+        """An evicted pod stays on its node for `eviction_delay` milliseconds."""
         self.engine = Engine(name, settings, "shadow")
         self.now = start
         self._name = name
@@ -64,7 +64,7 @@ class VirtualCluster:
         """By the UID of its current pod, until that ends or is evicted."""
 
     def at(self, time: int, action: Callable[[], None]) -> None:
-        """Actions of one time run in the order given, and one scheduling cycle follows them all."""
+        """Schedule an action. Those of one time run in the order given, followed by one scheduling cycle."""
         heapq.heappush(self._agenda, (time, next(self._order), action))
 
     def put(self, manifest: Mapping[str, Any]) -> None:
@@ -89,10 +89,11 @@ class VirtualCluster:
             self._emit(Delete, pod, pod.current)
 
     def run(self, until: int | None = None, *, prompt: bool = True) -> Iterator[Outputs]:
-        """The outputs of each step: up to a time, or until nothing more can happen.
+        """Yield the outputs of each step, up to `until` or until nothing more can happen.
 
-        Queue states and the mark come from `engine.checkpoint()`, which may be called between steps.
-        Unless `prompt`, bindings are shown with the next step. The decisions are the same, for fewer cycles.
+        Queue states and the mark come from `engine.checkpoint()`, which may be called between steps. Without
+        `prompt`, the engine sees a binding only with the next step, which gives the same decisions in fewer
+        cycles.
         """
         last = LATEST - 1 if until is None else until
         while (due := self._next_due(prompt)) <= last:

@@ -21,7 +21,7 @@ _SHARE_DIGITS = 10**6
 
 
 class Request(NamedTuple):
-    """Of one pod."""
+    """What one pod requests."""
 
     gpus: Fraction
     cpu_milli: int = 0
@@ -32,13 +32,13 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """With several pods it is a gang."""
+    """One job of a workload. With several pods it is a gang."""
 
     row: int
     requests: tuple[Request, ...]
     submitted: int | None = None
     durations: tuple[int, ...] = ()
-    """For each pod; empty if the trace does not say. They are kept from the scheduler."""
+    """For each pod; empty if the trace does not say. The scheduler never sees them."""
     queue: str = DEFAULT_QUEUE
     user: str = ""
     priority: int = 0
@@ -57,7 +57,7 @@ class Workload:
 
 
 def make_pods(job: Job, name: str, settings: Settings) -> list[Pod]:
-    """`name` must be unique in the simulation."""
+    """Build a job's pods. `name` must be unique in the simulation."""
     shared = {QUEUE: job.queue}
     if job.user and settings.accounting.user_keys:
         shared[settings.accounting.user_keys[0]] = job.user

@@ -51,7 +51,7 @@ def build_nodes(
 def get_node_gpu_metrics(
     settings: PrometheusSettings, clusters: Sequence[str], at: int | None = None
 ) -> NodeMetrics:
-    """Raises a SlotstreamError that says why, if they cannot be had."""
+    """Read the nodes' GPU metrics from Prometheus. Raises a SlotstreamError with the cause if that fails."""
     prometheus = Prometheus.configured(settings)
     if prometheus is None:
         raise InvalidInputError(

@@ -47,6 +47,7 @@ def lay_out(
     pods: Sequence[StoredPod],
     metrics: Sequence[GpuMetric],
 ) -> list[Device]:
+    """Assign pods to cards: to the recorded card where there is one, else to a card with room."""
     count = min(math.ceil(total), MAX_CARDS)
     # Where the node only says how many cards failed, the last ones stand for them.
     cards = inventory.cards or [Card(healthy=index < count - int(unhealthy)) for index in range(count)]
@@ -64,7 +65,7 @@ def lay_out(
 
 
 def _fit(parts: list[tuple[float, StoredPod]], devices: list[Device]) -> None:
-    """The largest first, each on the first card that has room."""
+    """Place each part on the first card that has room, the largest part first."""
     room = [1 - device.allocated for device in devices]
     for share, pod in sorted(parts, key=lambda part: -part[0]):
         emptiest = room.index(max(room))
@@ -77,7 +78,7 @@ def _fit(parts: list[tuple[float, StoredPod]], devices: list[Device]) -> None:
 
 
 def _parts(pod: StoredPod, gpus: float, inventory: NodeDetails) -> Iterator[float]:
-    """The amount in pieces of which each sits on one card."""
+    """Split a pod's GPUs into parts that each fit on one card."""
     if gpus <= _ROUNDING:
         return
     sizes = [inventory.offers[name].gpus for name in pod.gpu_request if name in inventory.offers]

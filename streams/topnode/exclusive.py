@@ -13,6 +13,9 @@ class ExclusiveNode(GpuNode):
 
 
 def is_gpu_exclusive_node(node: Node) -> bool:
-    """Any other node with GPUs: also one whose GPUs have all failed, or whose pods outlive its plugin."""
+    """Whether the node has GPUs and is neither a share nor a topology node.
+
+    That includes a node whose GPUs have all failed, or whose pods outlive its device plugin.
+    """
     has_gpus = bool(node.total_gpus or any(pod.gpus for pod in node.instances))
     return has_gpus and not is_gpu_share_node(node) and not is_gpu_topology_node(node)

@@ -28,7 +28,7 @@ class GpuNode(Node):
 
     @cached_property
     def allocated_units(self) -> Counter[str]:
-        """Of each resource that the node hands out by the piece."""
+        """The units allocated of each resource that the node offers by the piece."""
         units: Counter[str] = Counter()
         for pod in self.instances:
             for resource, amount in pod.gpu_request.items():
@@ -46,7 +46,7 @@ class GpuNode(Node):
         )
         free = self.total_gpus - self.unhealthy_gpus - (self.allocated_gpus - on_failed)
         if offers := self.inventory.offers:
-            # What a MIG layout leaves over of a card is not to be had.
+            # The part of a card that its MIG layout leaves unused cannot be allocated.
             units = self.allocated_units
             on_offer = sum(
                 max(0, offer.allocatable - units[name]) * offer.gpus for name, offer in offers.items()

@@ -1,4 +1,4 @@
-"""A node at one moment. On its own this is the normal class: a node without GPUs."""
+"""A node at one moment. The base class stands for a node without GPUs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ class Node:
 
     @property
     def available_gpus(self) -> float:
-        """Free, healthy, and on a ready and schedulable node."""
+        """The GPUs that are free and healthy, if the node is ready and schedulable."""
         return 0
 
     @property

@@ -30,12 +30,12 @@ _PROCESSORS = (
 
 
 def supported_node_processors() -> tuple[NodeProcessor, ...]:
-    """In the order in which they are tried. The normal one comes last and takes any node."""
+    """The processors, in the order in which they are tried. The last one matches any node."""
     return _PROCESSORS
 
 
 def processor_named(mode: str) -> NodeProcessor:
-    """By its mode, that mode's first letter, or its type, in any case."""
+    """Find a processor by its mode, the mode's first letter or its type, in any letter case."""
     for processor in _PROCESSORS:
         node_class = processor.node_class
         if mode.lower() in (node_class.mode, node_class.mode[0], node_class.type.lower()):

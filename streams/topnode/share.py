@@ -23,9 +23,9 @@ class ShareNode(GpuNode):
 
     @property
     def allocated_gpus(self) -> float:
-        # Arena shows the dialect that it knows to one decimal.
-        arenas = self.inventory.dialect == gpushare.ALIBABA.dialect
-        return text.rounded(self._held, 1) if arenas else super().allocated_gpus
+        # Arena shows Alibaba's gpushare to one decimal.
+        is_alibaba = self.inventory.dialect == gpushare.ALIBABA.dialect
+        return text.rounded(self._held, 1) if is_alibaba else super().allocated_gpus
 
     @property
     def cores_resource(self) -> str:
@@ -33,7 +33,7 @@ class ShareNode(GpuNode):
 
     @property
     def total_memory(self) -> int:
-        """Bytes."""
+        """The memory of all cards, in bytes."""
         return sum(card.memory for card in self.inventory.cards)
 
     @property
@@ -49,11 +49,11 @@ class ShareNode(GpuNode):
         return sum(pod.use.cores for pod in self.instances)
 
     def _memory_of(self, pod: StoredPod) -> int:
-        """A pod that asks for whole cards has all of their memory."""
+        """The pod's GPU memory in bytes. A pod that asks for whole cards has all of their memory."""
         return pod.use.memory or round(pod.gpus * self.total_memory / (self.total_gpus or 1))
 
     def _memory_by_card(self, pod: StoredPod) -> dict[str, float]:
-        """In GiB."""
+        """The pod's GPU memory on each card, in GiB."""
         whole = self.total_memory / (self.total_gpus or 1)
         return {
             i: text.rounded((held.memory or held.share * whole) / GIB, 3) for i, held in pod.use.cards.items()
@@ -122,7 +122,7 @@ def _cores_by_card(pod: StoredPod) -> dict[str, int]:
 
 
 def _allocated_on(device: Device) -> tuple[int, int]:
-    """Bytes and cores."""
+    """The bytes and cores allocated on a card."""
     cores = sum(_cores_by_card(holder.pod).get(device.id, 0) for holder in device.holders)
     return round(sum(holder.share for holder in device.holders) * device.card.memory), cores
 

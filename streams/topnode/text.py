@@ -9,7 +9,7 @@ from streams.texttable import table_lines
 
 
 def rounded(value: float, places: int) -> float:
-    """Halves go away from zero, as in Arena. Whole numbers come back as integers."""
+    """Round halves away from zero, as Arena does. Whole numbers come back as integers."""
     if value == int(value):
         return int(value)
     exact = Decimal(f"{value:.9f}").quantize(Decimal(10) ** -places, ROUND_HALF_UP)
@@ -17,7 +17,7 @@ def rounded(value: float, places: int) -> float:
 
 
 def tidy(value: float) -> float:
-    """Without the noise that sums of floats leave."""
+    """Round away the error that adding floats leaves."""
     return rounded(value, 9)
 
 

@@ -50,7 +50,7 @@ def display_node_details(nodes: Sequence[Node], *, named: bool = False) -> str:
 
 
 def display_node_summary(nodes: Sequence[Node], *, named: bool = False) -> str:
-    """The text of `top node`. A mix of classes that were `named` gets no totals."""
+    """The text of `top node`. If the nodes were `named` and are of several classes, totals are left out."""
     modes = {node.mode for node in nodes}
     shown = {
         "CLUSTER": len({node.cluster for node in nodes}) > 1,

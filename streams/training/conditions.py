@@ -10,14 +10,14 @@ from streams.kubetypes.meta import Condition
 
 
 class JobCondition(Condition):
-    """Adds what people read to the `type`, `status`, `reason` and `last_transition_time` of any condition."""
+    """A condition with its message and update time."""
 
     message: str = ""
     last_update_time: str | None = None
 
 
 def common_condition_from_mpi(condition: Mapping[str, Any]) -> JobCondition:
-    """A condition of either MPIJob version, field for field. The other kinds' conditions read alike."""
+    """Convert a condition of either MPIJob version. The other kinds' conditions have the same fields."""
     try:
         return msgspec.convert(condition, JobCondition)
     except msgspec.ValidationError as error:

@@ -12,7 +12,10 @@ from streams.warehouse.queries.job_pods import gpu_spans_of
 
 
 def add_cost(status: JobStatus, history: JobHistory, warehouse: Warehouse, billing: BillingSettings) -> None:
-    """Of this job's runs alone: a usage report by job would add earlier jobs of the same name."""
+    """Add the cost of this job's runs to its status.
+
+    A usage report by job would also count earlier jobs of the same name.
+    """
     tariff = find_tariff(warehouse, billing)
     status.currency, unpriced = tariff.settings.currency, 0.0
     for span in gpu_spans_of(warehouse, history.latest["cluster"], history.job_uids):

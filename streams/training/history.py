@@ -38,7 +38,7 @@ def job_log_links(warehouse: Warehouse, settings: Settings, cluster: str, job_ui
 def find_history(
     warehouse: Warehouse, cluster: str | None, namespace: str, name: str, created: str | None = None
 ) -> JobHistory | None:
-    """The job created at that time, or else the last of that name. Earlier namesakes are left out."""
+    """Find the job created at `created`, else the last of that name. Earlier jobs of the name are left out."""
     runs = runs_named(warehouse, cluster, namespace, name)
     if len(clusters := sorted({run["cluster"] for run in runs})) > 1:
         raise InvalidInputError(f"{namespace}/{name} is in {' and '.join(clusters)}: choose with --cluster")

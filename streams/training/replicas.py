@@ -8,7 +8,7 @@ from streams.kube.kubeflow import role_order
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replica:
-    """What is not known yet is empty."""
+    """One pod of a training job. Fields that are not yet known are empty."""
 
     job: str
     namespace: str
@@ -26,12 +26,12 @@ class Replica:
 
     @property
     def short_name(self) -> str:
-        """Such as `worker-3`."""
+        """The pod's name without the job's, such as `worker-3`."""
         return self.pod.removeprefix(f"{self.job}-")
 
 
 def replica_name(job: str, role: str, index: int) -> str:
-    """What the operators call the pod."""
+    """The name that the operators give a replica's pod."""
     return f"{job}-launcher" if role == "Launcher" else f"{job}-{role.lower()}-{index}"
 
 
@@ -54,7 +54,7 @@ def expected_replicas(
 
 
 def in_display_order(replicas: Iterable[Replica]) -> list[Replica]:
-    """By role and index; a recreated pod follows the one it replaced."""
+    """Sort by role and index. A recreated pod follows the one it replaced."""
     return sorted(
         replicas, key=lambda each: (role_order(each.role), len(each.pod), each.pod, each.start or 0)
     )

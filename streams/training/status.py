@@ -1,4 +1,4 @@
-"""One account of a job, from what the cluster and the history each know."""
+"""Combines what the cluster and the history know about a job into its status."""
 
 from collections import Counter
 from dataclasses import replace
@@ -62,7 +62,10 @@ class JobStatus(Message, kw_only=True):
 
 
 def known_replicas(live: LiveJob | None, history: JobHistory | None) -> list[Replica]:
-    """The cluster is fresher; the history also has the deleted pods, and the physical GPUs."""
+    """Merge live and stored replicas.
+
+    The cluster is fresher, but only the history has deleted pods and physical GPUs.
+    """
     replicas = {each.uid: each for each in history.replicas} if history else {}
     for each in live.replicas if live else ():
         stored = replicas.get(each.uid)
@@ -121,7 +124,7 @@ def _time(instant: int | None, replica: Replica) -> str | None:
 
 
 def _summary_of_pods(run: Row, replicas: list[Replica]) -> TrainingSummary:
-    """For kinds whose objects are not watched, the history knows only the pods."""
+    """Summarize a job from its pods, which is all that the history has of kinds that are not watched."""
     counts = Counter((each.role, each.gpus, each.container) for each in replicas)
     phase = _PHASE_BY_OUTCOME.get(run["outcome"]) or _PHASE_BY_STATE.get(run["state"], JobPhase.RUNNING)
     return TrainingSummary(

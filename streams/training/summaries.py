@@ -99,7 +99,7 @@ class _RuntimeSpec(Fields):
 
 
 def summarize(manifest: Manifest, gpus: GpuCatalog, runtime: Manifest | None = None) -> TrainingSummary:
-    """`runtime` supplies what a TrainJob leaves out."""
+    """Summarize a job's manifest. `runtime` supplies the defaults of a TrainJob."""
     kind = manifest["kind"]
     try:
         if kind in CONTAINER_NAMES:

@@ -15,12 +15,12 @@ def _stored_billing(warehouse: Warehouse) -> BillingSettings | None:
 
 
 def find_tariff(warehouse: Warehouse, settings: BillingSettings) -> Tariff:
-    """From the configuration if it says anything about billing, else as the last writer left it."""
+    """Build the tariff from the configured billing settings, or from the stored ones if none are configured."""
     return Tariff(settings if settings != BillingSettings() else _stored_billing(warehouse) or settings)
 
 
 def store_billing(warehouse: Warehouse, settings: BillingSettings) -> None:
-    """A writer that was started without billing settings leaves the stored ones alone."""
+    """Store the billing settings for readers and the SQL views. Empty settings leave the stored ones alone."""
     if settings == BillingSettings() or settings == _stored_billing(warehouse):
         return
     tariff = Tariff(settings)

@@ -23,7 +23,7 @@ class Panel:
 
 
 def stat(title: str, description: str, sql: str, width: int = 24) -> Panel:
-    """A figure for each column of one row."""
+    """A panel that shows each column of one row as a number."""
     look = {"decimals": 1, "unit": "locale", "noValue": "none"}
     options = {"colorMode": "none", "graphMode": "none", "textMode": "value_and_name"}
     reduction = {"reduceOptions": {"calcs": ["lastNotNull"], "fields": "", "values": False}}
@@ -35,13 +35,13 @@ def table(title: str, description: str, sql: str, width: int = 12) -> Panel:
 
 
 def bars(title: str, description: str, sql: str, width: int = 12) -> Panel:
-    """Stacked, from the columns `time`, `series` and a number."""
+    """A panel of stacked bars, from the columns `time`, `series` and a number."""
     look = {"drawStyle": "bars", "barAlignment": 1, "fillOpacity": 85, "stacking": {"mode": "normal"}}
     return _series(title, description, sql, width, look)
 
 
 def lines(title: str, description: str, sql: str, width: int = 12) -> Panel:
-    """From the columns `time`, `series` and a number. Each value holds until the next."""
+    """A panel of step lines, from the columns `time`, `series` and a number."""
     look = {"drawStyle": "line", "lineInterpolation": "stepAfter", "fillOpacity": 8, "spanNulls": True}
     return _series(title, description, sql, width, look)
 
@@ -53,7 +53,7 @@ def _series(title: str, description: str, sql: str, width: int, look: Json) -> P
 
 
 def variable(name: str, title: str, sql: str, *, several: bool = True) -> Json:
-    """`sql` gives each option's value, then its text."""
+    """A dashboard variable. `sql` selects each option's value, then its text."""
     everything = {"allValue": "'all'", "current": {"text": "All", "value": "$__all"}}
     return {
         "type": "query",

@@ -21,7 +21,7 @@ _WAIT_NOTE = "From submission to start, of the jobs that started in the range."
 
 
 def _percentile(percent: int) -> str:
-    """By nearest rank, as the command line has it."""
+    """SQL for a wait percentile in minutes, by nearest rank as in `usage --waits`."""
     return f"arraySort(groupArray(wait_seconds))[toUInt64(ceil(count() * {percent} / 100))] / 60"
 
 

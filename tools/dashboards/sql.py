@@ -13,9 +13,10 @@ AT_RANGE_END = "start_ms <= range_to AND (end_ms IS NULL OR end_ms > range_to)"
 
 
 def hex_encoded(text: str) -> str:
-    """A variable's value is in hexadecimal, because Grafana's quoting leaves backslashes as they are.
+    """SQL that encodes a name as a variable's value.
 
-    The prefix makes the empty name a value like any other.
+    It is hexadecimal because Grafana's quoting does not escape backslashes. The prefix makes the empty name a
+    value like any other.
     """
     return f"concat('x', hex({text}))"
 
@@ -25,7 +26,7 @@ def display_name(text: str) -> str:
 
 
 def variable_filter(*names: str) -> str:
-    """Each name is both a column and a variable."""
+    """SQL that filters each named column by the variable of the same name."""
     return " AND ".join(
         f"('all' IN (${{{name}:singlequote}}) OR {hex_encoded(name)} IN (${{{name}:singlequote}}))"
         for name in names

@@ -13,7 +13,10 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class Admin:
-    """Objects are named by a manifest: `apiVersion`, `kind` and `metadata` suffice."""
+    """A client with full rights.
+
+    Objects are named by a manifest, of which `apiVersion`, `kind` and `metadata` suffice.
+    """
 
     def __init__(self, url: str, certificate: Path, token: str) -> None:
         self.url = url
@@ -50,12 +53,12 @@ class Admin:
         return found
 
     def items(self, api_version: str, kind: str) -> list[Manifest]:
-        """Those of every namespace."""
+        """List the objects of a kind in every namespace."""
         found = self.request("GET", self.collection(api_version, kind))["items"]
         return [{"apiVersion": api_version, "kind": kind, **item} for item in found]
 
     def patch(self, manifest: Manifest, changes: Manifest, subresource: str = "") -> Manifest:
-        """A JSON merge patch."""
+        """Apply a JSON merge patch."""
         patched: Manifest = self.request("PATCH", f"{self.path(manifest)}/{subresource}".rstrip("/"), changes)
         return patched
 

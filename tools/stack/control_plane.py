@@ -75,7 +75,7 @@ class ControlPlane(Admin):
         self.apiserver = self.apiserver_on(self.port)
 
     def apiserver_on(self, port: int, name: str = "kube-apiserver") -> Process:
-        """Several can serve the one etcd, as in a cluster with several control-plane nodes."""
+        """Another API server on the same etcd, as in a cluster with several control-plane nodes."""
         command = [self.programs / "kube-apiserver", f"--secure-port={port}", *self._server_options]
         return Process(name, command, self.folder)
 
@@ -104,7 +104,7 @@ class ControlPlane(Admin):
         self.apiserver.wait_until(ready)
 
     def controller_manager(self, controllers: Sequence[str] = CONTROLLERS) -> Process:
-        """Runs for a `with` block."""
+        """kube-controller-manager with these controllers. Runs for a `with` block."""
         return self._process(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",

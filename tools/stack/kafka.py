@@ -40,7 +40,7 @@ class Kafka:
     process: Process
 
     def wait_until_ready(self) -> None:
-        """Also after `process.start()`."""
+        """Wait until the broker serves requests. Call it again after `process.start()`."""
         self.process.wait_until(lambda: _answers(self.address))
 
 
@@ -125,7 +125,7 @@ def _fetch_jars(folder: Path) -> None:
 
 
 def _answers(address: str) -> bool:
-    """The port opens early; the broker is ready when it lists itself."""
+    """Whether the broker lists itself in the cluster. Its port opens before that."""
 
     async def lists_itself() -> bool:
         admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=5000)

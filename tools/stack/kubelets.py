@@ -27,7 +27,7 @@ _decode_pod = msgspec.json.Decoder(Pod).decode
 
 
 class Kubelets:
-    """Bound pods start at once. Finished ones are deleted after `keep_finished` seconds, if that is given."""
+    """Starts bound pods at once, and deletes finished ones after `keep_finished` seconds if that is given."""
 
     def __init__(self, client: KubeClient, keep_finished: float | None = None) -> None:
         self._client = client

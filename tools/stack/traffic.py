@@ -19,6 +19,7 @@ _MAX_WAITING_PODS = 20
 
 
 def populate(cluster: Admin) -> None:
+    """Create the CRDs, nodes, priority classes, namespaces and queues."""
     cluster.install(*volcano_definitions())
     for pool, (model, count) in _POOLS.items():
         labels = {"slotstream/pool": pool, "nvidia.com/gpu.product": model}
@@ -32,7 +33,7 @@ def populate(cluster: Admin) -> None:
 
 
 async def submit_gangs(client: KubeClient) -> None:
-    """Until cancelled. It pauses while the line is long."""
+    """Submit gangs until cancelled, pausing while many pods wait."""
     rng = random.Random(1)
     waiting = {"fieldSelector": "spec.nodeName="}
     for number in itertools.count(1):

@@ -89,7 +89,7 @@ def _apply(patch: ConfigPatch) -> None:
 
 
 def _without_secrets(value: Any) -> Any:
-    """Settings name secrets and hold none, but a URL can carry one."""
+    """Hide the credentials in URLs, the only place where the settings can hold a secret."""
     if isinstance(value, dict):
         return {key: _without_secrets(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

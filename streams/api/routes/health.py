@@ -12,7 +12,7 @@ from streams.api.routing import Route
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    """How the process is doing. All of it is read on the event loop, so none of it may block."""
+    """What the probes and `/metrics` report. The callables run on the event loop, so they must not block."""
 
     faults: Callable[[], Sequence[str]] = tuple
     """What only a restart can cure. Any fails `/healthz`, and `/readyz` with it."""

@@ -1,4 +1,4 @@
-"""The page. Its files hold no data, so they need no token."""
+"""Serves the web page's files. They hold no data, so they need no token."""
 
 from importlib.resources import files
 from importlib.resources.abc import Traversable

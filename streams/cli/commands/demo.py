@@ -56,7 +56,7 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
 
 
 def _program() -> str:
-    """How to call this program again: after `make demo` it is not on the path."""
+    """The command that runs this program again. After `make demo` it is not on the path."""
     called, found = Path(sys.argv[0]), shutil.which("slotstream")
     if called.name != "slotstream" or (found and Path(found).resolve() == called.resolve()):
         return "slotstream"
@@ -64,7 +64,7 @@ def _program() -> str:
 
 
 def _check_address(settings: Settings, listen: str | None) -> None:
-    """So that a wrong one is told before the week is scheduled."""
+    """Fail on a bad address now, rather than after the week has been scheduled."""
     from streams.api.address import open_socket, read_token
 
     open_socket(listen or settings.http.listen, read_token(settings.http)).close()

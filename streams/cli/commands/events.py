@@ -64,7 +64,10 @@ def command(
 
 
 def _new_events(common: Common, feed: EventFeed) -> Iterator[list[Event]]:
-    """Connects anew after a failure, and to a folder each time, so that `run` can take that over."""
+    """Poll for new events, and reconnect after a failure.
+
+    A data folder is released between polls, so that `run` can take it over.
+    """
     connect = partial(open_warehouse, common.data_folder, common.clickhouse, common.settings)
     failing = False
     while True:

@@ -80,7 +80,10 @@ def command(
 
 @contextmanager
 def _first_interrupt_ignored() -> Iterator[None]:
-    """Ctrl-C also ends the `kubectl get --watch` that feeds the pipe, and what it sent should be stored."""
+    """Ignore the first Ctrl-C.
+
+    It also ends the `kubectl get --watch` that feeds the pipe, and what that has sent should be stored.
+    """
 
     def finish(*_: object) -> None:
         signal.signal(signal.SIGINT, previous)

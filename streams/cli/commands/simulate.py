@@ -138,7 +138,7 @@ def _fleet(common: Common, text: str) -> Fleet:
 
 
 def _check_destination(path: Path, inputs: Sequence[str]) -> None:
-    """Before the run, which may take minutes."""
+    """Check that the placements file can be written, before a run that may take minutes."""
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
         raise InvalidInputError(f"--placements {path} would overwrite an input: choose another file")
     try:

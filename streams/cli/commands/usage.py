@@ -55,7 +55,7 @@ def command(
     if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
         raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
     query = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
-    query.bounds()  # A wrong date is told without waiting for ClickHouse to start.
+    query.bounds()  # Refuse a bad date without waiting for ClickHouse to start.
     billing = common.settings.billing
     make = (
         capacity_report
@@ -74,7 +74,7 @@ def command(
         elif len(report.rows) < 2:
             print_report(report)
         else:
-            # Asked apart, since labels overlap and percentiles do not add up.
+            # The total is a second query, because labels overlap and percentiles do not add up.
             print_report(report, make(warehouse, billing, replace(query, period="total", by=["total"])))
         if not report.rows:
             note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))

@@ -1,4 +1,4 @@
-"""What to tell a person whose report is empty."""
+"""Explains why a report is empty."""
 
 from streams.timestamps import format_time
 from streams.warehouse import Warehouse
@@ -6,7 +6,7 @@ from streams.warehouse.queries.clusters import cluster_marks
 
 
 def why_empty(warehouse: Warehouse, cluster: str | None, otherwise: str) -> str:
-    """A misspelt cluster looks like an idle one, so it is named."""
+    """Say why there are no rows. A misspelt cluster is pointed out, because it looks like an idle one."""
     marks = cluster_marks(warehouse)
     if not marks:
         return f"{otherwise} No cluster has been stored yet: see the log of `slotstream run`."

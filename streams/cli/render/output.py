@@ -1,4 +1,4 @@
-"""Prints results so that users' text stays text."""
+"""Prints results, with users' text escaped for the terminal and for CSV."""
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -49,13 +49,13 @@ def print_chunks(chunks: Iterable[str]) -> None:
 
 
 def note(text: str) -> None:
-    """A line for the person, on standard error."""
+    """Print a message for the user on standard error."""
     print(printable(text), file=sys.stderr)
 
 
 @contextmanager
 def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
-    """A bar on standard error, if that is a terminal. Yields a function that advances it by an amount."""
+    """Show a progress bar if standard error is a terminal. Yields a function that advances it."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -27,7 +27,7 @@ Result = Mapping[str, Any]
 
 
 def print_comparison(results: Sequence[Result], load: int | None) -> None:
-    """`load` is that of the packing protocol."""
+    """Print the results as a table and charts. `load` is the packing protocol's, or None for timed runs."""
     several_fleets = len({each["nodes"] for each in results}) > 1
     shown = [
         key

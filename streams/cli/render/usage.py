@@ -37,7 +37,7 @@ _BAR_WIDTH = 20
 
 
 def print_report(report: Report, total: Report | None = None) -> None:
-    """`total` is the same report for the whole range under one key."""
+    """Print a report as a table. `total` is the same report ungrouped, and becomes the TOTAL line."""
     if not report.rows:
         return
     labels = {"key": report.keys[0]} if len(report.keys) == 1 else {key: key for key in report.keys}
@@ -57,7 +57,7 @@ def print_report(report: Report, total: Report | None = None) -> None:
 
 
 def _visible_measures(report: Report) -> list[str]:
-    """Leaves out what is zero or unknown throughout, and unpriced hours where no cost is shown."""
+    """The columns to show. Those that are empty throughout are left out, as are unpriced hours without any cost."""
     measures = [measure for measure in _HEADINGS if measure in report.columns]
     quiet = {"cpuHours", "memoryGibHours", "estimatedGpuHours", "preemptedGpuHours", "unpricedGpuHours"}
     costs = {measure for measure in measures if "{currency}" in _HEADINGS[measure]}

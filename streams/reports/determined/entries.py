@@ -77,7 +77,7 @@ class ResourceAllocationAggregatedEntry(msgspec.Struct, rename="camel"):
 
 
 def _stable_number(*names: str) -> int:
-    """From 1 to 2**31 - 1. Two names may share one, so it is a convenience and not a key."""
+    """Hash names to a number from 1 to 2**31 - 1. Hashes can collide, so it must not be used as a key."""
     return zlib.crc32("/".join(names).encode()) % (2**31 - 1) + 1
 
 
@@ -86,17 +86,19 @@ def experiment_id(row: Row) -> int:
 
 
 def short_time(time: str | None) -> str | None:
-    """ClickHouse writes milliseconds even where there are none."""
+    """Drop the `.000` that ClickHouse writes for a whole second."""
     return time and time.replace(".000Z", "Z")
 
 
 def seconds_within(row: Row, after: int, before: int) -> float:
+    """The seconds of an allocation that fall in `[after, before)`."""
     return float(max(0, min(row["until_ms"], before) - max(row["start_ms"], after)) / SECOND)
 
 
 def window_rows(
     warehouse: Warehouse, after: int, before: int, cluster: str | None, columns: str
 ) -> Generator[Row, None, None]:
+    """Yield the allocations that overlap `[after, before)`, with the common columns and `columns`."""
     if after < before:
         selection = Selection([after, before], ReportQuery(cluster=cluster).filter_values(KEYS))
         shared = "cluster, namespace, job, workload_kind, user, gpus, start_ms, until_ms, start_at, end_at"
@@ -106,7 +108,7 @@ def window_rows(
 def raw_entries(
     warehouse: Warehouse, after: int, before: int, cluster: str | None = None
 ) -> Generator[ResourceAllocationRawEntry, None, None]:
-    """One for each allocation in `[after, before)`, in the order of their starts. Equal ones all count."""
+    """Yield an entry for each allocation in `[after, before)`, by start time. Equal entries are all kept."""
     with closing(window_rows(warehouse, after, before, cluster, "labels")) as rows:
         for row in rows:
             yield ResourceAllocationRawEntry(
@@ -129,7 +131,7 @@ def aggregated_entries(
     period: ResourceAllocationAggregationPeriod,
     cluster: str | None = None,
 ) -> list[ResourceAllocationAggregatedEntry]:
-    """One for each UTC day or month between the dates, both included, that lies within the history."""
+    """Build an entry for each UTC day or month of the history between the dates, both included."""
     query = _report_query(start_date, end_date, period, cluster)
     start, end = query.bounds()
     known = history_span(warehouse, cluster)

@@ -52,6 +52,7 @@ _TASK_TYPES = {
 def raw_export(
     warehouse: Warehouse, after: str | None, before: str | None, cluster: str | None, as_json: bool = False
 ) -> Body:
+    """Export each allocation with its seconds in the window, as CSV or JSON."""
     entries = raw_entries(warehouse, *_window(after, before), cluster)
     return _closing(
         entries, _json(entries) if as_json else csv_chunks(_RAW_HEADER.split(","), map(_raw_line, entries))
@@ -61,6 +62,7 @@ def raw_export(
 def allocations_export(
     warehouse: Warehouse, after: str | None, before: str | None, cluster: str | None
 ) -> Body:
+    """Export each allocation with its slot-hours in the window, as CSV."""
     window = _window(after, before)
     rows = window_rows(warehouse, *window, cluster, "uid, segment, running_ms, pool")
     lines = (_allocation_line(row, *window) for row in rows)
@@ -75,7 +77,10 @@ def aggregated_export(
     cluster: str | None,
     as_json: bool = False,
 ) -> Body:
-    """`period` is the enum's number, or its name with or without the prefix."""
+    """Export slot-seconds by day or month, as CSV or JSON.
+
+    `period` is the enum's number, or its name with or without the prefix.
+    """
     periods = ResourceAllocationAggregationPeriod
     word = (period or "").upper().removeprefix(PERIOD_PREFIX)
     chosen = next((each for each in periods if word in (each.name, str(each.value))), periods.UNSPECIFIED)
@@ -109,7 +114,7 @@ def _window(after: str | None, before: str | None) -> tuple[int, int]:
 
 
 def _closing(source: Generator[Any, None, None], body: Body) -> Body:
-    """A reader who stops early ends the query too."""
+    """Yield the body, and close its query also when the reader stops early."""
     with closing(source):
         yield from body
 

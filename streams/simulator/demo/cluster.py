@@ -55,7 +55,7 @@ def demo_billing(cluster: str) -> BillingSettings:
 
 
 def cluster_changes() -> Iterator[tuple[int, Manifest]]:
-    """Objects, each with the time after the week's start at which it takes that form."""
+    """Yield each version of the namespaces and nodes, with its time from the start of the week."""
     nodes = {node["metadata"]["name"]: node for node in _nodes()}
     for name in USERS:
         yield 0, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}

@@ -1,4 +1,4 @@
-"""Makes of each planned job the objects that its controller or operator would."""
+"""Creates each planned job's objects, as its controller or operator would."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -82,7 +82,7 @@ def _submit_training(cluster: VirtualCluster, plan: Plan) -> None:
 
 
 def _roles(plan: Plan) -> Iterator[tuple[str, int, int]]:
-    """Each with its replicas, and the GPUs of one."""
+    """Yield each role with its replicas and the GPUs of one replica."""
     if plan.profile.kind == "MPIJob":
         yield from (("Launcher", 1, 0), ("Worker", plan.pods, plan.units))
     else:

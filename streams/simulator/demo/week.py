@@ -25,7 +25,10 @@ _FULL_MEMORY = 40 * 2**30
 
 
 def store_week(warehouse: Warehouse, name: str, end: int, advance: Callable[[float], None]) -> int:
-    """Replace the cluster's history, and give the number of jobs. `advance` is told the time that passes."""
+    """Replace the cluster's history with the demo's week, and return the number of jobs.
+
+    `advance` is called with the simulated time that has passed.
+    """
     stored = set(cluster_marks(warehouse))
     demos = labelled_clusters(warehouse, DEMO_LABEL)
     if name in stored - demos:
@@ -65,7 +68,7 @@ def _run_week(
 
 
 def _samples(records: Iterable[Record], plans: list[Plan], end: int) -> Iterator[GpuSample]:
-    """What Prometheus might have measured. Open notebooks and forgotten workers sit idle."""
+    """Make up utilization samples. Open notebooks and forgotten workers are idle."""
     random, by_name = Random(0), {plan.name: plan for plan in plans}
     latest = {(each.uid, each.segment): each for each in records if isinstance(each, Allocation)}
     for held in latest.values():

@@ -128,7 +128,7 @@ _FIXED_JOBS = (
     Plan(_PRETRAIN, "llm-70b", "language", "chen", "code", WEEK - 3 * HOUR, 48 * HOUR, 3, 8),
     Plan(_ALLREDUCE, "dialects", "speech", "farah", "transcribe", WEEK - 70 * MINUTE, 6 * HOUR, 3, 4),
 )
-"""So that the week ends with something in every report."""
+"""Jobs that make sure that every report has something to show at the end of the week."""
 
 
 def plan_week() -> list[Plan]:
@@ -157,7 +157,7 @@ def _plans(profile: JobProfile, random: Random) -> Iterator[Plan]:
 
 
 def _arrivals(per_day: float, random: Random) -> Iterator[int]:
-    """At random, more often in working hours. The week ends as a working day does."""
+    """Yield random arrival times, denser in working hours. The week ends at the end of a working day."""
     time = 0.0
     while (time := time + random.expovariate(2 * per_day / DAY)) < WEEK:
         busyness = 0.5 + 0.45 * math.cos(2 * math.pi * (time + 3 * HOUR) / DAY)

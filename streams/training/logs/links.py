@@ -51,7 +51,7 @@ def get_logs(
     settings: LinkSettings | None = None,
     mpi_version: MpiVersion = "v1",
 ) -> list[TaskLog]:
-    """Links from counts alone: by pod, then provider. `metadata` is the job's, as in its manifest."""
+    """Build log links from replica counts, ordered by pod and then provider. `metadata` is the job manifest's."""
     framework = framework_of(task_type, mpi_version)
     counts = {
         "Master": int(has_master),
@@ -109,6 +109,7 @@ def job_links(
 
 
 def replica_links(replicas: Sequence[Replica], own: JobLogs, settings: LinkSettings) -> LogLinks:
+    """Build each replica's links from the job's own templates, the built-in providers and the configured templates."""
     now = int(time.time()) * SECOND
     context = {name.lower(): value for name, value in own.context.items()}
     links: list[TaskLog] = []

@@ -73,7 +73,7 @@ MPI_V2 = Framework(
 
 
 def framework_of(kind: str, mpi_version: str = "v2beta1") -> Framework:
-    """`kind` is a framework's name or its Kubernetes kind, in any case."""
+    """Find a framework by its name or its Kubernetes kind, in any letter case."""
     if mpi_version not in (MPI_V1.version, MPI_V2.version):
         raise InvalidInputError(f"MPIJob {mpi_version[:40]!r} is not supported: use v1 or v2beta1")
     for framework in (PYTORCH, TENSORFLOW, MPI_V1 if mpi_version == MPI_V1.version else MPI_V2):

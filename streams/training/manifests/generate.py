@@ -42,7 +42,7 @@ def generate_mpi_job(
 def generate_job(
     name: str, namespace: str, labels: Mapping[str, str], spec: KFSpec, mpi_version: MpiVersion = "v2beta1"
 ) -> Manifest:
-    """The job of the spec's kind. Raises InvalidInputError with the rule that the spec breaks."""
+    """Generate the job of the spec's kind. Raises InvalidInputError with the rule that the spec breaks."""
     match framework_of(spec.kind).name:
         case "pytorch":
             return generate_pytorch_job(name, namespace, labels, spec)
@@ -75,7 +75,7 @@ def _generate(
             TIME_LIMIT: f"{spec.active_deadline_seconds}s" if spec.active_deadline_seconds else "",
         }
     )
-    # An operator with gang scheduling off makes no PodGroup, so the pods say it themselves.
+    # An operator with gang scheduling off makes no PodGroup, so the pods' annotations declare the gang.
     gang = {GANG: name, GANG_SIZE: str(gang_size)}
     replicas = {role: _replicas(role, roles[role], labels, annotations | gang, spec) for role in counts}
     for role, each in replicas.items():
@@ -101,7 +101,7 @@ def _generate(
 
 
 def roles_of(framework: Framework, replica_specs: Mapping[str, ReplicaSpec]) -> dict[str, ReplicaSpec]:
-    """The roles as the operator spells them, in its order, each with a count."""
+    """The roles under the operator's names and in its order, each with its replica count filled in."""
     roles: dict[str, ReplicaSpec] = {}
     for written, each in replica_specs.items():
         role = canonical_role(written)
@@ -115,7 +115,10 @@ def roles_of(framework: Framework, replica_specs: Mapping[str, ReplicaSpec]) -> 
 
 
 def plain_copy(document: Mapping[str, Any], where: str, shape: type = dict) -> Manifest:
-    """JSON that shares nothing, as YAML aliases do, and without the nulls that a server would drop."""
+    """Copy a document as plain JSON, and check it against `shape`.
+
+    Parts that YAML aliases share are copied apart, and nulls are dropped as the API server would drop them.
+    """
     try:
         copy: Manifest = _without_nulls(msgspec.to_builtins(document, str_keys=True))
         msgspec.convert(copy, shape)
@@ -131,7 +134,10 @@ def _without_nulls(value: Any) -> Any:
 
 
 def created_together(counts: Mapping[str, int], options: Mapping[str, Any]) -> int:
-    """A gang that counted a launcher made only for ready workers would never be whole."""
+    """Count the pods that the operator creates at once.
+
+    A launcher that waits for ready workers is not counted, or the gang would never be complete.
+    """
     waits = options.get("launcherCreationPolicy") == "WaitForWorkersReady" and counts.get("Worker")
     return sum(counts.values()) - (1 if waits else 0)
 
@@ -185,5 +191,5 @@ def _run_policy(given: Any, spec: KFSpec, gang_size: int) -> Manifest:
 
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Zero is a value: only None and what is empty are left out."""
+    """Drop the fields that are None or empty. Zero is kept."""
     return {key: value for key, value in fields.items() if value not in (None, "", {})}

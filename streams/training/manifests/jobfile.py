@@ -85,7 +85,7 @@ def read_job_file(path: Path) -> JobFile:
 
 
 def from_manifest(manifest: Manifest) -> JobFile:
-    """The spec that generates this job, with what a gang needs added."""
+    """Convert a Kubeflow manifest to the spec that generates it."""
     manifest = plain_copy(manifest, "the manifest", _Manifest)
     head = msgspec.convert(manifest, _Manifest)
     version = head.api_version.removeprefix("kubeflow.org/")

@@ -59,7 +59,7 @@ def copy_job_fields(desired: Manifest, live: Manifest) -> bool:
 
 
 def record_owned_fields(job: Manifest) -> None:
-    """Names only: values may be secrets."""
+    """Record the names of the job's fields in an annotation. Values are left out, as they may be secrets."""
     record = msgspec.json.encode(_Record(fields=_shape("", _owned(job))), order="sorted")
     job["metadata"].setdefault("annotations", {})[OWNED_FIELDS] = record.decode()
 
@@ -71,7 +71,7 @@ def _copy(framework: Framework, desired: Manifest, live: Manifest) -> bool:
     before = deepcopy(live)
     wanted = _owned(desired)
     _merge_fields(wanted, live, _recorded_shape(live))
-    # Which roles there are is the spec's alone to say, even of a job that was created by hand.
+    # Roles that the spec lacks are removed, even from a job that was created by hand.
     roles = live["spec"][framework.replica_field]
     for role in set(roles) - set(wanted["spec"][framework.replica_field]):
         del roles[role]
@@ -85,7 +85,7 @@ def _owned(job: Manifest) -> Manifest:
     metadata = {key: dict(job["metadata"].get(key, {})) for key in ("labels", "annotations")}
     metadata["annotations"].pop(OWNED_FIELDS, None)
     spec = deepcopy(job["spec"])
-    # Once the job exists, this belongs to whoever admits it.
+    # Once the job exists, `suspend` belongs to whichever controller admits it.
     spec.get("runPolicy", {}).pop("suspend", None)
     return {"metadata": {key: value for key, value in metadata.items() if value}, "spec": spec}
 
@@ -145,7 +145,7 @@ def _merge(field: str, wanted: Any, live: Any, owned: Any) -> Any:
 
 
 def _same_quantity(wanted: Any, live: Any) -> bool:
-    """A controller that rewrites the job turns 1 into "1", and 1024Mi into 1Gi."""
+    """Compare two quantities by value, because a controller may rewrite 1 as "1" and 1024Mi as 1Gi."""
     try:
         return parse_quantity(str(wanted)) == parse_quantity(str(live))
     except InvalidInputError:

@@ -1,4 +1,4 @@
-"""What the operators would refuse, or accept and then never run. Their CRDs check little of it."""
+"""Refuses jobs that the operators would reject, or accept and never run. Their CRDs check little of this."""
 
 import json
 import re
@@ -27,12 +27,16 @@ _SINGLE_ROLES = ("Master", "Chief", "Launcher")
 
 
 def require(condition: object, rule: str) -> None:
+    """Raise InvalidInputError with the text of the rule unless the condition holds."""
     if not condition:
         raise InvalidInputError(rule)
 
 
 def check_text(document: object) -> None:
-    """Half of a surrogate pair, from an escape or from an argument that is not UTF-8, cannot be sent."""
+    """Refuse lone surrogates, which cannot be sent.
+
+    They come from escapes and from arguments that are not UTF-8.
+    """
     try:
         json.dumps(document, ensure_ascii=False, skipkeys=True, default=str).encode()
     except UnicodeEncodeError as error:
@@ -50,7 +54,7 @@ def check_object_name(what: str, name: str) -> None:
 
 
 def check_name(name: str, counts: Mapping[str, int]) -> None:
-    """The name becomes part of every pod's host name and service name."""
+    """Check that the job's name is valid as part of each pod's host name and service name."""
     require(
         _DNS_LABEL.fullmatch(name) and name[0].isalpha(),
         f"the job name {name[:80]!r} must be a DNS-1035 label: {_DNS_RULE}, starting with a letter",
@@ -82,7 +86,7 @@ def check_role(framework: Framework, role: str, count: int) -> None:
 
 
 def check_counts(framework: Framework, counts: Mapping[str, int], spec: KFSpec) -> None:
-    """`counts` has only the roles with replicas."""
+    """Check the combination of roles. `counts` has only the roles with replicas."""
     require(counts, "the job has no replicas: give it at least one worker")
     require(not {"Chief", "Master"} <= set(counts), "TFJob allows a Chief or a Master, not both")
     if "Launcher" in framework.roles:
@@ -108,7 +112,7 @@ class _ElasticRange(msgspec.Struct, rename="camel"):
 
 
 def elastic_range(spec: KFSpec, workers: int) -> tuple[int, int]:
-    """As the operator has it, one bound given alone stands for both."""
+    """The least and most workers of an elastic job. As in the operator, one bound alone stands for both."""
     try:
         policy = msgspec.convert(spec.options["elasticPolicy"], _ElasticRange)
     except msgspec.ValidationError as error:
@@ -178,7 +182,7 @@ def check_replicas(framework: Framework, role: str, replicas: Manifest, spec: KF
 
 
 def _check_resources(role: str, pod: PodSpec) -> None:
-    """The API server would refuse these pods, and the job would wait for ever."""
+    """Refuse resources that the API server would reject in a pod, which would leave the job waiting for ever."""
     for container in (*pod.containers, *pod.init_containers):
         if container.resources is None:
             continue

@@ -1,4 +1,4 @@
-"""Spells out a job file's short settings, and the flags that override them, as a KFSpec."""
+"""Expands a job file's short settings, and the flags that override them, into a KFSpec."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -33,7 +33,7 @@ class _Template(msgspec.Struct):
 
 
 def expand(file: JobFile, flags: Mapping[str, Any], scheduler_name: str) -> KFSpec:
-    """Short settings in the file fill in what templates leave out; `flags`, by field name, replace it."""
+    """Build the full spec. The file's short settings fill gaps in the templates, and `flags` override both."""
     merged = {
         field: getattr(file, field) | flags[field] for field in ("env", "annotations") if field in flags
     }

@@ -23,7 +23,7 @@ from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
 
 Advance = Callable[[float], None]
-"""Is told of each batch of rows."""
+"""A progress callback, called with the number of rows in each batch."""
 
 _MARKS = "ledger_marks"
 _BATCH_BYTES = 16 * 2**20
@@ -42,7 +42,10 @@ def _tables() -> list[str]:
 
 
 def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
-    """Returns the number of rows. An earlier file at `path` stays until the new one is whole."""
+    """Write a backup and return its number of rows.
+
+    An existing file is replaced only once the new one is complete.
+    """
     if path.exists() and not path.is_file():
         raise InvalidInputError(f"{path} is not a regular file")
     replacing = (
@@ -59,7 +62,7 @@ def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
         with gzip.GzipFile("", "wb", 1, file) as packed:
             header = _Header("slotstream-backup", 1, max(known_migrations()), cluster_marks(warehouse))
             packed.write(msgspec.json.encode(header) + b"\n")
-            # Marks are read first, so that a writer at work cannot take them past the rows.
+            # Marks are read first, so that every row they cover is saved, even while a writer runs.
             for table in sorted(_tables(), key=lambda table: table != _MARKS):
                 packed.write(orjson.dumps([table]) + b"\n")
                 with closing(
@@ -104,7 +107,10 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
 def _without_stale_openings(
     warehouse: Warehouse, lines: list[bytes], marks: dict[str, int]
 ) -> Iterator[bytes]:
-    """In a history that has moved on, what was open at the backup and is unknown there has ended since."""
+    """Yield the rows, closing those open allocations that the newer history does not know.
+
+    They must have ended since the backup, so they end at its mark and count as estimated.
+    """
     opened = []
     for line in lines:
         row = orjson.loads(line)

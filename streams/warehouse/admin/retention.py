@@ -17,7 +17,10 @@ _FINISHED = "type = 'slotstream.job.finished'"
 
 
 def _states(table: str, name: str) -> list[tuple[str, str]]:
-    """A state lasts until the next, so the last one before the cutoff stays, unless it says "gone"."""
+    """The deletions for a table of states.
+
+    A state lasts until the next, so the last one before the cutoff stays, unless it records a removal.
+    """
     last = f"SELECT {name}, max(time) FROM {table} WHERE {_OURS} AND {_OLD} GROUP BY {name}"
     gone = (
         f"SELECT {name} FROM {table} FINAL WHERE {_OURS} AND {_OLD} GROUP BY {name} HAVING NOT max(present)"
@@ -53,7 +56,10 @@ _EVENT_STEPS = [
 
 
 def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
-    """Age is counted from the mark, so a cluster that is no longer watched keeps its history."""
+    """Delete history older than the retention settings allow.
+
+    Age is counted from the cluster's mark, so a cluster that is no longer watched keeps its history.
+    """
     for kept, steps in (retention.allocations, _ALLOCATION_STEPS), (retention.events, _EVENT_STEPS):
         if kept is None:
             continue

@@ -1,4 +1,4 @@
-"""What every way of reaching the history offers."""
+"""The interface that every warehouse backend implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ class QueryError(SlotstreamError):
 
 
 class Warehouse(ABC):
-    """Synchronous, and safe to use from several threads."""
+    """A connection to the history. It is synchronous, and safe to use from several threads."""
 
     folder: Path | None = None
     """The data folder, if this process holds one."""
@@ -37,7 +37,7 @@ class Warehouse(ABC):
 
     @abstractmethod
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
-        """Call it first on SQL from outside the program: it refuses all but one SELECT over tables."""
+        """Refuse anything but one SELECT over tables. Call it before running SQL from outside the program."""
 
     @abstractmethod
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
@@ -51,7 +51,7 @@ class Warehouse(ABC):
     def store(
         self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
     ) -> list[DeadLetter]:
-        """Store messages; doing so twice changes nothing. Returns those that had to be set aside."""
+        """Store messages, and return those that became dead letters. Storing a message twice changes nothing."""
 
     @abstractmethod
     def close(self) -> None: ...

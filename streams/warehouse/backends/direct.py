@@ -70,7 +70,7 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
 
 @contextmanager
 def translated_errors(place: str) -> Iterator[None]:
-    """Tell a ClickHouse that did not answer from one that said no."""
+    """Raise UnreachableError if ClickHouse did not answer, and QueryError if it refused the statement."""
     try:
         yield
     except (ClickHouseError, StreamFailureError, HTTPError) as error:
@@ -98,7 +98,10 @@ class DirectWarehouse(Warehouse):
 
     @contextmanager
     def _client(self, use: str) -> Iterator[Client]:
-        """A connection serves one call at a time, so a long export holds up neither reports nor writes."""
+        """Borrow a connection.
+
+        Each serves one call at a time, so a long export blocks neither reports nor writes.
+        """
         with translated_errors(self._place):
             with self._connecting:
                 if self._closed:
@@ -142,7 +145,10 @@ class DirectWarehouse(Warehouse):
 
 
 def _whole_lines(result: IO[bytes], place: str) -> Iterator[bytes]:
-    """Cut a result at line ends. A server that fails after its first rows says so among them."""
+    """Yield a result in pieces that end at a line end.
+
+    A server that fails after its first rows writes the error among them, and that is raised.
+    """
     rest = b""
     while chunk := result.read(_PIECE_BYTES):
         lines, newline, rest = (rest + chunk).rpartition(b"\n")

@@ -20,7 +20,7 @@ def has_history(folder: Path) -> bool:
 
 
 def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | None:
-    """None while another process holds the folder."""
+    """Open the folder's ClickHouse, or return None if another process holds it."""
     folder = folder.resolve()
     if "?" in str(folder):
         raise InvalidInputError(f"{folder}: the embedded ClickHouse cannot use a path with '?' in it")

@@ -1,4 +1,4 @@
-"""A ClickHouse server may be down when `run` starts, and scheduling must not wait for it."""
+"""Connects on first use, so that `run` can schedule while the ClickHouse server is down."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable
@@ -9,7 +9,7 @@ from streams.warehouse import Parameters, Warehouse
 
 
 class LazyWarehouse(Warehouse):
-    """Tries to open the real one at each use, until that has worked."""
+    """Tries to open the real warehouse at each use, until that succeeds."""
 
     def __init__(self, open_real: Callable[[], Warehouse]) -> None:
         self._open_real = open_real

@@ -16,7 +16,7 @@ _FOLDER_WAIT_SECONDS = 30
 def open_warehouse(
     data_folder: Path, clickhouse_url: str | None, settings: Settings, *, write: bool = False
 ) -> Warehouse:
-    """The server if a URL is given, else the folder. A writer creates what is missing; a reader does not."""
+    """Open the server if a URL is given, else the folder. Only a writer creates what is missing."""
     if clickhouse_url:
         from streams.warehouse.backends.server import open_server
 

@@ -1,4 +1,4 @@
-"""Closes what is open in the history but missing from a census, at the last time it was known to be there."""
+"""Applies a census: closes the open allocations and nodes that it does not list, at the cluster's last mark."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ _CLOSE = {
 
 
 def apply_censuses(warehouse: Warehouse, records: Sequence[Record | DeadLetter]) -> None:
-    """Call it after the records' rows are stored, and before their marks are."""
+    """Apply the censuses among the records. Call it after storing their rows, and before storing their marks."""
     marks = cluster_marks(warehouse)
     for record in records:
         if isinstance(record, Mark):

@@ -54,7 +54,10 @@ class LedgerWriter:
     def _insert(
         self, table: str, messages: Sequence[Any], encode: Callable[[Sequence[Any]], bytes]
     ) -> list[DeadLetter]:
-        """Halves a batch that is too large or is refused, until the message at fault stands alone."""
+        """Insert messages, and return dead letters for those that ClickHouse refuses.
+
+        A batch that is too large or is refused is halved, until the bad message is alone.
+        """
         if not messages:
             return []
         if len(messages) <= _BATCH_ROWS:

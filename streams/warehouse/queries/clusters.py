@@ -1,4 +1,4 @@
-"""What the history as a whole holds."""
+"""Queries and deletions that concern whole clusters."""
 
 from streams.warehouse.backends.base import Parameters, Row, Warehouse
 
@@ -17,19 +17,19 @@ def query_clusters(warehouse: Warehouse) -> list[Row]:
 
 
 def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
-    """By cluster, the instant up to which its ledger is complete."""
+    """Each cluster's mark: the instant up to which its ledger is complete."""
     return {
         row["cluster"]: row["mark_ms"] for row in warehouse.query("SELECT cluster, mark_ms FROM clusters")
     }
 
 
 def live_clusters(warehouse: Warehouse) -> list[str]:
-    """Those whose latest mark came from a connector, not from a replay."""
+    """The clusters whose latest mark came from a connector, not from a replay."""
     return [row["cluster"] for row in warehouse.query("SELECT cluster FROM clusters WHERE live ORDER BY 1")]
 
 
 def labelled_clusters(warehouse: Warehouse, label: str) -> set[str]:
-    """Those in which every node there has ever been had this label."""
+    """The clusters in which every node ever recorded had this label."""
     rows = warehouse.query(
         """SELECT cluster FROM node_capacity GROUP BY cluster
         HAVING min(JSONHas(object, 'metadata', 'labels', {label:String}))""",
@@ -39,7 +39,7 @@ def labelled_clusters(warehouse: Warehouse, label: str) -> set[str]:
 
 
 def identity(warehouse: Warehouse) -> str:
-    """A UUID that lasts as long as the tables do."""
+    """A UUID for this history, which changes only if its tables are created again."""
     rows = warehouse.query(
         "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'ledger_allocations'"
     )
@@ -58,13 +58,16 @@ def forget_cluster(warehouse: Warehouse, cluster: str) -> None:
 
 
 def delete_rows(warehouse: Warehouse, table: str, condition: str, parameters: Parameters) -> None:
-    """Looks first, since a deletion rewrites parts of the table even when it finds nothing."""
+    """Delete the matching rows. It checks for some first, because even an empty deletion rewrites table parts."""
     if warehouse.query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", parameters):
         warehouse.execute(f"ALTER TABLE {table} DELETE WHERE {condition}", parameters)
 
 
 def history_span(warehouse: Warehouse, cluster: str | None, *starts: str) -> tuple[int, int] | None:
-    """From the first allocation to the last instant known. `starts` names more views that may begin it."""
+    """The range from the first allocation to the last known instant, or None without history.
+
+    `starts` names more views whose rows may begin it.
+    """
     spans = " UNION ALL ".join(
         f"SELECT minOrNull(start_ms) AS first, max(until_ms) AS last FROM {view} WHERE {IN_CLUSTER}"
         for view in ("allocations", *starts)

@@ -27,7 +27,7 @@ def store_samples(warehouse: Warehouse, samples: Sequence[GpuSample]) -> None:
 
 
 def last_sample(warehouse: Warehouse, cluster: str | None) -> int:
-    """Its time, or 0 if there is none."""
+    """The time of the latest sample, or 0 if there is none."""
     sql = f"SELECT max(time) AS last FROM ledger_gpu_samples WHERE {IN_CLUSTER}"
     return int(warehouse.query(sql, {"cluster": cluster or ""})[0]["last"])
 

@@ -35,7 +35,10 @@ def find_run(warehouse: Warehouse, cluster: str, job_uid: str) -> Row | None:
 
 
 def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: str) -> list[Row]:
-    """Oldest first, from every cluster if none is named. A Volcano Job's name is only its workload."""
+    """The runs of a job, oldest first, from every cluster if none is named.
+
+    The workload is matched too, because that is the only place where a Volcano Job's name is stored.
+    """
     return warehouse.query(
         f"{_RUN} WHERE namespace = {{namespace:String}}"
         " AND (job = {job:String} OR workload = {job:String})"
@@ -45,7 +48,10 @@ def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: s
 
 
 def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> str:
-    """As JSON, or empty. The last phase may come after the run's end, and a deleted job's end has none."""
+    """The run's latest training summary as JSON, or the empty string.
+
+    The `finished` event will not do: the last phase may come after it, and a deleted job's has no summary.
+    """
     rows = warehouse.query(
         """SELECT JSONExtractRaw(data, 'training') AS summary FROM scheduling_events
         WHERE cluster = {cluster:String} AND job_uid = {run:String} AND JSONType(data, 'training') = 'Object'
@@ -61,7 +67,7 @@ def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> 
 
 
 def gpu_spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
-    """When the runs held GPUs, with all that a price may depend on."""
+    """The intervals in which the runs held GPUs, with every column that a price may depend on."""
     return warehouse.query(
         f"SELECT start_ms, until_ms, gpus, {', '.join(PRICE_SELECTORS)} FROM allocations"
         " WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)} AND gpus > 0",

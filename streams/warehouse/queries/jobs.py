@@ -8,7 +8,7 @@ from streams.warehouse.backends.base import Parameters, Row, Warehouse
 
 @dataclass(frozen=True, slots=True)
 class JobFilter:
-    """None matches anything."""
+    """Selects jobs. A field that is None matches anything."""
 
     cluster: str | None = None
     namespace: str | None = None
@@ -80,7 +80,7 @@ ORDER BY {order} LIMIT {{limit:UInt64}}
 
 
 def query_jobs(warehouse: Warehouse, job_filter: JobFilter, at: int, finished: int) -> list[Row]:
-    """The unfinished jobs and the last `finished` others. Those that ever had a pod bound have holdings."""
+    """The unfinished jobs and the last `finished` others, with allocation totals where they have any."""
     runs = _RUNS.format(
         named=job_filter.condition("cluster", "namespace", "job"), moved=job_filter.condition("queue", "user")
     )
@@ -108,14 +108,14 @@ def query_queues(warehouse: Warehouse, cluster: str | None, at: int) -> list[Row
 
 
 def query_last_events(warehouse: Warehouse, job_filter: JobFilter, types: list[str], limit: int) -> list[Row]:
-    """The newest first."""
+    """The last `limit` events, the newest first."""
     return _query_events(warehouse, job_filter, types, {}, "time_ms DESC, position DESC", limit)
 
 
 def query_new_events(
     warehouse: Warehouse, job_filter: JobFilter, types: list[str], after: Mapping[str, int], limit: int
 ) -> list[Row]:
-    """In the order in which they were stored, past each cluster's position."""
+    """The events after each cluster's position in `after`, in the order in which they were stored."""
     return _query_events(warehouse, job_filter, types, after, "position, cluster", limit)
 
 

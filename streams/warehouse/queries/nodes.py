@@ -71,14 +71,14 @@ class StoredPod(msgspec.Struct, gc=False):
 
     @property
     def use(self) -> UseDetails:
-        """Shared between pods that are alike: do not change it."""
+        """The pod's decoded GPU details. Pods with equal details share the object, so do not change it."""
         return _use_details(self.gpu_details)
 
 
 def stored_nodes(
     warehouse: Warehouse, cluster: str | None, names: Sequence[str] = (), at: int | None = None
 ) -> list[StoredNode]:
-    """Without `at`, the latest known state."""
+    """The nodes at the time `at`, by default as last known."""
     return _read(warehouse, _NODES, StoredNode, cluster, names, at, everything=True)
 
 
@@ -90,6 +90,7 @@ def stored_pods(
     *,
     gpu_pods_only: bool = False,
 ) -> list[StoredPod]:
+    """The pods at the time `at`, by default as last known. `names` selects their nodes."""
     return _read(warehouse, _PODS, StoredPod, cluster, names, at, everything=not gpu_pods_only)
 
 
@@ -121,7 +122,7 @@ def _use_details(text: str) -> UseDetails:
 
 
 def _details(text: str, shape: type[D]) -> D:
-    """The ledger topic is open to other producers, whose details may be of any shape."""
+    """Decode GPU details, or return a warning in their place. Other producers may write any shape to the ledger."""
     try:
         return msgspec.json.decode(text or "{}", type=shape)
     except msgspec.DecodeError as error:

@@ -1,4 +1,4 @@
-"""Past GPU use for fair share and budgets, so that the engine need store no sums."""
+"""Past GPU use for fair share and budgets, so that the engine need not store totals."""
 
 from math import log
 
@@ -15,7 +15,7 @@ _HALF_LIVES_READ = 30
 
 
 def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSettings) -> UsageSnapshot | None:
-    """Up to the cluster's mark, or None without one."""
+    """Total each queue's and user's GPU use up to the cluster's mark. None if it has no mark."""
     half_life, zone = settings.fair_share.half_life.ms, find_zone(settings.budget_time_zone)
     until = cluster_marks(warehouse).get(cluster)
     if until is None:

@@ -5,7 +5,7 @@ from streams.warehouse.queries.clusters import IN_CLUSTER
 
 
 def query_gpu_pods(warehouse: Warehouse, cluster: str | None, start: int, end: int) -> list[Row]:
-    """By job, then by start."""
+    """The GPU allocations that started in the range, ordered by job and then by start."""
     return warehouse.query(
         f"""SELECT cluster, job_uid, segment, queue, user, open, start_ms, until_ms,
             if(segment = 0 AND created_ms > 0, least(created_ms, start_ms), start_ms) AS arrival_ms,
@@ -23,7 +23,7 @@ def query_gpu_pods(warehouse: Warehouse, cluster: str | None, start: int, end: i
 
 
 def query_gpu_nodes(warehouse: Warehouse, cluster: str | None) -> list[Row]:
-    """As last recorded."""
+    """The nodes with GPUs, as last recorded."""
     return warehouse.query(
         f"""SELECT cluster, node, gpus, cpu_milli, memory_bytes, model FROM node_capacity
         WHERE {IN_CLUSTER} AND end_ms IS NULL AND gpus > 0 ORDER BY cluster, node""",

@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 NONE = "(none)"
-"""The key of use that lacks what was asked for."""
+"""The key for use that has no value for the grouping."""
 
-# Each gives an allocation one value. Labels, of which it has several, are dealt with apart.
+# The SQL of each key with one value for an allocation. Labels have several, and are handled apart.
 _COLUMNS = {
     "total": "'total'",
     "user": "user",
@@ -37,17 +37,20 @@ def is_label(key: str) -> bool:
 
 
 def columns_behind(key: str) -> Sequence[str]:
+    """The stored columns from which a key is computed."""
     return ("labels",) if is_label(key) else _MADE_FROM.get(key, (_COLUMNS[key],))
 
 
 @dataclass(slots=True)
 class Selection:
+    """Builds the SQL for a report's range, slices and filters, and collects its parameters."""
+
     cuts: Sequence[int]
     """Rising instants. Each two neighbours bound a slice, and the outer two bound the whole."""
     filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By key, the values of which a row must have one."""
     parameters: dict[str, Any] = field(default_factory=dict, init=False)
-    """Of the SQL that this selection has handed out."""
+    """The values of the placeholders in the SQL that this selection has built."""
 
     def __post_init__(self) -> None:
         self.parameters |= {"start": self.cuts[0], "end": self.cuts[-1]}
@@ -67,14 +70,17 @@ class Selection:
         return f"emptyArrayToSingle(arrayDistinct({values}))"
 
     def keys(self, keys: Sequence[str]) -> dict[str, str]:
-        """A column `key_N` for each, empty where a row has no value. A row repeats for each of its labels."""
+        """The SQL of a column `key_N` for each key, empty where a row has no value.
+
+        A row is repeated for each of its labels.
+        """
         return {
             f"key_{number}": f"arrayJoin({self._labels(key)})" if is_label(key) else _COLUMNS[key]
             for number, key in enumerate(keys)
         }
 
     def condition(self, only: Collection[str] | None = None) -> str:
-        """The filters, or those on the keys in `only`."""
+        """The SQL condition for all filters, or for those on the keys in `only`."""
         conditions = ["true"]
         for key, values in self.filters.items():
             if only is not None and key not in only:
@@ -86,7 +92,7 @@ class Selection:
         return " AND ".join(conditions)
 
     def allocations(self, only: Collection[str] | None = None, columns: Iterable[str] = ("*",)) -> str:
-        """A subquery of the allocations that pass the filters and overlap the whole, or lie within it."""
+        """A subquery of the allocations that pass the filters and overlap the range."""
         # The table is sorted by creation. Most of what overlaps was created within the same time; the rest,
         # however old, is found among the stored versions by their index.
         return f"""(
@@ -100,7 +106,10 @@ class Selection:
         )"""
 
     def _even_step(self) -> tuple[int, int] | None:
-        """An origin and a length, if all slices but the outer two have that length and those are no longer."""
+        """The origin and length of the slices if they are evenly spaced, else None.
+
+        The outer two may be shorter.
+        """
         lengths = [later - earlier for earlier, later in pairwise(self.cuts)]
         step = max(lengths)
         return (self.cuts[1] - step, step) if step and set(lengths[1:-1]) <= {step} else None

@@ -1,4 +1,4 @@
-"""Sums over allocations, node capacity and jobs, by slice of time, by `keys` and by stored `columns`."""
+"""Totals over allocations, node capacity and jobs, grouped by time slice, by `keys` and by stored `columns`."""
 
 from array import array
 from collections.abc import Generator, Mapping, MutableSequence, Sequence
@@ -14,7 +14,7 @@ _AS_BYTES = "arrayStringConcat(groupArray(hex(toFloat64({0})))) AS all_{0}"
 _HELD_COLUMNS = ("start_ms", "until_ms", "gpus", "cpu_milli", "memory_bytes", "estimated", "outcome")
 
 Table = dict[str, MutableSequence[Any]]
-"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the sums."""
+"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the totals."""
 
 
 def _grouped(
@@ -26,7 +26,11 @@ def _grouped(
     totals: Mapping[str, str],
     **lists: str,
 ) -> Table:
-    """Fetched as arrays, and the sums as bytes, which Python reads many times faster than rows."""
+    """Group `source` and return its columns.
+
+    They are fetched as arrays, and the totals as packed bytes, which Python reads many times faster than
+    rows.
+    """
     listed = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **lists}
     selected = listed | dict(totals)
     table: Table = {name: [] for name in listed}
@@ -51,8 +55,8 @@ def _grouped(
 def allocated_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
-    """Each resource's amount times the milliseconds for which it was held."""
-    # Naming the columns spares the planner, which a short report would notice.
+    """Total each resource's amount times the milliseconds for which it was held."""
+    # Naming the columns shortens query planning, which matters in a short report.
     read = [*_HELD_COLUMNS, *columns, *(name for key in keys for name in columns_behind(key))]
     # Converted before rows are repeated for their slices, which plain numbers make cheaper.
     amounts = f"""(
@@ -74,7 +78,7 @@ def allocated_time(
 def measured_time(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table | None:
-    """GPU-milliseconds whose utilization was sampled, and those weighted by it. None without any samples."""
+    """Total the sampled GPU-milliseconds, plain and weighted by utilization. None if the range has no samples."""
     sampled = "SELECT 1 FROM ledger_gpu_samples WHERE time > {start:Int64} AND since < {end:Int64} LIMIT 1"
     if not warehouse.query(sampled, selection.parameters):
         return None
@@ -137,7 +141,7 @@ def capacity_time(
 def job_waits(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
-    """As `waits`, the seconds that each job waited, in the slice in which it started."""
+    """List each job's wait in seconds, in the column `waits` of the slice in which it started."""
     source = f"""(
         SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
         FROM jobs

@@ -30,6 +30,8 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @dataclass(slots=True)
 class Target:
+    """The job that a command line names, and the cluster in which to look for it."""
+
     name: str
     namespace: str
     """Empty until `connect` has read the context's."""
@@ -99,7 +101,7 @@ class Found:
 
 @contextmanager
 def look_up(common: Common, target: Target, offline: bool) -> Iterator[Found]:
-    """Either the cluster or the history may be missing, unless an option names it."""
+    """Find the job in the cluster and in the history. Either may be unavailable, unless an option names it."""
     live, missing = None, []
     try:
         live = None if offline else asyncio.run(_read_live(common, target))

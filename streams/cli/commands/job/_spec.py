@@ -80,9 +80,9 @@ _OPTIONS = (
 
 
 class SpecCommand(click.Command):
-    """What follows `--` is the job's command, even where the name comes from the file."""
+    """A command that takes what follows `--` as the job's command, even when no name is given before it."""
 
-    allow_extra_args = True  # So that they are refused here, with the remedy.
+    allow_extra_args = True  # `parse_args` refuses them itself, with a better message.
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -112,7 +112,7 @@ class Request:
     file: JobFile
 
     def for_user(self, settings: Settings, earlier_user: str = "") -> KFSpec:
-        """Unless someone is named, the job stays its earlier user's, or becomes that of whoever runs this."""
+        """The spec with its user filled in: the one it names, else `earlier_user`, else the login name."""
         keys = (USER_ANNOTATION, *settings.accounting.user_keys)
         metadata = [each.template.get("metadata", {}) for each in self.spec.replica_specs.values()]
         places = [
@@ -127,7 +127,7 @@ class Request:
 
 
 def read_request(settings: Settings, file: Path | None, **options: Any) -> Request:
-    """Flags win over the file."""
+    """Combine the job file and the flags. Flags override the file."""
     flags: dict[str, Any] = {
         field: list(value) if isinstance(value, tuple) else value
         for field, value in options.items()

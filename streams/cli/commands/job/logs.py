@@ -87,7 +87,7 @@ async def _stream(target: Target, gpus: GpuCatalog, follow: bool, tail: int | No
             while follow and not job.summary.finished:
                 reader.follow(chosen(job))
                 await asyncio.sleep(_POLL_SECONDS)
-                # A job outlasts many an API server's restart.
+                # Keep following while the API server restarts.
                 with suppress(UnreachableError):
                     if (latest := await _reread(client, manifest, gpus)) is None:
                         note(f"{target} was deleted")

@@ -89,7 +89,7 @@ def _history(queue: QueueSummary) -> History:
 
 
 def _budget_rows(queues: list[QueueSummary]) -> list[tuple[object, ...]]:
-    """Each budget once and as last recorded, although it may bind several queues."""
+    """One row for each budget, as last recorded. A budget may apply to several queues."""
     rows: dict[tuple[object, ...], tuple[object, ...]] = {}
     for queue in sorted(queues, key=lambda each: parse_time(each.changed)):
         for each in _history(queue).budgets:
