@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import orjson
 import psutil
-import requests
+import urllib3
 
 from benchmarks.report import Result, show
 from streams.connector import KubeClient, api_path
@@ -160,7 +160,8 @@ async def slotstream(nodes: int, pods: list[Manifest], arrivals: int) -> Run:
     listen = f"127.0.0.1:{free_ports(1)[0]}"
 
     def events_are_written() -> bool:
-        return "\nslotstream_connector_waiting_reports 0.0" in requests.get(f"http://{listen}/metrics").text
+        metrics = urllib3.request("GET", f"http://{listen}/metrics").data
+        return b"\nslotstream_connector_waiting_reports 0.0" in metrics
 
     with kafka() as broker:
         async with waiting_cluster(nodes, pods) as cluster:

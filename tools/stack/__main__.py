@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import requests
+import urllib3
 
 from streams.connector import KubeClient
 from streams.connector.client.tasks import task_group
@@ -74,8 +74,8 @@ def main() -> None:
 
 
 def _is_ready(url: str) -> bool:
-    with suppress(requests.RequestException):
-        return requests.get(url, timeout=10, proxies={"http": ""}).ok
+    with suppress(urllib3.exceptions.HTTPError):
+        return urllib3.request("GET", url, timeout=10, retries=False).status == 200
     return False
 
 

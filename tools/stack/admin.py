@@ -4,12 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-import requests
+import urllib3
 
 from tools.stack.processes import wait_until
 
 Manifest = dict[str, Any]
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+class RefusedError(OSError):
+    """The API server answered with an error status."""
 
 
 class Admin:
@@ -21,23 +25,18 @@ class Admin:
     def __init__(self, url: str, certificate: Path, token: str) -> None:
         self.url = url
         self.certificate = certificate
-        self._session = requests.Session()
-        self._session.trust_env = False
-        self._session.verify = str(certificate)
-        self._session.headers["Authorization"] = f"Bearer {token}"
+        self._pool = urllib3.PoolManager(ca_certs=str(certificate), maxsize=10, retries=False, timeout=120)
+        self._authorization = f"Bearer {token}"
         self._resources: dict[tuple[str, str], Manifest] = {}
 
-    def send(self, method: str, path: str, body: Any = None) -> requests.Response:
+    def send(self, method: str, path: str, body: Any = None) -> urllib3.BaseHTTPResponse:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body)
-        headers = {"Content-Type": media_type}
-        return self._session.request(method, self.url + path, data=data, headers=headers, timeout=120)
+        headers = {"Content-Type": media_type, "Authorization": self._authorization}
+        return self._pool.request(method, self.url + path, body=data, headers=headers)
 
     def request(self, method: str, path: str, body: Any = None) -> Any:
-        response = self.send(method, path, body)
-        if not response.ok:
-            raise requests.HTTPError(f"{method} {path}: {response.text}", response=response)
-        return response.json()
+        return _answer(self.send(method, path, body), f"{method} {path}")
 
     def create(self, manifest: Manifest) -> Manifest:
         created: Manifest = self.request("POST", self.path(manifest).rpartition("/")[0], manifest)
@@ -46,10 +45,9 @@ class Admin:
     def get(self, manifest: Manifest) -> Manifest | None:
         """The object as it is now, or None once it is gone."""
         response = self.send("GET", self.path(manifest))
-        if response.status_code == 404:
+        if response.status == 404:
             return None
-        response.raise_for_status()
-        found: Manifest = response.json()
+        found: Manifest = _answer(response, f"GET {self.path(manifest)}")
         return found
 
     def items(self, api_version: str, kind: str) -> list[Manifest]:
@@ -81,7 +79,7 @@ class Admin:
         paths = [f"{_CRDS}/{name}" for name in names]
         for path in paths:
             self.send("DELETE", path)
-        wait_until(lambda: all(self.send("GET", path).status_code == 404 for path in paths), "CRDs to go")
+        wait_until(lambda: all(self.send("GET", path).status == 404 for path in paths), "CRDs to go")
 
     def path(self, manifest: Manifest) -> str:
         metadata = manifest["metadata"]
@@ -99,12 +97,18 @@ class Admin:
     def _wait_until_served(self, api_version: str, kind: str, seconds: float = 60) -> None:
         def discover() -> Manifest | None:
             response = self.send("GET", _root(api_version))
-            resources = response.json()["resources"] if response.ok else []
+            resources = response.json()["resources"] if response.status == 200 else []
             return next(
                 (each for each in resources if each["kind"] == kind and "/" not in each["name"]), None
             )
 
         self._resources[api_version, kind] = wait_until(discover, f"{kind} in {api_version}", seconds)
+
+
+def _answer(response: urllib3.BaseHTTPResponse, request: str) -> Any:
+    if response.status >= 400:
+        raise RefusedError(f"{request}: {response.data.decode()}")
+    return response.json()
 
 
 def _root(api_version: str) -> str:

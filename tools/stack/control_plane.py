@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import requests
+import urllib3
 
 from tools.stack.admin import Admin
 from tools.stack.cache import UnavailableError, conda_programs
@@ -97,8 +97,10 @@ class ControlPlane(Admin):
     def wait_until_ready(self) -> None:
         def ready() -> bool:
             self.etcd.check()
-            with suppress(requests.RequestException, OSError):
-                return all(self.send("GET", path).ok for path in ("/readyz", "/api/v1/namespaces/default"))
+            with suppress(urllib3.exceptions.HTTPError, OSError):
+                return all(
+                    self.send("GET", path).status == 200 for path in ("/readyz", "/api/v1/namespaces/default")
+                )
             return False
 
         self.apiserver.wait_until(ready)

@@ -1,9 +1,9 @@
 """A real Prometheus on loopback, scraping one exporter."""
 
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import urllib3
 import yaml
 
 from tools.stack import programs
@@ -29,7 +29,6 @@ def prometheus(exporter: str, target_labels: dict[str, str] | None = None) -> It
 
 
 def _is_ready(url: str) -> bool:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with suppress(OSError), direct.open(f"{url}/-/ready", timeout=5):
-        return True
+    with suppress(urllib3.exceptions.HTTPError):
+        return urllib3.request("GET", f"{url}/-/ready", timeout=5, retries=False).status == 200
     return False

@@ -1,9 +1,6 @@
 """`slotstream config`."""
 
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, get_args
-from urllib.parse import urlsplit
 
 import click
 import msgspec
@@ -57,29 +54,29 @@ def change(common: Common, server: str | None, level: str | None, color: str | N
 
 
 def _ask(common: Common, server: str | None, method: str, body: object = None) -> Any:
+    import urllib3
+
     from streams.api.routes.config import CONFIG_PATH
 
     url, token = _find_process(common, server)
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        connect = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]
-        place = parts.netloc.rpartition("@")[2]
-        connection = connect(place, timeout=30)
-    except (KeyError, ValueError, HTTPException):
+        parts = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
+        pool = urllib3.PoolManager(retries=False, timeout=30).connection_from_url(parts.url)
+    except urllib3.exceptions.LocationValueError:
         raise InvalidInputError("--server must be a URL such as http://127.0.0.1:8470") from None
+    place, path = parts.netloc, (parts.path or "").rstrip("/") + CONFIG_PATH
     try:
-        with closing(connection):
+        with pool:
             content = None if body is None else msgspec.json.encode(body)
-            connection.request(method, parts.path.rstrip("/") + CONFIG_PATH, content, headers)
-            response = connection.getresponse()
-            answer = msgspec.json.decode(response.read())
+            response = pool.urlopen(method, path, content, headers, redirect=False)
+        answer = msgspec.json.decode(response.data)
         if response.status != 200:
             raise SlotstreamError(f"{place} refused: {_refusal(response.status, answer)}")
         return None if body else answer["config"]
-    except (OSError, HTTPException, UnicodeError) as error:
+    except (urllib3.exceptions.HTTPError, UnicodeError) as error:
         raise UnreachableError(
-            f"no process answers at {place} ({error}): start one, or name it with --server or --data"
+            f"no process answers at {place} ({error.__cause__ or error}): start one, or name it with --server or --data"
         ) from None
     except (msgspec.DecodeError, KeyError, TypeError):
         raise SlotstreamError(f"what answers at {place} is not slotstream: check --server") from None

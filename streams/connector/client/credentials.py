@@ -2,10 +2,13 @@
 
 import os
 import ssl
+from contextlib import suppress
 from importlib import import_module
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from streams.errors import InvalidInputError
 
@@ -66,9 +69,13 @@ class Credentials:
 
 
 def _proxy_from_environment(server: str) -> str | None:
-    """As kubectl has it: not for loopback, nor for the names and address ranges in NO_PROXY."""
-    from requests.utils import get_environ_proxies, select_proxy
-
-    if urlsplit(server).hostname in ("localhost", "127.0.0.1", "::1"):
+    """Choose the proxy as kubectl does: none for loopback, or for the names and ranges in NO_PROXY."""
+    url, proxies = urlsplit(server), getproxies()
+    host = url.hostname or ""
+    if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.netloc):
         return None
-    return select_proxy(server, get_environ_proxies(server))
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # The host or the entry is a name.
+            if ip_address(host) in ip_network(entry.strip(), strict=False):
+                return None
+    return proxies.get(url.scheme) or proxies.get("all")

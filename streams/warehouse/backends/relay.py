@@ -5,17 +5,17 @@ JSON lines, and then a last line that is a list: empty after a whole answer, els
 """
 
 import hmac
+import io
 import os
 import secrets
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection, HTTPException
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NoReturn
-from urllib.parse import urlsplit
+from typing import Literal, NoReturn, cast
 
 import msgspec
+import urllib3
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.events import Event
@@ -102,13 +102,18 @@ class RelayedWarehouse(Warehouse):
         place = f"process {holder.pid}, which holds the data folder,"
         body = msgspec.json.encode({"sql": sql, "parameters": dict(parameters or {})})
         headers = {"Authorization": f"Bearer {holder.secret}", "Content-Type": "application/json"}
+        response = None
         try:
-            with closing(HTTPConnection(urlsplit(holder.url).netloc, timeout=self._timeout)) as connection:
-                connection.request("POST", RELAY_PATH, body, headers)
-                response = connection.getresponse()
+            with (
+                urllib3.connection_from_url(holder.url, retries=False, timeout=self._timeout) as pool,
+                pool.urlopen("POST", RELAY_PATH, body, headers, preload_content=False) as response,
+            ):
                 if response.status != 200:
                     raise UnreachableError(f"{place} answered {response.status} {response.reason}")
-                while lines := response.readlines(_PIECE_BYTES):
+                # BufferedReader cannot read from a response that has closed itself.
+                cast(urllib3.HTTPResponse, response).auto_close = False
+                reader = io.BufferedReader(response)
+                while lines := reader.readlines(_PIECE_BYTES):
                     if not lines[-1].endswith(b"\n"):
                         break
                     if lines[-1].startswith(b"["):
@@ -117,8 +122,9 @@ class RelayedWarehouse(Warehouse):
                         yield b"".join(lines)
                         return
                     yield b"".join(lines)
-        except (OSError, HTTPException) as error:
-            raise UnreachableError(f"{place} did not answer at {holder.url}: {error}") from None
+        except urllib3.exceptions.HTTPError as error:
+            failed = "did not answer" if response is None else "broke off its answer"
+            raise UnreachableError(f"{place} {failed} at {holder.url}: {error.__cause__ or error}") from None
         raise UnreachableError(f"{place} broke off its answer")
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:

@@ -92,7 +92,7 @@ def refuse_bindings(kube, pod):
     kube.create(manifest(api, "ValidatingAdmissionPolicyBinding", name, spec=binding))
     trial = manifest("v1", "Binding", name, target={"name": "any"})
     path = f"{kube.path(pod)}/binding?dryRun=All"
-    wait_until(lambda: "not on my watch" in kube.send("POST", path, trial).text, "the policy to apply")
+    wait_until(lambda: b"not on my watch" in kube.send("POST", path, trial).data, "the policy to apply")
 
 
 def disruption_budget(kube, labels, allowed):
