@@ -67,6 +67,8 @@ LAYOUTS = {
     "typed YAML list": yaml.safe_dump(TYPED),
     "objects": pretty(*PODS),
     "array": pretty(PODS),
+    "array, an object a line": "[\n" + ",\n".join(map(json.dumps, PODS)) + "\n]\n",
+    "documents, then lines": pretty(LINES[0]) + "\ufeff" + jsonl(LINES[1:]),
     "YAML documents": "# saved by hand\n" + yaml.safe_dump_all(PODS, explicit_start=True) + "---\n...\n",
     "YAML with bare times": yaml.safe_dump_all(PODS).replace("'2026", "2026").replace("Z'", "Z"),
     "flow YAML": "".join(f"---\n{pretty(each)}" for each in PODS),
@@ -128,7 +130,7 @@ def test_yaml_aliases_reach_across_items(read):
         ('{"kind": "Pod", "metadata": {"name": 7}}', "$.metadata.name"),
         ('{"kind": "Node", "metadata": {"name": "\udcff"}}', "not text"),
         ('{"a": ' + "[" * 100_000, "nested too deeply"),
-        ('{"a": ' + "1" * 5000 + "}", "too long"),
+        ('{"a": ' + "1" * 5000 + "}", "integer overflow"),
         ('{"a": "' + "x" * 9_000_000 + '"', "larger than 8 MiB"),
     ],
     ids=lambda value: ascii(value[:30]),
@@ -143,14 +145,25 @@ def test_a_bad_line_is_reported_with_its_number_and_costs_no_other(read, bad, ca
     assert fault.startswith(f"f line {position + 1}") and cause in fault
 
 
-@pytest.mark.parametrize("layout", ["pretty watch", "List", "YAML List", "YAML watch"])
-def test_a_broken_object_among_many_lines_costs_only_itself(read, layout):
+@pytest.mark.parametrize(
+    ("layout", "kept"), [("pretty watch", "ac"), ("YAML watch", "ac"), ("List", "a"), ("YAML List", "a")]
+)
+def test_a_syntax_error_costs_the_rest_of_its_document_and_no_other(read, layout, kept):
     text = LAYOUTS[layout].replace("uid-b", '"uid-b" "[')
     broken_line = text[: text.index("uid-b")].count("\n") + 1
-    found = read(text)
+    found = read(text + ("---\n" if "YAML" in layout else "") + json.dumps(pod("d")))
+    assert found.names == kept + "d"
+    [fault] = found.faults
+    assert ("the rest of the list is skipped" in fault) == ("List" in layout)
+    assert broken_line - 15 < int(fault.split()[2].rstrip(":")) <= broken_line
+
+
+@pytest.mark.parametrize("dump", [json.dumps, pretty, yaml.safe_dump])
+def test_an_invalid_object_in_a_list_costs_only_itself(read, dump):
+    found = read(dump(LIST | {"items": [PODS[0], {"kind": "Pod", "metadata": {"name": 7}}, PODS[2]]}))
     assert found.names == "ac"
     [fault] = found.faults
-    assert broken_line - 15 < int(fault.split()[2].rstrip(":")) <= broken_line
+    assert "item 2: " in fault and "$.metadata.name" in fault
 
 
 def test_a_list_that_is_cut_short_is_reported(read):
@@ -224,10 +237,14 @@ def test_a_missing_file_is_refused_before_any_is_read(tmp_path):
         Recording(["-", str(tmp_path / "absent")], Settings(), print)
 
 
-@pytest.mark.parametrize("indent", [None, 4])
-def test_a_long_list_is_never_whole_in_memory(tmp_path, indent):
+def yaml_list(document):
+    return "items:\n" + "".join(f"- {json.dumps(each)}\n" for each in document["items"])
+
+
+@pytest.mark.parametrize("dump", [json.dumps, pretty, yaml_list])
+def test_a_long_list_is_never_whole_in_memory(tmp_path, dump):
     padded = pod("p") | {"padding": "x" * 20_000}
-    (tmp_path / "f").write_text(json.dumps(LIST | {"items": [padded] * 1500}, indent=indent))
+    (tmp_path / "f").write_text(dump(LIST | {"items": [padded] * 1500}))
     tracemalloc.start()
     count = sum(len(step.events) for step in Recording([str(tmp_path / "f")], Settings(), print))
     peak = tracemalloc.get_traced_memory()[1]

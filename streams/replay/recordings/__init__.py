@@ -1,4 +1,4 @@
-"""Reads what `replay` takes: bytes to documents, documents to entries, entries to steps."""
+"""Reads and writes recordings. Reading goes from bytes to documents, to recorded events, to steps."""
 
 from streams.replay.recordings.recording import Recording
 

@@ -3,21 +3,21 @@
 import io
 import json
 import sys
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from xopen import xopen
 
 from streams.errors import InvalidInputError
-from streams.replay.recordings.json_documents import JsonDocuments
-from streams.replay.recordings.pieces import Broken, Piece
+from streams.replay.recordings.json_documents import json_documents
+from streams.replay.recordings.pieces import Line, ParseFailure, Piece
 from streams.replay.recordings.yaml_documents import yaml_documents
 
 STANDARD_INPUT = "-"
-_LONGEST_READ = 1024 * 1024
+_LONGEST_READ = 256 * 1024
 _LINES_THAT_DECIDE = 20
 
 
@@ -37,24 +37,20 @@ class RecordingFile:
 
     @property
     def position(self) -> int:
+        """How many bytes have been read, for the progress bar."""
         if self._raw is None or self.size is None:
             return 0
         return self.size if self._raw.closed else self._raw.tell()
 
     def pieces(self) -> Iterator[Piece]:
         lines = self._read_lines()
-        first: deque[str] = deque()
-        is_json = _starts_as_json(lines, first)
-
-        def readline() -> str:
-            return first.popleft() if first else next(lines, "")
-
-        yield from JsonDocuments(readline) if is_json else yaml_documents(readline)
+        first: list[Line] = []
+        read = json_documents if _starts_as_json(lines, first) else yaml_documents
+        yield from read(chain(first, lines))
         if self._damage:
-            yield Broken(self._lines + 1, f"the rest of the file cannot be read: {self._damage}")
+            yield ParseFailure(self._lines + 1, f"the rest of the file cannot be read: {self._damage}")
 
-    def _read_lines(self) -> Iterator[str]:
-        """A very long line comes in several parts."""
+    def _read_lines(self) -> Iterator[Line]:
         with ExitStack() as stack:
             if self._path == STANDARD_INPUT:
                 self._raw = sys.stdin.buffer
@@ -63,20 +59,24 @@ class RecordingFile:
             try:
                 content = io.BufferedReader(cast(io.RawIOBase, xopen(self._raw, "rb", threads=0)))
                 encoding = json.detect_encoding(content.peek(4))
-                # A byte that is not text then spoils one object at most.
+                # A byte that is not text then spoils only its own line or document.
                 text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
                 while line := text.readline(_LONGEST_READ):
+                    # Files joined with `cat` carry byte order marks in the middle.
+                    yield Line(self._lines + 1, line.lstrip("\ufeff"))
                     self._lines += line.endswith("\n")
-                    yield line
             except Exception as error:  # Each decompressor has errors of its own.
                 self._damage = str(error)
 
 
-def _starts_as_json(lines: Iterator[str], seen: deque[str]) -> bool:
-    """Looks past a damaged first line or a warning from kubectl. The lines read are left in `seen`."""
+def _starts_as_json(lines: Iterator[Line], seen: list[Line]) -> bool:
+    """Tell JSON from YAML, and leave the lines read in `seen`.
+
+    It looks past a damaged first line or a warning from kubectl.
+    """
     blank = True
-    for line in lines:
-        seen.append(line)
+    for number, line in lines:
+        seen.append(Line(number, line))
         if (line.lstrip() if blank else line).startswith(("{", "[")):
             return True
         blank = blank and line.isspace()

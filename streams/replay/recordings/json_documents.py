@@ -1,179 +1,139 @@
-"""JSON Lines, and JSON documents of any layout one after another."""
+"""Reads JSON Lines with orjson, and longer or multi-line JSON documents with ijson."""
 
-import json
-import re
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import ijson
 import orjson
 
+from streams.errors import InvalidInputError
 from streams.replay.recordings.pieces import (
+    LIST_SKIPPED,
     MAX_CHARACTERS,
+    NOT_TEXT,
     TOO_DEEP,
     TOO_LARGE,
-    Broken,
     Document,
     Item,
+    Line,
+    ParseFailure,
     Piece,
 )
 
-# Files joined with `cat` carry byte order marks in the middle.
-_BLANK = re.compile(r"[\s\ufeff]*")
-_decode = json.JSONDecoder().raw_decode
+_MAX_DEPTH = 1000
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
-class _MalformedError(Exception):
-    pass
+def json_documents(lines: Iterator[Line]) -> Iterator[Piece]:
+    """Yield what the lines hold. After a broken document, go on at the next line that is not indented."""
+    unread: deque[Line] = deque()
 
+    def next_line() -> Line | None:
+        return unread.popleft() if unread else next(lines, None)
 
-class JsonDocuments:
-    """After a fault, reading goes on at the next line that is indented no deeper than the broken value."""
-
-    def __init__(self, readline: Callable[[], str]) -> None:
-        self._readline = readline
-        self._text = ""
-        self._at = 0
-        self._start = 0
-        """Where the current document or item begins. Text before it is dropped."""
-        self._line = 1
-        """The line of `_start`."""
-        self._indent = 0
-
-    def __iter__(self) -> Iterator[Piece]:
-        while self._begin_value():
-            if (value := self._whole_line()) is not None:
-                yield Document(self._line, value)
-                continue
-            line, indent = self._line, self._indent
+    skipped = 0  # The last line that belongs to a broken document, while we look for its end.
+    while line := next_line():
+        text = line.text.strip()
+        if skipped and (line.number <= skipped or line.text[:1] in " \t\n}]"):
+            skipped = line.number
+            continue
+        skipped = 0
+        if not text:
+            continue
+        if text[0] not in "{[":
+            yield ParseFailure(line.number, "it is not a JSON object")
+            skipped = line.number
+        elif (value := _whole_line(text)) is not None:
+            yield Document(line.number, {"items": value} if isinstance(value, list) else value)
+        else:
+            parser = _StreamingParser(line.number)
             try:
-                yield Document(line, (yield from self._document()))
-            except _MalformedError as error:
-                yield Broken(self._line, str(error))
-                self._skip_deeper_than(indent, closers="}]")
+                yield from parser.parse(line, iter(next_line, None))
+            except (ijson.JSONError, InvalidInputError, UnicodeError) as error:
+                yield parser.failure(error)
+                # A JSON line that was cut short swallows the next ones, which may be sound.
+                unread.extendleft(reversed(parser.pending))
+                skipped = parser.start
 
-    def _whole_line(self) -> dict[str, Any] | None:
-        """The common case, at full speed."""
-        end = self._text.find("\n", self._at)
-        if end < 0 or self._indent < 0:
-            return None
-        try:
-            value = orjson.loads(self._text[self._at : end])
-        except orjson.JSONDecodeError:
-            return None
-        if not isinstance(value, dict) or "items" in value:
-            return None
-        self._at = end
-        return value
 
-    def _document(self) -> Generator[Piece, None, dict[str, Any]]:
-        if self._accept("["):
-            yield from self._items({})
-            return {"items": []}
-        if not self._accept("{"):
-            raise _MalformedError("it is not a JSON object")
-        fields: dict[str, Any] = {}
-        while not self._accept("}"):
-            if (fields and not self._accept(",")) or self._peek() != '"':
-                raise _MalformedError("invalid JSON: expecting a key or the end of the object")
-            key = self._value()
-            if not self._accept(":"):
-                raise _MalformedError("invalid JSON: expecting ':'")
-            if key == "items" and self._accept("["):
-                yield from self._items(fields)
-                fields[key] = []
-            else:
-                fields[key] = self._value()
-        return fields
+def _whole_line(text: str) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text)
+    return None
 
-    def _items(self, head: dict[str, Any]) -> Iterator[Piece]:
-        while not self._accept("]"):
-            self._accept(",")
-            if not self._begin_value():
-                raise _MalformedError("the file ends in the middle of a list")
+
+class _StreamingParser:
+    """Builds documents from ijson's events, and yields the items of a List as each one ends."""
+
+    def __init__(self, line: int) -> None:
+        self.start = line
+        """The line on which the current document or item begins."""
+        self.pending: list[Line] = []
+        """The lines read since the last document or item ended."""
+        self._pending_size = 0
+        self._document_line = line
+        self._document = self._item = ijson.ObjectBuilder()
+        self._depth = 0
+        self._items_depth = 0
+        """The depth inside the array of items, or 0 outside it."""
+
+    def parse(self, first: Line, rest: Iterator[Line]) -> Iterator[Piece]:
+        """Read lines until one ends outside any document."""
+        events = ijson.sendable_list()
+        parser = ijson.basic_parse_coro(events, multiple_values=True, use_float=True)
+        line: Line | None = first
+        while line:
+            self.pending.append(line)
+            self._pending_size += len(line.text)
+            if self._pending_size > MAX_CHARACTERS:
+                raise InvalidInputError(TOO_LARGE)
             try:
-                yield Item(self._line, self._value(), head)
-            except _MalformedError as error:
-                if self._indent < 0:
-                    raise _MalformedError(f"{error}; the rest of the list is skipped") from None
-                yield Broken(self._line, str(error))
-                self._skip_deeper_than(self._indent, closers="}")
-
-    def _value(self) -> Any:
-        self._peek()
-        while True:
-            try:
-                value, self._at = _decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                # No token spans lines, so an error before the end of a whole line is final.
-                unfinished = self._text.find("\n", error.pos) < 0
-                if not (unfinished and self._read()):
-                    raise _MalformedError(f"invalid JSON: {error.msg.removesuffix(' at')}") from None
-            except RecursionError:
-                raise _MalformedError(TOO_DEEP) from None
-            except ValueError:
-                raise _MalformedError("it holds a number that is too long") from None
-            else:
-                return value
-
-    def _begin_value(self) -> bool:
-        """Move the start to the next value. False at the end of the file."""
-        while True:
-            self._move_start(self._blank_end())
-            if self._at < len(self._text):
-                return True
-            if not self._read():
-                return False
-
-    def _move_start(self, to: int) -> None:
-        """Also notes how far the new start is indented: -1 if it does not begin its line."""
-        newline = self._text.rfind("\n", self._start, to)
-        passed = self._text[max(newline + 1, self._start) : to]
-        if newline >= 0:
-            self._line += self._text.count("\n", self._start, to)
-            self._indent = 0
-        if self._indent >= 0:
-            self._indent = -1 if passed.strip(" \t\ufeff") else self._indent + len(passed)
-        self._start = self._at = to
-
-    def _skip_deeper_than(self, indent: int, closers: str) -> None:
-        while True:
-            while (newline := self._text.find("\n", self._start)) < 0:
-                self._move_start(len(self._text))
-                if not self._read():
-                    return
-            self._move_start(newline + 1)
-            if not self._begin_value():
+                parser.send(line.text.encode())
+            finally:
+                # What came before an error in the same line is sound.
+                for event, value in events:
+                    if piece := self._add(event, value, line.number):
+                        self.pending, self._pending_size = [], 0
+                        yield piece
+                events.clear()
+            if not self._depth:
                 return
-            if self._indent <= max(indent, 0) and self._text[self._at] not in closers:
-                return
+            line = next(rest, None)
+        what = "list" if self._items_depth else "document"
+        self._items_depth = 0
+        raise InvalidInputError(f"invalid JSON: the file ends in the middle of a {what}")
 
-    def _blank_end(self) -> int:
-        blank = _BLANK.match(self._text, self._at)
-        assert blank
-        return blank.end()
+    def failure(self, error: Exception) -> ParseFailure:
+        if isinstance(error, ijson.JSONError):
+            message = error.args[0]
+            text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+            cause = f"invalid JSON: {text.splitlines()[0].split(' error: ')[-1].rstrip('.')}"
+        else:
+            cause = NOT_TEXT if isinstance(error, UnicodeError) else str(error)
+        return ParseFailure(self.start, cause + (LIST_SKIPPED if self._items_depth else ""))
 
-    def _peek(self) -> str:
-        while True:
-            self._at = self._blank_end()
-            if self._at < len(self._text) or not self._read():
-                return self._text[self._at : self._at + 1]
-
-    def _accept(self, token: str) -> bool:
-        found = self._peek() == token
-        self._at += found
-        return found
-
-    def _read(self) -> bool:
-        """Add lines until the current value's text has doubled. False at the end of the file."""
-        kept = self._text[self._start :]
-        if len(kept) > MAX_CHARACTERS:
-            raise _MalformedError(TOO_LARGE)
-        lines = []
-        wanted = min(len(kept) + 1, MAX_CHARACTERS + 1 - len(kept))
-        while wanted > 0 and (line := self._readline()):
-            lines.append(line)
-            wanted -= len(line)
-        self._text = "".join([kept, *lines])
-        self._at -= self._start
-        self._start = 0
-        return bool(lines)
+    def _add(self, event: str, value: Any, line: int) -> Piece | None:
+        """Apply one event, and return the item or document that it completes."""
+        before = self._depth
+        self._depth += _DEPTH_CHANGE.get(event, 0)
+        if self._depth > _MAX_DEPTH:
+            raise InvalidInputError(TOO_DEEP)
+        if 0 < self._items_depth <= self._depth:
+            if before == self._items_depth:
+                self._item, self.start = ijson.ObjectBuilder(), line
+            self._item.event(event, value)
+            if self._depth > self._items_depth:
+                return None
+            return Item(self.start, self._item.value, self._document.value or {})
+        if not before:
+            self._document, self._document_line, self.start = ijson.ObjectBuilder(), line, line
+        self._document.event(event, value)
+        opens_items = event == "start_array" and (
+            not before or (before == 1 and self._document.key == "items")
+        )
+        self._items_depth = self._depth if opens_items else 0
+        if self._depth:
+            return None
+        return Document(self._document_line, {"items": []} if event == "end_array" else self._document.value)

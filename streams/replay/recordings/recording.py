@@ -1,4 +1,4 @@
-"""Gives the entries of one or more files a clock that never runs backwards."""
+"""Orders the events of one or more files into steps, on a clock that never runs backwards."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from streams.kube.pruning import Pruner
 from streams.replay.frames import Step
-from streams.replay.recordings.entries import Entry, Fault, entries
+from streams.replay.recordings.events import RecordedEvent, Rejected, read_events
 from streams.replay.recordings.files import RecordingFile
 from streams.settings import Settings
 
@@ -15,7 +15,7 @@ _MOST_MERGED = 200
 
 
 class Recording:
-    """The steps in some files. `on_fault` gets the place and cause of all that is set aside."""
+    """Iterates over the steps in some files. `on_fault` gets the place and cause of each input set aside."""
 
     def __init__(
         self, paths: Sequence[str], settings: Settings, on_fault: Callable[[str, str], None]
@@ -30,7 +30,7 @@ class Recording:
 
     @property
     def size(self) -> int | None:
-        """In bytes as stored; unknown with a pipe."""
+        """The bytes of all files as stored, or None if one is a pipe."""
         sizes = [file.size for file in self._files if file.size is not None]
         return sum(sizes) if len(sizes) == len(self._files) else None
 
@@ -40,48 +40,50 @@ class Recording:
 
     def __iter__(self) -> Iterator[Step]:
         clock, previous = 0, None
-        for entry in _dated(self._in_order()):
+        for recorded in _dated(self._in_order()):
             # A snapshot is one step, however its timestamps rise: half a cluster must not be scheduled.
-            if previous and (entry.watched != previous.watched or (entry.watched and entry.time > clock)):
+            if previous and (
+                recorded.watched != previous.watched or (recorded.watched and recorded.time > clock)
+            ):
                 yield Step(clock, ())
-            if entry.timed and entry.time < clock:
+            if recorded.timed and recorded.time < clock:
                 self.late += 1
-                self.first_late = self.first_late or entry.place
-            clock, previous = max(clock, entry.time), entry
-            if entry.event:
+                self.first_late = self.first_late or recorded.place
+            clock, previous = max(clock, recorded.time), recorded
+            if recorded.event:
                 self.events += 1
-                yield Step(clock, (entry.event,), entry.place, complete=False)
+                yield Step(clock, (recorded.event,), recorded.place, complete=False)
         if previous:
             yield Step(clock, ())
 
-    def _in_order(self) -> Iterator[Entry]:
-        """Files that all begin with a `time` are merged by it. Others follow one another."""
-        files = [self._sound_entries(file) for file in self._files]
+    def _in_order(self) -> Iterator[RecordedEvent]:
+        """Merge the files by time if each begins with a `time`, and otherwise read one after another."""
+        files = [self._usable_events(file) for file in self._files]
         if not 1 < len(files) <= _MOST_MERGED:
             return chain(*files)
         firsts = [list(islice(file, 1)) for file in files]
         whole = [chain(first, rest) for first, rest in zip(firsts, files, strict=True)]
-        if all(entry.timed for entry in chain(*firsts)):
-            return iter(heapq.merge(*whole, key=lambda entry: entry.time))
+        if all(recorded.timed for recorded in chain(*firsts)):
+            return iter(heapq.merge(*whole, key=lambda recorded: recorded.time))
         return chain(*whole)
 
-    def _sound_entries(self, file: RecordingFile) -> Iterator[Entry]:
-        for entry in entries(file, self._pruner):
-            if isinstance(entry, Fault):
-                self._on_fault(*entry)
+    def _usable_events(self, file: RecordingFile) -> Iterator[RecordedEvent]:
+        for recorded in read_events(file, self._pruner):
+            if isinstance(recorded, Rejected):
+                self._on_fault(*recorded)
             else:
-                yield entry
+                yield recorded
 
 
-def _dated(stream: Iterable[Entry]) -> Iterator[Entry]:
-    """Objects that come before any time is known take the first one, and not 1970."""
+def _dated(stream: Iterable[RecordedEvent]) -> Iterator[RecordedEvent]:
+    """Give objects that come before any known time the first such time, instead of 1970."""
     rest = iter(stream)
-    undated: list[Entry] = []
-    for entry in rest:
-        if entry.time or entry.timed:
-            yield from (each._replace(time=entry.time) for each in undated)
-            yield entry
+    undated: list[RecordedEvent] = []
+    for recorded in rest:
+        if recorded.time or recorded.timed:
+            yield from (each._replace(time=recorded.time) for each in undated)
+            yield recorded
             yield from rest
             return
-        undated.append(entry)
+        undated.append(recorded)
     yield from undated

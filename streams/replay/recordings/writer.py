@@ -17,7 +17,11 @@ _decode_identity = msgspec.json.Decoder(KubeObject).decode
 
 
 class Recorder:
-    """A file has no list brackets, so the recorder keeps each object to tell what a new list changed."""
+    """Writes the changes in each frame as lines.
+
+    A recording does not mark where a list begins and ends, so the recorder keeps every object and writes what a
+    new list changed.
+    """
 
     def __init__(self, out: BinaryIO) -> None:
         self.changes = 0
@@ -54,7 +58,7 @@ class Recorder:
             self._out.flush()
 
     def write_clock(self) -> None:
-        """A replay bills up to the last time in the file, so only a healthy time is written."""
+        """Write a line with only a time. It is the healthy time, because a replay bills up to it."""
         if self._healthy > self._written:
             self._written = self._healthy
             self._out.write(encode({"time": format_time(self._healthy)}) + b"\n")

@@ -1,4 +1,4 @@
-"""What a document means: an event, an object, a list of either, or a time."""
+"""Turns parsed documents into events. A document is a watch event, an object, a list of either, or a time."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from streams.kube.kinds import KINDS, kind_of
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Put
 from streams.replay.recordings.files import RecordingFile
-from streams.replay.recordings.pieces import Broken, Document, Item
+from streams.replay.recordings.pieces import NOT_TEXT, TOO_DEEP, Document, Item, ParseFailure
 from streams.timestamps import parse_time
 
 # Times at which something has happened, as opposed to deadlines.
@@ -21,29 +21,34 @@ _STATUS_DEPTH = 5
 _SPELLINGS = {kind.kind.lower(): kind.kind for kind in KINDS.values()}
 
 
-class Entry(NamedTuple):
+class RecordedEvent(NamedTuple):
     place: str
     event: Put | Delete | None
     time: int
     """When it was seen if `timed`, else the newest timestamp in the object, else 0."""
     timed: bool
     watched: bool
-    """A watch event or a time, not part of a snapshot."""
+    """True for a watch event or a line with only a time, False for an object of a snapshot."""
 
 
-class Fault(NamedTuple):
+class Rejected(NamedTuple):
+    """Input that is set aside, and why."""
+
     place: str
     cause: str
 
 
-def entries(file: RecordingFile, pruner: Pruner) -> Iterator[Entry | Fault]:
+def read_events(file: RecordingFile, pruner: Pruner) -> Iterator[RecordedEvent | Rejected]:
     kindless: list[tuple[str, Any]] = []
     count = 0
     for piece in file.pieces():
         place = f"{file.name} line {piece.line}"
         match piece:
-            case Broken():
-                yield Fault(place, piece.cause)
+            case ParseFailure():
+                yield Rejected(place, piece.cause)
+                for item_place, value in kindless:
+                    yield from _read(item_place, value, {}, pruner)
+                kindless, count = [], 0
             case Item():
                 count += 1
                 place = f"{place} item {count}"
@@ -57,15 +62,14 @@ def entries(file: RecordingFile, pruner: Pruner) -> Iterator[Entry | Fault]:
                     yield from _read(item_place, value, piece.value, pruner)
                 kindless, count = [], 0
                 yield from _read(place, piece.value, {}, pruner)
-    for place, value in kindless:
-        yield from _read(place, value, {}, pruner)
 
 
 def _names_itself(value: Any) -> bool:
+    """Whether an item can be read without knowing the kind of its list."""
     return not isinstance(value, dict) or "kind" in value or "metadata" not in value
 
 
-def _read(place: str, value: Any, parent: Any, pruner: Pruner) -> Iterator[Entry | Fault]:
+def _read(place: str, value: Any, parent: Any, pruner: Pruner) -> Iterator[RecordedEvent | Rejected]:
     try:
         if not isinstance(value, dict):
             raise InvalidInputError("it is not a Kubernetes object or a watch event")
@@ -75,13 +79,13 @@ def _read(place: str, value: Any, parent: Any, pruner: Pruner) -> Iterator[Entry
             for count, item in enumerate(items, 1):
                 yield from _read(f"{place} item {count}", item, value, pruner)
         elif event := _event(Put, value, parent, pruner):
-            yield Entry(place, event, _newest_time(value), timed=False, watched=False)
+            yield RecordedEvent(place, event, _newest_time(value), timed=False, watched=False)
     except InvalidInputError as error:
-        yield Fault(place, str(error))
+        yield Rejected(place, str(error))
     except UnicodeError:
-        yield Fault(place, "it holds bytes that are not text; save the file as UTF-8")
+        yield Rejected(place, NOT_TEXT)
     except RecursionError:
-        yield Fault(place, "it is nested too deeply")
+        yield Rejected(place, TOO_DEEP)
 
 
 def _items_of(value: dict[str, Any]) -> list[Any] | None:
@@ -92,7 +96,7 @@ def _items_of(value: dict[str, Any]) -> list[Any] | None:
     return items
 
 
-def _watch_event(place: str, line: dict[str, Any], pruner: Pruner) -> Iterator[Entry]:
+def _watch_event(place: str, line: dict[str, Any], pruner: Pruner) -> Iterator[RecordedEvent]:
     time = _time(line, "time")
     change, manifest = line.get("type"), line.get("object")
     if change == "BOOKMARK" or line.keys() == {"time"}:
@@ -111,11 +115,13 @@ def _watch_event(place: str, line: dict[str, Any], pruner: Pruner) -> Iterator[E
         if event := _event(Delete if change == "DELETED" else Put, each, manifest, pruner):
             if isinstance(event, Delete):
                 event.last_seen = last_seen
-            yield Entry(place, event, _newest_time(each) if time is None else time, time is not None, True)
+            yield RecordedEvent(
+                place, event, _newest_time(each) if time is None else time, time is not None, True
+            )
         elif time is not None:
-            yield Entry(place, None, time, timed=True, watched=True)
+            yield RecordedEvent(place, None, time, timed=True, watched=True)
     if not manifests and time is not None:
-        yield Entry(place, None, time, timed=True, watched=True)
+        yield RecordedEvent(place, None, time, timed=True, watched=True)
 
 
 def _time(line: dict[str, Any], key: str) -> int | None:
@@ -127,7 +133,7 @@ def _time(line: dict[str, Any], key: str) -> int | None:
 
 
 def _event(shape: type[Put | Delete], manifest: Any, parent: Any, pruner: Pruner) -> Put | Delete | None:
-    """None for a kind that is not watched."""
+    """Prune a manifest into a Put or a Delete. Return None for a kind that is not watched."""
     if not isinstance(manifest, dict):
         raise InvalidInputError("it is not a Kubernetes object")
     name, api_version = manifest.get("kind"), manifest.get("apiVersion")
@@ -144,6 +150,7 @@ def _event(shape: type[Put | Delete], manifest: Any, parent: Any, pruner: Pruner
 
 
 def _newest_time(manifest: dict[str, Any]) -> int:
+    """Return the newest past timestamp in an object, or 0."""
     metadata = manifest["metadata"]
     texts = [metadata.get("creationTimestamp")]
     if isinstance(writes := metadata.get("managedFields"), list):
