@@ -9,7 +9,8 @@ from typing import Any, cast
 from aiokafka import TopicPartition
 from faust.types import TP, StreamT
 
-from streams.agents.app import App, Consumer
+from streams.agents.app import App
+from streams.agents.faust_overrides import Consumer
 from streams.agents.partition import PartitionProcessor, Tables
 from streams.kafka.client import KafkaClient
 from streams.pipeline.driver import SAVE_SECONDS

@@ -14,12 +14,13 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.kafka.aiokafka_overrides import abort_producer, stop_consumer
 from streams.kafka.security import security_options
 from streams.kafka.topics import Topics
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 
-__all__ = ["FETCH_BYTES", "ConsumerRecord", "Headers", "KafkaClient", "TopicPartition", "stop_consumer"]
+__all__ = ["FETCH_BYTES", "ConsumerRecord", "Headers", "KafkaClient", "TopicPartition"]
 
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
@@ -30,7 +31,6 @@ FETCH_BYTES = 2 * 1024 * 1024
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10
 _PING_SECONDS = 5
-_STOP_SECONDS = 3
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 _REFUSALS = (
     errors.AuthenticationFailedError,
@@ -244,19 +244,7 @@ class KafkaClient:
     async def _close_producer(self, producer: AIOKafkaProducer | None) -> None:
         if producer is self._producer and producer is not None:
             self._producer = None
-            # `stop` would wait to deliver what is unconfirmed, perhaps after newer records.
-            producer._closed = True
-            producer._sender.sender_task.cancel()
-            await producer.client.close()
-
-
-async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
-    """While Kafka is away, `stop` may wait without end, or raise a CancelledError of its own."""
-    stopping = asyncio.create_task(consumer.stop())
-    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
-    if not stopping.done() or stopping.cancelled() or stopping.exception():
-        stopping.cancel()
-        await consumer._client.close()
+            await abort_producer(producer)
 
 
 def _batches(pairs: Iterable[Pair]) -> Iterable[list[Pair]]:

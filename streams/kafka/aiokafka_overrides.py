@@ -1,0 +1,28 @@
+"""Every use of a private aiokafka name. Check this file when aiokafka is upgraded."""
+
+import asyncio
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+_STOP_SECONDS = 3
+
+
+async def abort_producer(producer: AIOKafkaProducer) -> None:
+    """Close a producer at once. Its `stop` would deliver unconfirmed records, perhaps after newer ones."""
+    producer._closed = True
+    producer._sender.sender_task.cancel()
+    await producer.client.close()
+
+
+async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
+    """Stop a consumer within seconds. While Kafka is down, its `stop` may hang or raise CancelledError."""
+    stopping = asyncio.create_task(consumer.stop())
+    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+    if not stopping.done() or stopping.cancelled() or stopping.exception():
+        stopping.cancel()
+        await consumer._client.close()
+
+
+def set_fetch_wait(consumer: AIOKafkaConsumer, milliseconds: int) -> None:
+    """Change `fetch_max_wait_ms` of a consumer that has not started yet."""
+    consumer._fetch_max_wait_ms = milliseconds
