@@ -73,7 +73,7 @@ class Engine:
     def next_deadline(self) -> int | None:
         """When a cycle is next due although nothing has happened."""
         scheduler = self._dispatcher.context.scheduler
-        return scheduler.session.timers.next if scheduler else None
+        return scheduler.next_deadline if scheduler else None
 
     def apply(self, frame: Frame) -> Outputs:
         """Apply a frame, unless it is a repeat or comes from a deposed connector."""
@@ -225,9 +225,9 @@ class Engine:
                     context.recorder.epoch = self._handshake.current
                     scheduler.start_epoch()
             case frames.BindResult() if scheduler:
-                scheduler.holds.note_bind_result(event)
+                scheduler.assumed.note_bind_result(event)
             case frames.EvictResult() if scheduler:
-                scheduler.holds.note_evict_result(event)
+                scheduler.assumed.note_evict_result(event)
 
     def _end_list(self, end: frames.ListEnd) -> None:
         """Remove what a complete list lacked, and record any time during which pods were not watched."""

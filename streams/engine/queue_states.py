@@ -24,7 +24,9 @@ class QueueStates:
             return []
         tree = QueueTree(cluster)
         # Jobs may name a queue that does not exist, and they wait in it all the same.
-        unknown = {name: QueueInfo(name, open=False) for name, use in cluster.queue_use.items() if use.jobs}
+        unknown = {
+            name: QueueInfo(name, open=False) for name, use in cluster.queue_use.items() if use.has_jobs
+        }
         states = {
             name: self._state(queue, cluster, tree, scheduler, decided)
             for name, queue in (unknown | cluster.queues).items()

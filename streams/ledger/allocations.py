@@ -240,7 +240,7 @@ def _known_inputs(seen: PodObservation) -> int:
     return (
         (_NODE if seen.node else 0)
         | (_NAMESPACE if seen.namespace else 0)
-        | (_JOB if seen.job and not seen.job.obstacle else 0)
+        | (_JOB if seen.job and not seen.job.blocker else 0)
         | (0 if seen.use.provisional else _GPUS)
     )
 

@@ -58,7 +58,7 @@ class ClusterInfo:
         return node
 
     def add_task(self, task: TaskInfo) -> None:
-        """Add a task that is new or has been discharged. Its job must exist."""
+        """Add a task that is new or has been uncharged. Its job must exist."""
         job = self.changed_jobs[task.job] = self.jobs[task.job]
         job.add_task_info(task)
         if task.status in FINISHED_STATUSES:
@@ -74,11 +74,11 @@ class ClusterInfo:
 
     def remove_task(self, task: TaskInfo) -> None:
         """Remove a task. Neither it nor its job's queue and priority may have changed since it was added."""
-        self.discharge(task)
+        self.uncharge(task)
         job = self.changed_jobs[task.job] = self.jobs[task.job]
         job.delete_task_info(task)
 
-    def discharge(self, task: TaskInfo) -> None:
+    def uncharge(self, task: TaskInfo) -> None:
         """Take a task off its node and queue, but leave it in its job. Follow it with `add_task`."""
         job = self.jobs[task.job]
         if task.status in FINISHED_STATUSES:
@@ -95,7 +95,7 @@ class ClusterInfo:
         for watcher in self.watchers:
             watcher.removed(task, job)
 
-    def recount(self, node: NodeInfo) -> None:
+    def update_capacity(self, node: NodeInfo) -> None:
         """Update `capacity`, `foreign` and `gpu_resources` after a node's `set_node`."""
         for name, numerator, denominator in node.gpus.rates:
             self.gpu_resources[name] = max(
@@ -117,11 +117,11 @@ class ClusterInfo:
             for held in foreign:
                 self.foreign.add(held)
 
-    def requeue(self, job: JobInfo, queue: str, priority: int) -> None:
+    def move_job(self, job: JobInfo, queue: str, priority: int) -> None:
         """Change a job's queue or priority, moving its sums."""
         tasks = list(job.tasks.values())
         for task in tasks:
-            self.discharge(task)
+            self.uncharge(task)
         job.queue, job.priority = queue, priority
         for task in tasks:
             self.add_task(task)

@@ -29,6 +29,7 @@ class JobInfo:
         "_counted",
         "admitted",
         "allocated",
+        "blocker",
         "job_fit_errors",
         "key",
         "may_preempt",
@@ -36,7 +37,6 @@ class JobInfo:
         "min_by_role",
         "nodes_fit_delta",
         "nodes_fit_errors",
-        "obstacle",
         "pod_group",
         "priority",
         "queue",
@@ -73,7 +73,7 @@ class JobInfo:
         self.topology: tuple[str, ...] = ()
         """Node labels that all its pods must, or should, share the values of."""
         self.topology_preferred = False
-        self.obstacle: tuple[str, str] | None = None
+        self.blocker: tuple[str, str] | None = None
         """Reason and message, while the object that declares the job is missing or not understood."""
         self.admitted = False
         self._reset_tasks()

@@ -173,7 +173,7 @@ class NodeInfo:
                     use[index] = use.get(index, 0) + sign * units
         return use
 
-    def card_room(self, use: dict[int, int] | None = None) -> list[int]:
+    def idle_by_card(self, use: dict[int, int] | None = None) -> list[int]:
         """Return each card's free `CARD` parts, under `use` or the present use. A failed card has none."""
         count = self.gpus.cards
         room = [CARD] * count

@@ -46,5 +46,5 @@ class QueueUse:
     """These two count tasks by job key: allocated ones, and pending or pipelined ones."""
 
     @property
-    def jobs(self) -> bool:
+    def has_jobs(self) -> bool:
         return bool(self.running_jobs or self.waiting_jobs)

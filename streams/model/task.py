@@ -99,8 +99,6 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     """Whether this scheduler may bind and evict it, and counts it against its queue."""
     owner_kind: str = ""
     owner_uid: str = ""
-    volume_ready: bool = True
-    """False while it is placed and a claim of its own has yet to be provisioned."""
     manifest: bytes = b"{}"
 
     @property

@@ -7,7 +7,7 @@ from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.usage import allocated_time, capacity_time
 
 CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")

@@ -17,7 +17,7 @@ from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, SECOND, format_time
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.usage import allocated_time, allocation_slices
 
 COLUMNS = """

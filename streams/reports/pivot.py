@@ -15,7 +15,7 @@ from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Numbers
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR, format_time
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.clusters import gaps_within, history_span
 from streams.warehouse.queries.selection import NONE, Selection

@@ -9,7 +9,7 @@ from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.selection import KEYS, NONE, Selection
 from streams.warehouse.queries.usage import Table, allocated_time, capacity_time, measured_time
 

@@ -8,7 +8,7 @@ from streams.reports.pivot import Pivot
 from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.settings.billing import BillingSettings
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.clusters import JOB_STARTS
 from streams.warehouse.queries.usage import job_waits
 

@@ -1,20 +1,27 @@
 """The scheduler, and the extension points that another package can fill."""
 
+from streams.messages.records import Shortfall
+from streams.scheduler.cache.demand import Demand
+from streams.scheduler.cache.node_table import Floats, Ints, Mask
 from streams.scheduler.framework.hooks import (
     AllocatableFn,
     BatchNodeOrderFn,
     ByKey,
+    CardChoiceFn,
     CompareFn,
     EvictableFn,
     Filter,
     Hooks,
     LessFn,
+    LoadScoreFn,
     NodeMapFn,
     NodeOrderFn,
     NodeOrderMapFn,
     NodeOrderReduceFn,
+    NodePreferenceFn,
     NodeReduceFn,
-    Plugin,
+    NodeRuleFn,
+    PlacementScoreFn,
     PredicateFn,
     PreemptiveFn,
     ValidateExFn,
@@ -24,30 +31,41 @@ from streams.scheduler.framework.hooks import (
     VoteFn,
 )
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.session import Plugin, Session, read_arguments
 
 __all__ = [
     "AllocatableFn",
     "BatchNodeOrderFn",
     "ByKey",
+    "CardChoiceFn",
     "CompareFn",
+    "Demand",
     "EvictableFn",
     "Filter",
+    "Floats",
     "Hooks",
+    "Ints",
     "LessFn",
+    "LoadScoreFn",
+    "Mask",
     "NodeMapFn",
     "NodeOrderFn",
     "NodeOrderMapFn",
     "NodeOrderReduceFn",
+    "NodePreferenceFn",
     "NodeReduceFn",
+    "NodeRuleFn",
+    "PlacementScoreFn",
     "Plugin",
     "PredicateFn",
     "PreemptiveFn",
     "Reason",
     "Session",
+    "Shortfall",
     "ValidateExFn",
     "ValidateFn",
     "ValidateResult",
     "Vote",
     "VoteFn",
+    "read_arguments",
 ]

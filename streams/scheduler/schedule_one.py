@@ -1,197 +1,174 @@
-"""One ask's turn: the actions are tried in order, and the result is published or the ask put to sleep."""
+"""Tries the actions for one request, in order, and commits the result or marks the request unschedulable."""
 
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from streams.model import TaskInfo
 from streams.model.task import ALLOCATED, PENDING, PIPELINED, RELEASING
-from streams.scheduler.actions import preempt, reclaim
 from streams.scheduler.actions.allocate import allocate, pipeline
 from streams.scheduler.actions.backfill import backfill, overrunning
-from streams.scheduler.actions.reserve import reserve
-from streams.scheduler.binding.assumed import AssumeCache
+from streams.scheduler.actions.evict import Evictor
+from streams.scheduler.actions.reserve import Reserver
+from streams.scheduler.binding.backoff import BackOff
 from streams.scheduler.commit import CycleDecisions, PreemptionPlan
-from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.queues import Queues
+from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, Reason
+from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
-from streams.scheduler.preemption.evaluator import Evaluator, VictimPolicy
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
-from streams.scheduler.reservation.planner import ReservationPlanner
-from streams.scheduler.reservation.replacements import ReplacementReservation
+from streams.scheduler.reservation.replacements import ReplacementReservation, Replacements
 from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.scheduler.status.diagnosis import unresolvable_reason
+from streams.timestamps import MINUTE
 
-_EVICTING: dict[str, tuple[Callable[[Session, PodSetRequest], Iterator[VictimPolicy]], str]] = {
-    "preempt": (preempt.grounds, preempt.REASON),
-    "reclaim": (reclaim.grounds, reclaim.REASON),
-}
 _NOT_ONLY_ROOM = (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE, Reason.QUEUE_LIMIT)
 
 
+@dataclass(kw_only=True, slots=True)
 class ScheduleOne:
-    def __init__(
-        self,
-        session: Session,
-        backlog: SchedulingQueue,
-        holds: AssumeCache,
-        reservations: Reservations,
-        forecast: ReservationPlanner,
-        enforcement: TimeoutEvictor,
-    ) -> None:
-        self._session = session
-        self._backlog = backlog
-        self._holds = holds
-        self._reservations = reservations
-        self._forecast = forecast
-        self._enforcement = enforcement
-        self._actions = session.settings.actions
-        self._evicting = [_EVICTING[name] for name in self._actions if name in _EVICTING]
-        self.decisions = CycleDecisions(session, holds)
+    fits: FitCache
+    queues: Queues
+    wakeups: Wakeups
+    pending: SchedulingQueue
+    decisions: CycleDecisions
+    back_off: BackOff
+    reservations: Reservations
+    replacements: Replacements
+    reserver: Reserver
+    evictor: Evictor
+    timeouts: TimeoutEvictor
+    backfills: bool
+    retries_periodically: bool
+    _unresolvable: WeakKeyDictionary[EquivalenceClass, tuple[int, str]] = field(
+        default_factory=WeakKeyDictionary
+    )
+    """Why a class fits on no empty node, if so, with the position in the log of nodes at which that held."""
 
-    def take(self, ask: PodSetRequest) -> bool:
-        """True if pods were placed or pipelined. The job then needs a fresh look, unless the ask has more."""
-        session, job = self._session, ask.job
-        assert ask.line
-        kept: list[Reservation | ReplacementReservation] = []
-        if not (ask.urgent or ask.pipelined):
-            kept += self._reservations.ahead_of(ask)
-            kept += self._enforcement.vacancies.kept()
-        attempt = Attempt(session, ask, kept)
-        if session.policy.hooks["overused"] and any(
-            map(session.policy.overused, session.queues.path(job.queue))
-        ):
-            self._sleep(attempt, Reason.PLUGIN_REFUSED)
+    def run(self, request: PodSetRequest) -> bool:
+        """Return whether pods were placed or pipelined."""
+        policy = self.fits.policy
+        reserved: list[Reservation | ReplacementReservation] = []
+        if not (request.is_repair or request.pipelined):
+            reserved += self.reservations.ahead_of(request)
+            reserved += self.replacements.reservations()
+        attempt = Attempt(self.fits, request, reserved)
+        if policy.overused_hooks and any(map(policy.overused, self.queues.tree.path(request.job.queue))):
+            self._fail(attempt, Reason.PLUGIN_REFUSED)
             return False
-        if ask.pipelined:
+        if request.pipelined:
             return self._promote(attempt)
-        if allocate(attempt) or ("backfill" in self._actions and backfill(attempt)) or pipeline(attempt):
+        if allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups)) or pipeline(attempt):
             self._commit(attempt, "")
             return True
-        reason = self._reason(attempt, ask.line.need)
-        if reason in (Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT) and self._evict(
-            attempt, ask.line.need
-        ):
+        equivalents = self.pending.class_of(request)
+        reason = self._reason(attempt, equivalents)
+        if reason in EVICTION_MAY_HELP and (eviction_reason := self.evictor.make_room(attempt, equivalents)):
+            self._commit(attempt, eviction_reason)
             return True
-        ruled_out = attempt.filtered and reason == Reason.NOT_ENOUGH_RESOURCES
-        self._sleep(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
+        ruled_out = attempt.unresolvable and reason == Reason.NOT_ENOUGH_RESOURCES
+        self._fail(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
 
-    def may_evict(self, need: EquivalenceClass) -> bool:
-        if not self._evicting or need.reason not in (Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT):
-            return False
-        return any(True for _ in self._grounds(need.sample))
-
-    def _grounds(self, ask: PodSetRequest) -> Iterator[tuple[VictimPolicy, str]]:
-        for find_grounds, reason in self._evicting if ask.may_evict else ():
-            for grounds in find_grounds(self._session, ask):
-                yield grounds, reason
-
     def _promote(self, attempt: Attempt) -> bool:
-        """Start a pipelined ask if room is really free, there or elsewhere; else keep its nodes if they will do."""
-        ask, transaction = attempt.ask, attempt.transaction
-        self._enforcement.give_up_on_stuck_pods(ask)
+        """Start a pipelined request if room is free, on its nodes or elsewhere. Else keep its nodes if they will do."""
+        request, statement = attempt.request, attempt.statement
+        self.timeouts.give_up_on_stuck_pods(request)
         nominated = attempt.withdraw_nominations()
-        mark = transaction.mark()
+        mark = statement.mark()
         if allocate(attempt) or self._start_where_nominated(attempt, nominated):
             self._commit(attempt, "")
             return True
         if all(attempt.put_on(task, node, future=True) for task, node in nominated.items()):
-            transaction.roll_back()
-            self._sleep(attempt, Reason.WAITING_FOR_RELEASE)
+            statement.roll_back()
+            self._fail(attempt, Reason.WAITING_FOR_RELEASE)
             return False
-        transaction.roll_back(mark)
-        self._session.look_again(ask.job)
+        statement.roll_back(mark)
+        self.wakeups.requeue(request.job)
         return True
 
     def _start_where_nominated(self, attempt: Attempt, nominated: dict[TaskInfo, str]) -> bool:
-        """Greedy placement can miss the very arrangement for which room was made."""
-        mark = attempt.transaction.mark()
+        """Try the very arrangement for which room was made, which greedy placement can miss."""
+        mark = attempt.statement.mark()
         started = all(attempt.put_on(task, node, future=False) for task, node in nominated.items())
-        if not (started and self._session.policy.job_ready(attempt.ask.job)):
-            attempt.transaction.roll_back(mark)
+        if not (started and self.fits.policy.job_ready(attempt.request.job)):
+            attempt.statement.roll_back(mark)
             return False
         return True
 
-    def _evict(self, attempt: Attempt, need: EquivalenceClass) -> bool:
-        respected = attempt.reservations
-        for grounds, reason in self._grounds(attempt.ask):
-            if reason == reclaim.REASON:
-                # A queue that borrows may not reserve what another deserves.
-                attempt.reservations = [each for each in respected if not grounds.yields(each.job)]
-            if Evaluator(attempt, need, self._holds, grounds).run():
-                self._commit(attempt, reason)
-                return True
-            attempt.reservations = respected
-        return False
-
-    def _commit(self, attempt: Attempt, reason: str) -> None:
-        session, ask, job = self._session, attempt.ask, attempt.ask.job
-        session.version += 1
-        moved = attempt.transaction.moved()
+    def _commit(self, attempt: Attempt, eviction_reason: str) -> None:
+        request, job = attempt.request, attempt.request.job
+        self.wakeups.generation += 1
+        moved = attempt.statement.moved()
         placed = [task for task in moved if task.status is ALLOCATED]
-        if reason:
+        if eviction_reason:
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
-            pipelined = [task for task in ask.tasks if task in moved and task.status is PIPELINED]
-            self.decisions.evict(PreemptionPlan(victims, job, pipelined, reason))
+            pipelined = [task for task in request.tasks if task in moved and task.status is PIPELINED]
+            self.decisions.evict(PreemptionPlan(victims, job, pipelined, eviction_reason))
             for task in moved:
                 if task.status is PENDING:
-                    session.look_again(session.cluster.jobs[task.job])
+                    self.wakeups.requeue(self.fits.cluster.jobs[task.job])
         if placed:
             self.decisions.place(job, placed)
-        if ask.is_gang or len(placed) != 1 or job.topology:
-            session.look_again(job)
+        if request.is_gang or len(placed) != 1 or job.topology:
+            self.wakeups.requeue(job)
             return
-        self._reservations.release(job)
-        ask.optional.popleft()
-        if ask.optional:
+        self.reservations.release(job)
+        request.optional.popleft()
+        if request.optional:
             return
         if len(job.tasks) == 1 and not job.job_fit_errors:
             # The commonest case: a lone pod that never waited leaves nothing to tidy up.
-            self._backlog.replace(job, [])
+            self.pending.replace(job, [])
         else:
-            session.look_again(job)
+            self.wakeups.requeue(job)
 
-    def _reason(self, attempt: Attempt, need: EquivalenceClass) -> str:
+    def _reason(self, attempt: Attempt, equivalents: EquivalenceClass) -> str:
         if attempt.limit:
             return Reason.QUEUE_LIMIT
-        nodes = self._session.columns.node_log.position
-        if need.notes.get("lasting", (-1,))[0] != nodes:
-            need.notes["lasting"] = (nodes, unresolvable_reason(self._session, attempt.ask))
-        lasting: str = need.notes["lasting"][1]
-        refused = attempt.personal and attempt.unplaced is None
-        return lasting or (Reason.PLUGIN_REFUSED if refused else Reason.NOT_ENOUGH_RESOURCES)
+        position, known = self.fits.table.node_log.position, self._unresolvable.get(equivalents)
+        if known is None or known[0] != position:
+            known = self._unresolvable[equivalents] = (
+                position,
+                unresolvable_reason(self.fits, attempt.request),
+            )
+        refused = attempt.pod_specific_failure and attempt.unplaced is None
+        return known[1] or (Reason.PLUGIN_REFUSED if refused else Reason.NOT_ENOUGH_RESOURCES)
 
-    def _sleep(self, attempt: Attempt, reason: str) -> None:
-        session, ask = self._session, attempt.ask
-        assert ask.line
-        reservation = None
-        if self._may_reserve(attempt, reason):
-            reservation = reserve(session, self._reservations, self._forecast, ask)
+    def _fail(self, attempt: Attempt, reason: str) -> None:
+        """Reserve nodes for the request if it may have them, and mark it unschedulable."""
+        request, fits = attempt.request, self.fits
+        reservation = self.reserver.reserve(request) if self._may_reserve(request, reason) else None
         if reservation:
-            self._enforcement.evict_overrunning(overrunning(session, reservation), ask.job)
-        elif ask.is_large or ask.urgent:
-            self._reservations.release(ask.job)
-        if ask.urgent:
-            self._enforcement.watch_gang(ask.job)
-        need = self._backlog.isolate(ask) if reservation or attempt.personal else ask.line.need
-        need.restless = attempt.personal or reason in _NOT_ONLY_ROOM
-        shapes = [shape for shape, _ in ask.groups] if ask.is_rigid else [task.shape for task in ask.tasks]
-        floor = np.minimum.reduce([session.fits.demand(shape).vector for shape in shapes])
+            self.timeouts.evict_overrunning(overrunning(fits, self.wakeups, reservation), request.job)
+        elif request.is_large or request.is_repair:
+            self.reservations.release(request.job)
+        if request.is_repair:
+            self.timeouts.watch_gang(request.job)
+        alone = reservation or attempt.pod_specific_failure
+        equivalents = self.pending.isolate(request) if alone else self.pending.class_of(request)
+        equivalents.retry_on_any_change = attempt.pod_specific_failure or reason in _NOT_ONLY_ROOM
+        shapes = (
+            [shape for shape, _ in request.groups]
+            if request.is_rigid
+            else [task.shape for task in request.tasks]
+        )
+        least_room = np.minimum.reduce([fits.demand(shape).vector for shape in shapes])
         if reason == Reason.QUEUE_LIMIT:
             # Any pod that leaves may bring its queue under the limit.
-            floor = np.zeros_like(floor)
-        self._backlog.sleep(need, reason, floor)
-        session.try_all_again_later()
+            least_room = np.zeros_like(least_room)
+        self.pending.mark_unschedulable(equivalents, reason, least_room)
+        if self.retries_periodically:
+            self.wakeups.post_at(ClusterEvent.RETRY_ALL, fits.cluster.now + MINUTE)
 
-    def _may_reserve(self, attempt: Attempt, reason: str) -> bool:
-        ask = attempt.ask
+    def _may_reserve(self, request: PodSetRequest, reason: str) -> bool:
         return (
             reason == Reason.NOT_ENOUGH_RESOURCES
-            and "reserve" in self._actions
-            and (ask.is_large or ask.urgent)
-            and (ask.is_gang or ask.job.min_available == 1)
-            and not self._holds.was_refused(ask.job)
+            and (request.is_large or request.is_repair)
+            and (request.is_gang or request.job.min_available == 1)
+            and not self.back_off.was_refused(request.job)
         )

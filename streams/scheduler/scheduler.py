@@ -1,4 +1,4 @@
-"""The cycle. It looks only at jobs for which something changed or a deadline passed."""
+"""Puts the scheduler together and runs its cycle, which looks only at the jobs that an event concerns."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,17 +9,27 @@ from streams.kubetypes.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
-from streams.model.task import PIPELINED
-from streams.scheduler.actions.reserve import renew
+from streams.scheduler.actions.enqueue import Enqueue
+from streams.scheduler.actions.evict import Evictor
+from streams.scheduler.actions.reserve import Reserver
 from streams.scheduler.admission import Admission
 from streams.scheduler.binding.assumed import AssumeCache
-from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.cache.node_table import NodeTable
+from streams.scheduler.commit import CycleDecisions
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.policy import Policy
+from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.recorder import EventRecorder
-from streams.scheduler.framework.session import EVERYTHING, Session
+from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
+from streams.scheduler.pending.hints import Retry, Waker
 from streams.scheduler.pending.iterator import FairIterator
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
+from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
+from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.planner import ReservationPlanner
+from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.schedule_one import ScheduleOne
 from streams.scheduler.status.pending_reporter import PendingReporter
@@ -28,44 +38,108 @@ from streams.settings.scheduling import SchedulingSettings
 
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
 _PASSES = 4
+_EVENT_OF_KIND = {
+    "Queue": ClusterEvent.QUEUE_CHANGED,
+    "ResourceQuota": ClusterEvent.QUOTA_CHANGED,
+    **dict.fromkeys(
+        (
+            "PersistentVolume",
+            "PersistentVolumeClaim",
+            "StorageClass",
+            "CSIDriver",
+            "CSINode",
+            "CSIStorageCapacity",
+        ),
+        ClusterEvent.STORAGE_CHANGED,
+    ),
+}
 
 
 class Scheduler:
     def __init__(
-        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: EventRecorder
+        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, recorder: EventRecorder
     ) -> None:
         """Raises InvalidInputError, naming the key, if the policy cannot be built."""
-        session = self.session = Session(cluster, settings, gpus, outbox)
-        self.holds = AssumeCache(session)
-        backlog = self._backlog = SchedulingQueue(session)
-        reservations = self._reservations = Reservations(session)
-        forecast = self._forecast = ReservationPlanner(session)
-        self._enforcement = TimeoutEvictor(session, self.holds)
-        self._write_back = StatusUpdater(session)
-        self._waits = PendingReporter(session, backlog, reservations, forecast, self._write_back)
-        self._intake = Admission(session, backlog, self.holds, reservations, self._enforcement, self._waits)
-        self._turns = ScheduleOne(session, backlog, self.holds, reservations, forecast, self._enforcement)
-        self._layout = session.columns.layout
+        self._cluster = cluster
+        table = self._table = NodeTable()
+        cluster.watchers.append(table)
+        policy = self._policy = Policy(cluster)
+        wakeups = self._wakeups = Wakeups(cluster)
+        fits = self._fits = FitCache(cluster, table, policy, gpus, binding=recorder.binding)
+        queues = self._queues = Queues(cluster, policy, wakeups, reclaims="reclaim" in settings.actions)
+        self.session = Session(cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder)
+        tiers = build_plugins(self.session)
+        policy.register(tiers)
+
+        pending = self._pending = SchedulingQueue(table, policy, wakeups)
+        assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
+        reservations = self._reservations = Reservations(fits, queues, wakeups)
+        replacements = self._replacements = Replacements(cluster, table, wakeups)
+        planner = ReservationPlanner(fits)
+        eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
+        timeouts = TimeoutEvictor(fits, assumed, eligibility, wakeups, settings.gang_timeout.ms)
+        evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
+        self._reserver = Reserver(settings, fits, reservations, planner, wakeups)
+        self._decisions = CycleDecisions(fits, assumed, wakeups)
+        self._statuses = StatusUpdater(cluster, queues, recorder, wakeups)
+        self._reporter = PendingReporter(
+            fits, pending, reservations, planner, self._statuses, recorder, wakeups
+        )
+        self._admission = Admission(
+            fits=fits,
+            wakeups=wakeups,
+            pending=pending,
+            enqueue=Enqueue(cluster, settings, queues, policy),
+            assumed=assumed,
+            reservations=reservations,
+            replacements=replacements,
+            timeouts=timeouts,
+            reporter=self._reporter,
+        )
+        self._schedule_one = ScheduleOne(
+            fits=fits,
+            queues=queues,
+            wakeups=wakeups,
+            pending=pending,
+            decisions=self._decisions,
+            back_off=assumed.back_off,
+            reservations=reservations,
+            replacements=replacements,
+            reserver=self._reserver,
+            evictor=evictor,
+            timeouts=timeouts,
+            backfills="backfill" in settings.actions,
+            # Shares drift, and other packages' plugins change their minds, without an event to say so.
+            retries_periodically=recorder.binding
+            or any(name not in BUILT_IN for tier in tiers for name in tier),
+        )
+        self._waker = Waker(wakeups, pending, table, evictor.may_evict)
+        self._layout = table.layout
         self._renewal_due = False
+        self._admitted: list[JobInfo] = []
         self.explains = True
         """Whether `waiting` events are made. A simulation has no reader for them."""
-        self._admitted: list[JobInfo] = []
 
     @property
     def waiting_jobs(self) -> int:
-        return self._waits.count
+        return self._reporter.count
+
+    @property
+    def next_deadline(self) -> int | None:
+        """When a cycle is next due, even if nothing happens until then."""
+        if self._wakeups.events:
+            self._waker.requeue()
+        return 0 if Retry.ALL in self._waker.due else self._wakeups.next_deadline
 
     def line(self, queue: str) -> list[Waiter]:
-        """Only right after a cycle: until the next one, asks may hold tasks that have since changed."""
-        return self._waits.line(queue)
+        """Return a queue's first waiting jobs. Call it right after a cycle, while the requests are current."""
+        return self._reporter.line(queue)
 
     def history(self, queue: str) -> dict[str, Any]:
-        return {
-            key: value for tell in self.session.policy.hooks["history"] for key, value in tell(queue).items()
-        }
+        return {key: value for hook in self._policy.history_hooks for key, value in hook(queue).items()}
 
     def jobs_changed(self, jobs: Iterable[JobInfo]) -> None:
-        changed = self.session.changed
+        changed = self._wakeups.jobs
         for job in jobs:
             # A job may be deleted and made again between two cycles.
             if (namesake := changed.get(job.key, job)) is not job:
@@ -73,140 +147,115 @@ class Scheduler:
             changed[job.key] = job
 
     def pod_deleted(self, task: TaskInfo) -> None:
-        self.holds.forget(task)
-        self._enforcement.vacancies.note_deletion(task)
+        self.assumed.forget(task)
+        self._replacements.note_deletion(task)
 
     def node_changed(self, node: NodeInfo) -> None:
-        self.session.columns.node_changed(node)
-        self.session.queues_changed()
-        self.session.timers.set(EVERYTHING, 0)
+        self._table.node_changed(node)
+        self._queues.invalidate()
+        self._wakeups.post(ClusterEvent.NODE_CHANGED)
 
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
-        session = self.session
-        session.version += 1
-        for observe in session.policy.hooks["object_changed"]:
-            observe(kind, found)
+        self._wakeups.generation += 1
+        for hook in self._policy.object_changed_hooks:
+            hook(kind, found)
         if kind.kind == "Queue":
-            session.queues_changed()
-            self._look_at_every_wait()
-        elif kind.kind == "ResourceQuota":
-            self._intake.look_again_at(Reason.RESOURCE_QUOTA)
-        elif kind.kind.startswith(("PersistentVolume", "StorageClass", "CSI")):
-            self._intake.look_again_at(Reason.VOLUME_NOT_READY, Reason.UNSUPPORTED)
+            self._queues.invalidate()
+        if kind.kind in _EVENT_OF_KIND:
+            self._wakeups.post(_EVENT_OF_KIND[kind.kind])
 
     def note_usage(self, snapshot: UsageSnapshot) -> None:
-        for observe in self.session.policy.hooks["usage"]:
-            observe(snapshot)
+        for hook in self._policy.usage_hooks:
+            hook(snapshot)
 
     def note_allocation(self, before: Allocation | None, record: Allocation) -> None:
-        for observe in self.session.policy.hooks["allocation"]:
-            observe(before, record)
+        for hook in self._policy.allocation_hooks:
+            hook(before, record)
 
     def start_epoch(self) -> None:
-        self.holds.drop_all()
-        self._write_back.start_over()
-        self.session.changed.update(self.session.cluster.jobs)
+        self.assumed.drop_all()
+        self._statuses.start_over()
+        self._wakeups.jobs.update(self._cluster.jobs)
 
     def admit(self) -> list[JobInfo]:
-        """Begin a cycle: look at what has changed, and return the jobs that are newly admitted."""
-        session = self.session
-        for begin in session.policy.hooks["cycle_begins"]:
-            begin()
-        if session.columns.layout != self._layout:
-            self._layout = session.columns.layout
+        """Begin a cycle: requeue the jobs that have changed, and return those that are newly admitted."""
+        for hook in self._policy.cycle_begins_hooks:
+            hook()
+        if self._table.layout != self._layout:
+            self._layout = self._table.layout
             for reservation in list(self._reservations.held):
                 self._reservations.release(reservation.job)
-        self._fire_timers()
-        self._look_at_changes()
-        # Looking at a job can end a hold on room, which is to be offered in this very cycle.
-        self._fire_timers()
-        self._look_at_changes()
+        # Twice, because requeueing a job can set a timer that is due at once.
+        for _ in range(2):
+            self._wakeups.fire_timers()
+            self._requeue_changed()
         admitted, self._admitted = self._admitted, []
         return admitted
 
     def cycle(self) -> None:
-        backlog = self._backlog
+        """Try the active requests in order, and publish what was decided."""
         some_untried = True
         for _ in range(_PASSES):
-            self._wake_for_room()
             if some_untried:
-                backlog.wake_in_turn(self._turns.may_evict)
-            if not backlog.fresh and self._renewal_due:
+                self._wakeups.post(ClusterEvent.STATE_CHANGED)
+            self._activate()
+            if not self._pending.active and self._renewal_due:
                 self._renewal_due = False
-                renew(self.session, self._reservations, self._forecast, wide=False)
-                self._wake_for_room()
-            if not backlog.fresh:
+                self._reserver.renew(self._pending, multi_node=False)
+                self._activate()
+            if not self._pending.active:
                 break
-            some_untried = self._take_turns()
-        self._turns.decisions.publish()
-        self._look_at_changes()
+            some_untried = self._run_pass()
+        self._decisions.publish()
+        self._requeue_changed()
         if self.explains:
-            self._waits.announce()
-        self._write_back.send()
+            self._reporter.report()
+        self._statuses.send()
 
-    def _fire_timers(self) -> None:
-        session = self.session
-        for key in list(session.timers.due(session.cluster.now)):
-            if key == EVERYTHING:
-                session.version += 1
-                self._backlog.wake_all()
-            elif key in session.cluster.jobs:
-                session.look_again(session.cluster.jobs[key])
-
-    def _take_turns(self) -> bool:
-        """True if some needs went back to sleep without a turn."""
-        session, some_untried = self.session, False
-        order = FairIterator(session, self._backlog)
-        while ask := order.next():
-            if session.policy.job_fault(ask.job):
-                session.look_again(ask.job)
-            elif self._turns.take(ask):
+    def _run_pass(self) -> bool:
+        """Try every active request. Return whether some were set aside untried, as their room had gone."""
+        wakeups, some_untried = self._wakeups, False
+        order = FairIterator(self._pending, self._queues, self._fits)
+        while request := order.next():
+            if self._policy.validate(request.job):
+                wakeups.requeue(request.job)
+            elif self._schedule_one.run(request):
                 order.note_placement()
-                if dozed := self._backlog.send_back_to_sleep():
+                if deactivated := self._pending.deactivate_without_room():
                     some_untried = True
-                    order.note_sleepers(dozed)
-            if session.changed:
-                self._look_at_changes()
-            if self._reservations.vacancy:
-                self._wake_for_room()
+                    order.note_deactivated(deactivated)
+            if wakeups.jobs or wakeups.events:
+                self._requeue_changed()
+                if Retry.LARGE in self._waker.due:
+                    self._activate()
         return some_untried
 
-    def _look_at_changes(self) -> None:
-        session = self.session
-        while session.changed:
-            session.version += 1
-            jobs, session.changed = session.changed, {}
+    def _requeue_changed(self) -> None:
+        wakeups, admission = self._wakeups, self._admission
+        while True:
+            if wakeups.events:
+                self._waker.requeue()
+            if not wakeups.jobs:
+                return
+            wakeups.generation += 1
+            jobs, wakeups.jobs = wakeups.jobs, {}
             for job in jobs.values():
-                self._intake.track(job)
+                admission.track(job)
             unadmitted = [job for job in jobs.values() if not job.admitted]
-            if len(unadmitted) > 1 and session.cluster.namespaces:
+            if len(unadmitted) > 1 and self._cluster.namespaces:
                 # They may compete for one quota.
-                unadmitted.sort(key=session.policy.job_key)
-            self._admitted += filter(self._intake.admit, unadmitted)
+                unadmitted.sort(key=self._policy.job_key)
+            self._admitted += filter(admission.admit, unadmitted)
             for job in jobs.values():
-                self._intake.assess(job)
-                self._write_back.note_group(job)
+                admission.requeue(job)
+                self._statuses.note_group(job)
 
-    def _wake_for_room(self) -> None:
-        backlog, reservations, columns = self._backlog, self._reservations, self.session.columns
-        rows = columns.take_gains()
-        if rows and reservations.held:
-            # Jobs that span nodes choose before anyone's turn, or they could wait for weeks. The others after.
-            renew(self.session, reservations, self._forecast, wide=True)
-            self._renewal_due = True
-        for row in rows:
-            node = columns.node_at(row)
-            for task in node.tasks.values() if node.pipelined_tasks else ():
-                if task.status is PIPELINED:
-                    backlog.wake_job(task.job)
-        rows += reservations.freed_rows
-        if rows:
-            backlog.wake_for_room(rows)
-        if reservations.vacancy:
-            backlog.wake_all(lambda need: need.reason == Reason.NOT_ENOUGH_RESOURCES and need.sample.is_large)
-        reservations.freed_rows, reservations.vacancy = set(), False
-
-    def _look_at_every_wait(self) -> None:
-        self._intake.look_again_at()
-        self.jobs_changed(asks[0].job for asks in self._backlog.asks.values())
-        self.session.timers.set(EVERYTHING, 0)
+    def _activate(self) -> None:
+        """Activate the requests that freed room, or another event, may help."""
+        if rows := self._table.pop_gained_rows():
+            self._wakeups.post(ClusterEvent.ROOM_GAINED, rows)
+            if self._reservations.held:
+                # Jobs that span nodes choose before any job is tried, or they could wait for weeks.
+                self._reserver.renew(self._pending, multi_node=True)
+                self._renewal_due = True
+        self._waker.activate()

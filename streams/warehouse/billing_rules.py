@@ -6,7 +6,7 @@ import msgspec
 
 from streams.billing.tariff import Tariff
 from streams.settings.billing import BillingSettings
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 
 
 def _stored_billing(warehouse: Warehouse) -> BillingSettings | None:

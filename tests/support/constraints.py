@@ -100,7 +100,7 @@ class Probe:
         self._session = scenario.engine.state.context.scheduler.session
         self._offered = defaultdict(set)
         self._session.policy.filters.append(self)
-        self._session.policy.hooks["predicate"].append(self._refuse)
+        self._session.policy.predicate_hooks.append(self._refuse)
 
     def feasible(self, pods):
         """The nodes by pod name. The pods are withdrawn afterwards."""
@@ -114,7 +114,7 @@ class Probe:
         return None
 
     def rejections(self, task, *, future):
-        return [("not now", np.ones(len(self._session.columns.nodes), np.bool_))] if future else ()
+        return [("not now", np.ones(len(self._session.table.nodes), np.bool_))] if future else ()
 
     def _refuse(self, task, node):
         self._offered[task.uid].add(node.name)

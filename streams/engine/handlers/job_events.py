@@ -23,20 +23,20 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     checksum = zlib.crc32(encode(training.summary)) if training else 0
     current = Announced(job.queue, run.user, job.min_available, checksum)
     if run.announced is None:
-        recorder.announce(Submitted, job, _description(state, recorder), "submitted")
+        recorder.emit(Submitted, job, _description(state, recorder), "submitted")
     elif run.announced != current and (not run.finished or run.announced.training_checksum != checksum != 0):
         # A finished run is updated only for its Kubeflow object, whose final phase comes after its pods end.
         run.revision += 1
-        recorder.announce(Updated, job, _description(state, recorder), f"updated/{run.revision}")
+        recorder.emit(Updated, job, _description(state, recorder), f"updated/{run.revision}")
     run.announced = current
     if run.finished:
         return len(recorder.events) > before
     if job.admitted and not run.announced_admission:
         run.announced_admission = True
-        recorder.announce(Admitted, job, _description(state, recorder), "admitted")
+        recorder.emit(Admitted, job, _description(state, recorder), "admitted")
     if run.started and not run.announced_start:
         run.announced_start = True
-        recorder.announce(Started, job, _description(state, recorder), "started")
+        recorder.emit(Started, job, _description(state, recorder), "started")
     if _has_finished(state):
         run.finished = True
         ending = Ending(
@@ -45,7 +45,7 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
             finished=format_time(run.ended or now),
             gpu_hours=run.gpu_hours,
         )
-        recorder.announce(Finished, job, ending, "finished")
+        recorder.emit(Finished, job, ending, "finished")
     return len(recorder.events) > before
 
 

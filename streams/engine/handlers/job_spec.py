@@ -62,14 +62,14 @@ class JobSpecResolver:
         self._cursor = cursor
 
     def resolve(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> None:
-        """Set the job's minimum, obstacle, topology, queue and priority."""
+        """Set the job's minimum, blocker, topology, queue and priority."""
         group = job.pod_group
         job.min_available = group.min_member if group else declared.gang_size
         if training and (training.late_members or not job.min_available):
             job.min_available = min(job.min_available or training.min_members, training.min_members)
             job.min_by_role = {}
         job.min_available = max(1, job.min_available)
-        job.obstacle = self._obstacle(job, declared, training)
+        job.blocker = self._obstacle(job, declared, training)
         source = group if group and group.topology else declared
         if source.topology or job.topology:
             job.topology = tuple(filter(None, map(str.strip, source.topology.split(","))))
@@ -77,14 +77,14 @@ class JobSpecResolver:
         queue = self._queue(job, declared, training)
         priority, job.may_preempt = self._priority(job, declared, training)
         if queue != job.queue or priority != job.priority:
-            self._cluster.requeue(job, queue, priority)
+            self._cluster.move_job(job, queue, priority)
 
     def _queue(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> str:
         # The CRDs fill in `default`, so there it cannot be told from naming no queue at all.
         for source in (job.pod_group, training):
             if source and source.queue not in ("", DEFAULT_QUEUE):
                 return source.queue
-        if job.obstacle and job.queue != DEFAULT_QUEUE:
+        if job.blocker and job.queue != DEFAULT_QUEUE:
             # Operators delete a group as its job ends. The pods stay in the queue that they ran in.
             return job.queue
         mapping = self._namespaces.get(job.namespace)

@@ -113,7 +113,7 @@ class ObjectHandler:
     def _pods_to_reattribute(self, metadata: Metadata) -> Iterable[str]:
         """Return the bound pods that were charged before their PodGroup or Kubeflow object was seen."""
         job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
-        return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.obstacle else ()
+        return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.blocker else ()
 
     def _put_node(self, stored: StoredObject, found: Node, manifest: bytes) -> None:
         context, name = self._context, found.metadata.name
@@ -140,6 +140,6 @@ class ObjectHandler:
 
     def _node_changed(self, node: NodeInfo) -> None:
         self._cluster.changed_nodes[node.name] = None
-        self._cluster.recount(node)
+        self._cluster.update_capacity(node)
         if self._context.scheduler:
             self._context.scheduler.node_changed(node)

@@ -82,7 +82,7 @@ class PodHandler:
             if use.provisional and old and old.node_name and allocation_state.gpus_are_known:
                 task.resreq, task.cards = old.resreq, old.cards
         if old and state and old.job == member.key and old.uid in state.job.tasks:
-            self._cluster.discharge(old)
+            self._cluster.uncharge(old)
         elif old:
             self._remove_from_job(old)
         if state is None:
@@ -91,7 +91,7 @@ class PodHandler:
         if (
             scheduler
             and old
-            and scheduler.holds.carry_over(old, task)
+            and scheduler.assumed.carry_over(old, task)
             and allocation_state
             and names is not None
         ):
@@ -113,7 +113,7 @@ class PodHandler:
         self._account(stored, state, seen)
         task.manifest = manifest
         if status in FINISHED_STATUSES:
-            cluster.discharge(task)
+            cluster.uncharge(task)
         state.job.update_task_status(task, status)
         cluster.changed_jobs[task.job] = state.job
         return True

@@ -16,7 +16,7 @@ from streams.reports.pivot import Pivot
 from streams.reports.query import ReportQuery
 from streams.settings.billing import BillingSettings
 from streams.timestamps import SECOND, format_time
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import history_span
 from streams.warehouse.queries.selection import KEYS, NONE, Selection
 from streams.warehouse.queries.usage import allocated_time, allocation_rows

@@ -25,7 +25,7 @@ from streams.reports.determined.entries import (
     window_rows,
 )
 from streams.timestamps import SECOND, parse_time
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 
 Body = Generator[str, None, None]
 

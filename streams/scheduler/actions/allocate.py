@@ -1,4 +1,4 @@
-"""Places an ask on free room, or else on room that terminating pods are releasing."""
+"""Places a request on free room, or else on room that terminating pods are releasing."""
 
 import numpy as np
 
@@ -12,22 +12,22 @@ def allocate(attempt: Attempt) -> bool:
 
 
 def pipeline(attempt: Attempt) -> bool:
-    session = attempt.session
-    session.columns.sync()
-    return bool(session.columns.releasing_rows) and place(attempt, future=True)
+    fits = attempt.fits
+    fits.table.sync()
+    return bool(fits.table.releasing_rows) and place(attempt, future=True)
 
 
 def place(attempt: Attempt, *, future: bool) -> bool:
-    session, ask = attempt.session, attempt.ask
-    if ask.is_rigid:
-        attempt.limit = session.policy.limit(ask.job, ask.charge(session), future=future)
-        if attempt.limit or (ask.count > 1 and not _may_fit(attempt, future)):
+    fits, request = attempt.fits, attempt.request
+    if request.is_rigid:
+        attempt.limit = fits.policy.limit(request.job, request.charge(fits), future=future)
+        if attempt.limit or (request.count > 1 and not _may_fit(attempt, future)):
             return False
-    if not ask.job.topology:
+    if not request.job.topology:
         return attempt.place_all(future=future)
-    session.columns.sync()
-    room = session.columns.future_room if future else session.columns.room
-    for attempt.allowed in domains_with_room(session, ask, room):
+    fits.table.sync()
+    room = fits.table.future_idle if future else fits.table.idle
+    for attempt.allowed in domains_with_room(fits, request, room):
         if attempt.place_all(future=future):
             return True
     attempt.allowed = None
@@ -36,13 +36,13 @@ def place(attempt: Attempt, *, future: bool) -> bool:
 
 def _may_fit(attempt: Attempt, future: bool) -> bool:
     """Count slots first, to spare a gang that is too large its placing and undoing."""
-    columns = attempt.session.columns
-    for shape, members in attempt.ask.groups:
-        fit = attempt.session.fits.of(shape)
+    table = attempt.fits.table
+    for shape, members in attempt.request.groups:
+        fit = attempt.fits.of(shape)
         rows = fit.scores > UNFIT
         if future:
-            rows[list(columns.releasing_rows)] = True
-        room = columns.future_room if future else columns.room
+            rows[list(table.releasing_rows)] = True
+        room = table.future_idle if future else table.idle
         if np.count_nonzero(rows) < members and fit.demand.slots(room[rows]).sum() < members:
             return False
     return True

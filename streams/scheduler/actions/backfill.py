@@ -2,37 +2,38 @@
 
 from streams.model import TaskInfo
 from streams.scheduler.actions.allocate import allocate
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.reservation.planner import went_ahead
 from streams.scheduler.reservation.reservations import Reservation
 
 
-def backfill(attempt: Attempt) -> bool:
-    limit, respected = attempt.ask.time_limit, attempt.reservations
+def backfill(attempt: Attempt, wakeups: Wakeups) -> bool:
+    limit, respected = attempt.request.time_limit, attempt.reservations
     if limit is None:
         return False
-    end = attempt.session.cluster.now + limit
+    end = attempt.fits.cluster.now + limit
     attempt.reservations = [each for each in respected if each.start is None or end > each.start]
     if len(attempt.reservations) < len(respected) and allocate(attempt):
         for each in respected:
-            attempt.session.timers.set(each.job.key, end + 1)
+            wakeups.requeue_at(each.job.key, end + 1)
         return True
     attempt.reservations = respected
     return False
 
 
-def overrunning(session: Session, reservation: Reservation) -> list[TaskInfo]:
-    """Pods that went ahead of the reserving job onto its nodes, and are past their limit."""
+def overrunning(fits: FitCache, wakeups: Wakeups, reservation: Reservation) -> list[TaskInfo]:
+    """Return the pods that went ahead of the reserving job onto its nodes, and are past their limit."""
     job, late = reservation.job, []
     for row in reservation.rows.tolist():
-        node = session.columns.nodes[row]
+        node = fits.table.nodes[row]
         for task in node.tasks.values() if node else ():
             deadline = task.deadline
-            if deadline is None or not went_ahead(session.cluster, task, job) or task.job == job.key:
+            if deadline is None or not went_ahead(fits.cluster, task, job) or task.job == job.key:
                 continue
-            if deadline < session.cluster.now:
+            if deadline < fits.cluster.now:
                 late.append(task)
             else:
-                session.timers.set(job.key, deadline + 1)
+                wakeups.requeue_at(job.key, deadline + 1)
     return late

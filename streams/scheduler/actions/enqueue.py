@@ -1,30 +1,37 @@
 """Admission: whether a job may create pods and wait for nodes. Present capacity plays no part."""
 
-from streams.model import JobInfo, Quota
+from streams.model import ClusterInfo, JobInfo, Quota
 from streams.model.resource import CPU, MEMORY, format_amount, units_per_whole
 from streams.model.task import FINISHED_STATUSES
+from streams.scheduler.framework.policy import Policy
+from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
 from streams.scheduler.pending.request import Blocker
+from streams.settings.scheduling import SchedulingSettings
 
 _POD_COUNT_KEYS = ("pods", "count/pods")
 
 
 class Enqueue:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._enabled = "enqueue" in session.settings.actions
+    def __init__(
+        self, cluster: ClusterInfo, settings: SchedulingSettings, queues: Queues, policy: Policy
+    ) -> None:
+        self._cluster = cluster
+        self._namespaces = settings.namespaces
+        self._queues = queues
+        self._policy = policy
+        self._enabled = "enqueue" in settings.actions
         self._promised: dict[str, dict[str, JobInfo]] = {}
         """By namespace, the admitted groups that have pods yet to create."""
 
-    def queue_obstacle(self, job: JobInfo) -> Blocker | None:
-        """What is wrong with a job's queue, admitted or not."""
-        tree, name = self._session.queues, job.queue
+    def queue_blocker(self, job: JobInfo) -> Blocker | None:
+        """Return what is wrong with a job's queue, admitted or not."""
+        tree, name = self._queues.tree, job.queue
         path = tree.path(name)
         if not path:
             fault = "has a parent that does not exist" if name in tree.queues else "does not exist"
             return Blocker(Reason.QUEUE_NOT_FOUND, f"the queue {name} {fault}")
-        mapping = self._session.settings.namespaces.get(job.namespace)
+        mapping = self._namespaces.get(job.namespace)
         if mapping and mapping.allowed_queues is not None:
             allowed = sorted({*mapping.allowed_queues, mapping.default_queue} - {""})
             if name not in allowed:
@@ -40,25 +47,25 @@ class Enqueue:
         return None
 
     def refusal(self, job: JobInfo) -> Blocker | None:
-        """Why a job in a sound queue is not admitted."""
+        """Return why a job in a sound queue is not admitted, if it is not."""
         if not self._enabled:
             return None
         group = job.pod_group
-        for queue in self._session.queues.path(job.queue):
+        for queue in self._queues.tree.path(job.queue):
             if not queue.open:
                 return Blocker(Reason.QUEUE_CLOSED, f"the queue {queue.name} is closed")
             for name, limit in queue.capability.items() if group else ():
                 if group and group.min_resources.get(name) > limit:
                     message = _excess(name, group.min_resources.get(name), limit)
                     return Blocker(Reason.QUEUE_LIMIT, f"{message} in the queue {queue.name}")
-        if group and (obstacle := self._over_quota(job)):
-            return obstacle
-        if not self._session.policy.job_enqueueable(job):
+        if group and (blocker := self._over_quota(job)):
+            return blocker
+        if not self._policy.job_enqueueable(job):
             return Blocker(Reason.PLUGIN_REFUSED, "a plugin voted against admitting it")
         return None
 
     def track(self, job: JobInfo) -> bool:
-        """Note whether a job has a promise of quota. True if it has just given one up."""
+        """Note whether quota is promised to a job, and return whether it has just given some up."""
         if job.pod_group and job.admitted and not job.finished and len(job.tasks) < job.min_available:
             self._promised.setdefault(job.namespace, {})[job.key] = job
             return False
@@ -70,8 +77,8 @@ class Enqueue:
         return True
 
     def _over_quota(self, job: JobInfo) -> Blocker | None:
-        """A quota already counts the pods that exist. Half a gang within it would wait for ever."""
-        collection = self._session.cluster.namespaces.get(job.namespace)
+        """Check that the quotas have room for the pods yet to be created. Half a gang would wait for ever."""
+        collection = self._cluster.namespaces.get(job.namespace)
         others = [each for each in self._promised.get(job.namespace, {}).values() if each is not job]
         for quota in collection.quotas.values() if collection else ():
             for key, hard in quota.hard.items():

@@ -1,81 +1,102 @@
-"""Keeps nodes for a large job that cannot start, choosing anew as pods leave."""
+"""Keeps nodes for a large job that cannot start, and chooses them anew as pods leave."""
+
+from collections.abc import Container
 
 import numpy as np
 
-from streams.scheduler.framework.session import EVERYTHING, Session
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.placement.topology import domains_large_enough
 from streams.scheduler.reservation.planner import ReservationPlanner
-from streams.scheduler.reservation.reservations import Reservation, Reservations
-from streams.settings.section import parse_duration
+from streams.scheduler.reservation.reservations import Claimant, Reservation, Reservations
+from streams.settings.scheduling import SchedulingSettings
 from streams.timestamps import HOUR
 
 # Other pods' affinities can close a node without any change in its room.
 _CHOOSE_AFRESH_EVERY = HOUR
 
 
-def reserve(
-    session: Session, reservations: Reservations, forecast: ReservationPlanner, ask: PodSetRequest
-) -> Reservation | None:
-    """Make or renew the ask's reservation, if it may have one."""
-    settings, job, columns = session.settings.reservation, ask.job, session.columns
-    if session.policy.goes_last(job) or not _has_waited(session, ask):
-        return None
-    ahead, claimant = reservations.ahead_of(ask), reservations.claimant(ask)
-    basis = (
-        columns.node_log.position,
-        session.cluster.now // _CHOOSE_AFRESH_EVERY,
-        *(each.row_set for each in ahead),
-    )
-    if (
-        isinstance(claimant, Reservation)
-        and claimant.basis == basis
-        and forecast.stands(ask, claimant.prospect)
-    ):
-        return claimant
-    most = settings.max_multi_node if claimant.wide else settings.max_single_node
-    rivals = [each for each in ahead if each.wide == claimant.wide]
-    if len(rivals) >= most:
-        # A job that waits for other nodes, such as another model's, takes nothing from this one.
-        usable = session.fits.usable(ask.lead.shape)
-        if sum(bool(usable[each.rows].any()) for each in rivals) >= most:
+class Reserver:
+    def __init__(
+        self,
+        settings: SchedulingSettings,
+        fits: FitCache,
+        reservations: Reservations,
+        planner: ReservationPlanner,
+        wakeups: Wakeups,
+    ) -> None:
+        self._enabled = "reserve" in settings.actions
+        self._settings = settings.reservation
+        self._fits = fits
+        self._reservations = reservations
+        self._planner = planner
+        self._wakeups = wakeups
+
+    def reserve(self, request: PodSetRequest) -> Reservation | None:
+        """Make or renew the request's reservation, if it may have one."""
+        fits, table = self._fits, self._fits.table
+        if not self._enabled or fits.policy.goes_last(request.job) or not self._has_waited(request):
             return None
-    free = columns.present.copy()
-    for earlier in ahead:
-        free[earlier.rows] = False
-    taken = len(columns.row_of) - np.count_nonzero(free)
-    for domain in domains_large_enough(session, ask):
-        prospect = forecast.prospect(ask, free if domain is None else free & domain)
-        if prospect is None:
-            continue
-        rows = prospect.rows
-        if ahead and taken + len(rows) > settings.max_share * len(columns.row_of):
-            return None
-        reservation = Reservation(
-            job=job,
-            gpus=claimant.gpus,
-            wide=claimant.wide,
-            since=claimant.since,
-            ask=ask,
-            row_set=frozenset(rows.tolist()),
-            prospect=prospect,
-            basis=basis,
+        ahead, claimant = self._reservations.ahead_of(request), self._reservations.claimant(request)
+        basis = (
+            table.node_log.position,
+            fits.cluster.now // _CHOOSE_AFRESH_EVERY,
+            *(each.row_set for each in ahead),
         )
-        reservations.set(reservation)
-        return reservation
-    return None
+        if (
+            isinstance(claimant, Reservation)
+            and claimant.basis == basis
+            and self._planner.is_still_best(request, claimant.plan)
+        ):
+            return claimant
+        if self._has_too_many_rivals(request, claimant, ahead):
+            return None
+        free = table.present.copy()
+        for earlier in ahead:
+            free[earlier.rows] = False
+        taken = len(table.row_of) - np.count_nonzero(free)
+        for domain in domains_large_enough(fits, request):
+            plan = self._planner.plan(request, free if domain is None else free & domain)
+            if plan is None:
+                continue
+            if ahead and taken + len(plan.rows) > self._settings.max_share * len(table.row_of):
+                return None
+            reservation = Reservation(
+                job=request.job,
+                gpus=claimant.gpus,
+                multi_node=claimant.multi_node,
+                since=claimant.since,
+                request=request,
+                row_set=frozenset(plan.rows.tolist()),
+                plan=plan,
+                basis=basis,
+            )
+            self._reservations.set(reservation)
+            return reservation
+        return None
 
+    def renew(self, pending: Container[PodSetRequest], *, multi_node: bool) -> None:
+        """Move reservations to the nodes that pods have left."""
+        held = self._reservations.held
+        for each in [each for each in held if each.multi_node == multi_node and each.request in pending]:
+            if not self.reserve(each.request):
+                self._reservations.release(each.job)
 
-def renew(session: Session, reservations: Reservations, forecast: ReservationPlanner, *, wide: bool) -> None:
-    """Move reservations to the nodes that pods have left."""
-    for each in [each for each in reservations.held if each.wide == wide and each.ask.line]:
-        if not reserve(session, reservations, forecast, each.ask):
-            reservations.release(each.job)
+    def _has_too_many_rivals(
+        self, request: PodSetRequest, claimant: Claimant, ahead: list[Reservation]
+    ) -> bool:
+        most = self._settings.max_multi_node if claimant.multi_node else self._settings.max_single_node
+        rivals = [each for each in ahead if each.multi_node == claimant.multi_node]
+        if len(rivals) < most:
+            return False
+        # A job that waits for other nodes, such as another model's, takes nothing from this one.
+        usable = self._fits.usable(request.first_task.shape)
+        return sum(bool(usable[each.rows].any()) for each in rivals) >= most
 
-
-def _has_waited(session: Session, ask: PodSetRequest) -> bool:
-    after = session.settings.reservation.after
-    due = 0 if after == "0" else ask.job.created + parse_duration(after)
-    if due > session.cluster.now:
-        session.timers.set(EVERYTHING, due)
-    return due <= session.cluster.now
+    def _has_waited(self, request: PodSetRequest) -> bool:
+        after = self._settings.after.ms
+        due, now = request.job.created + after if after else 0, self._fits.cluster.now
+        if due > now:
+            self._wakeups.post_at(ClusterEvent.RETRY_ALL, due)
+        return due <= now

@@ -23,51 +23,51 @@ class NodeCharge:
 
 
 class Demand:
-    def __init__(self, shape: Shape, columns: NodeTable, gpus: GpuCatalog, *, binding: bool) -> None:
+    def __init__(self, shape: Shape, table: NodeTable, gpus: GpuCatalog, *, binding: bool) -> None:
         self.shape = shape
-        self._columns = columns
-        vector = columns.vector(shape.request.amounts())
+        self._table = table
+        vector = table.vector(shape.request.amounts())
         self.asked: Ints = np.flatnonzero(vector)
         """The columns that the request has, `pods` first."""
         self.amounts: Ints = vector[self.asked]
-        self.takes = [_take(shape, inventory, gpus, binding) for inventory in columns.inventories]
+        self.charges = [_charge_on(shape, inventory, gpus, binding) for inventory in table.inventories]
         """By inventory, as are the arrays that follow."""
-        self.cards: Ints = np.array([take.cards for take in self.takes], np.int64)
-        self.share: Ints = np.array([take.share for take in self.takes], np.int64)
-        self.gpu_units: Ints = np.array([take.charge.get(GPUS) for take in self.takes], np.int64)
-        self.served: Mask = np.array([not take.refusal for take in self.takes])
+        self.cards: Ints = np.array([on_node.cards for on_node in self.charges], np.int64)
+        self.share: Ints = np.array([on_node.share for on_node in self.charges], np.int64)
+        self.gpu_units: Ints = np.array([on_node.charge.get(GPUS) for on_node in self.charges], np.int64)
+        self.served: Mask = np.array([not on_node.refusal for on_node in self.charges])
         self.uses_cards = bool(self.cards.any())
-        served = [take.charge.get(GPUS) for take in self.takes[1:] if not take.refusal]
+        served = [on_node.charge.get(GPUS) for on_node in self.charges[1:] if not on_node.refusal]
         self.least = shape.charge(min(served, default=shape.gpu.nominal_units))
         """The smallest charge on any node."""
-        self.vector = columns.vector(self.least.amounts())
+        self.vector = table.vector(self.least.amounts())
         self._charged = [
             (column, amount) for column, amount in enumerate(self.vector.tolist()) if column and amount
         ]
 
-    def take_at(self, row: int) -> NodeCharge:
-        return self.takes[self._columns.inventory.item(row)]
+    def charge_at(self, row: int) -> NodeCharge:
+        return self.charges[self._table.inventory.item(row)]
 
     def fits(self, rows: Ints, *, future: bool) -> Mask:
-        columns = self._columns
-        room = (columns.future_room if future else columns.room)[rows]
+        table = self._table
+        room = (table.future_idle if future else table.idle)[rows]
         fit: Mask = np.logical_and.reduce(room[:, self.asked] >= self.amounts, axis=1)
-        kinds = columns.inventory[rows]
+        kinds = table.inventory[rows]
         fit &= self.served[kinds]
         if self.uses_cards:
-            cards = (columns.future_cards if future else columns.cards)[rows]
+            cards = (table.future_cards if future else table.cards)[rows]
             fit &= (cards >= self.share[kinds, None]).sum(axis=1) >= self.cards[kinds]
         return fit
 
     def slots(self, room: Ints) -> Ints:
-        """At most how many such pods each row of that room holds."""
+        """Return at most how many such pods each row of that room holds."""
         slots: Ints = np.maximum(room[:, 0], 0)
         for column, amount in self._charged:
             np.minimum(slots, room[:, column] // amount, out=slots)
         return np.maximum(slots, 0, out=slots)
 
 
-def _take(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
+def _charge_on(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
     if not shape.gpu.dialect:
         return NodeCharge(shape.charge(0))
     demand = gpus.demand(shape.gpu, inventory)

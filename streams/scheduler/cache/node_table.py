@@ -48,7 +48,7 @@ class ChangeLog:
         return self._dropped + len(self.rows)
 
     def since(self, position: int) -> list[int] | None:
-        """None if the log no longer reaches back that far."""
+        """Return the rows that changed since a position, or None if the log no longer reaches back that far."""
         return self.rows[position - self._dropped :] if position >= self._dropped else None
 
     def trim(self) -> None:
@@ -74,9 +74,9 @@ class NodeTable:
         self.signatures: list[bytes] = []
         """Equal for rows that are alike in all that a load score may read."""
         self.allocatable: Ints = np.zeros((0, 0), np.int64)
-        self.room: Ints = np.zeros((0, 0), np.int64)
+        self.idle: Ints = np.zeros((0, 0), np.int64)
         """What can be taken now, without touching what pipelined tasks wait for."""
-        self.future_room: Ints = np.zeros((0, 0), np.int64)
+        self.future_idle: Ints = np.zeros((0, 0), np.int64)
         self.cards: Ints = np.zeros((0, 0), np.int64)
         """The same for each card, in `CARD` parts."""
         self.future_cards: Ints = np.zeros((0, 0), np.int64)
@@ -113,7 +113,7 @@ class NodeTable:
         return node
 
     def domains(self, *labels: str) -> Ints:
-        """A number for each combination of these labels' values, and -1 for a node that lacks one."""
+        """Number each combination of these labels' values, and give -1 to a node that lacks one."""
         cached = self._domains.get(labels)
         if cached is None or cached[0] != self.node_log.position:
             if len(self._domains) >= _LABEL_SETS_KEPT:
@@ -162,8 +162,8 @@ class NodeTable:
         self.load_log.rows += self._stale
         self._stale.clear()
 
-    def take_gains(self) -> list[int]:
-        """The rows that have more of something than at the last call."""
+    def pop_gained_rows(self) -> list[int]:
+        """Return the rows that have more of something than at the last call."""
         self.sync()
         self.load_log.trim()
         self.node_log.trim()
@@ -184,7 +184,7 @@ class NodeTable:
         self.allocatable = np.zeros((rows, width), np.int64)
         # One row of one array, since packing it is several times faster than four NumPy assignments.
         loads = np.zeros((rows, 2 * (width + cards)), np.int64)
-        self.room, self.future_room, self.cards, self.future_cards = np.hsplit(
+        self.idle, self.future_idle, self.cards, self.future_cards = np.hsplit(
             loads, [width, 2 * width, 2 * width + cards]
         )
         self._loads, self._load_row = loads.data.cast("B"), Struct(f"{loads.shape[1]}q")
@@ -233,11 +233,11 @@ class NodeTable:
     def _load_of(self, row: int, node: NodeInfo) -> _Load:
         room = future = self._less(self._sizes[row], node.used, len(node.tasks) - node.pipelined_tasks)
         padding = [0] * (self._card_count - node.gpus.cards)
-        cards = future_cards = node.card_room() + padding
+        cards = future_cards = node.idle_by_card() + padding
         if node.releasing_tasks or node.pipelined_tasks:
             change = node.pipelined.clone().sub(node.releasing)
             future = self._less(room, change, node.pipelined_tasks - node.releasing_tasks)
-            future_cards = node.card_room(node.card_use(future=True)) + padding
+            future_cards = node.idle_by_card(node.card_use(future=True)) + padding
             room, cards = tuple(map(min, room, future)), list(map(min, cards, future_cards))
         packed = self._load_row.pack(*room, *future, *cards, *future_cards)
         return _Load(self._kinds[row] + packed, packed, room + future)

@@ -123,7 +123,7 @@ class QueueTree:
     def _demand(self, queue: QueueInfo, demands: dict[str, Amounts]) -> Resource:
         use = self._cluster.queue_use[queue.name]
         demand = Resource()
-        if use.jobs:
+        if use.has_jobs:
             demand.add(use.allocated).add(use.pipelined).add(use.pending)
         for child in self.children.get(queue.name, ()):
             demand.add(self._demand(child, demands))

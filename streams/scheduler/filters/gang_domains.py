@@ -11,13 +11,13 @@ from streams.scheduler.filters.index.counts import Rejections
 from streams.scheduler.filters.index.labels import HOSTNAME
 from streams.scheduler.filters.index.selectors import term_pods
 from streams.scheduler.filters.ports import host_ports
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
 
 _CAUSE = "node(s) were in a domain too small for the pods that must follow"
 
 
 def domains_too_small(
-    session: Session,
+    fits: FitCache,
     first: TaskInfo,
     follows: Callable[[TaskInfo], bool],
     read_domains: Callable[[], Ints],
@@ -25,23 +25,23 @@ def domains_too_small(
     future: bool,
 ) -> Rejections:
     """Domains are numbered as by `NodeLabels.domains`. If none has the room, eviction may yet make it."""
-    groups = _followers(session, first, follows)
+    groups = _followers(fits, first, follows)
     if sum(count for _, count in groups) < 2:
         return []
-    columns, domains = session.columns, read_domains()
-    columns.sync()
-    for room in (columns.future_room if future else columns.room, columns.allocatable):
-        enough = _large_enough(session, groups, domains, np.maximum(room, 0))
+    table, domains = fits.table, read_domains()
+    table.sync()
+    for room in (table.future_idle if future else table.idle, table.allocatable):
+        enough = _large_enough(fits, groups, domains, np.maximum(room, 0))
         if enough.any():
             return [(_CAUSE, ~enough[domains])]
     return []
 
 
 def _followers(
-    session: Session, first: TaskInfo, follows: Callable[[TaskInfo], bool]
+    fits: FitCache, first: TaskInfo, follows: Callable[[TaskInfo], bool]
 ) -> list[tuple[TaskInfo, int]]:
     """A pod of each kind that must share the domain, and how many of that kind the gang cannot do without."""
-    job = session.cluster.jobs[first.job]
+    job = fits.cluster.jobs[first.job]
     missing = job.min_available - job.ready_task_num() - len(job.task_status_index.get(PIPELINED, ()))
     if missing < 2:
         return []
@@ -53,13 +53,13 @@ def _followers(
     return [(group[0], len(group) - spare) for group in groups.values() if len(group) > spare]
 
 
-def _large_enough(session: Session, groups: list[tuple[TaskInfo, int]], domains: Ints, room: Ints) -> Mask:
+def _large_enough(fits: FitCache, groups: list[tuple[TaskInfo, int]], domains: Ints, room: Ints) -> Mask:
     enough = np.arange(domains.max() + 1) > 0
     total, anyone = np.zeros(room.shape[1]), np.zeros(len(room), np.bool_)
     for task, count in groups:
-        demand, usable = session.fits.demand(task.shape), session.fits.usable(task.shape)
+        demand, usable = fits.demand(task.shape), fits.usable(task.shape)
         slots = demand.slots(room) * usable
-        enough &= np.bincount(domains, slots > 0 if _one_to_a_node(session, task) else slots) >= count
+        enough &= np.bincount(domains, slots > 0 if _one_per_node(fits, task) else slots) >= count
         total += demand.vector * float(count)
         anyone |= slots > 0
     for column in np.flatnonzero(total):
@@ -67,10 +67,10 @@ def _large_enough(session: Session, groups: list[tuple[TaskInfo, int]], domains:
     return enough
 
 
-def _one_to_a_node(session: Session, task: TaskInfo) -> bool:
+def _one_per_node(fits: FitCache, task: TaskInfo) -> bool:
     spec = task.shape.spec
     apart = spec.affinity.pod_anti_affinity if spec.affinity else None
     return bool(host_ports(spec)) or any(
-        term.topology_key == HOSTNAME and term_pods(task, term).holds(task, session.cluster)
+        term.topology_key == HOSTNAME and term_pods(task, term).matches(task, fits.cluster)
         for term in (apart.required if apart else ())
     )

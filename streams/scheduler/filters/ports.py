@@ -6,7 +6,7 @@ from streams.kubetypes.pod import PodSpec
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.filters.index.counts import Counts, add_up, effective, start_watching
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
 
 _EVERY_ADDRESS = "0.0.0.0"
 _CAUSE = "node(s) didn't have free ports for the requested pod ports"
@@ -27,8 +27,8 @@ def host_ports(spec: PodSpec) -> list[HostPort]:
 
 
 class HostPorts:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, fits: FitCache) -> None:
+        self._fits = fits
         self._listeners: dict[tuple[int, str], dict[str, Counts]] = {}
 
     def obstacle(self, task: TaskInfo) -> None:
@@ -38,7 +38,7 @@ class HostPorts:
         wanted = host_ports(task.shape.spec)
         if not wanted:
             return ()
-        cluster, columns = self._session.cluster, self._session.columns
+        cluster, table = self._fits.cluster, self._fits.table
         if self not in cluster.watchers:
             start_watching(cluster, self)
         rivals = [
@@ -47,12 +47,12 @@ class HostPorts:
             for other, counts in self._listeners.get(port, {}).items()
             if address == other or _EVERY_ADDRESS in (address, other)
         ]
-        return effective(columns, [(_CAUSE, add_up(columns, rivals, leaving=not future, coming=True) > 0)])
+        return effective(table, [(_CAUSE, add_up(table, rivals, leaving=not future, coming=True) > 0)])
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         for port, address in host_ports(task.shape.spec) if task.node_name else ():
             by_address = self._listeners.setdefault(port, {})
-            by_address.setdefault(address, Counts(self._session.columns)).change(task, 1)
+            by_address.setdefault(address, Counts(self._fits.table)).change(task, 1)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
         for port, address in host_ports(task.shape.spec) if task.node_name else ():

@@ -1,6 +1,6 @@
 """Topology spread constraints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,13 +9,12 @@ import numpy as np
 from streams.kube.selectors import untolerated_taint
 from streams.kubetypes.meta import LabelSelector
 from streams.kubetypes.pod import SpreadConstraint
-from streams.model import Shape, TaskInfo
-from streams.scheduler.cache.node_table import Floats, Ints, Mask
+from streams.model import ClusterInfo, Shape, TaskInfo
+from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 from streams.scheduler.filters.index.counts import Counts, Rejections, effective
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.index.selectors import spread_pods
-from streams.scheduler.framework.session import Session
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
@@ -41,16 +40,17 @@ class Layout(NamedTuple):
 
 
 class Layouts:
-    """For either the hard constraints or the `ScheduleAnyway` ones."""
+    """The layouts of each shape's hard constraints, or else of its `ScheduleAnyway` ones."""
 
-    def __init__(self, session: Session, labels: NodeLabels, *, hard: bool) -> None:
-        self._session = session
+    def __init__(self, table: NodeTable, labels: NodeLabels, pool: Mapping[str, str], *, hard: bool) -> None:
+        self._table = table
+        self._pool = dict(pool)
         self._labels = labels
         self._hard = hard
         self._cached = lru_cache(_SHAPES_KEPT)(lambda shape, _position: list(self._read(shape)))
 
     def of(self, shape: Shape) -> list[Layout]:
-        return self._cached(shape, self._session.columns.node_log.position)
+        return self._cached(shape, self._table.node_log.position)
 
     def _read(self, shape: Shape) -> Iterator[Layout]:
         constraints = [
@@ -73,20 +73,21 @@ class Layouts:
         """The scheduler's pool acts as a node selector: a domain outside it would stay empty for ever."""
         spec, labels = shape.spec, self._labels
         rows = labels.selected(LabelSelector(spec.node_selector))
-        rows &= labels.selected(LabelSelector(self._session.settings.node_selector))
+        rows &= labels.selected(LabelSelector(self._pool))
         affinity = spec.affinity.node_affinity if spec.affinity else None
         return rows & labels.matching(affinity.required) if affinity and affinity.required else rows
 
     def _tolerated(self, shape: Shape) -> Mask:
-        taints = (node.node.spec.taints if node and node.node else () for node in self._session.columns.nodes)
+        taints = (node.node.spec.taints if node and node.node else () for node in self._table.nodes)
         return np.array([not (each and untolerated_taint(shape.spec.tolerations, each)) for each in taints])
 
 
 class TopologySpread:
-    def __init__(self, session: Session, labels: NodeLabels, census: PodIndex) -> None:
-        self._session = session
-        self._census = census
-        self._layouts = Layouts(session, labels, hard=True)
+    def __init__(self, cluster: ClusterInfo, table: NodeTable, layouts: Layouts, pod_index: PodIndex) -> None:
+        self._cluster = cluster
+        self._table = table
+        self._pod_index = pod_index
+        self._layouts = layouts
 
     def obstacle(self, task: TaskInfo) -> None:
         return None
@@ -98,10 +99,10 @@ class TopologySpread:
         found: Rejections = [(_UNLABELLED, ~layouts[0].labelled)] if layouts else []
         for layout in layouts:
             constraint, pods = layout.constraint, spread_pods(task, layout.constraint)
-            counts, itself = self._census.of(pods), pods.holds(task, self._session.cluster)
+            counts, itself = self._pod_index.of(pods), pods.matches(task, self._cluster)
             for moment in counts.moments(future):
                 totals = layout.totals(counts, moment)
                 too_few = len(layout.eligible) < max(1, constraint.min_domains)
                 least = 0 if too_few else totals[layout.eligible].min()
                 found.append((_SKEWED, (totals + itself - least > constraint.max_skew)[layout.domains]))
-        return effective(self._session.columns, found)
+        return effective(self._table, found)

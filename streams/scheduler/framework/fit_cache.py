@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from streams.kube.gpu import GpuCatalog
-from streams.model import Shape
+from streams.model import ClusterInfo, Shape
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 from streams.scheduler.framework.policy import Policy
@@ -31,10 +31,10 @@ class StaticFit:
 
 
 class Fit:
-    def __init__(self, demand: Demand, rules: StaticFit) -> None:
+    def __init__(self, demand: Demand, static: StaticFit) -> None:
         self.demand = demand
-        self.rules = rules
-        self.scores: Floats = np.full(len(rules.causes), UNFIT)
+        self.static = static
+        self.scores: Floats = np.full(len(static.causes), UNFIT)
         """For placing now. `UNFIT` where the pod does not fit."""
         self.position = -1
         self.usable: Mask = np.zeros(0, np.bool_)
@@ -43,17 +43,23 @@ class Fit:
 
 
 class FitCache:
-    def __init__(self, columns: NodeTable, policy: Policy, gpus: GpuCatalog, *, binding: bool) -> None:
-        self._columns = columns
-        self._policy = policy
-        self._gpus = gpus
-        self._binding = binding
+    """Answers where a pod fits, from the cluster, its node table and the plugins' policy."""
+
+    def __init__(
+        self, cluster: ClusterInfo, table: NodeTable, policy: Policy, gpus: GpuCatalog, *, binding: bool
+    ) -> None:
+        self.cluster = cluster
+        self.table = table
+        self.policy = policy
+        self.gpus = gpus
+        self.binding = binding
+        """In bind mode, nodes whose device plugin would refuse our pods are left out."""
         self._layout = (0, 0)
         self._fits: OrderedDict[bytes, Fit] = OrderedDict()
-        self._rules: OrderedDict[bytes, StaticFit] = OrderedDict()
+        self._static: OrderedDict[bytes, StaticFit] = OrderedDict()
 
     def forget_scores(self) -> None:
-        """For a plugin whose load scores have changed although no node has."""
+        """Drop the cached scores, for a plugin whose load scores have changed although no node has."""
         for fit in self._fits.values():
             fit.position = -1
             fit.by_state.clear()
@@ -62,76 +68,76 @@ class FitCache:
         return self._cached(shape).demand
 
     def of(self, shape: Shape) -> Fit:
-        """Up to date with every node, tentative placements included."""
-        columns = self._columns
-        columns.sync()
+        """Return a shape's fit, up to date with every node and with tentative placements."""
+        table = self.table
+        table.sync()
         fit = self._cached(shape)
-        if fit.position != columns.load_log.position:
-            self._refresh_rules(fit)
+        if fit.position != table.load_log.position:
+            self._refresh_static(fit)
             self._refresh_scores(fit)
         return fit
 
     def usable(self, shape: Shape) -> Mask:
-        """The rows that the pod could use if they were empty and large enough."""
+        """Return the rows that the pod could use if they were empty and large enough."""
         fit = self._cached(shape)
-        if fit.usable_at != self._columns.node_log.position:
-            self._refresh_rules(fit)
-            fit.usable = (fit.rules.scores > UNFIT) & fit.demand.served[self._columns.inventory]
-            fit.usable_at = self._columns.node_log.position
+        if fit.usable_at != self.table.node_log.position:
+            self._refresh_static(fit)
+            fit.usable = (fit.static.scores > UNFIT) & fit.demand.served[self.table.inventory]
+            fit.usable_at = self.table.node_log.position
         return fit.usable.copy()
 
     def future_scores(self, fit: Fit) -> Floats:
-        """For the rows that fit only once their releasing pods have gone."""
+        """Score the rows with releasing pods as they will be once those have gone."""
         scores = np.full(len(fit.scores), UNFIT)
-        rows = np.array(sorted(self._columns.releasing_rows), np.int64)
-        scores[rows] = fit.rules.scores[rows] + self._load_scores(fit.demand, rows, future=True)
+        rows = np.array(sorted(self.table.releasing_rows), np.int64)
+        scores[rows] = fit.static.scores[rows] + self._load_scores(fit.demand, rows, future=True)
         return scores
 
     def _cached(self, shape: Shape) -> Fit:
-        columns = self._columns
-        layout = (columns.layout, len(columns.inventories))
+        table = self.table
+        layout = (table.layout, len(table.inventories))
         if layout != self._layout:
             self._layout = layout
             self._fits.clear()
-            self._rules.clear()
+            self._static.clear()
         fit = self._fits.get(shape.fit_key)
         if fit is None:
-            rules = self._rules.get(shape.node_rules) or StaticFit(len(columns.nodes))
-            fit = Fit(Demand(shape, columns, self._gpus, binding=self._binding), rules)
-            _remember(self._rules, shape.node_rules, rules)
+            static = self._static.get(shape.node_rules) or StaticFit(len(table.nodes))
+            fit = Fit(Demand(shape, table, self.gpus, binding=self.binding), static)
+            _remember(self._static, shape.node_rules, static)
             _remember(self._fits, shape.fit_key, fit)
         else:
             self._fits.move_to_end(shape.fit_key)
         return fit
 
-    def _refresh_rules(self, fit: Fit) -> None:
-        columns, rules, shape = self._columns, fit.rules, fit.demand.shape
-        if rules.position == columns.node_log.position:
+    def _refresh_static(self, fit: Fit) -> None:
+        table, static, shape = self.table, fit.static, fit.demand.shape
+        if static.position == table.node_log.position:
             return
-        changed = columns.node_log.since(rules.position)
-        rows: Iterable[int] = range(len(columns.nodes)) if changed is None else set(changed)
-        rules.position = columns.node_log.position
-        node_rules, preferences = self._policy.hooks["node_rule"], self._policy.hooks["node_preference"]
+        changed = table.node_log.since(static.position)
+        rows: Iterable[int] = range(len(table.nodes)) if changed is None else set(changed)
+        static.position = table.node_log.position
+        node_rules, preferences = self.policy.node_rule_hooks, self.policy.node_preference_hooks
         for row in rows:
-            node = columns.nodes[row]
-            cause = rules.causes[row] = (
+            node = table.nodes[row]
+            cause = static.causes[row] = (
                 next(filter(None, (rule(shape, node) for rule in node_rules)), "") if node else ""
             )
-            rules.scores[row] = (
+            static.scores[row] = (
                 UNFIT if cause or not node else sum(prefer(shape, node) for prefer in preferences)
             )
 
     def _refresh_scores(self, fit: Fit) -> None:
-        columns = self._columns
-        changed = columns.load_log.since(fit.position)
-        fit.position = columns.load_log.position
+        table = self.table
+        changed = table.load_log.since(fit.position)
+        fit.position = table.load_log.position
         if changed is None or len(changed) > _FEW_ROWS:
-            rows = np.arange(len(columns.nodes)) if changed is None else np.unique(changed)
+            rows = np.arange(len(table.nodes)) if changed is None else np.unique(changed)
             fit.scores[rows] = UNFIT
-            rows = rows[fit.rules.scores[rows] > UNFIT]
-            fit.scores[rows] = fit.rules.scores[rows] + self._load_scores(fit.demand, rows, future=False)
+            rows = rows[fit.static.scores[rows] > UNFIT]
+            fit.scores[rows] = fit.static.scores[rows] + self._load_scores(fit.demand, rows, future=False)
             return
-        by_state, signatures = fit.by_state, columns.signatures
+        by_state, signatures = fit.by_state, table.signatures
         if len(by_state) > _STATES_KEPT:
             by_state.clear()
         unknown = []
@@ -140,18 +146,18 @@ class FitCache:
             if known is None:
                 unknown.append(row)
             else:
-                fit.scores[row] = fit.rules.scores.item(row) + known
+                fit.scores[row] = fit.static.scores.item(row) + known
         if unknown:
             scores = self._load_scores(fit.demand, np.array(unknown), future=False)
             by_state.update(zip((signatures[row] for row in unknown), scores.tolist(), strict=True))
-            fit.scores[unknown] = fit.rules.scores[unknown] + scores
+            fit.scores[unknown] = fit.static.scores[unknown] + scores
 
     def _load_scores(self, demand: Demand, rows: Ints, *, future: bool) -> Floats:
         scores = np.full(len(rows), UNFIT)
         fitting = demand.fits(rows, future=future)
         rows = rows[fitting]
         if len(rows):
-            scores[fitting] = sum(score(demand, rows, future) for score in self._policy.hooks["load_score"])
+            scores[fitting] = sum(score(demand, rows, future) for score in self.policy.load_score_hooks)
         return scores
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from streams.kube.kinds import Kind
 from streams.kubetypes.meta import KubeObject
@@ -12,9 +12,6 @@ from streams.messages.records import Allocation, Shortfall
 from streams.model import JobInfo, NamespaceInfo, NodeInfo, QueueInfo, Resource, Shape, TaskInfo
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
-
-if TYPE_CHECKING:
-    from streams.scheduler.framework.session import Session
 
 T = TypeVar("T")
 
@@ -66,7 +63,7 @@ NodePreferenceFn = Callable[[Shape, NodeInfo], float]
 LoadScoreFn = Callable[[Demand, Ints, bool], Floats]
 """Scores for rows that fit, now or (if true) in future. Cached: it may read only the demand and those rows."""
 PlacementScoreFn = Callable[[TaskInfo], Floats | None]
-"""Scores for all rows that depend on other pods, or None if the task has no such wish."""
+"""Scores for all rows that depend on other pods, or None if the task has no such preference."""
 CardChoiceFn = Callable[[Demand, int, Sequence[int], bool], Sequence[int]]
 """For a fraction, given a row and its cards with room, now or (if true) in future: those cards, best first."""
 
@@ -75,10 +72,10 @@ class Filter(Protocol):
     """A hard constraint that depends on other pods, tentatively placed ones included."""
 
     def obstacle(self, task: TaskInfo) -> tuple[str, str] | None:
-        """Reason and message if the pod can go nowhere. Asked for each pod with volumes, else once a shape."""
+        """Return a reason and a message if the pod can go nowhere. Asked once a shape, or for each pod with volumes."""
 
     def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
-        """Causes with the rows they rule out. In `future`, releasing pods have gone. Mostly empty, so be quick."""
+        """Return causes, each with the rows that it rules out. In `future`, releasing pods have gone."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,3 @@ class Hooks:
     """A pod's row in the ledger has changed: the one last told, if any, and the current one."""
     history: Callable[[str], dict[str, Any]] | None = None
     """For a queue's name, what `top queue` and `explain` show of its past use."""
-
-
-Plugin = Callable[["Session", Mapping[str, Any]], Hooks]
-"""Takes the session and its own arguments. Raise InvalidInputError for arguments that make no sense."""

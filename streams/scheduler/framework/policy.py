@@ -2,53 +2,83 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cmp_to_key, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from streams.messages.records import Shortfall
 from streams.model import ClusterInfo, JobInfo, NamespaceInfo, NodeInfo, QueueInfo, Resource, TaskInfo
 from streams.scheduler.framework.hooks import (
     ByKey,
     CompareFn,
-    Filter,
+    EvictableFn,
     Hooks,
     LessFn,
     NodeOrderMapFn,
     NodeOrderReduceFn,
     ValidateResult,
     Vote,
+    VoteFn,
 )
+
+T = TypeVar("T")
 
 
 class Policy:
-    def __init__(self, tiers: Sequence[Mapping[str, Hooks]], cluster: ClusterInfo) -> None:
-        self._tiers = tiers
+    """Each `*_hooks` attribute lists one extension point's hooks, in tier order."""
+
+    def __init__(self, cluster: ClusterInfo) -> None:
         self._cluster = cluster
+        self.register(())
+        self.job_less: LessFn[JobInfo] = lambda first, second: self.job_key(first) < self.job_key(second)
+        self.node_order_map: NodeOrderMapFn = self._map
+        self.node_order_reduce: NodeOrderReduceFn = self._reduce
+
+    def register(self, tiers: Sequence[Mapping[str, Hooks]]) -> None:
+        """Take the hooks of each tier's plugins, given by name."""
         self._plugins = {name: hooks for tier in tiers for name, hooks in tier.items()}
-        self.hooks: dict[str, list[Any]] = {
-            point: [hook for hooks in self._plugins.values() if (hook := getattr(hooks, point))]
-            for point in Hooks.__dataclass_fields__
-        }
-        """By extension point, in tier order."""
-        self.filters: list[Filter] = [each for filters in self.hooks["filters"] for each in filters]
+        plugins = list(self._plugins.values())
+        self.goes_last_hooks = [each.goes_last for each in plugins if each.goes_last]
+        self.job_valid_hooks = [each.job_valid for each in plugins if each.job_valid]
+        self.job_ready_hooks = [each.job_ready for each in plugins if each.job_ready]
+        self.overused_hooks = [each.overused for each in plugins if each.overused]
+        self.allocatable_hooks = [each.allocatable for each in plugins if each.allocatable]
+        self.preemptive_hooks = [each.preemptive for each in plugins if each.preemptive]
+        self.preemptable_hooks = [each.preemptable for each in plugins if each.preemptable]
+        self.reclaimable_hooks = [each.reclaimable for each in plugins if each.reclaimable]
+        self.predicate_hooks = [each.predicate for each in plugins if each.predicate]
+        self.node_order_hooks = [each.node_order for each in plugins if each.node_order]
+        self.batch_node_order_hooks = [each.batch_node_order for each in plugins if each.batch_node_order]
+        self.node_rule_hooks = [each.node_rule for each in plugins if each.node_rule]
+        self.node_preference_hooks = [each.node_preference for each in plugins if each.node_preference]
+        self.load_score_hooks = [each.load_score for each in plugins if each.load_score]
+        self.placement_score_hooks = [each.placement_score for each in plugins if each.placement_score]
+        self.card_choice_hooks = [each.card_choice for each in plugins if each.card_choice]
+        self.volumes_to_provision_hooks = [
+            each.volumes_to_provision for each in plugins if each.volumes_to_provision
+        ]
+        self.object_changed_hooks = [each.object_changed for each in plugins if each.object_changed]
+        self.cycle_begins_hooks = [each.cycle_begins for each in plugins if each.cycle_begins]
+        self.usage_hooks = [each.usage for each in plugins if each.usage]
+        self.allocation_hooks = [each.allocation for each in plugins if each.allocation]
+        self.history_hooks = [each.history for each in plugins if each.history]
+        self.filters = [one for each in plugins for one in each.filters]
         self.scores_each_node = any(
-            self.hooks[point] for point in ("node_order", "batch_node_order", "node_map")
+            each.node_order or each.batch_node_order or each.node_map for each in plugins
         )
+        orders = [each.job_order for each in plugins if each.job_order]
         self.keeps_arrival_order = all(
-            isinstance(order, ByKey) and order.keeps_arrival_order for order in self.hooks["job_order"]
+            isinstance(each, ByKey) and each.keeps_arrival_order for each in orders
         )
-        starving = ([each.job_starving for each in tier.values() if each.job_starving] for tier in tiers)
-        self._starving = next(filter(None, starving), [])
-        self._queue_keys = [_key(order) for order in self.hooks["queue_order"]]
-        self._task_keys = [_key(order) for order in self.hooks["task_order"]]
-        self._job_keys: list[Callable[[JobInfo], Any]] = list(self.hooks["goes_last"])
-        for hooks in self._plugins.values():
+        self._pipelined_votes = _by_tier(tiers, lambda each: each.job_pipelined)
+        self._enqueueable_votes = _by_tier(tiers, lambda each: each.job_enqueueable)
+        self._starving = next(iter(_by_tier(tiers, lambda each: each.job_starving)), [])
+        self._queue_keys = [_key(each.queue_order) for each in plugins if each.queue_order]
+        self._task_keys = [_key(each.task_order) for each in plugins if each.task_order]
+        self._job_keys: list[Callable[[JobInfo], Any]] = list(self.goes_last_hooks)
+        for hooks in plugins:
             if hooks.namespace_order:
                 self._job_keys.append(self._by_namespace(_key(hooks.namespace_order)))
             if hooks.job_order:
                 self._job_keys.append(_key(hooks.job_order))
-        self.job_less: LessFn[JobInfo] = lambda first, second: self.job_key(first) < self.job_key(second)
-        self.node_order_map: NodeOrderMapFn = self._map
-        self.node_order_reduce: NodeOrderReduceFn = self._reduce
 
     def queue_key(self, queue: QueueInfo) -> list[Any]:
         return [key(queue) for key in self._queue_keys]
@@ -63,49 +93,49 @@ class Policy:
         return [*[key(task) for key in self._task_keys], task.created, len(task.name), task.name]
 
     def goes_last(self, job: JobInfo) -> bool:
-        hooks = self.hooks["goes_last"]
+        hooks = self.goes_last_hooks
         return bool(hooks) and any(goes_last(job) for goes_last in hooks)
 
-    def job_fault(self, job: JobInfo) -> ValidateResult | None:
-        for valid in self.hooks["job_valid"]:
-            result: ValidateResult | None = valid(job)
+    def validate(self, job: JobInfo) -> ValidateResult | None:
+        """Return the first failure of a `job_valid` hook, or None."""
+        for valid in self.job_valid_hooks:
+            result = valid(job)
             if result and not result.passed:
                 return result
         return None
 
     def job_ready(self, job: JobInfo) -> bool:
-        return False not in [ready(job) for ready in self.hooks["job_ready"]]
+        return False not in [ready(job) for ready in self.job_ready_hooks]
 
     def job_pipelined(self, job: JobInfo) -> bool:
-        return self._vote("job_pipelined", job)
+        return _vote(self._pipelined_votes, job)
 
     def job_enqueueable(self, job: JobInfo) -> bool:
-        return self._vote("job_enqueueable", job)
+        return _vote(self._enqueueable_votes, job)
 
     def job_starving(self, job: JobInfo) -> bool:
         answers = [starving(job) for starving in self._starving]
         return bool(answers) and all(answers)
 
     def overused(self, queue: QueueInfo) -> bool:
-        return any(overused(queue) for overused in self.hooks["overused"])
+        return any(overused(queue) for overused in self.overused_hooks)
 
     def limit(self, job: JobInfo, charge: Resource, *, future: bool) -> Shortfall | None:
-        for allocatable in self.hooks["allocatable"]:
-            shortfall: Shortfall | None = allocatable(job, charge, future)
+        for allocatable in self.allocatable_hooks:
+            shortfall = allocatable(job, charge, future)
             if shortfall:
                 return shortfall
         return None
 
     def preemptive(self, job: JobInfo, charge: Resource) -> bool:
-        hooks = self.hooks["preemptive"]
+        hooks = self.preemptive_hooks
         return bool(hooks) and all(preemptive(job, charge) for preemptive in hooks)
 
-    def evictable(self, point: str, task: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
-        """`point` is `preemptable` or `reclaimable`. No tier overrides another's veto."""
-        for evictable in self.hooks[point]:
-            allowed = {victim.uid for victim in evictable(task, candidates)}
-            candidates = [candidate for candidate in candidates if candidate.uid in allowed]
-        return candidates
+    def preemptable(self, task: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
+        return _intersect(self.preemptable_hooks, task, candidates)
+
+    def reclaimable(self, task: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
+        return _intersect(self.reclaimable_hooks, task, candidates)
 
     def node_scores(self, task: TaskInfo, nodes: Sequence[NodeInfo]) -> list[float]:
         """The sum of the hooks that score one node at a time."""
@@ -116,13 +146,13 @@ class Policy:
                 raw.setdefault(plugin, {})[name] = score
         parts = [
             self.node_order_reduce(task, raw),
-            *(batch(task, nodes) for batch in self.hooks["batch_node_order"]),
+            *(batch(task, nodes) for batch in self.batch_node_order_hooks),
         ]
         return [plain + sum(part.get(name, 0) for part in parts) for name, (_, plain) in mapped.items()]
 
     def _map(self, task: TaskInfo, node: NodeInfo) -> tuple[dict[str, float], float]:
         raw = {name: hooks.node_map(task, node) for name, hooks in self._plugins.items() if hooks.node_map}
-        return raw, sum(order(task, node) for order in self.hooks["node_order"])
+        return raw, sum(order(task, node) for order in self.node_order_hooks)
 
     def _reduce(self, task: TaskInfo, raw: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
         totals: dict[str, float] = {}
@@ -132,17 +162,31 @@ class Policy:
                 totals[name] = totals.get(name, 0) + score
         return totals
 
-    def _vote(self, point: str, job: JobInfo) -> bool:
-        for tier in self._tiers if self.hooks[point] else ():
-            votes = [vote(job) for hooks in tier.values() if (vote := getattr(hooks, point))]
-            if Vote.REJECT in votes or Vote.PERMIT in votes:
-                return Vote.REJECT not in votes
-        return True
-
     def _by_namespace(self, key: Callable[[NamespaceInfo], Any]) -> Callable[[JobInfo], Any]:
         weighted = self._cluster.namespace_info
         unweighted = lru_cache(maxsize=4096)(NamespaceInfo)
         return lambda job: key(weighted.get(job.namespace) or unweighted(job.namespace))
+
+
+def _by_tier(tiers: Sequence[Mapping[str, Hooks]], point: Callable[[Hooks], T | None]) -> list[list[T]]:
+    """Return one extension point's hooks for each tier that has any."""
+    return [found for tier in tiers if (found := [hook for hook in map(point, tier.values()) if hook])]
+
+
+def _vote(tiers: list[list[VoteFn]], job: JobInfo) -> bool:
+    for tier in tiers:
+        votes = [vote(job) for vote in tier]
+        if Vote.REJECT in votes or Vote.PERMIT in votes:
+            return Vote.REJECT not in votes
+    return True
+
+
+def _intersect(hooks: list[EvictableFn], task: TaskInfo, candidates: list[TaskInfo]) -> list[TaskInfo]:
+    """Return the candidates that every hook lets go. No tier overrides another's veto."""
+    for hook in hooks:
+        allowed = {victim.uid for victim in hook(task, candidates)}
+        candidates = [candidate for candidate in candidates if candidate.uid in allowed]
+    return candidates
 
 
 def _key(order: CompareFn[Any]) -> Callable[[Any], Any]:

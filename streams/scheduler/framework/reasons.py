@@ -1,4 +1,4 @@
-"""Why a job waits."""
+"""Why a job waits, and why a pod is evicted."""
 
 from enum import StrEnum
 
@@ -25,4 +25,12 @@ class Reason(StrEnum):
     PLUGIN_REFUSED = "PluginRefused"
 
 
+class EvictionReason(StrEnum):
+    PREEMPTED = "Preempted"
+    RECLAIMED = "Reclaimed"
+    GANG_INCOMPLETE = "GangIncomplete"
+    TIME_LIMIT_EXCEEDED = "TimeLimitExceeded"
+
+
+EVICTION_MAY_HELP = frozenset((Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT))
 NEW_NODES_WOULD_HELP = frozenset((Reason.NOT_ENOUGH_RESOURCES, Reason.NO_MATCHING_NODES, Reason.TOO_LARGE))

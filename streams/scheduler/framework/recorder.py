@@ -1,4 +1,4 @@
-"""Collects the events and requests that the engine will hand out."""
+"""Collects the events and controls that the engine will hand out."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ class EventRecorder:
     def __init__(self, name: str, mode: Mode, cluster: ClusterInfo) -> None:
         self.name = name
         self.mode = mode
+        self.binding = mode == "bind"
         self.epoch = ""
         self.events: list[Event] = []
         self.controls: list[Control] = []
@@ -21,7 +22,7 @@ class EventRecorder:
         self._numbered_at = self._number = 0
 
     def about(self, job: JobInfo) -> dict[str, Any]:
-        """The fields that every event's data has."""
+        """Return the fields that every event's data has."""
         return {
             "cluster": self.name,
             "mode": self.mode,
@@ -30,7 +31,7 @@ class EventRecorder:
             "user": job.user,
         }
 
-    def announce(self, kind: type[Any], job: JobInfo, data: JobData, key: str = "") -> str:
+    def emit(self, kind: type[Any], job: JobInfo, data: JobData, key: str = "") -> str:
         """Publish an event and return its id. The same `key` for the same run gives the same id."""
         now = self._cluster.now
         if not key:

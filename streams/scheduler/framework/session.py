@@ -1,70 +1,52 @@
-"""What actions and plugins share. It lasts as long as the scheduler, not for one cycle."""
+"""What a plugin is given."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import msgspec
+
+from streams.errors import InvalidInputError
 from streams.kube.gpu import GpuCatalog
-from streams.model import ClusterInfo, JobInfo
+from streams.model import ClusterInfo
 from streams.scheduler.cache.node_table import NodeTable
-from streams.scheduler.cache.queue_tree import Amounts, QueueTree
 from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.policy import Policy
+from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.recorder import EventRecorder
-from streams.scheduler.framework.timers import Timers
-from streams.scheduler.registry import BUILT_IN, load_tiers
+from streams.scheduler.framework.wakeups import Wakeups
 from streams.settings.scheduling import SchedulingSettings
-from streams.timestamps import MINUTE
 
-EVERYTHING = ""
-"""The timer key that has every blocked job tried again."""
+T = TypeVar("T")
 
 
+@dataclass(frozen=True, slots=True)
 class Session:
-    def __init__(
-        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, outbox: EventRecorder
-    ) -> None:
-        self.cluster = cluster
-        self.settings = settings
-        self.gpus = gpus
-        self.outbox = outbox
-        self.binding = outbox.mode == "bind"
-        self.columns = NodeTable()
-        cluster.watchers.append(self.columns)
-        self.timers = Timers()
-        """Keyed by the job to look at again, or `EVERYTHING`."""
-        self.changed: dict[str, JobInfo] = {}
-        """Jobs to look at again in the next cycle."""
-        self.version = 0
-        """Rises with every lasting change to the cluster."""
-        self._tree: QueueTree | None = None
-        self._deserved: tuple[int, dict[str, Amounts]] = (-1, {})
-        tiers = load_tiers(self)
-        self._has_guests = any(name not in BUILT_IN for tier in tiers for name in tier)
-        self.policy = Policy(tiers, cluster)
-        self.fits = FitCache(self.columns, self.policy, gpus, binding=self.binding)
+    """A plugin's view of the scheduler, like kube-scheduler's `Handle`. It lasts as long as the scheduler.
 
-    @property
-    def queues(self) -> QueueTree:
-        if self._tree is None:
-            self._tree = QueueTree(self.cluster)
-        return self._tree
+    Every field is set before the first plugin is built. A plugin reads the cluster and never changes it.
+    """
 
-    def queues_changed(self) -> None:
-        self._tree = None
+    cluster: ClusterInfo
+    settings: SchedulingSettings
+    gpus: GpuCatalog
+    table: NodeTable
+    policy: Policy
+    """All plugins' hooks combined. It answers as if there were none until the last plugin has been built."""
+    fits: FitCache
+    queues: Queues
+    wakeups: Wakeups
+    recorder: EventRecorder
 
-    def queue_key(self, name: str) -> list[Any]:
-        """The queue with the lower one has its turn first."""
-        return [self.policy.queue_key(each) for each in self.queues.path(name)]
 
-    def deserved(self) -> dict[str, Amounts]:
-        """Call it before making tentative changes: the answer is kept until `version` rises."""
-        if self._deserved[0] != self.version:
-            self._deserved = (self.version, self.queues.deserved())
-        return self._deserved[1]
+Plugin = Callable[[Session, Mapping[str, Any]], Hooks]
+"""Takes the session and its own arguments. It raises InvalidInputError for arguments that make no sense."""
 
-    def try_all_again_later(self) -> None:
-        """Shares drift, and other packages' plugins change their minds, without any event to say so."""
-        if self.binding or self._has_guests:
-            self.timers.set(EVERYTHING, self.cluster.now + MINUTE)
 
-    def look_again(self, job: JobInfo) -> None:
-        self.changed[job.key] = self.cluster.jobs.get(job.key, job)
+def read_arguments(arguments: Mapping[str, Any], shape: type[T]) -> T:
+    """Check a plugin's arguments against a `msgspec.Struct` or a dataclass, and return them as one."""
+    try:
+        return msgspec.convert(arguments, shape)
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(f"arguments: {error}") from None

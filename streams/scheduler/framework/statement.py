@@ -25,7 +25,7 @@ def unplaced(task: TaskInfo) -> Assignment:
 
 
 def move(cluster: ClusterInfo, task: TaskInfo, to: Assignment) -> None:
-    cluster.discharge(task)
+    cluster.uncharge(task)
     task.status, task.node_name, task.resreq, task.cards, task.started = to
     cluster.add_task(task)
 

@@ -2,22 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, Resource, Shape, TaskInfo
 from streams.model.resource import CARD, GPUS
 from streams.model.task import ALLOCATED_STATUSES, PENDING, PIPELINED
-from streams.scheduler.filters.pod_affinity import needs_company
+from streams.scheduler.filters.pod_affinity import must_follow_another_pod
+from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
-
-if TYPE_CHECKING:
-    from streams.scheduler.pending.scheduling_queue import SubQueue
 
 
 class Blocker(NamedTuple):
+    """Why pods are not tried at all."""
+
     reason: str
     message: str
 
@@ -34,14 +33,13 @@ class PodSetRequest:
     groups: list[tuple[Shape, int]]
     """The shapes of the pods that are tried first, with their numbers."""
     is_gang: bool = False
-    urgent: bool = False
+    is_repair: bool = False
     """It repairs a gang whose other members already hold nodes."""
     pipelined: bool = False
     may_evict: bool = True
-    line: "SubQueue | None" = field(default=None, repr=False)
 
     @property
-    def lead(self) -> TaskInfo:
+    def first_task(self) -> TaskInfo:
         return self.mandatory[0] if self.mandatory else self.optional[0]
 
     @property
@@ -55,29 +53,29 @@ class PodSetRequest:
 
     @property
     def is_large(self) -> bool:
-        """Small jobs could take all room as it comes free, and so starve it."""
-        return self.count > 1 or self.lead.resreq.get(GPUS) > CARD
+        """Whether small jobs could starve it, by taking all room as it comes free."""
+        return self.count > 1 or self.first_task.resreq.get(GPUS) > CARD
 
     @property
     def time_limit(self) -> int | None:
         if not self.is_gang:
-            return self.lead.shape.time_limit
+            return self.first_task.shape.time_limit
         limits = [task.shape.time_limit for task in self.tasks]
         return None if None in limits else max(filter(None, limits))
 
-    def charge(self, session: Session) -> Resource:
-        """The least that it adds to its queue."""
+    def charge(self, fits: FitCache) -> Resource:
+        """Return the least that it adds to its queue."""
         if self.count == 1:
-            return session.fits.demand(self.lead.shape).least
+            return fits.demand(self.first_task.shape).least
         total = Resource()
         for shape, count in self.groups:
-            total.add(session.fits.demand(shape).least.clone().multi(count))
+            total.add(fits.demand(shape).least.clone().multi(count))
         return total
 
-    def likeness(self) -> Hashable:
-        """Equal for asks of which all fail if one fails for lack of room."""
+    def equivalence_key(self) -> Hashable:
+        """Return a key that is equal for requests of which all fail if one fails for lack of room."""
         job = self.job
-        shapes: Hashable = self.lead.shape.fit_key
+        shapes: Hashable = self.first_task.shape.fit_key
         if self.is_gang:
             shapes = (*[(shape.fit_key, count) for shape, count in self.groups], self.is_rigid or job.key)
         return (
@@ -112,41 +110,41 @@ class PodSetRequest:
 
 @dataclass(slots=True)
 class JobRequests:
-    asks: list[PodSetRequest]
-    held_back: dict[Blocker, list[TaskInfo]]
-    """Pending pods that are in no ask."""
+    requests: list[PodSetRequest]
+    blocked: dict[Blocker, list[TaskInfo]]
+    """Pending pods that are in no request."""
 
 
-def split_into_requests(job: JobInfo, session: Session, backing_off: Mapping[str, Blocker]) -> JobRequests:
-    """Split a job's unplaced pods into asks. `backing_off` is by pod UID."""
-    held_back: dict[Blocker, list[TaskInfo]] = {}
-    groups = _eligible_groups(job, session, backing_off, held_back)
+def split_into_requests(job: JobInfo, fits: FitCache, backing_off: Mapping[str, Blocker]) -> JobRequests:
+    """Split a job's unplaced pods into requests. `backing_off` is by pod UID."""
+    blocked: dict[Blocker, list[TaskInfo]] = {}
+    groups = _eligible_groups(job, fits, backing_off, blocked)
     pipelined = job.tasks_in(PIPELINED)
     if job.min_available > 1 and not job.ready():
         if pipelined:
-            return JobRequests([pipelined_request(job, pipelined)], held_back)
+            return JobRequests([pipelined_request(job, pipelined)], blocked)
         candidates = [task for group in groups for task in group]
-        ask = _gang_ask(job, candidates, session)
-        if ask is None:
+        request = _gang_request(job, candidates, fits)
+        if request is None:
             cause = next(
-                iter(held_back), Blocker(Reason.NOT_ENOUGH_TASKS, "other schedulers hold some of its pods")
+                iter(blocked), Blocker(Reason.NOT_ENOUGH_TASKS, "other schedulers hold some of its pods")
             )
-            held_back.setdefault(cause, []).extend(candidates)
-        return JobRequests([ask] if ask else [], held_back)
+            blocked.setdefault(cause, []).extend(candidates)
+        return JobRequests([request] if request else [], blocked)
     if len(groups) > 1:
-        groups.sort(key=lambda group: session.policy.task_key(group[0]))
-    asks = [pipelined_request(job, [task]) for task in pipelined]
+        groups.sort(key=lambda group: fits.policy.task_key(group[0]))
+    requests = [pipelined_request(job, [task]) for task in pipelined]
     for group in groups:
         shape = group[0].shape
-        asks.append(PodSetRequest(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
-    return JobRequests(asks, held_back)
+        requests.append(PodSetRequest(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
+    return JobRequests(requests, blocked)
 
 
 def _eligible_groups(
     job: JobInfo,
-    session: Session,
+    fits: FitCache,
     backing_off: Mapping[str, Blocker],
-    held_back: dict[Blocker, list[TaskInfo]],
+    blocked: dict[Blocker, list[TaskInfo]],
 ) -> list[list[TaskInfo]]:
     by_shape: dict[Shape, list[TaskInfo]] = {}
     for task in job.task_status_index.get(PENDING, {}).values():
@@ -158,19 +156,19 @@ def _eligible_groups(
         if backing_off:
             for task in tasks:
                 if task.uid in backing_off:
-                    held_back.setdefault(backing_off[task.uid], []).append(task)
+                    blocked.setdefault(backing_off[task.uid], []).append(task)
             tasks = [task for task in tasks if task.uid not in backing_off]
         for group in _interchangeable(shape, tasks):
-            obstacle = _obstacle(group[0], session)
-            if obstacle:
-                held_back.setdefault(obstacle, []).extend(group)
+            blocker = _blocker(group[0], fits)
+            if blocker:
+                blocked.setdefault(blocker, []).extend(group)
             else:
                 groups.append(group)
     return groups
 
 
 def _interchangeable(shape: Shape, tasks: list[TaskInfo]) -> list[list[TaskInfo]]:
-    """Pods of one shape still differ by a claim of their own, or by labels that their constraints read."""
+    """Group pods of one shape, which may still differ by a claim of their own or by labels that they select on."""
     spec = shape.spec
     if spec.volumes and any(volume.ephemeral for volume in spec.volumes):
         return [[task] for task in tasks]
@@ -186,7 +184,7 @@ def _interchangeable(shape: Shape, tasks: list[TaskInfo]) -> list[list[TaskInfo]
     return list(by_labels.values())
 
 
-def _obstacle(task: TaskInfo, session: Session) -> Blocker | None:
+def _blocker(task: TaskInfo, fits: FitCache) -> Blocker | None:
     shape = task.shape
     if shape.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in shape.spec.scheduling_gates)
@@ -195,18 +193,18 @@ def _obstacle(task: TaskInfo, session: Session) -> Blocker | None:
         return Blocker(Reason.UNSUPPORTED, shape.problem)
     if shape.spec.resource_claims:
         return Blocker(Reason.UNSUPPORTED, "slotstream does not allocate DRA resource claims")
-    if session.binding and not shape.gpu.bindable:
+    if fits.binding and not shape.gpu.bindable:
         return Blocker(
             Reason.UNSUPPORTED, f"slotstream does not bind pods that ask for {shape.gpu.dialect} GPUs"
         )
-    for each in session.policy.filters:
-        if obstacle := each.obstacle(task):
-            return Blocker(*obstacle)
+    for each in fits.policy.filters:
+        if blocker := each.obstacle(task):
+            return Blocker(*blocker)
     return None
 
 
-def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> PodSetRequest | None:
-    candidates.sort(key=session.policy.task_key)
+def _gang_request(job: JobInfo, candidates: list[TaskInfo], fits: FitCache) -> PodSetRequest | None:
+    candidates.sort(key=fits.policy.task_key)
     missing = job.min_available - job.ready_task_num()
     margins = job.role_margins()
     mandatory, optional = [], []
@@ -225,11 +223,19 @@ def _gang_ask(job: JobInfo, candidates: list[TaskInfo], session: Session) -> Pod
         key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.resreq.memory), reverse=True
     )
     for tasks in (mandatory, optional):
-        tasks.sort(key=lambda task: needs_company(task, session.cluster))
+        tasks.sort(key=lambda task: must_follow_another_pod(task, fits.cluster))
     first = mandatory + optional[: max(0, missing - len(mandatory))]
     may_evict = all(_may_evict(task.shape) for task in first)
     return PodSetRequest(
-        job, mandatory, deque(optional), len(first), _grouped(first), True, holds_nodes(job), False, may_evict
+        job,
+        mandatory,
+        deque(optional),
+        len(first),
+        _grouped(first),
+        True,
+        has_placed_pods(job),
+        False,
+        may_evict,
     )
 
 
@@ -240,7 +246,7 @@ def pipelined_request(job: JobInfo, tasks: list[TaskInfo]) -> PodSetRequest:
     return PodSetRequest(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
 
 
-def holds_nodes(job: JobInfo) -> bool:
+def has_placed_pods(job: JobInfo) -> bool:
     return any(status in job.task_status_index for status in ALLOCATED_STATUSES)
 
 

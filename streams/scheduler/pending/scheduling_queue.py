@@ -1,60 +1,63 @@
-"""The waiting asks, grouped so that a cycle's cost does not grow with their number.
+"""The waiting requests, grouped so that a cycle's cost does not grow with their number.
 
-Asks that are alike share a Need. When one of them fails, the Need sleeps with all of them, until
-a node has gained enough room for one of its pods.
+Requests that are alike form an equivalence class. When one of them fails, the whole class is
+unschedulable until an event activates it.
 """
 
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from itertools import count, islice
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from streams.model import JobInfo
-from streams.scheduler.cache.node_table import Ints
-from streams.scheduler.framework.session import Session
-from streams.scheduler.pending.request import PodSetRequest, holds_nodes
+from streams.scheduler.cache.node_table import Ints, NodeTable
+from streams.scheduler.framework.policy import Policy
+from streams.scheduler.framework.wakeups import Wakeups
+from streams.scheduler.pending.request import Blocker, PodSetRequest, has_placed_pods
 
 _RETRIES_PER_CYCLE = 64
-_WORTH_SENDING_BACK = 8
+_WORTH_DEACTIVATING = 8
+
+Entry = tuple[int, int, int, PodSetRequest]
+"""When the job was created, its number in the order of arrival, a number that breaks ties, and the request."""
 
 
-class EquivalenceClass(Struct, eq=False):
+class EquivalenceClass(Struct, eq=False, weakref=True):
+    """Requests of which all fail if one fails for lack of room."""
+
     key: Hashable
-    lines: dict[Hashable, "SubQueue"] = {}
+    sub_queues: dict[Hashable, "SubQueue"] = {}
     slot: int | None = None
-    """Its row among the sleepers."""
+    """Its row among the unschedulable classes, if it is one."""
     reason: str = ""
-    """Of its last failure."""
-    restless: bool = False
+    """Why it last failed."""
+    retry_on_any_change: bool = False
     """Something other than free room may end its wait, such as another pod's placement."""
     tried_at: int = -1
-    untold: dict[PodSetRequest, None] = {}
-    notes: dict[str, Any] = {}
-    """What the actions remember from one failure to the next."""
+    """The generation at which it last failed."""
+    unreported: dict[PodSetRequest, None] = {}
+    """The requests whose jobs have not been told `reason`."""
 
     @property
     def sample(self) -> PodSetRequest:
-        return next(iter(self.lines.values())).head
-
-    def asks(self) -> list[PodSetRequest]:
-        return [ask for line in self.lines.values() for ask in line.asks()]
+        return next(iter(self.sub_queues.values())).head
 
 
 class SubQueue(Struct, eq=False):
-    """Asks of one Need that every plugin leaves in their order of arrival."""
+    """Requests of one class that every plugin leaves in their order of arrival."""
 
-    need: EquivalenceClass
+    equivalents: EquivalenceClass
     key: Hashable
-    entries: list[tuple[int, int, int, PodSetRequest]] = []
-    size: int = 0
+    members: set[PodSetRequest] = set()
+    entries: list[Entry] = []
+    """A heap. Entries of former members stay until they reach the top."""
 
     @property
-    def first(self) -> tuple[int, int, int, PodSetRequest]:
-        while self.entries[0][3].line is not self:
+    def first(self) -> Entry:
+        while self.entries[0][3] not in self.members:
             heapq.heappop(self.entries)
         return self.entries[0]
 
@@ -62,173 +65,184 @@ class SubQueue(Struct, eq=False):
     def head(self) -> PodSetRequest:
         return self.first[3]
 
-    def earliest(self, most: int) -> list[tuple[int, int, int, PodSetRequest]]:
-        return heapq.nsmallest(most, (entry for entry in self.entries if entry[3].line is self))
-
-    def asks(self) -> list[PodSetRequest]:
-        return [entry[3] for entry in self.entries if entry[3].line is self]
+    def current(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry[3] in self.members]
 
 
 class SchedulingQueue:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.needs: dict[Hashable, EquivalenceClass] = {}
-        self.asks: dict[str, list[PodSetRequest]] = {}
+    def __init__(self, table: NodeTable, policy: Policy, wakeups: Wakeups) -> None:
+        self._table = table
+        self._policy = policy
+        self._wakeups = wakeups
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.requests: dict[str, list[PodSetRequest]] = {}
         """By job key."""
-        self.fresh: dict[SubQueue, None] = {}
-        """Lines of awake needs that the cycle has yet to take up."""
-        self.untold: dict[EquivalenceClass, None] = {}
+        self.blocked: dict[str, tuple[JobInfo, Blocker]] = {}
+        """By key, the jobs with pods that wait for something other than room."""
+        self.active: dict[SubQueue, None] = {}
+        """The sub-queues that the cycle has yet to take up."""
+        self.unreported: dict[EquivalenceClass, None] = {}
+        self._sub_queue_of: dict[PodSetRequest, SubQueue] = {}
         self._arrivals: dict[str, int] = {}
         self._numbers = count()
-        self._sleepers: OrderedDict[EquivalenceClass, None] = OrderedDict()
+        self._unschedulable: OrderedDict[EquivalenceClass, None] = OrderedDict()
         self._slots: list[EquivalenceClass | None] = []
         self._free_slots: list[int] = []
-        self._roused: set[int] = set()
-        """The slots of sleepers that get a turn for as long as `_gained_rows` may have room for them."""
+        self._least_room: Ints = np.zeros((0, 0), np.int64)
+        """By slot, what a node must have free for the class to be worth trying."""
         self._gained_rows: list[int] = []
-        self._floors: Ints = np.zeros((0, 0), np.int64)
+        self._may_fit: set[int] = set()
+        """The slots of classes that count as active for as long as `_gained_rows` may have room for them."""
 
-    def replace(self, job: JobInfo, asks: list[PodSetRequest], *, alone: bool = False) -> None:
-        """Set a job's asks. They keep its place, and those that match a sleeping Need sleep too."""
-        old = self.asks.pop(job.key, ())
-        if asks:
-            self.asks[job.key] = asks
+    def __contains__(self, request: object) -> bool:
+        return request in self._sub_queue_of
+
+    def class_of(self, request: PodSetRequest) -> EquivalenceClass:
+        return self._sub_queue_of[request].equivalents
+
+    def replace(self, job: JobInfo, requests: list[PodSetRequest], *, alone: bool = False) -> None:
+        """Set a job's requests. They keep its place, and those that join an unschedulable class wait with it."""
+        old = self.requests.pop(job.key, ())
+        if requests:
+            self.requests[job.key] = requests
             self._arrivals.setdefault(job.key, next(self._numbers))
         else:
             self._arrivals.pop(job.key, None)
-        for ask in asks:
-            pinned = bool(job.topology) and (holds_nodes(job) or len(ask.optional) > 1)
-            self._insert(ask, ask if alone or ask.pipelined or ask.urgent or pinned else ask.likeness())
-        for ask in old:
-            self._take_out(ask)
+        for request in requests:
+            pinned = bool(job.topology) and (has_placed_pods(job) or len(request.optional) > 1)
+            unique = alone or request.pipelined or request.is_repair or pinned
+            self._insert(request, request if unique else request.equivalence_key())
+        for request in old:
+            self._remove(request)
 
-    def isolate(self, ask: PodSetRequest) -> EquivalenceClass:
-        """Give an ask a Need of its own, because what stops it need not stop its like."""
-        assert ask.line
-        if ask.line.need.key is not ask:
-            self._take_out(ask)
-            self._insert(ask, ask)
-        return ask.line.need
+    def isolate(self, request: PodSetRequest) -> EquivalenceClass:
+        """Give a request a class of its own, because what stops it need not stop those like it."""
+        if self.class_of(request).key is not request:
+            self._remove(request)
+            self._insert(request, request)
+        return self.class_of(request)
 
-    def sleep(self, need: EquivalenceClass, reason: str, floor: Ints) -> None:
-        """Until a node has at least `floor` free."""
-        if need.slot is not None:
-            self._vacate(need)
-        if reason != need.reason:
-            need.reason = reason
-            need.untold = dict.fromkeys(need.asks())
-        if need.untold:
-            self.untold[need] = None
-        if self._floors.shape[1] != len(floor):
-            self.wake_all()
-            self._floors = np.zeros((len(self._slots), len(floor)), np.int64)
+    def mark_unschedulable(self, equivalents: EquivalenceClass, reason: str, least_room: Ints) -> None:
+        """Set a class aside until a node has `least_room` free, or another event activates it."""
+        if equivalents.slot is not None:
+            self._free_slot(equivalents)
+        if reason != equivalents.reason:
+            equivalents.reason = reason
+            equivalents.unreported = {
+                entry[3]: None for each in equivalents.sub_queues.values() for entry in each.current()
+            }
+        if equivalents.unreported:
+            self.unreported[equivalents] = None
+        if self._least_room.shape[1] != len(least_room):
+            self.activate_all()
+            self._least_room = np.zeros((len(self._slots), len(least_room)), np.int64)
         if not self._free_slots:
             more = len(self._slots) + 8
             self._free_slots += range(len(self._slots), len(self._slots) + more)
             self._slots += [None] * more
-            self._floors = np.vstack((self._floors, np.zeros((more, len(floor)), np.int64)))
-        need.slot = self._free_slots.pop()
-        need.tried_at = self._session.version
-        self._slots[need.slot], self._floors[need.slot], self._sleepers[need] = need, floor, None
+            self._least_room = np.vstack((self._least_room, np.zeros((more, len(least_room)), np.int64)))
+        slot = equivalents.slot = self._free_slots.pop()
+        equivalents.tried_at = self._wakeups.generation
+        self._slots[slot], self._least_room[slot] = equivalents, least_room
+        self._unschedulable[equivalents] = None
 
-    def wake(self, need: EquivalenceClass) -> None:
-        if need.slot is not None:
-            self._vacate(need)
-            self.fresh.update(dict.fromkeys(need.lines.values()))
+    def is_active(self, equivalents: EquivalenceClass) -> bool:
+        return equivalents.slot is None or equivalents.slot in self._may_fit
 
-    def is_awake(self, need: EquivalenceClass) -> bool:
-        return need.slot is None or need.slot in self._roused
+    def activate(self, equivalents: EquivalenceClass) -> None:
+        if equivalents.slot is not None:
+            self._free_slot(equivalents)
+            self.active.update(dict.fromkeys(equivalents.sub_queues.values()))
 
-    def wake_job(self, key: str) -> None:
-        for ask in self.asks.get(key, ()):
-            if ask.line:
-                self.wake(ask.line.need)
+    def activate_job(self, key: str) -> None:
+        for request in self.requests.get(key, ()):
+            self.activate(self.class_of(request))
 
-    def wake_all(self, which: Callable[[EquivalenceClass], bool] = bool) -> None:
-        for need in list(filter(which, self._sleepers)):
-            self.wake(need)
+    def activate_all(self, which: Callable[[EquivalenceClass], bool] = bool) -> None:
+        for equivalents in list(filter(which, self._unschedulable)):
+            self.activate(equivalents)
 
-    def wake_for_room(self, rows: list[int]) -> None:
-        self._gained_rows = [*self._gained_rows, *rows] if self._roused else rows
-        if not self._sleepers:
+    def activate_for_room(self, rows: list[int]) -> None:
+        """Activate the classes of which a pod may fit on one of these rows."""
+        self._gained_rows = [*self._gained_rows, *rows] if self._may_fit else rows
+        if not self._unschedulable:
             return
         most = self._most_room(rows)
-        if len(most) != self._floors.shape[1]:
-            self.wake_all()
+        if len(most) != self._least_room.shape[1]:
+            self.activate_all()
             return
-        for slot in np.flatnonzero((self._floors <= most).all(axis=1)).tolist():
-            if need := self._slots[slot]:
-                self._roused.add(slot)
-                for line in need.lines.values():
-                    self.fresh[line] = None
+        for slot in np.flatnonzero((self._least_room <= most).all(axis=1)).tolist():
+            if equivalents := self._slots[slot]:
+                self._may_fit.add(slot)
+                for sub_queue in equivalents.sub_queues.values():
+                    self.active[sub_queue] = None
 
-    def send_back_to_sleep(self) -> int:
-        """After a placement, spare the many needs that woke for room which is now gone their vain attempts."""
-        if len(self._roused) < _WORTH_SENDING_BACK:
+    def deactivate_without_room(self) -> int:
+        """After a placement, set aside the classes that were activated for room which is now gone, and count them."""
+        if len(self._may_fit) < _WORTH_DEACTIVATING:
             return 0
-        slots, most = np.array(list(self._roused)), self._most_room(self._gained_rows)
-        too_late = slots[(self._floors[slots] > most).any(axis=1)].tolist()
-        self._roused.difference_update(too_late)
+        slots, most = np.array(list(self._may_fit)), self._most_room(self._gained_rows)
+        too_late = slots[(self._least_room[slots] > most).any(axis=1)].tolist()
+        self._may_fit.difference_update(too_late)
         return len(too_late)
 
-    def wake_in_turn(self, may_succeed: Callable[[EquivalenceClass], bool]) -> None:
-        """Look at a bounded number of the needs that have slept through a change, the longest asleep first."""
-        version = self._session.version
-        for need in list(islice(self._sleepers, _RETRIES_PER_CYCLE)):
-            if need.tried_at != version:
-                need.tried_at = version
-                self._sleepers.move_to_end(need)
-                if need.restless or may_succeed(need):
-                    self.wake(need)
+    def activate_oldest(self, may_succeed: Callable[[EquivalenceClass], bool]) -> None:
+        """Look at a bounded number of the classes that failed before the last change, the oldest first."""
+        generation = self._wakeups.generation
+        for equivalents in list(islice(self._unschedulable, _RETRIES_PER_CYCLE)):
+            if equivalents.tried_at != generation:
+                equivalents.tried_at = generation
+                self._unschedulable.move_to_end(equivalents)
+                if equivalents.retry_on_any_change or may_succeed(equivalents):
+                    self.activate(equivalents)
 
     def _most_room(self, rows: list[int]) -> Ints:
-        columns = self._session.columns
-        columns.sync()
-        room = columns.future_room
+        self._table.sync()
+        room = self._table.future_idle
         most: Ints = np.maximum(room[rows[0]] if len(rows) == 1 else room[rows].max(axis=0), 0)
         return most
 
-    def _insert(self, ask: PodSetRequest, key: Hashable) -> None:
-        job = ask.job
-        need = self.needs.get(key)
-        if need is None:
-            need = self.needs[key] = EquivalenceClass(key)
-        # A job's place changes as its pods are placed, so one with more to come stands alone.
-        plain = self._session.policy.keeps_arrival_order and len(job.tasks) == ask.count
-        line_key = (job.namespace, job.user) if plain else job.key
-        line = need.lines.get(line_key)
-        if line is None:
-            line = need.lines[line_key] = SubQueue(need, line_key)
-        ask.line = line
-        line.size += 1
-        heapq.heappush(line.entries, (job.created, self._arrivals[job.key], next(self._numbers), ask))
-        need.untold[ask] = None
-        if self.is_awake(need):
-            self.fresh[line] = None
-        if need.slot is not None:
-            self.untold[need] = None
+    def _insert(self, request: PodSetRequest, key: Hashable) -> None:
+        job = request.job
+        equivalents = self.classes.get(key)
+        if equivalents is None:
+            equivalents = self.classes[key] = EquivalenceClass(key)
+        # A job's place changes as its pods are placed, so one with more to come has its own sub-queue.
+        plain = self._policy.keeps_arrival_order and len(job.tasks) == request.count
+        owner = (job.namespace, job.user) if plain else job.key
+        sub_queue = equivalents.sub_queues.get(owner)
+        if sub_queue is None:
+            sub_queue = equivalents.sub_queues[owner] = SubQueue(equivalents, owner)
+        self._sub_queue_of[request] = sub_queue
+        sub_queue.members.add(request)
+        heapq.heappush(
+            sub_queue.entries, (job.created, self._arrivals[job.key], next(self._numbers), request)
+        )
+        equivalents.unreported[request] = None
+        if self.is_active(equivalents):
+            self.active[sub_queue] = None
+        if equivalents.slot is not None:
+            self.unreported[equivalents] = None
 
-    def _take_out(self, ask: PodSetRequest) -> None:
-        line, ask.line = ask.line, None
-        if line is None:
-            return
-        need = line.need
-        need.untold.pop(ask, None)
-        line.size -= 1
-        if len(line.entries) > 2 * line.size + 16:
-            line.entries = sorted(entry for entry in line.entries if entry[3].line is line)
-        if not line.size:
-            del need.lines[line.key]
-        if not need.lines:
-            del self.needs[need.key]
-            self.untold.pop(need, None)
-            if need.slot is not None:
-                self._vacate(need)
+    def _remove(self, request: PodSetRequest) -> None:
+        sub_queue = self._sub_queue_of.pop(request)
+        equivalents = sub_queue.equivalents
+        equivalents.unreported.pop(request, None)
+        sub_queue.members.remove(request)
+        if len(sub_queue.entries) > 2 * len(sub_queue.members) + 16:
+            sub_queue.entries = sorted(sub_queue.current())
+        if not sub_queue.members:
+            del equivalents.sub_queues[sub_queue.key]
+        if not equivalents.sub_queues:
+            del self.classes[equivalents.key]
+            self.unreported.pop(equivalents, None)
+            if equivalents.slot is not None:
+                self._free_slot(equivalents)
 
-    def _vacate(self, need: EquivalenceClass) -> None:
-        assert need.slot is not None
-        self._slots[need.slot] = None
-        self._free_slots.append(need.slot)
-        self._roused.discard(need.slot)
-        need.slot = None
-        del self._sleepers[need]
+    def _free_slot(self, equivalents: EquivalenceClass) -> None:
+        assert equivalents.slot is not None
+        self._slots[equivalents.slot] = None
+        self._free_slots.append(equivalents.slot)
+        self._may_fit.discard(equivalents.slot)
+        equivalents.slot = None
+        del self._unschedulable[equivalents]

@@ -1,4 +1,4 @@
-"""One try at placing an ask: picks a node and cards for each of its pods, inside a transaction."""
+"""One try at placing a request: picks a node and cards for each of its pods, inside a statement."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +13,7 @@ from streams.model.resource import CARD
 from streams.model.task import ALLOCATED, PIPELINED, CardShares
 from streams.scheduler.cache.demand import Demand, NodeCharge
 from streams.scheduler.cache.node_table import Floats, Mask
-from streams.scheduler.framework.fit_cache import UNFIT, Fit
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import UNFIT, Fit, FitCache
 from streams.scheduler.framework.statement import Assignment, Statement, unplaced
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.reservation.replacements import ReplacementReservation
@@ -24,56 +23,56 @@ from streams.scheduler.reservation.reservations import Reservation
 class Attempt:
     def __init__(
         self,
-        session: Session,
-        ask: PodSetRequest,
+        fits: FitCache,
+        request: PodSetRequest,
         reservations: Sequence[Reservation | ReplacementReservation],
     ) -> None:
-        self.session = session
-        self.ask = ask
-        self.transaction = Statement(session.cluster)
+        self.fits = fits
+        self.request = request
+        self.statement = Statement(fits.cluster)
         self.reservations = reservations
         """Those that it must keep clear of."""
         self.allowed: Mask | None = None
         """The rows to which it is confined, such as one rack."""
         self.limit: Shortfall | None = None
         """The queue limit that stopped it, if one did."""
-        self.personal = False
+        self.pod_specific_failure = False
         """Something particular to these pods stopped them, not a lack of room."""
-        self.filtered = False
+        self.unresolvable = False
         """Other pods or its volumes rule a pod out everywhere, so keeping room for it would not help."""
         self.unplaced: TaskInfo | None = None
         self.refusals: dict[str, FitError] = {}
 
     def place_all(self, *, future: bool) -> bool:
-        """All of the ask or nothing: on free room, or in `future` as pipelined tasks."""
-        ask = self.ask
-        if self._fill(ask, future):
+        """Place all of the request or none of it: on free room, or in `future` as pipelined tasks."""
+        request = self.request
+        if self._fill(request, future):
             return True
-        if self.unplaced is None or len(ask.groups) == 1:
+        if self.unplaced is None or len(request.groups) == 1:
             return False
         # Its other members may have taken the only nodes that this one can use.
         choosy = self.unplaced.shape.fit_key
-        reordered = sorted(ask.mandatory, key=lambda task: task.shape.fit_key != choosy)
-        return reordered != ask.mandatory and self._fill(replace(ask, mandatory=reordered), future)
+        reordered = sorted(request.mandatory, key=lambda task: task.shape.fit_key != choosy)
+        return reordered != request.mandatory and self._fill(replace(request, mandatory=reordered), future)
 
-    def _fill(self, ask: PodSetRequest, future: bool) -> bool:
-        mark, policy = self.transaction.mark(), self.session.policy
+    def _fill(self, request: PodSetRequest, future: bool) -> bool:
+        mark, policy = self.statement.mark(), self.fits.policy
         self.unplaced = None
-        if ask.fill(
+        if request.fill(
             lambda task: self.put(task, future=future), policy.job_pipelined if future else policy.job_ready
         ):
             return True
-        self.personal |= self.unplaced is None
-        self.transaction.roll_back(mark)
+        self.pod_specific_failure |= self.unplaced is None
+        self.statement.roll_back(mark)
         return False
 
     def put(self, task: TaskInfo, *, future: bool) -> bool:
-        session = self.session
-        fit = session.fits.of(task.shape)
+        fits = self.fits
+        fit = fits.of(task.shape)
         self.limit = None
         row = self._best_row(task, fit, fit.scores, future)
-        if row is None and future and session.columns.releasing_rows:
-            row = self._best_row(task, fit, session.fits.future_scores(fit), future)
+        if row is None and future and fits.table.releasing_rows:
+            row = self._best_row(task, fit, fits.future_scores(fit), future)
         if row is None:
             self.unplaced = task
             return False
@@ -83,25 +82,25 @@ class Attempt:
 
     def put_on(self, task: TaskInfo, node_name: str, *, future: bool) -> bool:
         """Place a task on one node, if every constraint still allows it there."""
-        columns, allowed = self.session.columns, self.allowed
-        if node_name not in columns.row_of:
+        table, allowed = self.fits.table, self.allowed
+        if node_name not in table.row_of:
             return False
-        self.allowed = np.arange(len(columns.nodes)) == columns.row_of[node_name]
+        self.allowed = np.arange(len(table.nodes)) == table.row_of[node_name]
         placed = self.put(task, future=future)
         self.allowed = allowed
         return placed
 
     def withdraw_nominations(self) -> dict[TaskInfo, str]:
-        """Take a pipelined ask off its nodes, and return where each task was."""
-        nominated = {task: task.node_name for task in self.ask.mandatory}
+        """Take a pipelined request off its nodes, and return where each task was."""
+        nominated = {task: task.node_name for task in self.request.mandatory}
         for task in nominated:
-            self.transaction.move(task, unplaced(task))
+            self.statement.move(task, unplaced(task))
         return nominated
 
     def reserved_rows(self, demand: Demand, *, future: bool) -> Mask:
-        """Where such a pod would eat into a reservation."""
-        columns = self.session.columns
-        room = columns.future_room if future else columns.room
+        """Return the rows on which such a pod would eat into a reservation."""
+        table = self.fits.table
+        room = table.future_idle if future else table.idle
         reserved = np.zeros(len(room), np.bool_)
         for each in self.reservations:
             left = room[each.rows] - each.claims
@@ -117,7 +116,7 @@ class Attempt:
         adjusted = self._with_other_pods(task, scores, future)
         if adjusted is not scores:
             scores, row = adjusted, int(adjusted.argmax())
-            self.filtered |= bool(scores[row] == UNFIT) and self._would_fit_nowhere(task, future)
+            self.unresolvable |= bool(scores[row] == UNFIT) and self._would_fit_nowhere(task, future)
         # The remaining checks seldom refuse, so they are made on the winner alone.
         while scores.item(row) > UNFIT:
             refused = self._refused_with(task, fit.demand, row, future)
@@ -128,69 +127,67 @@ class Attempt:
         return None
 
     def _would_fit_nowhere(self, task: TaskInfo, future: bool) -> bool:
-        rows = self.session.fits.usable(task.shape)
-        for each in self.session.policy.filters:
+        rows = self.fits.usable(task.shape)
+        for each in self.fits.policy.filters:
             for _, rejected in each.rejections(task, future=future):
                 rows &= ~rejected
         return not rows.any()
 
     def _with_other_pods(self, task: TaskInfo, scores: Floats, future: bool) -> Floats:
-        policy = self.session.policy
+        policy = self.fits.policy
         for each in policy.filters:
             for _, rejected in each.rejections(task, future=future):
-                self.personal = True
+                self.pod_specific_failure = True
                 scores = np.where(rejected, UNFIT, scores)
-        for score in policy.hooks["placement_score"]:
+        for score in policy.placement_score_hooks:
             extra = score(task)
             if extra is not None:
                 scores = scores + extra
         if policy.scores_each_node:
             rows, scores = np.flatnonzero(scores > UNFIT), scores.copy()
-            scores[rows] += policy.node_scores(
-                task, [self.session.columns.node_at(row) for row in rows.tolist()]
-            )
+            scores[rows] += policy.node_scores(task, [self.fits.table.node_at(row) for row in rows.tolist()])
         return scores
 
     def _refused_with(self, task: TaskInfo, demand: Demand, row: int, future: bool) -> Mask | None:
-        """If the row is refused, all rows that are refused for the same cause."""
-        columns, policy = self.session.columns, self.session.policy
+        """Check a row. If it is refused, return all rows that are refused for the same cause."""
+        table, policy = self.fits.table, self.fits.policy
         if self.reservations and any(row in each.row_set for each in self.reservations):
             reserved = self.reserved_rows(demand, future=future)
             if reserved[row]:
                 return reserved
-        limit = policy.limit(self.ask.job, demand.take_at(row).charge, future=future)
+        limit = policy.limit(self.request.job, demand.charge_at(row).charge, future=future)
         if limit:
             self.limit = limit
-            alike: Mask = columns.inventory == columns.inventory[row]
+            alike: Mask = table.inventory == table.inventory[row]
             return alike
         try:
-            for predicate in policy.hooks["predicate"]:
-                predicate(task, columns.node_at(row))
+            for predicate in policy.predicate_hooks:
+                predicate(task, table.node_at(row))
         except FitError as error:
-            self.personal = True
-            self.refusals[columns.node_at(row).name] = error
-            itself: Mask = np.arange(len(columns.nodes)) == row
+            self.pod_specific_failure = True
+            self.refusals[table.node_at(row).name] = error
+            itself: Mask = np.arange(len(table.nodes)) == row
             return itself
         return None
 
     def _occupy(self, task: TaskInfo, demand: Demand, row: int, future: bool) -> None:
-        session, take = self.session, demand.take_at(row)
-        cards = self._choose_cards(demand, row, take, future) if take.cards else ()
-        status, node = PIPELINED if future else ALLOCATED, session.columns.node_at(row)
-        self.transaction.move(task, Assignment(status, node.name, take.charge, cards, session.cluster.now))
+        fits, on_node = self.fits, demand.charge_at(row)
+        cards = self._choose_cards(demand, row, on_node, future) if on_node.cards else ()
+        status, node = PIPELINED if future else ALLOCATED, fits.table.node_at(row)
+        self.statement.move(task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now))
 
-    def _choose_cards(self, demand: Demand, row: int, take: NodeCharge, future: bool) -> CardShares:
-        columns, share = self.session.columns, take.share
-        room = (columns.future_cards if future else columns.cards)[row].tolist()
+    def _choose_cards(self, demand: Demand, row: int, on_node: NodeCharge, future: bool) -> CardShares:
+        table, share = self.fits.table, on_node.share
+        room = (table.future_cards if future else table.cards)[row].tolist()
         if share == CARD:
-            return _whole_cards(take.cards, *room)
+            return _whole_cards(on_node.cards, *room)
         # The fullest card first, which keeps the untouched ones for whole GPUs.
         chosen: Sequence[int] = sorted(
             (i for i, free in enumerate(room) if free >= share), key=room.__getitem__
         )
-        for choose in self.session.policy.hooks["card_choice"]:
+        for choose in self.fits.policy.card_choice_hooks:
             chosen = choose(demand, row, chosen, future)
-        return tuple(zip(sorted(chosen[: take.cards]), repeat(share)))
+        return tuple(zip(sorted(chosen[: on_node.cards]), repeat(share)))
 
 
 @lru_cache(maxsize=1024)

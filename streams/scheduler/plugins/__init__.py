@@ -1,1 +1,1 @@
-"""The built-in plugins. Each module's name is the plugin's, and its `plugin` function builds the hooks."""
+"""The built-in plugins. Each one's `plugin` function builds its hooks, and `registry` gives it its name."""

@@ -10,8 +10,7 @@ from streams.model.resource import CARD, CPU, GPUS
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 
@@ -23,12 +22,12 @@ class Arguments(Section, frozen=True):
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
-    largest, columns = read_arguments(arguments, Arguments), session.columns
-    cpu, gpus = columns.column(CPU), columns.column(GPUS)
+    largest, table = read_arguments(arguments, Arguments), session.table
+    cpu, gpus = table.column(CPU), table.column(GPUS)
 
     def score(demand: Demand, rows: Ints, future: bool) -> Floats:
         """In whole points, so that near ties go to the first node."""
-        left = (columns.future_room if future else columns.room)[rows] - demand.vector
+        left = (table.future_idle if future else table.idle)[rows] - demand.vector
         mean_left = (left[:, cpu] / (1000 * largest.cpus) + left[:, gpus] / (CARD * largest.gpus)) / 2
         scores: Floats = np.floor(100 * (1 - mean_left))
         return scores

@@ -10,8 +10,7 @@ from streams.model.resource import CPU, GPUS, MEMORY
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section, Weight
 
 
@@ -21,13 +20,13 @@ class Arguments(Section, frozen=True):
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
-    chosen, columns = read_arguments(arguments, Arguments), session.columns
+    chosen, table = read_arguments(arguments, Arguments), session.table
 
     def score(demand: Demand, rows: Ints, future: bool) -> Floats:
         """The weighted mean, over the resources asked for, of how full the node would be: 0 to 100."""
-        weights = np.array([chosen.resources.get(name, 0) for name in columns.names]) * (demand.vector > 0)
-        left = (columns.future_room if future else columns.room)[rows] - demand.vector
-        fullness = 1 - left / np.maximum(columns.allocatable[rows], 1)
+        weights = np.array([chosen.resources.get(name, 0) for name in table.names]) * (demand.vector > 0)
+        left = (table.future_idle if future else table.idle)[rows] - demand.vector
+        fullness = 1 - left / np.maximum(table.allocatable[rows], 1)
         scores: Floats = (fullness * weights).sum(axis=1) * (100 * chosen.weight / (weights.sum() or 1))
         return scores
 

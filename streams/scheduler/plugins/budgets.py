@@ -13,14 +13,13 @@ from streams.model import JobInfo
 from streams.periods import find_zone, period_name
 from streams.scheduler.framework.hooks import Hooks, ValidateResult
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import EVERYTHING, Session
-from streams.scheduler.pending.request import holds_nodes
+from streams.scheduler.framework.session import Session, read_arguments
+from streams.scheduler.framework.wakeups import ClusterEvent
+from streams.scheduler.pending.request import has_placed_pods
 from streams.scheduler.plugins.usage.budgets import Account, BudgetTracker
-from streams.scheduler.registry import read_arguments
 from streams.settings.section import Section
 from streams.timestamps import format_time
 
-_TIMER = "(budgets)"
 _ACCOUNTS_SHOWN = 200
 
 
@@ -48,12 +47,9 @@ class _Budgets:
         if accounts and self._due:
             self._next_due = min(self._due.values())
         if self._due:
-            self._session.timers.set(_TIMER, self._next_due)
+            self._session.wakeups.post_at(ClusterEvent.TICK, self._next_due)
         if turned:
-            for use in self._cluster.queue_use.values():
-                for job in map(self._cluster.jobs.__getitem__, use.waiting_jobs):
-                    self._session.look_again(job)
-            self._session.timers.set(EVERYTHING, now)
+            self._session.wakeups.post(ClusterEvent.BUDGET_CHANGED)
 
     def refusal(self, job: JobInfo) -> ValidateResult | None:
         account = self._spent(job, "stop")
@@ -99,7 +95,7 @@ class _Budgets:
         return None
 
     def _review(self, account: Account) -> bool:
-        """True if it has become spent, or is no longer."""
+        """Bring an account up to date, and return whether it has become spent or is no longer."""
         was_spent, ended = account.spent, account.period_end
         self.use.advance(account)
         account.spent = account.left_until(1) <= 0
@@ -115,14 +111,14 @@ class _Budgets:
         return account.spent != was_spent or (account.spent and account.period_end != ended)
 
     def _warn(self, account: Account, job: JobInfo) -> None:
-        """Once for each threshold and period. Of several that are passed at once, only the highest is told."""
+        """Warn once for each threshold and period. Of several that are passed at once, only the highest is told."""
         budget = account.budget
         part = max((each for each in (*budget.warn_at, 1) if account.left_until(each) <= 0), default=0)
         if part <= account.warned:
             return
-        account.warned, outbox, period = part, self._session.outbox, self._period(account)
+        account.warned, recorder, period = part, self._session.recorder, self._period(account)
         data = events.BudgetUse(
-            **outbox.about(job),
+            **recorder.about(job),
             budget=account.name,
             period=period,
             gpu_hours=account.gpu_hours,
@@ -130,15 +126,15 @@ class _Budgets:
             spent=part >= 1,
         )
         key = f"budget/{budget.queue}/{account.user}/{period}/{budget.gpu_hours:g}/{part:g}"
-        outbox.announce(events.BudgetWarning, job, data, key)
+        recorder.emit(events.BudgetWarning, job, data, key)
 
     def _period(self, account: Account) -> str:
         return period_name(account.period_start, account.budget.period, self._zone)
 
 
 def _is_charged(job: JobInfo) -> bool:
-    """Jobs without GPUs cost nothing, and a gang that holds nodes would waste them if it were not repaired."""
-    repairing = job.min_available > 1 and holds_nodes(job) and not job.ready()
+    """Whether budgets apply: not to a job without GPUs, nor to a repair, without which a gang wastes its nodes."""
+    repairing = job.min_available > 1 and has_placed_pods(job) and not job.ready()
     return not repairing and any(task.shape.gpu.dialect for task in job.tasks.values())
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from streams.model import TaskInfo
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")

@@ -7,8 +7,7 @@ from streams.model import JobInfo, NamespaceInfo, Resource, TaskInfo
 from streams.model.resource import dominant_share
 from streams.model.task import RELEASING
 from streams.scheduler.framework.hooks import ByKey, Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 

@@ -16,11 +16,10 @@ from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
 from streams.model.resource import CARD, GPUS, dominant_share
 from streams.model.task import RELEASING
 from streams.scheduler.framework.hooks import ByKey, Hooks
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.scheduler.plugins.proportion import precedence
 from streams.scheduler.plugins.usage.tracker import UsageTracker
-from streams.scheduler.registry import read_arguments
-from streams.settings.section import Section, parse_duration
+from streams.settings.section import Section
 from streams.timestamps import HOUR, MINUTE
 
 # What is held now counts as if for this much longer, so that near equals take turns within one cycle.
@@ -88,7 +87,7 @@ class _FairShare:
             del self._held[key]
 
     def rank_queue(self, queue: QueueInfo) -> tuple[int, bool, float]:
-        held = self._session.queues.total(queue.name, "allocated", "pipelined")
+        held = self._session.queues.tree.total(queue.name, "allocated", "pipelined")
         use = self._queue_use(queue.name) + self._ahead(held)
         return *precedence(queue, held), use / queue.weight
 
@@ -112,28 +111,28 @@ class _FairShare:
 
     def _queue_use(self, name: str) -> float:
         past = self.past
-        return sum([past.read(past.queues.get(each)) for each in self._session.queues.subtree(name)])
+        return sum([past.read(past.queues.get(each)) for each in self._session.queues.tree.subtree(name)])
 
     def _ahead(self, held: Resource) -> float:
-        """By dominant share, so that without a past the order is that of DRF."""
+        """Weigh what is held now by its dominant share, so that without a past the order is that of DRF."""
         capacity = self._cluster.capacity
         return dominant_share(held, capacity) * (capacity.scalars.get(GPUS) or CARD) / CARD * _LOOK_AHEAD
 
 
 @lru_cache(maxsize=4096)
 def _pair(queue: str, user: str) -> tuple[str, str]:
-    """One for all of a user's pods."""
+    """Return one shared tuple for all of a user's pods, to save memory."""
     return queue, user
 
 
 def _shown(gpu_milliseconds: float) -> float:
-    """Few digits, because each change is another row in the ledger."""
+    """Round to few digits, because each change is another row in the ledger."""
     return round(float(f"{max(gpu_milliseconds, 0) / HOUR:.4g}"), 2)
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     read_arguments(arguments, Section)
-    half_life = parse_duration(session.settings.fair_share.half_life)
+    half_life = session.settings.fair_share.half_life.ms
     if not half_life:
         return Hooks()
     share = _FairShare(session, half_life)

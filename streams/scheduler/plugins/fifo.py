@@ -9,8 +9,7 @@ from streams.model import JobInfo, TaskInfo
 from streams.model.task import PENDING
 from streams.scheduler.framework.hooks import Hooks, ValidateResult
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 _BEHIND = ValidateResult(False, Reason.BEHIND_OLDER_JOBS, "an older job must start first")
@@ -34,7 +33,7 @@ class _ArrivalOrder:
         if task.status is PENDING and task.managed:
             self._pending[job] -= 1
             if not self._pending[job] and (following := next(self._waiting(), None)):
-                self._session.look_again(following)
+                self._session.wakeups.requeue(following)
 
     def check(self, job: JobInfo) -> ValidateResult | None:
         # Only here, where no placement is tentative, is it certain that a job has left the line.

@@ -7,8 +7,7 @@ from streams.model import JobInfo
 from streams.model.task import PENDING, PIPELINED
 from streams.scheduler.framework.hooks import ByKey, Hooks, ValidateResult, Vote
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 

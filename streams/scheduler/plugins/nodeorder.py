@@ -1,4 +1,4 @@
-"""Soft wishes: preferred affinities to nodes and pods, `ScheduleAnyway` spread, and taints that only discourage."""
+"""Preferences: preferred affinities to nodes and pods, `ScheduleAnyway` spread, and taints that only discourage."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +9,7 @@ from streams.scheduler.cache.node_table import Floats
 from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.preferences import PodPreferences
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section, Weight
 
 
@@ -35,8 +34,8 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
                 score -= weights.taint_toleration
         return 100 * score
 
-    census = PodIndex(session)
-    pods = PodPreferences(session, census)
+    pod_index = PodIndex(session.cluster, session.table)
+    pods = PodPreferences(session.fits, pod_index, session.settings.node_selector)
 
     def placement_score(task: TaskInfo) -> Floats | None:
         near, spread = pods.affinity(task), pods.spread(task)
@@ -45,5 +44,5 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         return weights.topology_spread * spread + (0 if near is None else weights.pod_affinity * near)
 
     return Hooks(
-        node_preference=preference, placement_score=placement_score, object_changed=census.object_changed
+        node_preference=preference, placement_score=placement_score, object_changed=pod_index.object_changed
     )

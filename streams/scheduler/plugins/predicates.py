@@ -12,14 +12,13 @@ from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.pod_affinity import PodAffinity
 from streams.scheduler.filters.ports import HostPorts
-from streams.scheduler.filters.spread import TopologySpread
+from streams.scheduler.filters.spread import Layouts, TopologySpread
 from streams.scheduler.filters.volume.binding import Volumes
 from streams.scheduler.filters.volume.capacity import StorageCapacity
 from streams.scheduler.filters.volume.claims import VolumeClaims
 from streams.scheduler.filters.volume.limits import AttachLimits
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -30,7 +29,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     own_pool = session.settings.node_selector.items()
 
     def rule(shape: Shape, node: NodeInfo) -> str:
-        """Selectors come first, so that nothing is said against nodes that the pod never wanted."""
+        """Return why a node is ruled out. Selectors come first, so that unwanted nodes get no other cause."""
         assert node.node
         spec, labels = shape.spec, node.labels
         if not own_pool <= labels.items():
@@ -44,22 +43,25 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
         return f"node(s) had untolerated taint {taint.key}" if taint else ""
 
-    node_labels, census, claims = NodeLabels(session.columns), PodIndex(session), VolumeClaims(session)
-    capacity, limits = StorageCapacity(session, node_labels), AttachLimits(session, claims)
-    volumes = Volumes(session, node_labels, claims, capacity)
+    cluster, table, fits = session.cluster, session.table, session.fits
+    node_labels, pod_index = NodeLabels(table), PodIndex(cluster, table)
+    claims = VolumeClaims(cluster, table, session.wakeups)
+    capacity, limits = StorageCapacity(cluster, table, node_labels), AttachLimits(cluster, table, claims)
+    volumes = Volumes(fits, node_labels, claims, capacity)
+    layouts = Layouts(table, node_labels, session.settings.node_selector, hard=True)
 
     def object_changed(kind: Kind, found: KubeObject) -> None:
-        for each in (census, claims, capacity, limits):
+        for each in (pod_index, claims, capacity, limits):
             each.object_changed(kind, found)
 
     return Hooks(
         node_rule=rule,
         filters=(
-            HostPorts(session),
+            HostPorts(fits),
             volumes,
             limits,
-            TopologySpread(session, node_labels, census),
-            PodAffinity(session, node_labels, census),
+            TopologySpread(cluster, table, layouts, pod_index),
+            PodAffinity(fits, node_labels, pod_index),
         ),
         volumes_to_provision=volumes.to_provision,
         object_changed=object_changed,

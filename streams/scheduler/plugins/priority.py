@@ -5,8 +5,7 @@ from typing import Any
 
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.framework.hooks import ByKey, Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 

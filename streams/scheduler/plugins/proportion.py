@@ -8,8 +8,7 @@ from streams.model import JobInfo, QueueInfo, Resource
 from streams.model.resource import dominant_share, units_per_whole
 from streams.scheduler.actions.reclaim import decisive
 from streams.scheduler.framework.hooks import ByKey, Hooks
-from streams.scheduler.framework.session import Session
-from streams.scheduler.registry import read_arguments
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 
@@ -25,11 +24,11 @@ class _Shares:
         self._session = session
 
     def rank(self, queue: QueueInfo) -> tuple[int, bool, float]:
-        held = self._session.queues.total(queue.name, "allocated", "pipelined")
+        held = self._session.queues.tree.total(queue.name, "allocated", "pipelined")
         return *precedence(queue, held), dominant_share(held, self._session.cluster.capacity) / queue.weight
 
     def limit(self, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
-        tree = self._session.queues
+        tree = self._session.queues.tree
         for queue in tree.path(job.queue):
             if not queue.capability:
                 continue
@@ -44,8 +43,8 @@ class _Shares:
         return None
 
     def within_deserved(self, job: JobInfo, charge: Resource) -> bool:
-        deserved = self._session.deserved().get(job.queue, {})
-        held = self._session.queues.total(job.queue, "allocated", "pipelined").add(charge)
+        deserved = self._session.queues.deserved().get(job.queue, {})
+        held = self._session.queues.tree.total(job.queue, "allocated", "pipelined").add(charge)
         return all(held.get(name) <= deserved.get(name, 0) for name in decisive(charge, deserved))
 
 

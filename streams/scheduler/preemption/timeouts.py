@@ -4,32 +4,39 @@ from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING, UNKNOWN
 from streams.scheduler.binding.assumed import AssumeCache
-from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.reasons import EvictionReason, Reason
 from streams.scheduler.framework.statement import assignment, move
-from streams.scheduler.pending.request import Blocker, PodSetRequest, holds_nodes
+from streams.scheduler.framework.wakeups import Wakeups
+from streams.scheduler.pending.request import Blocker, PodSetRequest, has_placed_pods
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.victims import VictimGroup, keeps_gangs_whole
-from streams.scheduler.reservation.replacements import Replacements
-from streams.settings.section import parse_duration
 from streams.timestamps import MINUTE, SECOND
 
 _BACK_OFF = MINUTE
 
 
 class TimeoutEvictor:
-    def __init__(self, session: Session, holds: AssumeCache) -> None:
-        self._session = session
-        self._cluster = session.cluster
-        self._holds = holds
-        self._timeout = parse_duration(session.settings.gang_timeout)
-        self.vacancies = Replacements(session)
+    def __init__(
+        self,
+        fits: FitCache,
+        assumed: AssumeCache,
+        eligibility: EvictionEligibility,
+        wakeups: Wakeups,
+        timeout: int,
+    ) -> None:
+        self._fits = fits
+        self._cluster = fits.cluster
+        self._assumed = assumed
+        self._eligibility = eligibility
+        self._wakeups = wakeups
+        self._timeout = timeout
         self._deadlines: dict[str, int] = {}
         self._evicted: dict[str, int] = {}
 
     def watch_gang(self, job: JobInfo) -> None:
         """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
-        short = job.min_available > 1 and not job.obstacle and holds_nodes(job) and not job.pipelined()
+        short = job.min_available > 1 and not job.blocker and has_placed_pods(job) and not job.pipelined()
         # Without a sign of loss, its finished members may only have been cleaned up unseen.
         if not (short and (job.lost_member or job.tasks_in(PENDING, FAILED, RELEASING))):
             self._deadlines.pop(job.key, None)
@@ -38,10 +45,10 @@ class TimeoutEvictor:
         deadline = self._deadlines.setdefault(job.key, now + self._timeout)
         if now >= deadline:
             members = job.tasks_in(*sorted(ALLOCATED_STATUSES))
-            if self._evict(members, job, "GangIncomplete"):
+            if self._evict(members, job, EvictionReason.GANG_INCOMPLETE):
                 self._evicted[job.key] = now + _BACK_OFF
             deadline = self._deadlines[job.key] = now + _BACK_OFF
-        self._session.timers.set(job.key, deadline)
+        self._wakeups.requeue_at(job.key, deadline)
 
     def back_off(self, job: JobInfo) -> Blocker | None:
         until = self._evicted.get(job.key)
@@ -50,7 +57,7 @@ class TimeoutEvictor:
         if until <= self._cluster.now:
             del self._evicted[job.key]
             return None
-        self._session.timers.set(job.key, until)
+        self._wakeups.requeue_at(job.key, until)
         return Blocker(Reason.BACKING_OFF, "it was evicted whole after staying short of members")
 
     def forget(self, job: JobInfo) -> None:
@@ -58,36 +65,37 @@ class TimeoutEvictor:
         self._evicted.pop(job.key, None)
 
     def evict_overrunning(self, late: list[TaskInfo], beneficiary: JobInfo) -> None:
-        """A gang goes whole unless it can spare these pods."""
+        """Evict pods that are past their time limit. A gang goes whole unless it can spare them."""
         for key in dict.fromkeys(task.job for task in late):
             job = self._cluster.jobs[key]
             tasks = [task for task in late if task.job == key and task.status in ALLOCATED_STATUSES]
             spare = keeps_gangs_whole([VictimGroup(job, [task]) for task in tasks])
             if not spare or any(leads_its_job(task.role, task.labels) for task in tasks):
                 tasks = job.tasks_in(*sorted(ALLOCATED_STATUSES))
-            self._evict(tasks, beneficiary, "TimeLimitExceeded")
+            self._evict(tasks, beneficiary, EvictionReason.TIME_LIMIT_EXCEEDED)
 
-    def give_up_on_stuck_pods(self, ask: PodSetRequest) -> None:
-        """A pod on a dead node, or with a stuck finalizer, may terminate for ever. Stop counting on its room."""
-        for name in {task.node_name for task in ask.mandatory} if self._session.binding else ():
+    def give_up_on_stuck_pods(self, request: PodSetRequest) -> None:
+        """Stop counting on the room of pods that terminate for too long, as on a dead node."""
+        for name in {task.node_name for task in request.mandatory} if self._fits.binding else ():
             for task in list(self._cluster.nodes[name].tasks.values()):
                 if task.status is RELEASING:
                     grace = task.shape.spec.termination_grace_period_seconds * SECOND
-                    deadline = ask.lead.started + grace + self._timeout
+                    deadline = request.first_task.started + grace + self._timeout
                     if deadline <= self._cluster.now:
                         move(self._cluster, task, assignment(task)._replace(status=UNKNOWN))
                     else:
-                        self._session.timers.set(ask.job.key, deadline)
+                        self._wakeups.requeue_at(request.job.key, deadline)
 
     def _evict(self, tasks: list[TaskInfo], beneficiary: JobInfo, reason: str) -> bool:
-        disruptions = EvictionEligibility(self._session, self._holds)
-        if not tasks or not all(map(disruptions.is_removable, tasks)) or not disruptions.budgets_allow(tasks):
+        budgets = self._eligibility.budgets()
+        removable = all(self._eligibility.is_removable(task, budgets) for task in tasks)
+        if not (tasks and removable and budgets.allow(tasks)):
             return False
-        if len(self._session.policy.evictable("preemptable", tasks[0], tasks)) < len(tasks):
+        if len(self._fits.policy.preemptable(tasks[0], tasks)) < len(tasks):
             return False
         victims = {task: task.status for task in tasks}
         for task in tasks:
             move(self._cluster, task, assignment(task)._replace(status=RELEASING))
-        self._holds.assume_eviction(victims, beneficiary)
-        self._holds.announce_eviction(tasks, beneficiary, reason)
+        self._assumed.assume_eviction(victims, beneficiary)
+        self._assumed.publish_eviction(tasks, beneficiary, reason)
         return True

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, NodeInfo, TaskInfo
@@ -11,7 +12,16 @@ from streams.model.task import ALLOCATED_STATUSES, PIPELINED
 from streams.scheduler.cache.demand import NodeCharge
 from streams.scheduler.cache.node_table import PODS
 
-Cost = tuple[bool, float, int, bool, int, int]
+
+class Cost(NamedTuple):
+    """The harm that an eviction does. Earlier fields count first."""
+
+    breaks_gang: bool
+    victims_per_pod_gained: float
+    highest_priority: int
+    ends_a_job: bool
+    gpus_per_pod_gained: int
+    age: int
 
 
 @dataclass(slots=True, eq=False)
@@ -29,27 +39,27 @@ class VictimGroup:
 
 
 Permit = Callable[[Sequence[VictimGroup], Collection[str]], bool]
-"""Whether these units may all go, given the resources that are short."""
+"""Whether these groups may all go, given the resources that are short."""
 
 
 def victim_groups(
     job: JobInfo, here: list[TaskInfo], evictable: Callable[[list[TaskInfo]], list[TaskInfo]]
 ) -> list[VictimGroup]:
     """The ways to take some of `here` from a job."""
-    units = []
+    groups = []
     if any(task.status is PIPELINED for task in here):
-        units.append(VictimGroup(job, job.tasks_in(PIPELINED), nominated=True))
+        groups.append(VictimGroup(job, job.tasks_in(PIPELINED), nominated=True))
     here = evictable([task for task in here if task.status in ALLOCATED_STATUSES])
     if not here:
-        return units
+        return groups
     surplus = _surplus(job)
     spare = [task for task in here if not leads_its_job(task.role, task.labels)] if surplus > 0 else []
-    units += [VictimGroup(job, [task]) for task in spare]
+    groups += [VictimGroup(job, [task]) for task in spare]
     if len(spare) < len(here) or surplus < len(here) or job.min_by_role:
         members = job.tasks_in(*sorted(ALLOCATED_STATUSES))
         if len(evictable(members)) == len(members):
-            units.append(VictimGroup(job, members, whole=True))
-    return units
+            groups.append(VictimGroup(job, members, whole=True))
+    return groups
 
 
 def _surplus(job: JobInfo) -> int:
@@ -57,29 +67,29 @@ def _surplus(job: JobInfo) -> int:
     return sum(map(job.count, ALLOCATED_STATUSES)) - job.min_available
 
 
-def victims_of(units: Iterable[VictimGroup]) -> list[TaskInfo]:
-    return [task for unit in units if not unit.nominated for task in unit.tasks]
+def victims_of(groups: Iterable[VictimGroup]) -> list[TaskInfo]:
+    return [task for group in groups if not group.nominated for task in group.tasks]
 
 
-def cost(units: Sequence[VictimGroup], gained: int = 1) -> Cost:
+def cost(groups: Sequence[VictimGroup], gained: int = 1) -> Cost:
     """Single pods before whole gangs, then the fewest for each one `gained`, the lowest priority, the least work."""
-    victims = victims_of(units)
-    return (
-        any(unit.breaks_gang for unit in units),
+    victims = victims_of(groups)
+    return Cost(
+        any(group.breaks_gang for group in groups),
         len(victims) / gained,
-        max((unit.job.priority for unit in units), default=0),
-        any(unit.whole for unit in units),
+        max((group.job.priority for group in groups), default=0),
+        any(group.whole for group in groups),
         sum(task.resreq.get(GPUS) for task in victims) // gained,
         -sum(task.started for task in victims) // max(1, len(victims)),
     )
 
 
-def keeps_gangs_whole(units: Sequence[VictimGroup]) -> bool:
+def keeps_gangs_whole(groups: Sequence[VictimGroup]) -> bool:
     """Whether every job that loses surplus is left with its minimum, of each role too."""
     lost: dict[JobInfo, list[str]] = {}
-    for unit in units:
-        if not unit.whole and not unit.nominated:
-            lost.setdefault(unit.job, []).append(unit.tasks[0].role)
+    for group in groups:
+        if not group.whole and not group.nominated:
+            lost.setdefault(group.job, []).append(group.tasks[0].role)
     for job, roles in lost.items():
         if len(roles) > _surplus(job):
             return False
@@ -92,36 +102,36 @@ def keeps_gangs_whole(units: Sequence[VictimGroup]) -> bool:
 class NodeDryRun:
     """One node, as it would be without some of its pods."""
 
-    def __init__(self, node: NodeInfo, take: NodeCharge) -> None:
+    def __init__(self, node: NodeInfo, on_node: NodeCharge) -> None:
         self._node = node
-        self._take = take
+        self._on_node = on_node
         room = node.future_idle
         self._wanted = {
-            name: amount for name, amount in take.charge.amounts().items() if not is_physical(name)
+            name: amount for name, amount in on_node.charge.amounts().items() if not is_physical(name)
         }
         self._room = {name: room.get(name) for name in self._wanted}
         self._wanted[PODS] = 1
         self._room[PODS] = node.allocatable.max_task_num - len(node.tasks) + node.releasing_tasks
-        if take.cards:
-            self._wanted[GPUS], self._room[GPUS] = take.cards * take.share, room.get(GPUS)
+        if on_node.cards:
+            self._wanted[GPUS], self._room[GPUS] = on_node.cards * on_node.share, room.get(GPUS)
         self.short = set(self._deficit(()))
-        if take.cards and (not self._cards_fit(()) or GPUS in self.short):
+        if on_node.cards and (not self._cards_fit(()) or GPUS in self.short):
             self.short.add(GPUS)
 
     def fits_without(self, tasks: Iterable[TaskInfo]) -> bool:
         here = self._here(tasks)
         return not self._deficit(here).keys() - {GPUS} and self._cards_fit(here)
 
-    def members_without(self, units: Sequence[VictimGroup]) -> int:
+    def members_without(self, groups: Sequence[VictimGroup]) -> int:
         """How many such tasks would then fit."""
-        room = self._room_without(self._here(task for unit in units for task in unit.tasks))
+        room = self._room_without(self._here(task for group in groups for task in group.tasks))
         return max(1, min(room[name] // amount for name, amount in self._wanted.items()))
 
-    def cheapest(self, units: list[VictimGroup], permit: Permit) -> list[VictimGroup] | None:
-        surplus = [unit for unit in units if not unit.breaks_gang]
-        for pool in (surplus, units) if len(surplus) < len(units) else (units,):
+    def cheapest(self, groups: list[VictimGroup], permit: Permit) -> list[VictimGroup] | None:
+        surplus = [group for group in groups if not group.breaks_gang]
+        for pool in (surplus, groups) if len(surplus) < len(groups) else (groups,):
             plans = [
-                [unit] for unit in pool if self.fits_without(unit.tasks) and self._allowed([unit], permit)
+                [group] for group in pool if self.fits_without(group.tasks) and self._allowed([group], permit)
             ]
             if not any(len(victims_of(plan)) <= 1 for plan in plans) and (
                 gathered := self._gather(pool, permit)
@@ -134,29 +144,29 @@ class NodeDryRun:
     def _gather(self, pool: list[VictimGroup], permit: Permit) -> list[VictimGroup] | None:
         """Take whatever covers the most for each victim, then give back what proves needless."""
         chosen: list[VictimGroup] = []
-        pool = sorted(pool, key=lambda unit: cost([unit]))
+        pool = sorted(pool, key=lambda group: cost([group]))
         while not self._suffices(chosen):
-            deficit = self._deficit(self._here(task for unit in chosen for task in unit.tasks)) or {GPUS: 1}
-            pool.sort(key=lambda unit: -self._coverage(unit, deficit) / max(len(victims_of([unit])), 0.01))
-            unit = next((each for each in pool if self._allowed(_joined(chosen, each), permit)), None)
-            if unit is None:
+            deficit = self._deficit(self._here(task for group in chosen for task in group.tasks)) or {GPUS: 1}
+            pool.sort(key=lambda group: -self._coverage(group, deficit) / max(len(victims_of([group])), 0.01))
+            group = next((each for each in pool if self._allowed(_joined(chosen, each), permit)), None)
+            if group is None:
                 return None
-            pool.remove(unit)
-            chosen = _joined(chosen, unit)
-        for unit in sorted(chosen, key=lambda each: cost([each]), reverse=True):
-            rest = [each for each in chosen if each is not unit]
+            pool.remove(group)
+            chosen = _joined(chosen, group)
+        for group in sorted(chosen, key=lambda each: cost([each]), reverse=True):
+            rest = [each for each in chosen if each is not group]
             if self._suffices(rest):
                 chosen = rest
         return chosen
 
-    def _allowed(self, units: list[VictimGroup], permit: Permit) -> bool:
-        return keeps_gangs_whole(units) and permit(units, self.short)
+    def _allowed(self, groups: list[VictimGroup], permit: Permit) -> bool:
+        return keeps_gangs_whole(groups) and permit(groups, self.short)
 
-    def _suffices(self, units: list[VictimGroup]) -> bool:
-        return self.fits_without(task for unit in units for task in unit.tasks)
+    def _suffices(self, groups: list[VictimGroup]) -> bool:
+        return self.fits_without(task for group in groups for task in group.tasks)
 
-    def _coverage(self, unit: VictimGroup, deficit: dict[str, int]) -> float:
-        room = self._room_without(self._here(unit.tasks))
+    def _coverage(self, group: VictimGroup, deficit: dict[str, int]) -> float:
+        room = self._room_without(self._here(group.tasks))
         return sum(
             min(1, (room[name] - self._room[name]) / lack) for name, lack in deficit.items() if name in room
         )
@@ -174,20 +184,22 @@ class NodeDryRun:
         return {name: amount - room[name] for name, amount in self._wanted.items() if amount > room[name]}
 
     def _cards_fit(self, here: Sequence[TaskInfo]) -> bool:
-        if not self._take.cards:
+        if not self._on_node.cards:
             return True
         use = self._node.card_use(future=True)
         for task in here:
             for index, units in task.cards:
                 use[index] -= units
-        return sum(free >= self._take.share for free in self._node.card_room(use)) >= self._take.cards
+        return (
+            sum(free >= self._on_node.share for free in self._node.idle_by_card(use)) >= self._on_node.cards
+        )
 
 
-def _joined(chosen: list[VictimGroup], unit: VictimGroup) -> list[VictimGroup]:
+def _joined(chosen: list[VictimGroup], group: VictimGroup) -> list[VictimGroup]:
     """A whole job includes its surplus, so the two are never chosen side by side."""
-    if any(each.whole and each.job is unit.job for each in chosen) and not unit.nominated:
+    if any(each.whole and each.job is group.job for each in chosen) and not group.nominated:
         return chosen
     return [
-        *(each for each in chosen if not (unit.whole and each.job is unit.job and not each.nominated)),
-        unit,
+        *(each for each in chosen if not (group.whole and each.job is group.job and not each.nominated)),
+        group,
     ]

@@ -14,8 +14,8 @@ _HOPELESS = 1e4
 
 
 class DrainCosts:
-    def __init__(self, columns: NodeTable) -> None:
-        self._columns = columns
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
         self._known: dict[tuple[Demand, bool], tuple[int, Floats]] = {}
 
     def of(self, demand: Demand, *, alone: bool) -> Floats:
@@ -23,23 +23,23 @@ class DrainCosts:
 
         Among equals, a pod that is `alone` idles the least room meanwhile, and a gang keeps the most.
         """
-        columns, key = self._columns, (demand, alone)
-        position, efforts = self._known.pop(key) if key in self._known else (-1, np.zeros(len(columns.nodes)))
-        changed = columns.load_log.since(position)
+        table, key = self._table, (demand, alone)
+        position, costs = self._known.pop(key) if key in self._known else (-1, np.zeros(len(table.nodes)))
+        changed = table.load_log.since(position)
         wanted = [(column, amount) for column, amount in enumerate(demand.vector.tolist()) if amount]
-        for row in columns.row_of.values() if changed is None else set(changed):
-            efforts[row] = self._effort(row, wanted, alone)
-        self._known[key] = (columns.load_log.position, efforts)
+        for row in table.row_of.values() if changed is None else set(changed):
+            costs[row] = self._cost(row, wanted, alone)
+        self._known[key] = (table.load_log.position, costs)
         if len(self._known) > _DEMANDS_KEPT:
             del self._known[next(iter(self._known))]
-        return efforts
+        return costs
 
-    def _effort(self, row: int, wanted: list[tuple[int, int]], alone: bool) -> float:
-        columns = self._columns
+    def _cost(self, row: int, wanted: list[tuple[int, int]], alone: bool) -> float:
+        table = self._table
         node, sizes, rooms = (
-            columns.nodes[row],
-            columns.allocatable[row].tolist(),
-            columns.future_room[row].tolist(),
+            table.nodes[row],
+            table.allocatable[row].tolist(),
+            table.future_idle[row].tolist(),
         )
         of_used = of_size = 0.0
         for column, amount in wanted:
@@ -50,8 +50,8 @@ class DrainCosts:
         if node is None or not of_used:
             return 0
         pods = sum([GPUS in task.resreq.scalars for task in node.tasks.values()])
-        effort = of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)
-        return effort + _HOPELESS if self._services_are_in_the_way(node, sizes, wanted) else effort
+        cost = of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)
+        return cost + _HOPELESS if self._services_are_in_the_way(node, sizes, wanted) else cost
 
     def _services_are_in_the_way(
         self, node: NodeInfo, sizes: list[int], wanted: list[tuple[int, int]]
@@ -62,7 +62,7 @@ class DrainCosts:
             for task in node.tasks.values()
             if task.owner_kind in _SERVICES and not task.shape.time_limit
         ]
-        names = self._columns.names
+        names = self._table.names
         return bool(held) and any(
             sizes[column] - sum([each.get(names[column]) for each in held]) < amount
             for column, amount in wanted

@@ -1,4 +1,4 @@
-"""Where and when a blocked ask will have room, as far as time limits tell."""
+"""Where and when a blocked request will have room, as far as time limits tell."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
 from streams.scheduler.filters.feasible import feasible_rows
 from streams.scheduler.filters.ports import host_ports
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.reservation.drain_cost import DrainCosts
 from streams.timestamps import SECOND
@@ -23,7 +23,7 @@ _SHORTLIST_LEAST = 32
 class ReservationPlan:
     rows: Ints
     claims: Ints
-    """For each of `rows`, what the ask would take there."""
+    """For each of `rows`, what the request would take there."""
     start: int | None
     passed_over: Ints
     """The other rows that its first pods could use."""
@@ -35,46 +35,48 @@ def went_ahead(cluster: ClusterInfo, task: TaskInfo, job: JobInfo) -> bool:
 
 
 class ReservationPlanner:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, fits: FitCache) -> None:
+        self._fits = fits
         self._limited: dict[str, TaskInfo] = {}
         self._lasting: Ints = np.zeros((0, 0), np.int64)
-        self._efforts = DrainCosts(session.columns)
+        self._drain_costs = DrainCosts(fits.table)
         self._measured_at = -1
         self._unmeasured: set[str] = set()
-        session.cluster.watchers.append(self)
+        fits.cluster.watchers.append(self)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.shape.time_limit and task.node_name and task.status is not RELEASING:
             self._limited[task.uid] = task
-        if not task.managed and task.node_name in self._session.columns.row_of:
+        if not task.managed and task.node_name in self._fits.table.row_of:
             self._unmeasured.add(task.node_name)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
         self._limited.pop(task.uid, None)
-        if not task.managed and task.node_name in self._session.columns.row_of:
+        if not task.managed and task.node_name in self._fits.table.row_of:
             self._unmeasured.add(task.node_name)
 
     @property
     def has_limits(self) -> bool:
         return bool(self._limited)
 
-    def prospect(self, ask: PodSetRequest, allowed: Mask) -> ReservationPlan | None:
-        """The rows that will hold the ask soonest; None if they never can."""
-        session = self._session
-        columns = session.columns
-        columns.sync()
-        allowed = allowed & feasible_rows(session, ask.tasks)
-        usable = [session.fits.usable(shape) & allowed for shape, _ in ask.groups]
-        room, start = columns.future_room, None
+    def plan(self, request: PodSetRequest, allowed: Mask) -> ReservationPlan | None:
+        """Choose the rows that will hold the request soonest. Return None if they never can."""
+        fits = self._fits
+        table = fits.table
+        table.sync()
+        allowed = allowed & feasible_rows(fits, request.tasks)
+        usable = [fits.usable(shape) & allowed for shape, _ in request.groups]
+        room, start = table.future_idle, None
         if self._limited:
             room = room.copy()
-            start = self._run_clock(ask, usable, room)
+            start = self._run_clock(request, usable, room)
         everywhere = [np.flatnonzero(rows) for rows in usable]
         # Time limits can free a node that is far from empty now.
-        shortlists = [] if self._limited else [[self._soonest(ask, *each) for each in enumerate(everywhere)]]
+        shortlists = (
+            [] if self._limited else [[self._shortlist(request, *each) for each in enumerate(everywhere)]]
+        )
         for candidates in (*shortlists, everywhere):
-            claims = self._assign(ask, candidates, room, drain=start is None)
+            claims = self._assign(request, candidates, room, drain=start is None)
             if claims is not None:
                 rows = np.array(list(claims), np.int64)
                 usable[0][rows] = False
@@ -83,42 +85,45 @@ class ReservationPlanner:
                 )
         return None
 
-    def stands(self, ask: PodSetRequest, prospect: ReservationPlan) -> bool:
-        """Whether no other node has since come closer to holding the ask. Far cheaper than choosing again."""
-        if self._limited or prospect.start is not None or ask.job.topology:
+    def is_still_best(self, request: PodSetRequest, plan: ReservationPlan) -> bool:
+        """Whether no other node has since come closer to holding the request. Far cheaper than choosing again."""
+        if self._limited or plan.start is not None or request.job.topology:
             return False
-        self._session.columns.sync()
-        efforts = self._efforts_for(ask, ask.groups[0][0])
-        return bool(efforts[prospect.passed_over].min(initial=np.inf) >= efforts[prospect.rows].max())
+        self._fits.table.sync()
+        costs = self._costs_for(request, request.groups[0][0])
+        return bool(costs[plan.passed_over].min(initial=np.inf) >= costs[plan.rows].max())
 
-    def _efforts_for(self, ask: PodSetRequest, shape: Shape) -> Floats:
-        return self._efforts.of(self._session.fits.demand(shape), alone=ask.count == 1)
+    def _costs_for(self, request: PodSetRequest, shape: Shape) -> Floats:
+        return self._drain_costs.of(self._fits.demand(shape), alone=request.count == 1)
 
-    def _soonest(self, ask: PodSetRequest, group: int, rows: Ints) -> Ints:
+    def _shortlist(self, request: PodSetRequest, group: int, rows: Ints) -> Ints:
         """A few of the rows for each pod, so that a large cluster costs little more than a small one."""
-        most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * ask.count
+        most = _SHORTLIST_LEAST + _SHORTLIST_PER_POD * request.count
         if len(rows) <= most:
             return rows
-        efforts = self._efforts_for(ask, ask.groups[group][0])[rows]
+        costs = self._costs_for(request, request.groups[group][0])[rows]
         # Ties go to the lower row, so that the choice is the same from one cycle to the next.
-        soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + efforts, most)[:most])]
+        soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + costs, most)[:most])]
         return soonest
 
-    def _run_clock(self, ask: PodSetRequest, usable: list[Mask], room: Ints) -> int | None:
-        """Add the room of limited pods in the order of their deadlines, until the ask fits."""
-        columns, now = self._session.columns, self._session.cluster.now
-        lead = self._session.fits.demand(ask.groups[0][0])
+    def _run_clock(self, request: PodSetRequest, usable: list[Mask], room: Ints) -> int | None:
+        """Add the room of limited pods in the order of their deadlines, until the request fits."""
+        table, now = self._fits.table, self._fits.cluster.now
+        lead = self._fits.demand(request.groups[0][0])
         slots = np.where(usable[0], lead.slots(room), 0)
         total, start = int(slots.sum()), now
         anywhere, candidates = np.logical_or.reduce(usable), [np.flatnonzero(rows) for rows in usable]
-        leaving = (task for task in self._limited.values() if self._will_leave(task, ask.job))
+        leaving = (task for task in self._limited.values() if self._will_leave(task, request.job))
         for task in (*sorted(leaving, key=lambda each: each.deadline or 0), None):
-            if total >= ask.groups[0][1] and self._assign(ask, candidates, room, drain=False) is not None:
+            if (
+                total >= request.groups[0][1]
+                and self._assign(request, candidates, room, drain=False) is not None
+            ):
                 return start
-            row = columns.row_of.get(task.node_name) if task else None
+            row = table.row_of.get(task.node_name) if task else None
             if task and row is not None and anywhere[row] and task.status is not PIPELINED:
                 start = max(start, task.deadline or 0)
-                room[row] += columns.vector(task.resreq.amounts())
+                room[row] += table.vector(task.resreq.amounts())
                 if usable[0][row]:
                     gained = int(lead.slots(room[row : row + 1])[0] - slots[row])
                     slots[row], total = slots[row] + gained, total + gained
@@ -126,22 +131,22 @@ class ReservationPlanner:
 
     def _will_leave(self, task: TaskInfo, job: JobInfo) -> bool:
         """A pod that is long past its limit stays, unless it went ahead of the job and so is evicted."""
-        cluster = self._session.cluster
+        cluster = self._fits.cluster
         grace = task.shape.spec.termination_grace_period_seconds * SECOND
         return (task.deadline or 0) + grace >= cluster.now or went_ahead(cluster, task, job)
 
     def _assign(
-        self, ask: PodSetRequest, candidates: list[Ints], room: Ints, *, drain: bool
+        self, request: PodSetRequest, candidates: list[Ints], room: Ints, *, drain: bool
     ) -> dict[int, Ints] | None:
-        """Spread the ask over that room; with `drain`, the rest over the nodes that are closest to holding it."""
+        """Spread the request over that room; with `drain`, the rest over the nodes that are closest to holding it."""
         claims: dict[int, Ints] = {}
-        for (shape, members), rows in zip(ask.groups, candidates, strict=True):
-            demand = self._session.fits.demand(shape)
+        for (shape, members), rows in zip(request.groups, candidates, strict=True):
+            demand = self._fits.demand(shape)
             claimed = np.zeros((len(rows), room.shape[1]), np.int64)
             for row, claim in claims.items():
                 claimed[rows == row] = claim
             left = room[rows] - claimed
-            most = 1 if members > 1 and _shuns_its_like(ask, shape) else members
+            most = 1 if members > 1 and _one_per_node(request, shape) else members
             free = np.minimum(demand.slots(left), most)
             taken = _take_in_order(free, np.argsort(-free, kind="stable"), members)
             missing = members - int(taken.sum())
@@ -149,7 +154,7 @@ class ReservationPlanner:
                 size = self._lasting_size()[rows]
                 more = np.maximum(np.minimum(demand.slots(size - claimed), most) - free, 0)
                 taken += _take_in_order(
-                    more, np.argsort(self._efforts_for(ask, shape)[rows], kind="stable"), missing
+                    more, np.argsort(self._costs_for(request, shape)[rows], kind="stable"), missing
                 )
             if taken.sum() < members:
                 return None
@@ -159,26 +164,26 @@ class ReservationPlanner:
 
     def _lasting_size(self) -> Ints:
         """Allocatable, less what other schedulers' pods hold without a time limit."""
-        columns = self._session.columns
-        changed = columns.node_log.since(self._measured_at)
-        if changed is None or self._lasting.shape != columns.allocatable.shape:
-            self._lasting, changed = np.zeros_like(columns.allocatable), list(columns.row_of.values())
-        for row in {*changed, *(columns.row_of[name] for name in self._unmeasured if name in columns.row_of)}:
-            node, held = columns.nodes[row], Resource()
+        table = self._fits.table
+        changed = table.node_log.since(self._measured_at)
+        if changed is None or self._lasting.shape != table.allocatable.shape:
+            self._lasting, changed = np.zeros_like(table.allocatable), list(table.row_of.values())
+        for row in {*changed, *(table.row_of[name] for name in self._unmeasured if name in table.row_of)}:
+            node, held = table.nodes[row], Resource()
             for task in node.tasks.values() if node else ():
                 if not task.managed and not task.shape.time_limit:
                     held.add(task.resreq)
-            self._lasting[row] = columns.allocatable[row] - columns.vector(held.amounts(), pods=0)
-        self._measured_at = columns.node_log.position
+            self._lasting[row] = table.allocatable[row] - table.vector(held.amounts(), pods=0)
+        self._measured_at = table.node_log.position
         self._unmeasured.clear()
         return self._lasting
 
 
-def _shuns_its_like(ask: PodSetRequest, shape: Shape) -> bool:
-    """Whether no two of the ask's pods of this shape can share a node."""
+def _one_per_node(request: PodSetRequest, shape: Shape) -> bool:
+    """Whether no two of the request's pods of this shape can share a node."""
     affinity = shape.spec.affinity
     terms = affinity.pod_anti_affinity.required if affinity and affinity.pod_anti_affinity else []
-    alike = (task for task in ask.tasks if task.shape.fit_key == shape.fit_key)
+    alike = (task for task in request.tasks if task.shape.fit_key == shape.fit_key)
     return bool(host_ports(shape.spec)) or (
         bool(terms)
         and all(any(selects(term.label_selector, task.labels) for term in terms) for task in alike)

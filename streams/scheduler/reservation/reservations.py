@@ -7,7 +7,9 @@ from typing import Any
 from streams.model import JobInfo
 from streams.model.resource import GPUS
 from streams.scheduler.cache.node_table import Ints
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.queues import Queues
+from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.reservation.planner import ReservationPlan
 from streams.timestamps import DAY
@@ -22,62 +24,61 @@ class Claimant:
 
     job: JobInfo
     gpus: int
-    wide: bool
+    multi_node: bool
     """It asks for more GPUs than any one node has."""
     since: int
 
 
 @dataclass(slots=True, eq=False)
 class Reservation(Claimant):
-    ask: PodSetRequest
+    request: PodSetRequest
     row_set: frozenset[int]
-    prospect: ReservationPlan
+    plan: ReservationPlan
     basis: tuple[Any, ...]
     """What limited the choice of nodes."""
 
     @property
     def rows(self) -> Ints:
-        return self.prospect.rows
+        return self.plan.rows
 
     @property
     def claims(self) -> Ints:
-        return self.prospect.claims
+        return self.plan.claims
 
     @property
     def start(self) -> int | None:
         """When the pods in its way will have reached their time limits, if they all have one."""
-        return self.prospect.start
+        return self.plan.start
 
 
 class Reservations:
     """The earlier one has precedence, unless the later one overtakes it."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, fits: FitCache, queues: Queues, wakeups: Wakeups) -> None:
+        self._fits = fits
+        self._queues = queues
+        self._wakeups = wakeups
         self.held: list[Reservation] = []
-        self.freed_rows: set[int] = set()
-        self.vacancy = False
-        """These two tell the scheduler which blocked jobs to try again."""
         self._largest_node = (-1, 0)
 
     def of(self, job: JobInfo) -> Reservation | None:
         return next((each for each in self.held if each.job is job), None)
 
-    def claimant(self, ask: PodSetRequest) -> Claimant:
-        session, held = self._session, self.of(ask.job)
-        if held and held.ask is ask:
+    def claimant(self, request: PodSetRequest) -> Claimant:
+        fits, held = self._fits, self.of(request.job)
+        if held and held.request is request:
             return held
-        gpus = ask.charge(session).get(GPUS)
-        wide = ask.count > 1 and gpus > self._most_gpus_on_a_node()
-        return Claimant(ask.job, gpus, wide, held.since if held else session.cluster.now)
+        gpus = request.charge(fits).get(GPUS)
+        multi_node = request.count > 1 and gpus > self._most_gpus_on_a_node()
+        return Claimant(request.job, gpus, multi_node, held.since if held else fits.cluster.now)
 
-    def ahead_of(self, ask: PodSetRequest) -> list[Reservation]:
-        """Those that the ask must keep clear of."""
+    def ahead_of(self, request: PodSetRequest) -> list[Reservation]:
+        """Return the reservations that the request must keep clear of."""
         if not self.held:
             return []
-        claimant, ahead, earlier = self.claimant(ask), [], True
+        claimant, ahead, earlier = self.claimant(request), [], True
         for each in self.held:
-            if each.job is ask.job:
+            if each.job is request.job:
                 earlier = False
             elif not self._overtakes(claimant, each) if earlier else self._overtakes(each, claimant):
                 ahead.append(each)
@@ -90,49 +91,45 @@ class Reservations:
             return
         self.held[self.held.index(old)] = reservation
         later = reservation.start is not None and (old.start is None or reservation.start > old.start)
-        self.freed_rows |= old.row_set if later else old.row_set - reservation.row_set
+        self._wakeups.post(
+            ClusterEvent.ROOM_GAINED, old.row_set if later else old.row_set - reservation.row_set
+        )
 
     def release(self, job: JobInfo) -> None:
         reservation = self.of(job) if self.held else None
         if reservation:
             self.held.remove(reservation)
-            self.freed_rows |= reservation.row_set
-            self.vacancy = True
+            self._wakeups.post(ClusterEvent.ROOM_GAINED, reservation.row_set)
+            self._wakeups.post(ClusterEvent.RESERVATION_RELEASED)
 
     def _overtakes(self, later: Claimant, earlier: Claimant) -> bool:
-        """By share or priority; by spanning nodes; or by being next in turn and no smaller, which starves nobody."""
-        session, one, other = self._session, later.job, earlier.job
+        """Whether a later job goes first: by share, by priority, by spanning nodes, or by fair order if no smaller."""
+        fits, one, other = self._fits, later.job, earlier.job
         if one.queue != other.queue:
-            if "reclaim" in session.settings.actions and (
-                lead := self._borrows(earlier) - self._borrows(later)
-            ):
+            if lead := self._borrows(earlier) - self._borrows(later):
                 return lead > 0
-            for ours, theirs in zip_longest(session.queues.path(one.queue), session.queues.path(other.queue)):
+            for ours, theirs in zip_longest(
+                self._queues.tree.path(one.queue), self._queues.tree.path(other.queue)
+            ):
                 lead = (ours.priority if ours else 0) - (theirs.priority if theirs else 0)
                 if lead:
                     return lead > 0
         if one.priority != other.priority:
             return one.priority > other.priority
-        if later.wide != earlier.wide:
-            return later.wide and later.since < earlier.since + _GIVES_WAY_FOR
-        if later.gpus < earlier.gpus or not later.gpus or session.policy.goes_last(one):
+        if later.multi_node != earlier.multi_node:
+            return later.multi_node and later.since < earlier.since + _GIVES_WAY_FOR
+        if later.gpus < earlier.gpus or not later.gpus or fits.policy.goes_last(one):
             return False
         if one.queue == other.queue:
-            return session.policy.job_key(one) < session.policy.job_key(other)
-        return session.queue_key(one.queue) < session.queue_key(other.queue)
+            return fits.policy.job_key(one) < fits.policy.job_key(other)
+        return self._queues.sort_key(one.queue) < self._queues.sort_key(other.queue)
 
     def _borrows(self, claimant: Claimant) -> bool:
-        """Whether it would take its queue above its share, so that its pods could be reclaimed at once."""
-        session, queue = self._session, claimant.job.queue
-        path = session.queues.path(queue)
-        if not claimant.gpus or not path or not path[-1].reclaimable:
-            return False
-        held = session.queues.total(queue, "allocated", "pipelined").get(GPUS)
-        return held + claimant.gpus > session.deserved()[queue].get(GPUS, 0)
+        return self._queues.would_borrow(claimant.job.queue, claimant.gpus)
 
     def _most_gpus_on_a_node(self) -> int:
-        columns = self._session.columns
-        if self._largest_node[0] != columns.node_log.position:
-            most = int(columns.allocatable[:, columns.column(GPUS)].max())
-            self._largest_node = (columns.node_log.position, most)
+        table = self._fits.table
+        if self._largest_node[0] != table.node_log.position:
+            most = int(table.allocatable[:, table.column(GPUS)].max())
+            self._largest_node = (table.node_log.position, most)
         return self._largest_node[1]

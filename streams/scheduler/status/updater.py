@@ -4,11 +4,13 @@ from collections import Counter
 from typing import Any
 
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
-from streams.model import JobInfo, PodGroupPhase, TaskInfo
+from streams.model import ClusterInfo, JobInfo, PodGroupPhase, TaskInfo
 from streams.model.resource import is_physical, units_per_whole
 from streams.model.task import BOUND, FAILED, RUNNING, SUCCEEDED, UNKNOWN
+from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.reasons import NEW_NODES_WOULD_HELP, Reason
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.recorder import EventRecorder
+from streams.scheduler.framework.wakeups import Wakeups
 from streams.timestamps import SECOND
 
 _PODS_PER_MESSAGE = 1000
@@ -16,20 +18,24 @@ _QUEUES_EVERY = 5 * SECOND
 
 
 class StatusUpdater:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._outbox = session.outbox
+    def __init__(
+        self, cluster: ClusterInfo, queues: Queues, recorder: EventRecorder, wakeups: Wakeups
+    ) -> None:
+        self._cluster = cluster
+        self._queues = queues
+        self._recorder = recorder
+        self._wakeups = wakeups
         self._pods: dict[str, dict[str, tuple[str, str]]] = {}
         """By job key and pod UID: the reason and the nominated node."""
         self._groups: dict[str, tuple[str, GroupStatus]] = {}
         self._reasons: dict[str, str] = {}
         self._unsent: dict[str, JobInfo] = {}
-        self._queues: dict[str, QueueStatus] = {}
-        self._queues_due = self._queues_version = 0
+        self._sent_queues: dict[str, QueueStatus] = {}
+        self._queues_due = self._queues_generation = 0
 
-    def lacks(self, job: JobInfo, tasks: list[TaskInfo], reason: str) -> list[TaskInfo]:
-        """Those of the pods whose condition says something else. The API server marks gated pods itself."""
-        if not self._session.binding:
+    def outdated(self, job: JobInfo, tasks: list[TaskInfo], reason: str) -> list[TaskInfo]:
+        """Return the pods whose condition says something else. The API server marks gated pods itself."""
+        if not self._recorder.binding:
             return []
         shown, wanted = self._pods.get(job.key, {}), _condition_reason(reason)
         return [
@@ -38,8 +44,8 @@ class StatusUpdater:
             if shown.get(task.uid) != (wanted, task.node_name) and not task.shape.spec.scheduling_gates
         ]
 
-    def pods(self, job: JobInfo, tasks: list[TaskInfo], reason: str, message: str) -> None:
-        tasks, reason = self.lacks(job, tasks, reason), _condition_reason(reason)
+    def update_pods(self, job: JobInfo, tasks: list[TaskInfo], reason: str, message: str) -> None:
+        tasks, reason = self.outdated(job, tasks, reason), _condition_reason(reason)
         if not tasks:
             return
         shown = self._pods.setdefault(job.key, {})
@@ -51,7 +57,7 @@ class StatusUpdater:
                 WaitingPod(each.name, each.uid, each.node_name)
                 for each in tasks[start : start + _PODS_PER_MESSAGE]
             ]
-            self._outbox.controls.append(
+            self._recorder.controls.append(
                 PodsStatus(
                     **self._sender(), namespace=job.namespace, pods=pods, reason=reason, message=message
                 )
@@ -66,15 +72,15 @@ class StatusUpdater:
         self.note_group(job)
 
     def note_group(self, job: JobInfo) -> None:
-        if self._session.binding and (job.pod_group or job.key in self._groups):
+        if self._recorder.binding and (job.pod_group or job.key in self._groups):
             self._unsent[job.key] = job
 
     def start_over(self) -> None:
-        """A new connector knows nothing of what the last one had yet to write."""
-        self._pods, self._groups, self._queues, self._queues_version = {}, {}, {}, 0
+        """Send everything again, since a new connector knows nothing of what the last one had yet to write."""
+        self._pods, self._groups, self._sent_queues, self._queues_generation = {}, {}, {}, 0
 
     def send(self) -> None:
-        if not self._session.binding:
+        if not self._recorder.binding:
             return
         jobs, self._unsent = self._unsent, {}
         for job in jobs.values():
@@ -83,10 +89,10 @@ class StatusUpdater:
             if status:
                 self._groups[job.key] = (job.queue, status)
                 if before is None or before[1] != status:
-                    self._outbox.controls.append(status)
-        session = self._session
-        if session.cluster.now >= self._queues_due and session.version != self._queues_version:
-            self._queues_due, self._queues_version = session.cluster.now + _QUEUES_EVERY, session.version
+                    self._recorder.controls.append(status)
+        now, generation = self._cluster.now, self._wakeups.generation
+        if now >= self._queues_due and generation != self._queues_generation:
+            self._queues_due, self._queues_generation = now + _QUEUES_EVERY, generation
             self._send_queues()
 
     def _group_status(self, job: JobInfo) -> GroupStatus | None:
@@ -117,19 +123,19 @@ class StatusUpdater:
         )
 
     def _send_queues(self) -> None:
-        tree = self._session.queues
+        tree = self._queues.tree
         declared = [queue for queue in tree.queues.values() if queue.kind]
         counts = (
             Counter((queue, status.phase.lower()) for queue, status in self._groups.values())
             if declared
             else {}
         )
-        sent, self._queues = self._queues, {}
+        sent, self._sent_queues = self._sent_queues, {}
         for queue in declared:
             groups = {phase.lower(): counts.get((queue.name, phase.lower()), 0) for phase in PodGroupPhase}
             held = tree.total(queue.name, "allocated").amounts()
-            busy = self._session.cluster.queue_use[queue.name].running_jobs or groups["inqueue"]
-            status = self._queues[queue.name] = QueueStatus(
+            busy = self._cluster.queue_use[queue.name].running_jobs or groups["inqueue"]
+            status = self._sent_queues[queue.name] = QueueStatus(
                 **self._sender(),
                 kind=queue.kind,
                 name=queue.name,
@@ -140,19 +146,19 @@ class StatusUpdater:
                 },
             )
             if sent.get(queue.name) != status:
-                self._outbox.controls.append(status)
+                self._recorder.controls.append(status)
 
     def _sender(self) -> dict[str, Any]:
-        return {"cluster": self._outbox.name, "epoch": self._outbox.epoch}
+        return {"cluster": self._recorder.name, "epoch": self._recorder.epoch}
 
 
 def is_ours(job: JobInfo) -> bool:
-    """A group without pods may be anyone's, and is taken to be ours."""
+    """Whether we schedule the job. A group without pods may be anyone's, and is taken to be ours."""
     return not job.tasks or any(task.managed for task in job.tasks.values())
 
 
 def _condition_reason(reason: str) -> str:
-    """Autoscalers buy nodes for `Unschedulable` pods that have no nominated node."""
+    """Choose the PodScheduled reason. Autoscalers buy nodes for `Unschedulable` pods without a nominated node."""
     would_help = reason in NEW_NODES_WOULD_HELP or reason == Reason.WAITING_FOR_RELEASE
     return "Unschedulable" if would_help else str(reason)
 

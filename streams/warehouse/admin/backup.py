@@ -19,7 +19,7 @@ import orjson
 
 from streams.errors import InvalidInputError
 from streams.warehouse.admin.migrations import known_migrations
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
 
 Advance = Callable[[float], None]

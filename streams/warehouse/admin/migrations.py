@@ -7,7 +7,7 @@ interrupted, or when two processes start at once.
 from importlib.resources import files
 
 from streams.errors import SlotstreamError
-from streams.warehouse.backends.base import QueryError, Warehouse
+from streams.warehouse.base import QueryError, Warehouse
 
 _UNKNOWN_TABLE = 60
 

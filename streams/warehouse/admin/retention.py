@@ -6,7 +6,7 @@ be open again. Here whatever a row supersedes is removed before the row itself.
 
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
-from streams.warehouse.backends.base import Parameters, Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
 
 _OURS = "cluster = {cluster:String}"

@@ -17,8 +17,8 @@ from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
-from streams.warehouse.backends.base import Parameters, QueryError, Warehouse
 from streams.warehouse.backends.sql_guard import check_select
+from streams.warehouse.base import Parameters, QueryError, Warehouse
 from streams.warehouse.ingest.writer import LedgerWriter
 
 Connect = Callable[[dict[str, Any]], Client]

@@ -7,8 +7,8 @@ from filelock import FileLock, Timeout
 
 from streams.errors import InvalidInputError
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.backends.relay import HOLDER_FILE
+from streams.warehouse.base import Warehouse
 
 DATABASE = "slotstream"
 _ENGINE_FOLDER = "clickhouse"

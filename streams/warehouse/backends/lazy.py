@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
-from streams.warehouse import Parameters, Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 
 
 class LazyWarehouse(Warehouse):

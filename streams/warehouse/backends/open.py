@@ -6,8 +6,8 @@ from pathlib import Path
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.settings import Settings
 from streams.warehouse.admin.migrations import migrate, pending_migrations
-from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.backends.relay import RelayedWarehouse, find_holder
+from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import store_billing
 
 _FOLDER_WAIT_SECONDS = 30

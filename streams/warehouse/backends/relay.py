@@ -21,7 +21,7 @@ from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.backends.base import Parameters, QueryError, Warehouse
+from streams.warehouse.base import Parameters, QueryError, Warehouse
 
 RELAY_PATH = "/internal/v1/query"
 HOLDER_FILE = "holder.json"

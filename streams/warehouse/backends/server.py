@@ -14,9 +14,9 @@ from streams.errors import InvalidInputError
 from streams.settings.password_file import read_password
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
-from streams.warehouse.backends.base import Warehouse
 from streams.warehouse.backends.direct import DirectWarehouse, translated_errors
 from streams.warehouse.backends.embedded import DATABASE
+from streams.warehouse.base import Warehouse
 
 PASSWORD_VARIABLE = "SLOTSTREAM_CLICKHOUSE_PASSWORD"
 _PORTS = {"http": 8123, "https": 8443}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streams.ledger.versions import ESTIMATED, version
 from streams.messages.records import Census, DeadLetter, Mark, Record
-from streams.warehouse.backends.base import Parameters, Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
 
 _MISSING = """

@@ -12,7 +12,7 @@ from streams.errors import InvalidInputError
 from streams.messages.events import Event
 from streams.messages.records import Allocation, Census, DeadLetter, Gap, Mark, NodeChange, QueueState, Record
 from streams.timestamps import parse_time
-from streams.warehouse.backends.base import QueryError, Warehouse
+from streams.warehouse.base import QueryError, Warehouse
 from streams.warehouse.ingest.census import apply_censuses
 
 RECORD_TABLES: dict[type, str] = {

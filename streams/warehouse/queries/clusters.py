@@ -1,6 +1,6 @@
 """Queries and deletions that concern whole clusters."""
 
-from streams.warehouse.backends.base import Parameters, Row, Warehouse
+from streams.warehouse.base import Parameters, Row, Warehouse
 
 IN_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
 """Pass the empty name for all clusters; no cluster can have it."""

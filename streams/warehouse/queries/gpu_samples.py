@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from streams.settings.billing import PRICE_SELECTORS
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER
 
 _RUN = """

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from streams.warehouse.backends.base import Parameters, Row, Warehouse
+from streams.warehouse.base import Parameters, Row, Warehouse
 
 
 @dataclass(frozen=True, slots=True)

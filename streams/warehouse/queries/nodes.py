@@ -9,7 +9,7 @@ import msgspec
 
 from streams.kube.gpu.details import Details, NodeDetails, UseDetails
 from streams.timestamps import LATEST
-from streams.warehouse.backends.base import Parameters, Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER
 
 R = TypeVar("R")

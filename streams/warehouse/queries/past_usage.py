@@ -5,7 +5,7 @@ from math import log
 from streams.messages.frames import PastUse, UsageSnapshot
 from streams.periods import Period, find_zone, period_start
 from streams.settings.scheduling import SchedulingSettings
-from streams.warehouse.backends.base import Warehouse
+from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.clusters import cluster_marks
 from streams.warehouse.queries.selection import Selection
 

@@ -1,6 +1,6 @@
 """The pods and nodes that a simulation of a cluster's own history starts from."""
 
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER
 
 

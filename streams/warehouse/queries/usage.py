@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, MutableSequence, Sequence
 from typing import Any
 
 from streams.errors import InvalidInputError
-from streams.warehouse.backends.base import Row, Warehouse
+from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.selection import Selection, columns_behind
 
 MAX_GROUPS = 2_000_000

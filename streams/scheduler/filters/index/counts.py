@@ -17,10 +17,10 @@ _FEW_NODES = 64
 
 
 class Counts:
-    __slots__ = ("_array", "_by_node", "_columns", "_moving", "_position")
+    __slots__ = ("_array", "_by_node", "_moving", "_position", "_table")
 
-    def __init__(self, columns: NodeTable) -> None:
-        self._columns = columns
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
         self._by_node: dict[str, list[int]] = {}
         self._moving = 0
         self._array: Ints | None = None
@@ -39,10 +39,10 @@ class Counts:
         if kind != _STAYING:
             self._moving += by
         if self._array is not None:
-            if self._position != self._columns.node_log.position or len(self._by_node) < _FEW_NODES // 2:
+            if self._position != self._table.node_log.position or len(self._by_node) < _FEW_NODES // 2:
                 self._array = None
-            elif name in self._columns.row_of:
-                self._array[kind, self._columns.row_of[name]] += by
+            elif name in self._table.row_of:
+                self._array[kind, self._table.row_of[name]] += by
 
     def moments(self, future: bool) -> tuple[bool, ...]:
         """The values of `future` to check. A pod that starts now has to suit the future too."""
@@ -50,10 +50,10 @@ class Counts:
 
     def at(self, future: bool, *, leaving: bool = True) -> Ints:
         """By row. Releasing pods count now, unless not `leaving`; pipelined ones count in future."""
-        return add_up(self._columns, [(self, 1)], leaving=leaving and not future, coming=future)
+        return add_up(self._table, [(self, 1)], leaving=leaving and not future, coming=future)
 
     def add_to(self, totals: Ints, weight: int, leaving: bool, coming: bool) -> None:
-        row_of = self._columns.row_of
+        row_of = self._table.row_of
         if len(self._by_node) <= _FEW_NODES:
             for name, here in self._by_node.items():
                 if name in row_of:
@@ -66,28 +66,26 @@ class Counts:
                 totals += array[kind] * weight
 
     def _as_array(self) -> Ints:
-        columns = self._columns
-        if self._array is None or self._position != columns.node_log.position:
-            self._array = np.zeros((3, len(columns.nodes)), np.int64)
-            self._position = columns.node_log.position
-            for name in self._by_node.keys() & columns.row_of.keys():
-                self._array[:, columns.row_of[name]] = self._by_node[name]
+        table = self._table
+        if self._array is None or self._position != table.node_log.position:
+            self._array = np.zeros((3, len(table.nodes)), np.int64)
+            self._position = table.node_log.position
+            for name in self._by_node.keys() & table.row_of.keys():
+                self._array[:, table.row_of[name]] = self._by_node[name]
         return self._array
 
 
-def add_up(
-    columns: NodeTable, weighted: Iterable[tuple[Counts, int]], *, leaving: bool, coming: bool
-) -> Ints:
+def add_up(table: NodeTable, weighted: Iterable[tuple[Counts, int]], *, leaving: bool, coming: bool) -> Ints:
     """By row: the pods that stay, with the releasing and the pipelined ones if asked."""
-    totals = np.zeros(len(columns.nodes), np.int64)
+    totals = np.zeros(len(table.nodes), np.int64)
     for counts, weight in weighted:
         counts.add_to(totals, weight, leaving, coming)
     return totals
 
 
-def effective(columns: NodeTable, rejections: Rejections) -> Rejections:
+def effective(table: NodeTable, rejections: Rejections) -> Rejections:
     """Those that rule out some node. Any other would only have the pod tried again more often."""
-    return [(cause, rows) for cause, rows in rejections if (rows & columns.present).any()]
+    return [(cause, rows) for cause, rows in rejections if (rows & table.present).any()]
 
 
 def start_watching(cluster: ClusterInfo, watcher: TaskWatcher) -> None:

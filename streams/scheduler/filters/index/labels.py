@@ -14,17 +14,17 @@ _LABELS_KEPT = 64
 
 
 class NodeLabels:
-    def __init__(self, columns: NodeTable) -> None:
-        self._columns = columns
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
         self._cached = lru_cache(_LABELS_KEPT)(self._read)
 
     def domains(self, key: str) -> Ints:
         """For each row a number for its value of this label, and 0 if it has none."""
-        return self._cached(key, self._columns.node_log.position)[0]
+        return self._cached(key, self._table.node_log.position)[0]
 
     def joint_domains(self, keys: Iterable[str]) -> Ints:
         """The same for each combination of several labels' values."""
-        joint = self._columns.present.astype(np.int64)
+        joint = self._table.present.astype(np.int64)
         for key in keys:
             domains = self.domains(key)
             pairs = np.where((joint > 0) & (domains > 0), joint * (len(joint) + 1) + domains, 0)
@@ -39,15 +39,15 @@ class NodeLabels:
         return totals[domains]
 
     def named(self, name: str) -> Mask:
-        rows = np.zeros(len(self._columns.nodes), np.bool_)
-        if name in self._columns.row_of:
-            rows[self._columns.row_of[name]] = True
+        rows = np.zeros(len(self._table.nodes), np.bool_)
+        if name in self._table.row_of:
+            rows[self._table.row_of[name]] = True
         return rows
 
     def meeting(self, requirements: Iterable[Requirement]) -> Mask:
-        rows = self._columns.present.copy()
+        rows = self._table.present.copy()
         for each in requirements:
-            domains, numbers = self._cached(each.key, self._columns.node_log.position)
+            domains, numbers = self._cached(each.key, self._table.node_log.position)
             verdicts = np.full(len(numbers) + 1, meets(each, {}))
             # These two treat every value that they do not list like an absent label.
             for value in numbers.keys() & each.values if each.operator in ("In", "NotIn") else numbers:
@@ -59,7 +59,7 @@ class NodeLabels:
         return self.meeting(requirements_of(selector))
 
     def matching(self, selector: NodeSelector) -> Mask:
-        rows = np.zeros(len(self._columns.nodes), np.bool_)
+        rows = np.zeros(len(self._table.nodes), np.bool_)
         for term in selector.node_selector_terms:
             if (term.match_expressions or term.match_fields) and all(map(names_one_node, term.match_fields)):
                 rows |= self._matching_term(term)
@@ -73,6 +73,6 @@ class NodeLabels:
 
     def _read(self, key: str, _position: int) -> tuple[Ints, dict[str, int]]:
         numbers: dict[str, int] = {}
-        values = (node.labels.get(key) if node else None for node in self._columns.nodes)
+        values = (node.labels.get(key) if node else None for node in self._table.nodes)
         domains = [0 if value is None else numbers.setdefault(value, len(numbers) + 1) for value in values]
         return np.array(domains, np.int64), numbers

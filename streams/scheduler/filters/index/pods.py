@@ -5,10 +5,10 @@ from itertools import chain
 
 from streams.kube.kinds import Kind
 from streams.kubetypes.meta import KubeObject
-from streams.model import JobInfo, TaskInfo
+from streams.model import ClusterInfo, JobInfo, TaskInfo
+from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.filters.index.counts import Counts
-from streams.scheduler.filters.index.selectors import NAMESPACE, PodSelector, PodSetIndex
-from streams.scheduler.framework.session import Session
+from streams.scheduler.filters.index.selectors import NAMESPACE, PodSelector, SelectorIndex
 
 _SETS_KEPT = 256
 _LABELS_KEPT = 32
@@ -16,10 +16,10 @@ _ANCHORS_COMPARED = 4
 
 
 class PodIndex:
-    def __init__(self, session: Session) -> None:
-        self._cluster = session.cluster
-        self._columns = session.columns
-        self._sets = PodSetIndex[tuple[PodSelector, Counts]](session.cluster)
+    def __init__(self, cluster: ClusterInfo, table: NodeTable) -> None:
+        self._cluster = cluster
+        self._table = table
+        self._sets = SelectorIndex[tuple[PodSelector, Counts]](cluster)
         self._by_label: dict[str, dict[str, set[TaskInfo]]] = {}
         """Placed pods by key and value, for the keys that selectors have lately named."""
 
@@ -32,9 +32,9 @@ class PodIndex:
             self._cluster.watchers.append(self)
         if len(known) >= _SETS_KEPT:
             self._sets.remove(next(iter(known)))
-        counts = Counts(self._columns)
+        counts = Counts(self._table)
         for task in self._candidates(pods):
-            if pods.holds(task, self._cluster):
+            if pods.matches(task, self._cluster):
                 counts.change(task, 1)
         return self._sets.add(pods, (pods, counts))[1]
 

@@ -30,7 +30,7 @@ class PodSelector:
         self.scopes = scopes
         self.key = _encode((requirements, scopes))
 
-    def holds(self, task: TaskInfo, cluster: ClusterInfo) -> bool:
+    def matches(self, task: TaskInfo, cluster: ClusterInfo) -> bool:
         for requirement in self.requirements:
             if not meets(requirement, task.labels):
                 return False
@@ -81,7 +81,7 @@ def _namespace_labels(task: TaskInfo, cluster: ClusterInfo) -> Mapping[str, str]
     return {"kubernetes.io/metadata.name": task.namespace, **(found.metadata.labels if found else {})}
 
 
-class PodSetIndex(Generic[T]):
+class SelectorIndex(Generic[T]):
     """A value for each set. A set is filed under one anchor, so that a pod is tested against few."""
 
     def __init__(self, cluster: ClusterInfo) -> None:
@@ -115,5 +115,5 @@ class PodSetIndex(Generic[T]):
         for place in (*task.labels.items(), (NAMESPACE, task.namespace), _EVERY_POD):
             if place in filed:
                 for key, pods in filed[place].items():
-                    if pods.holds(task, self._cluster):
+                    if pods.matches(task, self._cluster):
                         yield self.values[key]

@@ -3,23 +3,25 @@
 from collections.abc import Callable, Iterable
 
 from streams.kubetypes.pod import Affinity, PodTerm
-from streams.model import JobInfo, TaskInfo
+from streams.model import ClusterInfo, JobInfo, TaskInfo
+from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.filters.index.counts import Counts
-from streams.scheduler.filters.index.selectors import PodSetIndex, term_pods
-from streams.scheduler.framework.session import Session
+from streams.scheduler.filters.index.selectors import SelectorIndex, term_pods
 
 WeightedTerms = Iterable[tuple[PodTerm, int]]
 ByTopologyKey = dict[str, list[tuple[Counts, int]]]
 
 
 class ExistingPodTerms:
-    def __init__(self, session: Session, terms_of: Callable[[Affinity], WeightedTerms]) -> None:
-        self._columns = session.columns
+    def __init__(
+        self, cluster: ClusterInfo, table: NodeTable, terms_of: Callable[[Affinity], WeightedTerms]
+    ) -> None:
+        self._table = table
         self._terms_of = terms_of
-        self._index = PodSetIndex[dict[tuple[str, int], Counts]](session.cluster)
+        self._index = SelectorIndex[dict[tuple[str, int], Counts]](cluster)
         self.holders = self._index.values
         """Empty while no placed pod has such a term."""
-        session.cluster.watchers.append(self)
+        cluster.watchers.append(self)
 
     def about(self, task: TaskInfo) -> ByTopologyKey:
         """The pods whose terms match this one, each group with its term's weight."""
@@ -35,7 +37,7 @@ class ExistingPodTerms:
             for term, weight in self._terms_of(affinity):
                 pods = term_pods(task, term)
                 holders = self.holders.get(pods.key) or self._index.add(pods, {})
-                holders.setdefault((term.topology_key, weight), Counts(self._columns)).change(task, 1)
+                holders.setdefault((term.topology_key, weight), Counts(self._table)).change(task, 1)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
         affinity = task.shape.spec.affinity

@@ -21,7 +21,7 @@ from streams.scheduler.filters.volume.claims import (
     claim_keys,
     key_of,
 )
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.fit_cache import FitCache
 
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 # Each label, with the one that stands in on a node that lacks it.
@@ -35,9 +35,9 @@ _PLACE_LABELS = {
 
 class Volumes:
     def __init__(
-        self, session: Session, labels: NodeLabels, claims: VolumeClaims, capacity: StorageCapacity
+        self, fits: FitCache, labels: NodeLabels, claims: VolumeClaims, capacity: StorageCapacity
     ) -> None:
-        self._session = session
+        self._fits = fits
         self._labels = labels
         self._claims = claims
         self._capacity = capacity
@@ -47,17 +47,17 @@ class Volumes:
             try:
                 self._claims.of(task)
             except UnusableError as error:
-                return error.obstacle
+                return error.blocker
         return None
 
     def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
         if not task.shape.spec.volumes:
             return ()
-        columns = self._session.columns
+        table = self._fits.table
         try:
             states = self._claims.of(task)
         except UnusableError as error:
-            return [(f"node(s) were ruled out because {error.obstacle[1]}", columns.present)]
+            return [(f"node(s) were ruled out because {error.blocker[1]}", table.present)]
         found: Rejections = []
         for state in states:
             users = self._claims.placed.get(key_of(state.claim), ())
@@ -65,12 +65,12 @@ class Volumes:
                 not (future and user.status is RELEASING) for user in users
             ):
                 name = state.claim.metadata.name
-                found.append((f"node(s) were ruled out because another pod uses {name}", columns.present))
+                found.append((f"node(s) were ruled out because another pod uses {name}", table.present))
             elif isinstance(state, Bound):
                 found += self._out_of_reach(state.volume)
             else:
                 found += self._unprovisionable(state) + self._away_from_sharers(task, state, future)
-        return effective(columns, found)
+        return effective(table, found)
 
     def to_provision(self, task: TaskInfo) -> list[str]:
         return [each.claim.metadata.name for each in self._claims.of(task) if isinstance(each, Unprovisioned)]
@@ -113,15 +113,15 @@ class Volumes:
         first = next((user for user in users if user.status in (ALLOCATED, PIPELINED, BINDING)), None)
         if first is None:
             return domains_too_small(
-                self._session,
+                self._fits,
                 task,
                 lambda other: key in claim_keys(other),
-                lambda: self._reach(state, self._session.columns.row_of),
+                lambda: self._reach(state, self._fits.table.row_of),
                 future=future,
             )
         elsewhere = ~self._labels.named(first.node_name)
         # Only one decision can name the claim's node; pods in later ones go there too, or wait for the volume.
-        gang = first.job == task.job and self._session.cluster.jobs[task.job].min_available > 1
+        gang = first.job == task.job and self._fits.cluster.jobs[task.job].min_available > 1
         if gang and first.status is not BINDING and not elsewhere.all():
             reach = self._reach(state, [first.node_name])
             elsewhere &= reach != reach[~elsewhere][0]
@@ -129,7 +129,7 @@ class Volumes:
 
     def _reach(self, state: Unprovisioned, node_names: Iterable[str]) -> Ints:
         """Equal for the rows that could mount one volume, going by the driver on the first of these nodes."""
-        alone = np.arange(1, len(self._session.columns.nodes) + 1)
+        alone = np.arange(1, len(self._fits.table.nodes) + 1)
         if {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(state.claim.spec.access_modes):
             return alone
         name = driver_of_provisioner(state.storage_class.provisioner)

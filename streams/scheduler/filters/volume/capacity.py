@@ -11,9 +11,9 @@ from streams.kube.requests import read_amounts
 from streams.kube.selectors import selects
 from streams.kubetypes.meta import KubeObject, LabelSelector
 from streams.kubetypes.storage import CsiDriver, CsiStorageCapacity, StorageClass
-from streams.scheduler.cache.node_table import Ints, Mask
+from streams.model import ClusterInfo
+from streams.scheduler.cache.node_table import Ints, Mask, NodeTable
 from streams.scheduler.filters.index.labels import NodeLabels
-from streams.scheduler.framework.session import Session
 
 _CSI_DRIVER = "CSIDriver.storage.k8s.io"
 _NOTHING = -1
@@ -30,9 +30,9 @@ class _Offers:
 
 
 class StorageCapacity:
-    def __init__(self, session: Session, labels: NodeLabels) -> None:
-        self._objects = session.cluster.objects
-        self._columns = session.columns
+    def __init__(self, cluster: ClusterInfo, table: NodeTable, labels: NodeLabels) -> None:
+        self._objects = cluster.objects
+        self._table = table
         self._labels = labels
         self._offers: dict[str, _Offers] = {}
         self._class_of: dict[tuple[str, str], str] = {}
@@ -66,17 +66,17 @@ class StorageCapacity:
             offers.stale.update(np.flatnonzero(self._labels.selected(nodes)).tolist())
 
     def _refresh(self, offers: _Offers) -> None:
-        columns = self._columns
-        changed = columns.node_log.since(offers.position)
+        table = self._table
+        changed = table.node_log.since(offers.position)
         stale = offers.stale.union(changed or ())
-        offers.position, offers.stale = columns.node_log.position, set()
-        if changed is None or len(stale) > _FEW_ROWS or len(offers.largest) != len(columns.nodes):
-            offers.largest = np.full(len(columns.nodes), _NOTHING, np.int64)
+        offers.position, offers.stale = table.node_log.position, set()
+        if changed is None or len(stale) > _FEW_ROWS or len(offers.largest) != len(table.nodes):
+            offers.largest = np.full(len(table.nodes), _NOTHING, np.int64)
             for nodes, size in offers.by_name.values():
                 np.maximum(offers.largest, size, out=offers.largest, where=self._labels.selected(nodes))
             return
         for row in stale:
-            node = columns.nodes[row]
+            node = table.nodes[row]
             labels = node.labels if node else {}
             sizes = (size for nodes, size in offers.by_name.values() if selects(nodes, labels))
             offers.largest[row] = max(sizes, default=_NOTHING)

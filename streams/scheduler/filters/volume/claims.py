@@ -16,10 +16,11 @@ from streams.kubetypes.storage import (
     driver_of_disk,
     driver_of_provisioner,
 )
-from streams.model import JobInfo, TaskInfo
+from streams.model import ClusterInfo, JobInfo, TaskInfo
+from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.filters.index.counts import Counts, start_watching
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.wakeups import Wakeups
 
 STORAGE_CLASS = "StorageClass.storage.k8s.io"
 CSI_NODE = "CSINode.storage.k8s.io"
@@ -30,7 +31,7 @@ ClaimKey = tuple[str, str]
 
 class UnusableError(Exception):
     def __init__(self, message: str, reason: str = Reason.VOLUME_NOT_READY) -> None:
-        self.obstacle = (reason, message)
+        self.blocker = (reason, message)
 
 
 class Bound(NamedTuple):
@@ -60,9 +61,11 @@ def claim_keys(task: TaskInfo) -> list[ClaimKey]:
 
 
 class VolumeClaims:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        objects = session.cluster.objects
+    def __init__(self, cluster: ClusterInfo, table: NodeTable, wakeups: Wakeups) -> None:
+        self._cluster = cluster
+        self._table = table
+        self._wakeups = wakeups
+        objects = cluster.objects
         self._claims = cast(dict[ClaimKey, PersistentVolumeClaim], objects["PersistentVolumeClaim"])
         self._volumes = cast(dict[tuple[str, str], PersistentVolume], objects["PersistentVolume"])
         self._classes = cast(dict[tuple[str, str], StorageClass], objects[STORAGE_CLASS])
@@ -77,8 +80,8 @@ class VolumeClaims:
 
     def of(self, task: TaskInfo) -> list[Bound | Unprovisioned]:
         """Raises UnusableError if one of the pod's volumes keeps it off every node."""
-        if self not in self._session.cluster.watchers:
-            start_watching(self._session.cluster, self)
+        if self not in self._cluster.watchers:
+            start_watching(self._cluster, self)
         found = {}
         for volume in task.shape.spec.volumes:
             key = claim_key(task, volume)
@@ -114,7 +117,7 @@ class VolumeClaims:
         for key in claim_keys(task) if task.shape.spec.volumes else ():
             if task.node_name:
                 self.placed.setdefault(key, {})[task] = None
-                self.counts.setdefault(key, Counts(self._session.columns)).change(task, 1)
+                self.counts.setdefault(key, Counts(self._table)).change(task, 1)
             else:
                 self._waiting.setdefault(key, {})[task] = None
 
@@ -131,7 +134,7 @@ class VolumeClaims:
 
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
         if isinstance(found, PersistentVolumeClaim):
-            self._look_again(key_of(found))
+            self._requeue_users(key_of(found))
         elif isinstance(found, PersistentVolume):
             name, reference = found.metadata.name, found.spec.claim_ref
             if before := self._promised_to.pop(name, None):
@@ -140,15 +143,15 @@ class VolumeClaims:
                     del self._promised[before]
             if reference:
                 key = (reference.namespace, reference.name)
-                self._look_again(key)
+                self._requeue_users(key)
                 if ("", name) in self._volumes:
                     self._promised_to[name] = key
                     self._promised.setdefault(key, set()).add(name)
 
-    def _look_again(self, key: ClaimKey) -> None:
-        """A pod that waits for room may now have to wait for its claim instead."""
+    def _requeue_users(self, key: ClaimKey) -> None:
+        """Requeue a claim's waiting pods, which may now have to wait for it instead of for room."""
         for task in self._waiting.get(key, ()):
-            self._session.look_again(self._session.cluster.jobs[task.job])
+            self._wakeups.requeue(self._cluster.jobs[task.job])
 
     def _state(self, claim: PersistentVolumeClaim) -> Bound | Unprovisioned:
         name, volume_name = claim.metadata.name, claim.spec.volume_name

@@ -14,21 +14,20 @@ from streams.kubetypes.storage import (
     StorageClass,
     driver_of_disk,
 )
-from streams.model import JobInfo, NodeInfo, TaskInfo
+from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
-from streams.scheduler.cache.node_table import Ints, Mask
+from streams.scheduler.cache.node_table import Ints, Mask, NodeTable
 from streams.scheduler.filters.index.counts import effective
 from streams.scheduler.filters.volume.claims import ClaimKey, VolumeClaims, claim_key, claim_keys, key_of
-from streams.scheduler.framework.session import Session
 
 _CAUSE = "node(s) exceed max volume count"
 _UNLIMITED = 2**31
 
 
 class AttachLimits:
-    def __init__(self, session: Session, claims: VolumeClaims) -> None:
-        self._cluster = session.cluster
-        self._columns = session.columns
+    def __init__(self, cluster: ClusterInfo, table: NodeTable, claims: VolumeClaims) -> None:
+        self._cluster = cluster
+        self._table = table
         self._claims = claims
         self._free: dict[str, Ints] = {}
         """For each driver that some node limits, the attachments left: by now or future, then by row."""
@@ -52,10 +51,10 @@ class AttachLimits:
             if driver in self._free
             for moment in ((True,) if future else (True, False))
         ]
-        return effective(self._columns, found)
+        return effective(self._table, found)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
-        if task.shape.spec.volumes and task.node_name in self._columns.row_of:
+        if task.shape.spec.volumes and task.node_name in self._table.row_of:
             self._stale.add(task.node_name)
 
     removed = added
@@ -64,7 +63,7 @@ class AttachLimits:
         if self._layout < 0:
             return
         match found:
-            case CsiNode() if found.metadata.name in self._columns.row_of:
+            case CsiNode() if found.metadata.name in self._table.row_of:
                 self._stale.add(found.metadata.name)
             case PersistentVolumeClaim():
                 self._mark_users(key_of(found))
@@ -84,19 +83,19 @@ class AttachLimits:
         return full
 
     def _refresh(self) -> None:
-        columns = self._columns
-        changed = columns.node_log.since(self._position)
-        if changed is None or self._layout != columns.layout:
+        table = self._table
+        changed = table.node_log.since(self._position)
+        if changed is None or self._layout != table.layout:
             if self not in self._cluster.watchers:
                 self._cluster.watchers.append(self)
-            self._free, self._layout, rows = {}, columns.layout, set(columns.row_of.values())
+            self._free, self._layout, rows = {}, table.layout, set(table.row_of.values())
         else:
-            rows = {*changed, *(columns.row_of[name] for name in self._stale if name in columns.row_of)}
-        self._position, self._stale = columns.node_log.position, set()
+            rows = {*changed, *(table.row_of[name] for name in self._stale if name in table.row_of)}
+        self._position, self._stale = table.node_log.position, set()
         for row in rows:
             for free in self._free.values():
                 free[:, row] = _UNLIMITED
-            if node := columns.nodes[row]:
+            if node := table.nodes[row]:
                 self._measure(row, node)
 
     def _measure(self, row: int, node: NodeInfo) -> None:
@@ -110,7 +109,7 @@ class AttachLimits:
         now, future = self._attached(node)
         for driver, limit in limits.items():
             if driver not in self._free:
-                self._free[driver] = np.full((2, len(self._columns.nodes)), _UNLIMITED, np.int64)
+                self._free[driver] = np.full((2, len(self._table.nodes)), _UNLIMITED, np.int64)
             self._free[driver][:, row] = (limit - now[driver], limit - future[driver])
 
     def _attached(self, node: NodeInfo) -> tuple[Counter[str], Counter[str]]:

@@ -14,9 +14,8 @@ from streams.model.resource import CARD, CPU, GPUS, MEMORY
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints
 from streams.scheduler.framework.hooks import Hooks
-from streams.scheduler.framework.session import Session
+from streams.scheduler.framework.session import Session, read_arguments
 from streams.scheduler.plugins.fragmentation.pod_mix import PodMix
-from streams.scheduler.registry import read_arguments
 from streams.settings.section import Section, Weight
 
 # How widely pods' needs for CPU and memory scatter around their mean, in GPUs for each root of idle GPUs.
@@ -33,15 +32,15 @@ class Arguments(Section, frozen=True):
     weight: Weight = 1
 
 
-class _Table:
+class _MixArrays:
     """The mix as arrays: by inventory, then by shape."""
 
     def __init__(self, session: Session, mix: PodMix) -> None:
-        columns, fits = session.columns, session.fits
-        kinds, shapes = len(columns.inventories), len(mix.common)
+        table, fits = session.table, session.fits
+        kinds, shapes = len(table.inventories), len(mix.common)
         self.cards, self.share, self.gpus = np.zeros((3, kinds, shapes), np.int64)
         self.chance: Floats = np.zeros((kinds, shapes))
-        nodes = np.maximum(np.bincount(columns.inventory[columns.present], minlength=kinds), 1)
+        nodes = np.maximum(np.bincount(table.inventory[table.present], minlength=kinds), 1)
         self.cpu, self.memory = np.zeros((2, shapes), np.int64)
         gpus = 0.0
         for index, (shape, part) in enumerate(mix.common):
@@ -50,7 +49,7 @@ class _Table:
             self.gpus[:, index] = demand.gpu_units
             self.cpu[index], self.memory[index] = shape.request.milli_cpu, shape.request.memory
             # Selectors enter as the part of each kind of node that they allow, such as all of one model.
-            allowed = np.bincount(columns.inventory[fits.usable(shape)], minlength=kinds)
+            allowed = np.bincount(table.inventory[fits.usable(shape)], minlength=kinds)
             self.chance[:, index] = part * allowed / nodes
             gpus += part * demand.least.get(GPUS) / CARD
         parts = np.array([part for _, part in mix.common])
@@ -63,22 +62,22 @@ class _Table:
 class _Fragmentation:
     def __init__(self, session: Session, weight: float) -> None:
         self._session = session
-        self._columns = columns = session.columns
+        self._table = table = session.table
         self._weight = weight
-        self._cpu, self._memory, self._gpus = map(columns.column, (CPU, MEMORY, GPUS))
+        self._cpu, self._memory, self._gpus = map(table.column, (CPU, MEMORY, GPUS))
         self.mix = PodMix()
-        self._table: tuple[tuple[int, int], _Table] | None = None
+        self._arrays: tuple[tuple[int, int], _MixArrays] | None = None
 
     def learn(self) -> None:
         if self.mix.learn():
-            self._table = None
+            self._arrays = None
             self._session.fits.forget_scores()
 
     def score(self, demand: Demand, rows: Ints, future: bool) -> Floats:
-        """From 0 to 100, rising with the worth that the node keeps."""
-        columns = self._columns
+        """Score from 0 to 100, rising with the worth that the node keeps."""
+        table = self._table
         kinds, room, cards = self._states(rows, future)
-        size = columns.allocatable[:, self._cpu][rows]
+        size = table.allocatable[:, self._cpu][rows]
         distinct = alike = slice(None)
         if len(rows) > _ROWS_WORTH_GROUPING:
             distinct, alike = _group(np.column_stack((kinds, room[:, 1:], cards)))
@@ -90,7 +89,7 @@ class _Fragmentation:
         return scores
 
     def choose_cards(self, demand: Demand, row: int, fitting: Sequence[int], future: bool) -> Sequence[int]:
-        free = (self._columns.future_cards if future else self._columns.cards)[row].tolist()
+        free = (self._table.future_cards if future else self._table.cards)[row].tolist()
         if len({free[index] for index in fitting}) == 1:
             return fitting
         kinds, room, cards = self._states(np.array([row]), future)
@@ -99,14 +98,14 @@ class _Fragmentation:
         return sorted(fitting, key=lambda index: (free[index] < best, free[index]))
 
     def _states(self, rows: Ints, future: bool) -> tuple[Ints, Ints, Ints]:
-        """Each row's inventory, room and cards, the fullest first."""
-        columns = self._columns
-        cards = (columns.future_cards if future else columns.cards)[rows]
+        """Return each row's inventory, room and cards, the fullest first."""
+        table = self._table
+        cards = (table.future_cards if future else table.cards)[rows]
         cards.sort(axis=1)
-        return columns.inventory[rows], (columns.future_room if future else columns.room)[rows], cards
+        return table.inventory[rows], (table.future_idle if future else table.idle)[rows], cards
 
     def _options(self, demand: Demand, kinds: Ints, room: Ints, cards: Ints) -> tuple[Ints, Ints, Floats]:
-        """For each way of placing the pod: its node, its first card, and the change in that node's worth."""
+        """For each way of placing the pod, return its node, its first card, and the change in that node's worth."""
         nodes, width = cards.shape
         node, first, taken = np.arange(nodes), np.zeros(nodes, np.int64), cards
         if demand.uses_cards:
@@ -127,35 +126,33 @@ class _Fragmentation:
         return node, first, worth[nodes:] - worth[node] + gpus / CARD
 
     def _worth(self, kinds: Ints, room: Ints, cards: Ints) -> Floats:
-        table = self._current_table()
+        mix = self._current_arrays()
         cpu, memory, gpus = room[:, self._cpu], room[:, self._memory], np.maximum(room[:, self._gpus], 0)
         idle = gpus / CARD
-        roomy = (cards[:, :, None] >= table.share[kinds][:, None, :]).astype(np.float64)
+        roomy = (cards[:, :, None] >= mix.share[kinds][:, None, :]).astype(np.float64)
         sums = np.ones((len(cards), 2, cards.shape[1]))
         sums[:, 1] = cards / CARD
         counted = sums @ roomy
-        wanted, usable = table.cards[kinds], counted[:, 1]
-        fits = (counted[:, 0] >= wanted) & (cpu[:, None] >= table.cpu) & (memory[:, None] >= table.memory)
-        if table.has_cardless:
-            usable = np.where(wanted, usable, idle[:, None] * (gpus[:, None] >= table.gpus[kinds]))
-        worth: Floats = np.einsum("ij,ij->i", usable * fits, table.chance[kinds]) - _SPLIT_COST * np.sqrt(
-            idle
-        )
-        if table.strands:
+        wanted, usable = mix.cards[kinds], counted[:, 1]
+        fits = (counted[:, 0] >= wanted) & (cpu[:, None] >= mix.cpu) & (memory[:, None] >= mix.memory)
+        if mix.has_cardless:
+            usable = np.where(wanted, usable, idle[:, None] * (gpus[:, None] >= mix.gpus[kinds]))
+        worth: Floats = np.einsum("ij,ij->i", usable * fits, mix.chance[kinds]) - _SPLIT_COST * np.sqrt(idle)
+        if mix.strands:
             # A smooth maximum with zero: a node that is just in balance may still strand a GPU.
-            unfed = idle - np.minimum(cpu * table.gpus_per_cpu, memory * table.gpus_per_byte)
+            unfed = idle - np.minimum(cpu * mix.gpus_per_cpu, memory * mix.gpus_per_byte)
             worth -= (unfed + np.sqrt(unfed * unfed + _SCATTER**2 * idle)) / 2
         return worth
 
-    def _current_table(self) -> _Table:
-        layout = (self._columns.layout, len(self._columns.inventories))
-        if self._table is None or self._table[0] != layout:
-            self._table = (layout, _Table(self._session, self.mix))
-        return self._table[1]
+    def _current_arrays(self) -> _MixArrays:
+        layout = (self._table.layout, len(self._table.inventories))
+        if self._arrays is None or self._arrays[0] != layout:
+            self._arrays = (layout, _MixArrays(self._session, self.mix))
+        return self._arrays[1]
 
 
 def _group(states: Ints) -> tuple[Any, Any]:
-    """The index of one row for each distinct state, and each row's place among those."""
+    """Return the index of one row for each distinct state, and each row's place among those."""
     hashes = np.zeros(len(states), np.uint64)
     for column in states.astype(np.uint64).T:
         hashes = (hashes ^ column) * _MIXER

@@ -52,11 +52,11 @@ class BudgetTracker(UsageTracker):
         self._charged: dict[tuple[str, str], list[Account]] = {}
         self._held: Counter[tuple[str, str]] = Counter()
         """Both by queue and user."""
-        self._tree = session.queues
+        self._tree = session.queues.tree
 
     def accounts_of(self, queue: str, user: str) -> list[Account]:
         """Those that this user's use of this queue is charged to."""
-        if self._tree is not self._session.queues:
+        if self._tree is not self._session.queues.tree:
             self._follow_tree()
         accounts = self._charged.get((queue, user))
         if accounts is None:
@@ -102,7 +102,7 @@ class BudgetTracker(UsageTracker):
 
     def _follow_tree(self) -> None:
         """A queue may have another parent now, which pays for its pods from here on."""
-        self._tree, self._charged = self._session.queues, {}
+        self._tree, self._charged = self._session.queues.tree, {}
         for account in self.accounts.values():
             self.advance(account)
             account.gpus = 0

@@ -18,7 +18,7 @@ class UsageInterval(NamedTuple):
     queue: str
     user: str
     gpus: int
-    """In `CARD` parts. Negative where it takes back an earlier stretch."""
+    """In `CARD` parts. Negative where it takes back an earlier interval."""
     start: int
     end: int | None
 
@@ -53,11 +53,11 @@ class UsageTracker(ABC):
         until = self._until = snapshot.until
         self._ended = deque(each for each in self._ended if each.end is not None and each.end > until)
         self.restart(until, snapshot.uses)
-        for stretch in (*self._open.values(), *self._ended):
-            self._count(stretch)
+        for interval in (*self._open.values(), *self._ended):
+            self._count(interval)
 
     def note_allocation(self, before: Allocation | None, record: Allocation) -> None:
-        old, new = _stretch(before), _stretch(record)
+        old, new = _interval(before), _interval(record)
         if old == new:
             return
         if old and new and new.end is not None and old == (*new[:-1], None):
@@ -77,26 +77,26 @@ class UsageTracker(ABC):
             if new.end is None:
                 self._open[record.uid] = new
 
-    def _add(self, stretch: UsageInterval, *, remember: bool) -> None:
-        self._count(stretch)
+    def _add(self, interval: UsageInterval, *, remember: bool) -> None:
+        self._count(interval)
         if remember:
-            self._remember(stretch)
+            self._remember(interval)
 
-    def _remember(self, stretch: UsageInterval) -> None:
-        self._ended.append(stretch)
+    def _remember(self, interval: UsageInterval) -> None:
+        self._ended.append(interval)
         if len(self._ended) > _ENDED_REMEMBERED:
             self._forgotten_until = max(self._forgotten_until, self._ended.popleft().end or 0)
 
-    def _count(self, stretch: UsageInterval) -> None:
-        self._step(stretch, stretch.gpus, stretch.start)
-        if stretch.end is not None:
-            self._step(stretch, -stretch.gpus, stretch.end)
+    def _count(self, interval: UsageInterval) -> None:
+        self._step(interval, interval.gpus, interval.start)
+        if interval.end is not None:
+            self._step(interval, -interval.gpus, interval.end)
 
-    def _step(self, stretch: UsageInterval, gpus: int, time: int) -> None:
-        self.step(stretch.queue, stretch.user, gpus, min(max(time, self._until), self.now))
+    def _step(self, interval: UsageInterval, gpus: int, time: int) -> None:
+        self.step(interval.queue, interval.user, gpus, min(max(time, self._until), self.now))
 
 
-def _stretch(record: Allocation | None) -> UsageInterval | None:
+def _interval(record: Allocation | None) -> UsageInterval | None:
     if record is None or not record.gpu_numerator:
         return None
     gpus = record.gpu_numerator * CARD // record.gpu_denominator

@@ -1,30 +1,49 @@
-"""Finds the plugins that the configuration names: our own, or another package's through an entry point."""
+"""Builds the plugins that the configuration names: our own, or another package's through an entry point."""
 
-from collections.abc import Mapping
-from importlib import import_module
 from importlib.metadata import entry_points
-from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-import msgspec
+from typing import cast
 
 from streams.errors import InvalidInputError
-from streams.scheduler import plugins
-from streams.scheduler.framework.hooks import Hooks, Plugin
+from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.session import Plugin, Session
+from streams.scheduler.plugins import (
+    bestfit,
+    binpack,
+    budgets,
+    conformance,
+    drf,
+    fairshare,
+    fifo,
+    gang,
+    nodeorder,
+    predicates,
+    priority,
+    proportion,
+)
+from streams.scheduler.plugins.fragmentation import score
 from streams.settings.scheduling import PluginSettings
 
-if TYPE_CHECKING:
-    from streams.scheduler.framework.session import Session
-
 ENTRY_POINT_GROUP = "slotstream.plugins"
-BUILT_IN = sorted(module.name for module in iter_modules(plugins.__path__) if module.name != "usage")
-_MODULES = {"fragmentation": "fragmentation.score"}
+BUILT_IN: dict[str, Plugin] = {
+    "bestfit": bestfit.plugin,
+    "binpack": binpack.plugin,
+    "budgets": budgets.plugin,
+    "conformance": conformance.plugin,
+    "drf": drf.plugin,
+    "fairshare": fairshare.plugin,
+    "fifo": fifo.plugin,
+    "fragmentation": score.plugin,
+    "gang": gang.plugin,
+    "nodeorder": nodeorder.plugin,
+    "predicates": predicates.plugin,
+    "priority": priority.plugin,
+    "proportion": proportion.plugin,
+}
 _REQUIRED = {"gang": "gangs would start in part", "predicates": "pods would go to nodes that refuse them"}
 
-T = TypeVar("T")
 
-
-def load_tiers(session: "Session") -> list[dict[str, Hooks]]:
+def build_plugins(session: Session) -> list[dict[str, Hooks]]:
+    """Return the hooks of each tier's plugins, by name. Raises InvalidInputError, naming the key at fault."""
     tiers: list[dict[str, Hooks]] = []
     for tier_index, tier in enumerate(session.settings.tiers):
         tiers.append({})
@@ -42,17 +61,9 @@ def load_tiers(session: "Session") -> list[dict[str, Hooks]]:
     return tiers
 
 
-def read_arguments(arguments: Mapping[str, Any], shape: type[T]) -> T:
-    """A plugin's arguments, checked against a `streams.settings.section.Section`."""
-    try:
-        return msgspec.convert(arguments, shape)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"arguments: {error}") from None
-
-
 def _find(name: str) -> Plugin:
     if name in BUILT_IN:
-        return cast(Plugin, import_module(f"streams.scheduler.plugins.{_MODULES.get(name, name)}").plugin)
+        return BUILT_IN[name]
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         known = ", ".join((*BUILT_IN, *sorted(installed.names)))
