@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 import types
 
@@ -9,6 +10,8 @@ from streams.errors import InvalidInputError
 from streams.messages.records import Shortfall
 from streams.model import FitError
 from streams.scheduler import Hooks, ValidateResult, Vote
+from streams.scheduler.framework.wakeups import ClusterEvent
+from streams.scheduler.pending.hints import HINTS
 from streams.settings import Settings
 from streams.yamlfile import read_yaml
 from tests.support.builders import bound, node, pod, queue
@@ -33,6 +36,27 @@ def with_plugin(tmp_path, monkeypatch):
         return Scenario(*manifests, tiers=[["acme"], CORE])
 
     return build
+
+
+def test_a_plugin_is_built_with_a_whole_session_that_it_cannot_change(with_plugin, monkeypatch):
+    with_plugin()
+    seen = {}
+
+    def plugin(session, arguments):
+        seen.update({field.name: getattr(session, field.name) for field in dataclasses.fields(session)})
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            session.policy = None
+        return Hooks(job_order=last_first)
+
+    monkeypatch.setattr(sys.modules["acme"], "plugin", plugin)
+    cluster = Scenario(pod("a"), pod("b"), tiers=[["acme"], CORE])
+
+    assert None not in seen.values()
+    assert seen["policy"].job_less(cluster.job("b"), cluster.job("a"))
+
+
+def test_every_event_has_a_hint():
+    assert set(HINTS) == set(ClusterEvent)
 
 
 def last_first(first, second):

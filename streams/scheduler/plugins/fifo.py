@@ -36,7 +36,7 @@ class _ArrivalOrder:
                 self._session.wakeups.requeue(following)
 
     def check(self, job: JobInfo) -> ValidateResult | None:
-        # Only here, where no placement is tentative, is it certain that a job has left the line.
+        # Only here, where no placement is tentative, is it certain that a job no longer waits.
         while self._entries and not self._pending[self._entries[0][2]]:
             del self._pending[self._entries.pop(0)[2]]
         return _BEHIND if self._pending.get(job) and next(self._waiting(), job) is not job else None
@@ -47,6 +47,6 @@ class _ArrivalOrder:
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     read_arguments(arguments, Section)
-    line = _ArrivalOrder(session)
-    session.cluster.watchers.append(line)
-    return Hooks(job_valid=line.check)
+    order = _ArrivalOrder(session)
+    session.cluster.watchers.append(order)
+    return Hooks(job_valid=order.check)
