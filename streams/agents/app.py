@@ -25,13 +25,13 @@ class _WithoutProducer(BootStrategy):
 class App(BaseApp):
     BootStrategy = _WithoutProducer
 
-    def __init__(self, broker: KafkaClient, settings: KafkaSettings, client_id: str) -> None:
+    def __init__(self, kafka: KafkaClient, settings: KafkaSettings, client_id: str) -> None:
         session_seconds = settings.session_timeout.seconds
         super().__init__(
-            broker.topics.worker_group,
-            broker=[f"kafka://{host}" for host in broker.hosts],
+            kafka.topics.worker_group,
+            broker=[f"kafka://{host}" for host in kafka.hosts],
             broker_client_id=client_id,
-            broker_credentials=_credentials(broker.security),
+            broker_credentials=_credentials(kafka.security),
             broker_session_timeout=session_seconds,
             broker_heartbeat_interval=session_seconds / 6,
             broker_request_timeout=max(30, session_seconds),
@@ -47,12 +47,12 @@ class App(BaseApp):
             Table=BatchTable,
             TableManager=PromptTableManager,
         )
-        self._broker = broker
+        self._kafka = kafka
 
     def batch_store(self, changelog: str) -> BatchStore:
         """Declare a table."""
         topic = self.topic(changelog, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
-        table = self.Table(changelog, changelog_topic=topic, options={"broker": self._broker})
+        table = self.Table(changelog, changelog_topic=topic, options={"kafka": self._kafka})
         return cast(BatchStore, table.data)
 
 

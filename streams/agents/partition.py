@@ -24,13 +24,13 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 _MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
 # A save takes memory in proportion to what it writes, so reading waits for one past this much.
-_MAX_UNSAVED_ITEMS = 40_000
+_MAX_PENDING_ITEMS = 40_000
 
 _Messages = tuple[str, str, Sequence[object]]
 """With their topic and cluster."""
 
 
-class Tables(NamedTuple):
+class Changelogs(NamedTuple):
     nodes: ChangelogPartition
     jobs: ChangelogPartition
     objects: ChangelogPartition
@@ -39,10 +39,10 @@ class Tables(NamedTuple):
 class PartitionProcessor:
     def __init__(
         self,
-        broker: KafkaClient,
+        kafka: KafkaClient,
         settings: Settings,
         source: TopicPartition,
-        tables: Tables,
+        changelogs: Changelogs,
         committed: int,
         commit: Callable[[TopicPartition, int], Awaitable[bool]],
         may_schedule: bool,
@@ -50,63 +50,65 @@ class PartitionProcessor:
         """`commit` answers False once the partition is someone else's."""
         self.source = source
         self.committed = self.next_offset = committed
-        self._broker = broker
+        self._kafka = kafka
         self._settings = settings
-        self._tables = tables
+        self._changelogs = changelogs
         self._commit = commit
         self._may_schedule = may_schedule
         self._drivers: dict[str, EngineDriver] = {}
         self._recovered: set[str] = set()
         """Clusters whose public rows have not yet been compared with their engine's."""
-        self._early: dict[str, Frame] = {}
+        self._early_snapshots: dict[str, Frame] = {}
         """Usage snapshots that wait for the frame which tells their cluster's mode."""
-        self._letters: list[DeadLetter] = []
+        self._dead_letters: list[DeadLetter] = []
         self._publishing = asyncio.Lock()
-        self._saving = asyncio.Lock()
+        self._checkpointing = asyncio.Lock()
         self._owned = True
-        self._proved_at = time.monotonic()
-        self._proof_seconds = settings.kafka.session_timeout.seconds / 2
+        self._committed_at = time.monotonic()
+        self._recheck_seconds = settings.kafka.session_timeout.seconds / 2
 
-    async def take(self, record: Any) -> None:
+    async def process(self, record: Any) -> None:
         """Apply the frame in a record. Its outputs leave with the next `publish`."""
         if record.offset > self.next_offset:
             # What the consumer merely skipped can still be read; only the rest is lost.
-            async for skipped in self._broker.read(self.source, self.next_offset, record.offset):
+            async for skipped in self._kafka.read(self.source, self.next_offset, record.offset):
                 for each in skipped:
                     await self._apply(each)
         await self._apply(record)
         if (
-            len(self._letters) + sum(each.unsaved_items for each in self._drivers.values())
-            > _MAX_UNSAVED_ITEMS
+            len(self._dead_letters) + sum(each.pending_items for each in self._drivers.values())
+            > _MAX_PENDING_ITEMS
         ):
-            await self.save()
+            await self.checkpoint()
 
     async def publish(self) -> None:
         """Schedule, and send the decisions ahead of everything that can wait."""
         async with self._publishing:
             await self._send(self._decide())
 
-    async def save(self) -> None:
+    async def checkpoint(self) -> None:
         """Outputs, then tables, then the offset, each confirmed before the next."""
-        async with self._saving:
+        async with self._checkpointing:
             if not self._owned or self.next_offset == self.committed:
                 return
             async with self._publishing:
                 offset, messages = self.next_offset, self._decide()
-                unsaved = {name: self._take_unsaved(driver) for name, driver in self._drivers.items()}
-                letters, self._letters = self._letters, []
+                pending = {name: self._take_checkpoint(driver) for name, driver in self._drivers.items()}
+                dead_letters, self._dead_letters = self._dead_letters, []
                 await self._send(messages)
-            await publish_dead_letters(self._broker, letters)
-            for cluster, changes in unsaved.items():
-                await publish_dead_letters(self._broker, changes.dead_letters)
-                await self._write(self._broker.topics.ledger, cluster, changes.records)
+            await publish_dead_letters(self._kafka, dead_letters)
+            for cluster, changes in pending.items():
+                await publish_dead_letters(self._kafka, changes.dead_letters)
+                await self._write(self._kafka.topics.ledger, cluster, changes.records)
             # After a long silence, such as a paused process, the tables may have a new owner.
-            silent = time.monotonic() - self._proved_at > self._proof_seconds
-            if silent and not await self._prove_ownership(self.committed):
+            overdue = time.monotonic() - self._committed_at > self._recheck_seconds
+            if overdue and not await self._commit_as_owner(self.committed):
                 return
-            await self._write_tables(list(unsaved.values()))
-            if await self._prove_ownership(offset) and any(table.intruded for table in self._tables):
-                for table in self._tables:
+            await self._write_changelogs(list(pending.values()))
+            if await self._commit_as_owner(offset) and any(
+                table.has_foreign_writes for table in self._changelogs
+            ):
+                for table in self._changelogs:
                     await table.repair()
 
     @property
@@ -127,10 +129,10 @@ class PartitionProcessor:
             if not frame.cluster or "/" in frame.cluster:
                 raise ValueError("the frame has no valid cluster name")
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            self._letters.append(unreadable(record, error))
+            self._dead_letters.append(unreadable(record, error))
         else:
             if frame.term == 0 and frame.cluster not in self._drivers:
-                self._early[frame.cluster] = frame
+                self._early_snapshots[frame.cluster] = frame
             else:
                 (await self._driver_for(frame, record.headers)).apply(frame)
         self.next_offset = record.offset + 1
@@ -138,7 +140,7 @@ class PartitionProcessor:
     async def _note_lost(self, count: int) -> None:
         log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
         LOST_FRAMES.inc(count)
-        for cluster in self._tables.objects.clusters() | self._drivers.keys():
+        for cluster in self._changelogs.objects.clusters() | self._drivers.keys():
             (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
 
     async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
@@ -150,11 +152,11 @@ class PartitionProcessor:
         if mode == driver.mode or frame.term < driver.engine.cursor.term:
             return driver
         del driver  # Its memory is wanted for the next one.
-        await self.save()
+        await self.checkpoint()
         return await self._recover(frame.cluster, mode)
 
     async def _recover(self, cluster: str, mode: Mode) -> EngineDriver:
-        facts = await self._tables.objects.take(cluster)
+        facts = await self._changelogs.objects.take(cluster)
         if cluster in self._drivers:
             self._drivers.pop(cluster).retire()
             collect_engines()
@@ -162,24 +164,27 @@ class PartitionProcessor:
         with long_lived():
             driver = await asyncio.to_thread(EngineDriver, cluster, self._settings, mode, facts)
         log.info("Took up cluster %s in %s mode", cluster, mode)
-        if early := self._early.pop(cluster, None):
+        if early := self._early_snapshots.pop(cluster, None):
             driver.apply(early)
         self._drivers[cluster] = driver
         self._recovered.add(cluster)
         return driver
 
-    def _take_unsaved(self, driver: EngineDriver) -> PendingCheckpoint:
-        unsaved = driver.take_unsaved()
+    def _take_checkpoint(self, driver: EngineDriver) -> PendingCheckpoint:
+        pending = driver.take_checkpoint()
         if driver.cluster in self._recovered and driver.checkpoints:
             # A crash between tables can leave rows for what the engine has never heard of.
             self._recovered.remove(driver.cluster)
-            for table, writes in (self._tables.nodes, unsaved.nodes), (self._tables.jobs, unsaved.jobs):
+            for table, writes in (
+                (self._changelogs.nodes, pending.nodes),
+                (self._changelogs.jobs, pending.jobs),
+            ):
                 known = dict(writes)
                 writes += [(key, None) for key in table.keys_of(driver.cluster) if key not in known]
-        return unsaved
+        return pending
 
     def _decide(self) -> list[_Messages]:
-        topics = self._broker.topics
+        topics = self._kafka.topics
         messages: list[_Messages] = []
         for cluster, driver in self._drivers.items():
             events, controls = driver.decide()
@@ -193,19 +198,19 @@ class PartitionProcessor:
     async def _write(self, topic: str, cluster: str, messages: Iterable[object]) -> None:
         if self._owned:
             key = cluster.encode()
-            headers = CLOUD_EVENT_HEADERS if topic == self._broker.topics.events else ()
+            headers = CLOUD_EVENT_HEADERS if topic == self._kafka.topics.events else ()
             pairs = ((key, encode(message)) for message in messages)
-            await self._broker.write(self._broker.partition_of(topic, cluster), pairs, headers)
+            await self._kafka.write(self._kafka.partition_of(topic, cluster), pairs, headers)
 
-    async def _write_tables(self, unsaved: list[PendingCheckpoint]) -> None:
-        await self._tables.nodes.write(write for each in unsaved for write in each.nodes)
-        await self._tables.jobs.write(write for each in unsaved for write in each.jobs)
-        await self._tables.objects.write(write for each in unsaved for write in each.objects)
+    async def _write_changelogs(self, pending: list[PendingCheckpoint]) -> None:
+        await self._changelogs.nodes.write(write for each in pending for write in each.nodes)
+        await self._changelogs.jobs.write(write for each in pending for write in each.jobs)
+        await self._changelogs.objects.write(write for each in pending for write in each.objects)
 
-    async def _prove_ownership(self, offset: int) -> bool:
+    async def _commit_as_owner(self, offset: int) -> bool:
         asked_at = time.monotonic()
         if self._owned and await self._commit(self.source, offset):
-            self.committed, self._proved_at = offset, asked_at
+            self.committed, self._committed_at = offset, asked_at
         else:
             self.close()
         return self._owned

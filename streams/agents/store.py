@@ -14,7 +14,7 @@ class BatchStore(Store[str, bytes]):
     """Faust finds nothing left to replay, as `persisted_offset` is already the end of the changelog."""
 
     def __post_init__(self) -> None:
-        self.shards: dict[int, ChangelogPartition] = {}
+        self.changelogs: dict[int, ChangelogPartition] = {}
 
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
@@ -25,35 +25,35 @@ class BatchStore(Store[str, bytes]):
         """
         assert self.options
         topic = self.table.changelog_topic.get_topic_name()
-        self.shards = {
-            partition: ChangelogPartition(self.options["broker"], TopicPartition(topic, partition))
+        self.changelogs = {
+            partition: ChangelogPartition(self.options["kafka"], TopicPartition(topic, partition))
             for name, partition in assigned
             if name == topic
         }
-        for shard in self.shards.values():
-            await shard.find_end()
+        for changelog in self.changelogs.values():
+            await changelog.find_end()
 
     def persisted_offset(self, tp: TP) -> int | None:
-        return self.shards[tp.partition].end - 1
+        return self.changelogs[tp.partition].end - 1
 
     def apply_changelog_batch(
         self, batch: Iterable[EventT[Any]], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
         """What was written after loading can only be a former owner's."""
         for event in batch:
-            if shard := self.shards.get(event.message.partition):
-                shard.intruded = True
+            if changelog := self.changelogs.get(event.message.partition):
+                changelog.has_foreign_writes = True
 
     def reset_state(self) -> None:
-        self.shards = {}
+        self.changelogs = {}
 
     def __iter__(self) -> Iterator[str]:
-        return (key for shard in self.shards.values() for key in shard.hashes)
+        return (key for changelog in self.changelogs.values() for key in changelog.hashes)
 
     def __len__(self) -> int:
-        return sum(len(shard.hashes) for shard in self.shards.values())
+        return sum(len(changelog.hashes) for changelog in self.changelogs.values())
 
     def _refuse(self, *_: object, **__: object) -> Any:
-        raise NotImplementedError("rows are read and written through a Shard")
+        raise NotImplementedError("rows are read and written through a ChangelogPartition")
 
     __getitem__ = __setitem__ = __delitem__ = backup_partition = restore_backup = _refuse

@@ -11,9 +11,9 @@ from faust.types import TP, StreamT
 
 from streams.agents.app import App
 from streams.agents.faust_overrides import Consumer
-from streams.agents.partition import PartitionProcessor, Tables
+from streams.agents.partition import Changelogs, PartitionProcessor
 from streams.kafka.client import KafkaClient
-from streams.pipeline.driver import SAVE_SECONDS
+from streams.pipeline.driver import CHECKPOINT_SECONDS
 from streams.pipeline.gc_tuning import collect_engines
 from streams.pipeline.metrics import LAG
 from streams.pipeline.tasks import run_together
@@ -25,25 +25,25 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.1
 # Far behind, checkpoints are also rarer: what comes and goes between two is never written.
 _BEHIND_FRAMES = 20
-_SAVE_SECONDS_WHEN_BEHIND = 5
-_LAST_SAVE_SECONDS = 5
+_CHECKPOINT_SECONDS_WHEN_BEHIND = 5
+_LAST_CHECKPOINT_SECONDS = 5
 _STUCK_SECONDS = 180
 
 
 class Worker:
     def __init__(
         self,
-        broker: KafkaClient,
+        kafka: KafkaClient,
         settings: Settings,
         client_id: str = "slotstream",
         may_schedule: bool = True,
     ) -> None:
         """Without `may_schedule`, live clusters are only accounted for, whatever their mode."""
-        self._broker = broker
+        self._kafka = kafka
         self._settings = settings
         self._may_schedule = may_schedule
-        self._app = app = App(broker, settings.kafka, client_id)
-        topics = broker.topics
+        self._app = app = App(kafka, settings.kafka, client_id)
+        topics = kafka.topics
         self._stores = [app.batch_store(name) for name in (topics.nodes, topics.jobs, topics.objects)]
         frames = app.topic(topics.frames, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
         app.agent(frames, name="engine")(self._consume)
@@ -56,15 +56,15 @@ class Worker:
     async def run(self) -> None:
         """Until cancelled. Any error ends it: Faust would restart the agent on half-changed state."""
         starting = asyncio.create_task(self._serve())
-        saving = asyncio.create_task(self._keep_saving())
+        checkpointing = asyncio.create_task(self._checkpoint_periodically())
         try:
-            await run_together(*map(asyncio.shield, (starting, saving, self._failure)))
+            await run_together(*map(asyncio.shield, (starting, checkpointing, self._failure)))
         except asyncio.CancelledError:
             self._stopping = True
             await self._release()
             raise
         finally:
-            saving.cancel()
+            checkpointing.cancel()
             for partition in self._partitions.values():
                 partition.close()
             await self._app.stop()
@@ -79,7 +79,7 @@ class Worker:
         return [f"the worker has made no progress for {idle:.0f} s"] if idle > _STUCK_SECONDS else []
 
     async def _serve(self) -> None:
-        async with self._broker.translated():
+        async with self._kafka.translate_errors():
             await self._app.start()
             await self._app.wait_for_stopped()
             if self._app.crash_reason:
@@ -94,7 +94,7 @@ class Worker:
                 if partition is None:
                     continue
                 began = began or time.monotonic()
-                await partition.take(message)
+                await partition.process(message)
                 if not self._lag(message.partition) or time.monotonic() - began > _BATCH_SECONDS:
                     began = None
                     for each in list(self._partitions.values()):
@@ -106,22 +106,22 @@ class Worker:
     async def _partition(self, index: int, generation: int | None) -> PartitionProcessor | None:
         """None for a record fetched under an assignment that has ended."""
         if index not in self._partitions:
-            if self._is_over(generation):
+            if self._assignment_ended(generation):
                 return None
-            source = TopicPartition(self._broker.topics.frames, index)
-            tables = Tables(*(store.shards[index] for store in self._stores))
-            for table in tables:
+            source = TopicPartition(self._kafka.topics.frames, index)
+            changelogs = Changelogs(*(store.changelogs[index] for store in self._stores))
+            for table in changelogs:
                 await table.load()
-            committed = await self._broker.committed(self._broker.topics.worker_group, source)
-            if self._is_over(generation):
+            committed = await self._kafka.committed(self._kafka.topics.worker_group, source)
+            if self._assignment_ended(generation):
                 return None
             self._partitions[index] = PartitionProcessor(
-                self._broker, self._settings, source, tables, committed, self._commit, self._may_schedule
+                self._kafka, self._settings, source, changelogs, committed, self._commit, self._may_schedule
             )
         partition = self._partitions[index]
         return partition if partition.owned else None
 
-    def _is_over(self, generation: int | None) -> bool:
+    def _assignment_ended(self, generation: int | None) -> bool:
         return self._stopping or self._app.rebalancing or generation != self._app.consumer_generation_id
 
     async def _commit(self, source: TopicPartition, offset: int) -> bool:
@@ -135,17 +135,17 @@ class Worker:
             return max((self._app.consumer.highwater(TP(*partition.source)) or 0) - partition.next_offset, 0)
         return 0
 
-    async def _keep_saving(self) -> None:
+    async def _checkpoint_periodically(self) -> None:
         while True:
-            latest = time.monotonic() + _SAVE_SECONDS_WHEN_BEHIND
-            await asyncio.sleep(SAVE_SECONDS)
+            latest = time.monotonic() + _CHECKPOINT_SECONDS_WHEN_BEHIND
+            await asyncio.sleep(CHECKPOINT_SECONDS)
             if any(self._lag(index) > _BEHIND_FRAMES for index in self._partitions):
                 while time.monotonic() < latest and any(map(self._lag, self._partitions)):
                     await asyncio.sleep(_BATCH_SECONDS)
             stalled = False
             for index, partition in list(self._partitions.items()):
                 before = partition.committed
-                await partition.save()
+                await partition.checkpoint()
                 if self._partitions.get(index) is partition:
                     LAG.labels(*partition.source).set(lag := self._lag(index))
                     stalled |= not partition.owned or (lag > 0 and partition.committed == before)
@@ -162,9 +162,9 @@ class Worker:
         """Save if that is still allowed, so that the next owner repeats nothing; then drop the engines."""
         partitions, self._partitions = self._partitions, {}
         try:
-            async with asyncio.timeout(_LAST_SAVE_SECONDS):
+            async with asyncio.timeout(_LAST_CHECKPOINT_SECONDS):
                 for partition in partitions.values():
-                    await partition.save()
+                    await partition.checkpoint()
         except TimeoutError:
             log.warning("Could not save in time; the next owner will repeat the last frames")
         finally:

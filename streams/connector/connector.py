@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from streams.connector.client.clock import now
 from streams.connector.client.rest import KubeClient
@@ -22,19 +21,12 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control, Epoch, GroupStatus, PodsStatus, QueueStatus, Relist
 from streams.messages.events import Event, Placed, Preempted
 from streams.messages.frames import Acknowledged, Synced
+from streams.pipeline.transport import Resume
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 _FIRST_EPOCH_SECONDS = 3
-_SETTLE_AT_EXIT_SECONDS = 5
-
-
-class Resume(NamedTuple):
-    """Taken from the last durable frame."""
-
-    term: int
-    sequence: int
-    versions: Mapping[str, str]
+_DRAIN_AT_EXIT_SECONDS = 5
 
 
 class Connector:
@@ -58,9 +50,9 @@ class Connector:
         self._resume = resume
         binds_for = settings.scheduling.scheduler_names if mode == "bind" else ()
         self._lease = LeaderElector(client, cluster, settings.kubernetes, binds_for) if use_lease else None
-        self._counters = ConnectorMetrics()
-        self._term: LeaderSession | None = None
-        self.metrics = self._counters.registry
+        self._metrics = ConnectorMetrics()
+        self._session: LeaderSession | None = None
+        self.metrics = self._metrics.registry
 
     async def run(self) -> None:
         """Run until cancelled. A lost Lease, a failed send or a missing permission raises."""
@@ -70,60 +62,60 @@ class Connector:
         try:
             await asyncio.shield(serving)
         finally:
-            await self._wind_down(serving)
+            await self._shut_down(serving)
 
     def handle(self, message: Event | Control) -> None:
         """Take any event or control message; those that are not for this connector are ignored."""
-        if self._term is None:
+        if self._session is None:
             return
         if isinstance(message, Placed | Preempted):
-            if message.data.cluster == self._cluster and self._term.actor:
-                self._term.actor.decide(message)
+            if message.data.cluster == self._cluster and self._session.executor:
+                self._session.executor.submit(message)
         elif isinstance(message, Control) and message.cluster == self._cluster:
-            self._term.control(message)
+            self._session.control(message)
 
     def waiting_for(self) -> list[str]:
         """What keeps it from being ready. Standing by behind another connector is ready."""
-        if self._term:
-            return self._term.watches.waiting_for()
+        if self._session:
+            return self._session.reflectors.waiting_for()
         return [] if self._lease and self._lease.standing_by else [f"the API server {self._client.server}"]
 
     async def _serve(self) -> None:
         async with task_group() as tasks:
             if self._lease:
-                tasks.create_task(self._lease.keep())
+                tasks.create_task(self._lease.keep_renewing())
             resume = await self._resume() if callable(self._resume) else self._resume
             # The clock keeps terms rising even where both the Lease and the last frame are gone.
-            number = max(now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0)
+            term = max(now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0)
             if self._lease:
-                await self._lease.record(number)
-            self._counters.term.set(number)
-            outbox = FrameBatcher(self._cluster, number, self._send, self._counters)
-            feed = WatchContext(self._client, self._settings, outbox, self._counters)
+                await self._lease.record(term)
+            self._metrics.term.set(term)
+            batcher = FrameBatcher(self._cluster, term, self._send, self._metrics)
+            context = WatchContext(self._client, self._settings, batcher, self._metrics)
             versions = resume.versions if resume else {}
-            self._term = term = LeaderSession(
-                feed, tasks, self._mode, FencedWriter(self._client, self._lease), versions
+            self._session = session = LeaderSession(
+                context, tasks, self._mode, FencedWriter(self._client, self._lease), versions
             )
-            tasks.create_task(outbox.run())
+            tasks.create_task(batcher.run())
             try:
-                await term.run()
+                await session.run()
             finally:
-                if term.actor:
-                    term.actor.disobey()
+                if session.executor:
+                    session.executor.fence()
 
-    async def _wind_down(self, serving: asyncio.Task[None]) -> None:
+    async def _shut_down(self, serving: asyncio.Task[None]) -> None:
         """Finish the gangs that have begun. Hand the Lease over only if no write can still land."""
-        term, self._term = self._term, None
-        settled = term is None or term.actor is None
+        session, self._session = self._session, None
+        drained = session is None or session.executor is None
         try:
-            if term and term.actor and not serving.done():
+            if session and session.executor and not serving.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(term.actor.settle(), _SETTLE_AT_EXIT_SECONDS)
-                    settled = not serving.done()
+                    await asyncio.wait_for(session.executor.drain(), _DRAIN_AT_EXIT_SECONDS)
+                    drained = not serving.done()
         finally:
             serving.cancel()
             await asyncio.gather(serving, return_exceptions=True)
-        if self._lease and settled:
+        if self._lease and drained:
             await self._lease.release()
 
 
@@ -132,17 +124,17 @@ class LeaderSession:
 
     def __init__(
         self,
-        feed: WatchContext,
+        context: WatchContext,
         tasks: asyncio.TaskGroup,
         mode: Mode,
         writer: FencedWriter,
         versions: Mapping[str, str],
     ) -> None:
         kinds = [kind for kind in KINDS.values() if mode != "observe" or not kind.scheduling_only]
-        self.watches = ReflectorSet(feed, tasks, kinds, strict=mode != "observe", versions=versions)
-        self.actor = Executor(feed, tasks, writer, self.watches) if mode == "bind" else None
-        self._server = feed.client.server
-        self._outbox = feed.outbox
+        self.reflectors = ReflectorSet(context, tasks, kinds, strict=mode != "observe", versions=versions)
+        self.executor = Executor(context, tasks, writer, self.reflectors) if mode == "bind" else None
+        self._server = context.client.server
+        self._batcher = context.batcher
         self._resumes = bool(versions)
         self._epoch: str | None = None
         self._list_wanted = asyncio.Event()
@@ -150,39 +142,39 @@ class LeaderSession:
     def control(self, message: Control) -> None:
         if isinstance(message, Relist):
             log.warning("listing afresh: %s", message.cause)
-            self._outbox.resumable = False
+            self._batcher.resumable = False
             self._list_wanted.set()
-        elif self.actor is None:
+        elif self.executor is None:
             warn("a worker in bind mode waits for this connector, which is not in bind mode")
         elif isinstance(message, Epoch) and message.epoch != self._epoch:
             self._epoch = message.epoch
-            self.actor.disobey()
+            self.executor.fence()
             self._list_wanted.set()
         elif isinstance(message, PodsStatus | GroupStatus | QueueStatus):
-            self.actor.report(message)
+            self.executor.report(message)
 
     async def run(self) -> None:
         if self._resumes:
             # Catching up before any list gives the pods that ended meanwhile their exact times.
-            await self._sync(afresh=False)
+            await self._sync(relist=False)
             await self._list_wanted.wait()
-        elif self.actor:
+        elif self.executor:
             # A list made before the epoch is acknowledged would have to be made again.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._list_wanted.wait(), _FIRST_EPOCH_SECONDS)
         while True:
-            if self.actor and self._epoch not in (None, self.actor.epoch):
-                await self.actor.settle()
+            if self.executor and self._epoch not in (None, self.executor.epoch):
+                await self.executor.drain()
                 assert self._epoch is not None
-                self.actor.obey(self._epoch)
-                self._outbox.add(Acknowledged(self._epoch))
+                self.executor.accept_epoch(self._epoch)
+                self._batcher.add(Acknowledged(self._epoch))
             self._list_wanted.clear()
-            await self._sync(afresh=True)
+            await self._sync(relist=True)
             await self._list_wanted.wait()
 
-    async def _sync(self, afresh: bool) -> None:
-        await self.watches.sync(afresh)
+    async def _sync(self, relist: bool) -> None:
+        await self.reflectors.sync(relist)
         if not self._list_wanted.is_set():
-            self._outbox.resumable = True
-            self._outbox.add(Synced(self._epoch))
+            self._batcher.resumable = True
+            self._batcher.add(Synced(self._epoch))
             log.info("in step with %s", self._server)

@@ -79,7 +79,7 @@ class LeaderElector:
         self.term = term
         await retrying(_worth_repeating)(self._renew)
 
-    async def keep(self) -> None:
+    async def keep_renewing(self) -> None:
         """Renew until another holds it. An outage only suspends writes: nobody can take over during one."""
         while True:
             await asyncio.sleep(self._duration / 5)
@@ -88,7 +88,7 @@ class LeaderElector:
             except (ApiError, UnreachableError) as error:
                 warn(f"cannot renew {self}: {error}")
 
-    async def valid(self) -> None:
+    async def wait_until_valid(self) -> None:
         """Wait until it is safe to begin a write."""
         while time.monotonic() > self._valid_until:
             self._renewed.clear()

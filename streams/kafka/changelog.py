@@ -19,25 +19,25 @@ _unpack = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 class ChangelogPartition:
     """Keeps a hash of each value and not the value, which the engine holds already."""
 
-    def __init__(self, broker: KafkaClient, changelog: TopicPartition) -> None:
-        self._broker = broker
+    def __init__(self, kafka: KafkaClient, changelog: TopicPartition) -> None:
+        self._kafka = kafka
         self._changelog = changelog
-        self._keeps_rows = changelog.topic == broker.topics.objects
+        self._keeps_rows = changelog.topic == kafka.topics.objects
         self._loaded: defaultdict[str, list[bytes]] = defaultdict(list)
         """By cluster, the rows that no engine has taken yet."""
         self.hashes: dict[str, int] = {}
         self.end = 0
         """The offset up to which the changelog is known to agree with the hashes."""
-        self.intruded = False
+        self.has_foreign_writes = False
         """Someone else has written since `end`: a deposed worker that had not yet noticed."""
 
     async def find_end(self) -> None:
-        self.end = await self._broker.end_offset(self._changelog)
+        self.end = await self._kafka.end_offset(self._changelog)
 
     async def load(self) -> None:
         await self.find_end()
         async for writes in self._read(0, self.end):
-            self._note(writes)
+            self._update_hashes(writes)
             if self._keeps_rows:
                 _pack(writes, self._loaded)
 
@@ -55,16 +55,16 @@ class ChangelogPartition:
 
     async def write(self, writes: Iterable[TableWrite]) -> None:
         """In order, and confirmed. Those that change nothing are left out."""
-        if changes := self._note(writes):
+        if changes := self._update_hashes(writes):
             await self._append(changes)
 
     async def repair(self) -> None:
         """Overrule what others have written. Only for a worker that has just proved it is the owner."""
-        end = await self._broker.end_offset(self._changelog)
+        end = await self._kafka.end_offset(self._changelog)
         logged: dict[str, int | None] = {}
         async for writes in self._read(self.end, end):
             logged.update((key, None if value is None else hash(value)) for key, value in writes)
-        self.end, self.intruded = end, False
+        self.end, self.has_foreign_writes = end, False
         if wrong := [key for key in logged if logged[key] != self.hashes.get(key)]:
             log.warning(
                 "Restoring %d keys that a former owner wrote to %s", len(wrong), self._changelog.topic
@@ -73,7 +73,7 @@ class ChangelogPartition:
             kept = [key for key in wrong if key in self.hashes]
             await self._append([*self._current(kept, await self._reread(kept)), *deleted])
 
-    def _note(self, writes: Iterable[TableWrite]) -> list[TableWrite]:
+    def _update_hashes(self, writes: Iterable[TableWrite]) -> list[TableWrite]:
         """Returns the writes that make a difference."""
         hashes, changes = self.hashes, []
         for write in writes:
@@ -88,7 +88,7 @@ class ChangelogPartition:
 
     async def _reread(self, keys: list[str]) -> list[bytes]:
         wanted, packs = set(keys), defaultdict[str, list[bytes]](list)
-        async for writes in self._read(0, await self._broker.end_offset(self._changelog) if keys else 0):
+        async for writes in self._read(0, await self._kafka.end_offset(self._changelog) if keys else 0):
             _pack((write for write in writes if write[0] in wanted), packs)
         return list(chain(*packs.values()))
 
@@ -102,15 +102,15 @@ class ChangelogPartition:
                     yield key, value
 
     async def _read(self, start: int, end: int) -> AsyncIterator[list[TableWrite]]:
-        async for records in self._broker.read(self._changelog, start, end):
+        async for records in self._kafka.read(self._changelog, start, end):
             yield [(record.key.decode(errors="replace"), record.value) for record in records if record.key]
 
     async def _append(self, changes: list[TableWrite]) -> None:
-        offsets = await self._broker.write(self._changelog, ((key.encode(), value) for key, value in changes))
+        offsets = await self._kafka.write(self._changelog, ((key.encode(), value) for key, value in changes))
         if offsets == range(self.end, self.end + len(changes)):
             self.end = offsets.stop
         else:
-            self.intruded = True
+            self.has_foreign_writes = True
 
 
 def _pack(writes: Iterable[TableWrite], packs: defaultdict[str, list[bytes]]) -> None:

@@ -30,6 +30,7 @@ FETCH_BYTES = 2 * 1024 * 1024
 # Under the 1 MB that a topic created by someone else is likely to allow.
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10
+_DESCRIBE_SECONDS = 15
 _PING_SECONDS = 5
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 _REFUSALS = (
@@ -50,21 +51,21 @@ _REFUSALS = (
 
 
 class KafkaClient:
-    def __init__(self, hosts: str, settings: Settings, patience: Retrier) -> None:
+    def __init__(self, hosts: str, settings: Settings, retrier: Retrier) -> None:
         self.hosts = [host.strip().removeprefix("kafka://") for host in hosts.split(",")]
         if not all(map(_HOST.fullmatch, self.hosts)):
             raise InvalidInputError("--kafka takes HOST:PORT, or several with commas between them")
         self.name = f"Kafka at {','.join(self.hosts)}"
         self.topics = Topics(settings.kafka)
         self.security = security_options(settings.kafka)
-        self.patience = patience
+        self.retrier = retrier
         self._settings = settings.kafka
         self._options = {"bootstrap_servers": self.hosts, "client_id": "slotstream", **self.security}
         self._partitions: dict[str, int] = {}
         self._held = AsyncExitStack()
         self._producer: AIOKafkaProducer | None = None
         self._opening = asyncio.Lock()
-        # During an outage it complains ten times a second; `watch` reports that once per attempt.
+        # During an outage it complains ten times a second; `monitor` reports that once per attempt.
         logging.getLogger("aiokafka").setLevel("INFO" if settings.log.level == "trace" else "CRITICAL")
 
     async def __aenter__(self) -> Self:
@@ -76,7 +77,7 @@ class KafkaClient:
 
     async def connect(self) -> None:
         """One attempt. Creates the topics that are missing, and uses the others as they are."""
-        async with self.translated(3 * _ANSWER_SECONDS), AsyncExitStack() as held:
+        async with self.translate_errors(3 * _ANSWER_SECONDS), AsyncExitStack() as held:
             await self._probe()
             self._admin = AIOKafkaAdminClient(**self._options)
             held.push_async_callback(self._admin.close)
@@ -90,24 +91,40 @@ class KafkaClient:
                     f"{self.name}: {topic} needs as many partitions as {self.topics.frames}"
                 )
 
-    async def watch(self) -> None:
+    async def describe(self) -> tuple[int, dict[str, int]]:
+        """Return the number of brokers and the partition count of each of our topics that exists.
+
+        It is called instead of `connect`, and creates nothing.
+        """
+        async with self.translate_errors(_DESCRIBE_SECONDS):
+            await self._probe()
+            self._admin = AIOKafkaAdminClient(**self._options)
+            try:
+                await self._admin.start()
+                brokers = len((await self._admin.describe_cluster())["brokers"])
+                partitions = await self._partition_counts()
+            finally:
+                await self._admin.close()
+        return brokers, {topic: partitions[topic] for topic in self.topics.configs() if topic in partitions}
+
+    async def monitor(self) -> None:
         """Report an outage, which the clients would sit out in silence. Runs until cancelled."""
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            await self._ask(self._admin.describe_cluster)
+            await self._request(self._admin.describe_cluster)
 
     def partition_of(self, topic: str, cluster: str) -> TopicPartition:
         """As Kafka's own producers choose it for this key."""
         return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % self._partitions[topic])
 
-    async def write(self, to: TopicPartition, pairs: Iterable[Pair], headers: Headers = ()) -> range:
+    async def write(self, partition: TopicPartition, pairs: Iterable[Pair], headers: Headers = ()) -> range:
         """Each batch is confirmed before the next is sent, so a failure leaves a prefix.
 
         Returns the offsets from the first record to the last, which may include those of other writers.
         """
         offsets = []
         for batch in _batches(pairs):
-            first = await self.patience.retry("kafka", lambda: self._send(to, batch, headers))  # noqa: B023
+            first = await self.retrier.retry("kafka", lambda: self._send(partition, batch, headers))  # noqa: B023
             offsets += [first, first + len(batch)]
         return range(offsets[0], offsets[-1]) if offsets else range(0)
 
@@ -116,25 +133,27 @@ class KafkaClient:
         if start >= end:
             return
         async with AsyncExitStack() as held:
-            consumer = await self._ask(lambda: held.enter_async_context(self.consumer()))
+            consumer = await self._request(lambda: held.enter_async_context(self.consumer()))
             consumer.assign([source])
             consumer.seek(source, start)
             while await consumer.position(source) < end:
-                async with self.translated():
+                async with self.translate_errors():
                     records = (await consumer.getmany(timeout_ms=500)).get(source, [])
                 yield [record for record in records if record.offset < end]
 
     async def end_offset(self, source: TopicPartition) -> int:
-        offset: int = (await self._ask(lambda: self._offsets.end_offsets([source])))[source]
+        offset: int = (await self._request(lambda: self._offsets.end_offsets([source])))[source]
         return offset
 
     async def committed(self, group: str, source: TopicPartition) -> int:
-        found = await self._ask(lambda: self._admin.list_consumer_group_offsets(group, partitions=[source]))
+        found = await self._request(
+            lambda: self._admin.list_consumer_group_offsets(group, partitions=[source])
+        )
         return max(int(found[source].offset), 0) if source in found else 0
 
     async def members(self, group: str) -> list[str]:
         """The client ids of a consumer group."""
-        (answer,) = await self._ask(lambda: self._admin.describe_consumer_groups([group]))
+        (answer,) = await self._request(lambda: self._admin.describe_consumer_groups([group]))
         return [member["client_id"] for member in answer.to_object()["groups"][0]["members"]]
 
     @asynccontextmanager
@@ -146,14 +165,14 @@ class KafkaClient:
         }
         consumer = AIOKafkaConsumer(*topics, **self._options | defaults | options)
         try:
-            async with self.translated():
+            async with self.translate_errors():
                 await consumer.start()
             yield consumer
         finally:
             await stop_consumer(consumer)
 
     @asynccontextmanager
-    async def translated(self, seconds: float | None = None) -> AsyncIterator[None]:
+    async def translate_errors(self, seconds: float | None = None) -> AsyncIterator[None]:
         """Tell a Kafka that did not answer, in time or at all, from one that said no."""
         try:
             async with asyncio.timeout(seconds):
@@ -164,12 +183,12 @@ class KafkaClient:
             cause = str(error) or "no answer in time"
             raise UnreachableError(f"cannot reach {self.name}: {cause}") from None
 
-    async def _ask(self, question: Callable[[], Awaitable[T]]) -> T:
+    async def _request(self, call: Callable[[], Awaitable[T]]) -> T:
         async def attempt() -> T:
-            async with self.translated(_ANSWER_SECONDS):
-                return await question()
+            async with self.translate_errors(_ANSWER_SECONDS):
+                return await call()
 
-        return await self.patience.retry("kafka", attempt)
+        return await self.retrier.retry("kafka", attempt)
 
     async def _probe(self) -> None:
         """A client that cannot start does not say why; a bare connection does."""
@@ -206,16 +225,16 @@ class KafkaClient:
         topics = await self._admin.describe_topics()
         return {each["topic"]: len(each["partitions"]) for each in topics if each["partitions"]}
 
-    async def _send(self, to: TopicPartition, pairs: list[Pair], headers: Headers) -> int:
+    async def _send(self, partition: TopicPartition, pairs: list[Pair], headers: Headers) -> int:
         producer = None
         try:
-            async with self.translated(3 * _ANSWER_SECONDS):
+            async with self.translate_errors(3 * _ANSWER_SECONDS):
                 producer = self._producer or await self._open_producer()
                 batch, listed = producer.create_batch(), list(headers)
                 for key, value in pairs:
                     appended = batch.append(timestamp=None, key=key, value=value, headers=listed)
                     assert appended is not None
-                delivery = await producer.send_batch(batch, to.topic, partition=to.partition)
+                delivery = await producer.send_batch(batch, partition.topic, partition=partition.partition)
                 offset: int = (await delivery).offset
                 return offset
         except UnreachableError:

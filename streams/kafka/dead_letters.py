@@ -21,8 +21,12 @@ def unreadable(record: Any, error: Exception) -> DeadLetter:
     )
 
 
-async def publish_dead_letters(broker: KafkaClient, letters: Sequence[DeadLetter]) -> None:
-    report_dead_letters(letters)
-    for cluster in dict.fromkeys(letter.cluster for letter in letters):
-        pairs = ((cluster.encode(), encode(letter)) for letter in letters if letter.cluster == cluster)
-        await broker.write(broker.partition_of(broker.topics.dead_letters, cluster), pairs)
+async def publish_dead_letters(kafka: KafkaClient, dead_letters: Sequence[DeadLetter]) -> None:
+    report_dead_letters(dead_letters)
+    for cluster in dict.fromkeys(dead_letter.cluster for dead_letter in dead_letters):
+        pairs = (
+            (cluster.encode(), encode(dead_letter))
+            for dead_letter in dead_letters
+            if dead_letter.cluster == cluster
+        )
+        await kafka.write(kafka.partition_of(kafka.topics.dead_letters, cluster), pairs)

@@ -25,9 +25,9 @@ decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
 
 class SinkConsumer:
     def __init__(
-        self, broker: KafkaClient, settings: Settings, warehouse: Warehouse, client_id: str = "slotstream"
+        self, kafka: KafkaClient, settings: Settings, warehouse: Warehouse, client_id: str = "slotstream"
     ) -> None:
-        self._broker = broker
+        self._kafka = kafka
         self._warehouse = warehouse
         session_ms = settings.kafka.session_timeout.ms
         self._options = {
@@ -41,10 +41,10 @@ class SinkConsumer:
 
     async def run(self, group: str) -> None:
         """Until cancelled. An offset is committed only once its rows are stored."""
-        broker = self._broker
-        async with broker.consumer(*broker.topics.stored, group_id=group, **self._options) as consumer:
+        kafka = self._kafka
+        async with kafka.consumer(*kafka.topics.stored, group_id=group, **self._options) as consumer:
             while True:
-                async with broker.translated():
+                async with kafka.translate_errors():
                     records = await _gather(consumer)
                 if not records:
                     continue
@@ -52,15 +52,15 @@ class SinkConsumer:
                 await self._store(records)
                 _report_lag(consumer, offsets)
                 # After a rebalance the rows are stored again, which changes nothing.
-                async with broker.translated():
+                async with kafka.translate_errors():
                     with suppress(errors.CommitFailedError, errors.IllegalStateError):
                         await consumer.commit(offsets)
 
     async def _store(self, batch: Iterable[ConsumerRecord]) -> None:
-        topics = self._broker.topics
+        topics = self._kafka.topics
         records: list[Record | DeadLetter] = []
         events: list[Event] = []
-        letters: list[DeadLetter] = []
+        dead_letters: list[DeadLetter] = []
         for record in batch:
             try:
                 if record.topic == topics.ledger:
@@ -70,9 +70,9 @@ class SinkConsumer:
                 else:
                     records.append(decode_dead_letter(record.value or b""))
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                letters.append(unreadable(record, error))
-        await publish_dead_letters(self._broker, letters)
-        await store_with_retry(self._warehouse, self._broker.patience, records, events)
+                dead_letters.append(unreadable(record, error))
+        await publish_dead_letters(self._kafka, dead_letters)
+        await store_with_retry(self._warehouse, self._kafka.retrier, records, events)
 
 
 async def _gather(consumer: AIOKafkaConsumer) -> list[ConsumerRecord]:

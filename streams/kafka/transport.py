@@ -14,10 +14,11 @@ from streams.messages.base import Mode, encode
 from streams.messages.controls import Control, decode_control
 from streams.messages.events import Event, decode_event
 from streams.messages.frames import Frame
+from streams.pipeline.transport import Resume
 
 log = logging.getLogger(__name__)
 
-# So many frames before the worker's offset are read too, which saves loading its table.
+# Frames before the worker's offset are read too: finding one there saves loading the objects changelog.
 _LOOK_BACK = 50
 
 
@@ -35,24 +36,28 @@ _decode_position = msgspec.json.Decoder(Position).decode
 
 
 class KafkaTransport:
-    def __init__(self, broker: KafkaClient, cluster: str, mode: Mode) -> None:
-        self._broker = broker
+    def __init__(self, kafka: KafkaClient, cluster: str, mode: Mode) -> None:
+        self._kafka = kafka
         self._cluster = cluster
         self._key = cluster.encode()
         self._mode = mode
         self._starts: dict[TopicPartition, int] = {}
-        self.frames = broker.partition_of(broker.topics.frames, cluster)
+        self.frames = kafka.partition_of(kafka.topics.frames, cluster)
 
     async def send(self, frame: Frame) -> int:
         """Returns the frame's offset once it is durable."""
         headers = [(MODE_HEADER, self._mode.encode())] if frame.term else []
-        return (await self._broker.write(self.frames, [(self._key, encode(frame))], headers)).start
+        return (await self._kafka.write(self.frames, [(self._key, encode(frame))], headers)).start
+
+    async def resume(self) -> Resume | None:
+        last = await self.last_position()
+        return Resume(last.term, last.sequence, {} if last.replay else last.versions) if last else None
 
     async def last_position(self) -> Position | None:
         """The newest frame that the engine has or will get. None for a new cluster."""
-        broker, last = self._broker, None
-        start = max(await broker.committed(broker.topics.worker_group, self.frames) - _LOOK_BACK, 0)
-        async for records in broker.read(self.frames, start, await broker.end_offset(self.frames)):
+        kafka, last = self._kafka, None
+        start = max(await kafka.committed(kafka.topics.worker_group, self.frames) - _LOOK_BACK, 0)
+        async for records in kafka.read(self.frames, start, await kafka.end_offset(self.frames)):
             for record in records:
                 try:
                     found = _decode_position(record.value or b"") if record.key == self._key else None
@@ -64,14 +69,14 @@ class KafkaTransport:
 
     async def receive(self, handle: Callable[[Event | Control], None]) -> None:
         """Pass on what has been published since `subscribe`, until cancelled."""
-        broker = self._broker
-        decoders = {broker.topics.control: decode_control, broker.topics.events: decode_event}
-        async with broker.consumer(auto_offset_reset="latest") as consumer:
+        kafka = self._kafka
+        decoders = {kafka.topics.control: decode_control, kafka.topics.events: decode_event}
+        async with kafka.consumer(auto_offset_reset="latest") as consumer:
             consumer.assign(list(self._starts))
             for source, offset in self._starts.items():
                 consumer.seek(source, offset)
             while True:
-                async with broker.translated():
+                async with kafka.translate_errors():
                     batches = await consumer.getmany(timeout_ms=60_000)
                 self._starts |= {source: records[-1].offset + 1 for source, records in batches.items()}
                 for record in (record for records in batches.values() for record in records):
@@ -86,14 +91,14 @@ class KafkaTransport:
 
     async def subscribe(self) -> None:
         """Fix where `receive` starts. It comes before the first frame, so that no answer is missed."""
-        topics = self._broker.topics
+        topics = self._kafka.topics
         names = (topics.control, topics.events) if self._mode == "bind" else (topics.control,)
-        sources = [self._broker.partition_of(name, self._cluster) for name in names]
-        self._starts = {source: await self._broker.end_offset(source) for source in sources}
+        sources = [self._kafka.partition_of(name, self._cluster) for name in names]
+        self._starts = {source: await self._kafka.end_offset(source) for source in sources}
 
     async def _stored_position(self) -> Position | None:
         objects = ChangelogPartition(
-            self._broker, self._broker.partition_of(self._broker.topics.objects, self._cluster)
+            self._kafka, self._kafka.partition_of(self._kafka.topics.objects, self._cluster)
         )
         await objects.load()
         cursor = read_cursor(self._cluster, await objects.take(self._cluster))

@@ -14,13 +14,13 @@ from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
 from streams.messages.records import Allocation, DeadLetter, Record
-from streams.pipeline import metrics as instruments
+from streams.pipeline import metrics
 from streams.settings import Settings
 from streams.timestamps import SECOND
 
 log = logging.getLogger(__name__)
 
-SAVE_SECONDS = 1.0
+CHECKPOINT_SECONDS = 1.0
 """How often a live cluster is checkpointed."""
 
 
@@ -45,18 +45,18 @@ class EngineDriver:
         self.checkpoints = 0
         self._events: list[Event] = []
         self._controls: list[Control] = []
-        self._unsaved = PendingCheckpoint()
+        self._pending = PendingCheckpoint()
         self._places: dict[tuple[str, int], int] = {}
         """Where each allocation stands among the records that came since the last checkpoint."""
         self._cycle_due = False
         self._checkpoint_due = False
-        self._applied = instruments.WATCH_EVENTS.labels(cluster)
-        self._cycle_seconds = instruments.CYCLE_SECONDS.labels(cluster)
+        self._applied = metrics.WATCH_EVENTS.labels(cluster)
+        self._cycle_seconds = metrics.CYCLE_SECONDS.labels(cluster)
 
     @property
-    def unsaved_items(self) -> int:
-        unsaved = self._unsaved
-        waiting = len(unsaved.records) + len(unsaved.dead_letters) + len(unsaved.objects)
+    def pending_items(self) -> int:
+        pending = self._pending
+        waiting = len(pending.records) + len(pending.dead_letters) + len(pending.objects)
         return waiting + self.engine.unsaved_objects
 
     def apply(self, frame: Frame) -> None:
@@ -81,26 +81,26 @@ class EngineDriver:
         messages = self._events, self._controls
         self._events, self._controls = [], []
         for kind, count in Counter(type(event) for event in messages[0]).items():
-            instruments.SCHEDULING_EVENTS.labels(self.cluster, kind.__struct_config__.tag).inc(count)
+            metrics.SCHEDULING_EVENTS.labels(self.cluster, kind.__struct_config__.tag).inc(count)
         return messages
 
-    def take_unsaved(self) -> PendingCheckpoint:
+    def take_checkpoint(self) -> PendingCheckpoint:
         """Call `decide` first: this state includes its decisions."""
         if self._checkpoint_due:
             self._checkpoint()
-        unsaved, self._unsaved, self._places = self._unsaved, PendingCheckpoint(), {}
-        return unsaved
+        pending, self._pending, self._places = self._pending, PendingCheckpoint(), {}
+        return pending
 
     def retire(self) -> None:
         """Withdraw the gauges, which the cluster's next owner reports."""
-        instruments.STREAM_TIME.remove(self.cluster)
-        instruments.WAITING_JOBS.remove(self.cluster)
+        metrics.STREAM_TIME.remove(self.cluster)
+        metrics.WAITING_JOBS.remove(self.cluster)
 
     def _collect(self, outputs: Outputs) -> None:
         self._events += outputs.events
         self._controls += outputs.controls
-        self._unsaved.dead_letters += outputs.dead_letters
-        records = self._unsaved.records
+        self._pending.dead_letters += outputs.dead_letters
+        records = self._pending.records
         for record in outputs.records:
             place = len(records)
             if isinstance(record, Allocation):
@@ -116,18 +116,20 @@ class EngineDriver:
         self._places.clear()
         self.checkpoints += 1
         checkpoint = self.engine.checkpoint()
-        self._unsaved.records += checkpoint.records
-        self._unsaved.nodes += checkpoint.nodes
-        self._unsaved.jobs += checkpoint.jobs
-        self._unsaved.objects += checkpoint.objects
-        instruments.STREAM_TIME.labels(self.cluster).set(self.engine.cursor.time / SECOND)
-        instruments.WAITING_JOBS.labels(self.cluster).set(self.engine.waiting_jobs)
+        self._pending.records += checkpoint.records
+        self._pending.nodes += checkpoint.nodes
+        self._pending.jobs += checkpoint.jobs
+        self._pending.objects += checkpoint.objects
+        metrics.STREAM_TIME.labels(self.cluster).set(self.engine.cursor.time / SECOND)
+        metrics.WAITING_JOBS.labels(self.cluster).set(self.engine.waiting_jobs)
 
 
-def report_dead_letters(letters: Iterable[DeadLetter]) -> None:
-    for letter in letters:
-        instruments.DEAD_LETTERS.labels(letter.cluster).inc()
-        log.warning("Set aside %s of cluster %s: %s", letter.place, letter.cluster, letter.cause)
+def report_dead_letters(dead_letters: Iterable[DeadLetter]) -> None:
+    for dead_letter in dead_letters:
+        metrics.DEAD_LETTERS.labels(dead_letter.cluster).inc()
+        log.warning(
+            "Set aside %s of cluster %s: %s", dead_letter.place, dead_letter.cluster, dead_letter.cause
+        )
 
 
 def check_policy(settings: Settings) -> None:

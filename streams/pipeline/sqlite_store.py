@@ -45,7 +45,7 @@ class SqliteStore:
         self._lock = threading.RLock()
         for folder in (data_folder, self._path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._translated():
+        with self._translate_errors():
             self._db = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
         try:
             self._prepare()
@@ -60,7 +60,7 @@ class SqliteStore:
         with self._lock:
             self._db.close()
 
-    def facts(self) -> Iterator[tuple[str, bytes]]:
+    def objects(self) -> Iterator[tuple[str, bytes]]:
         with self._transaction():
             yield from self._db.execute("SELECT key, value FROM objects ORDER BY rowid")
 
@@ -76,7 +76,7 @@ class SqliteStore:
     def stage(self, objects: Sequence[TableWrite]) -> None:
         """Change the facts, to no effect unless `commit` follows."""
         latest = dict(objects)
-        with self._lock, self._translated():
+        with self._lock, self._translate_errors():
             self._db.executemany(
                 "REPLACE INTO objects VALUES (?, ?)", (row for row in latest.items() if row[1] is not None)
             )
@@ -85,10 +85,10 @@ class SqliteStore:
             )
 
     def commit(self) -> None:
-        with self._lock, self._translated():
+        with self._lock, self._translate_errors():
             self._db.commit()
 
-    def waiting(self) -> OutboxBatch | None:
+    def read_outbox(self) -> OutboxBatch | None:
         last, size = 0, 0
         records: list[Record | DeadLetter] = []
         events: list[Event] = []
@@ -101,7 +101,7 @@ class SqliteStore:
                     break
         return OutboxBatch(last, records, events) if last else None
 
-    def count_waiting(self) -> int:
+    def outbox_size(self) -> int:
         with self._transaction():
             query = "SELECT (SELECT max(id) FROM outbox) - (SELECT min(id) FROM outbox) + 1"
             return self._db.execute(query).fetchone()[0] or 0
@@ -111,7 +111,7 @@ class SqliteStore:
             self._db.execute("DELETE FROM outbox WHERE id <= ?", (stored.last,))
 
     def _prepare(self) -> None:
-        with self._translated():
+        with self._translate_errors():
             self._db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             )
@@ -123,11 +123,11 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._lock, self._translated(), self._db:
+        with self._lock, self._translate_errors(), self._db:
             yield
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:

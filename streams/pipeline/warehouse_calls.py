@@ -16,9 +16,9 @@ T = TypeVar("T")
 _LAST_CALL_SECONDS = 10
 
 
-async def query_with_retry(patience: Retrier, question: Callable[[], T]) -> T:
+async def query_with_retry(retrier: Retrier, query: Callable[[], T]) -> T:
     """A refusal is retried too: a full disk or a withdrawn right must not stop scheduling."""
-    return await patience.retry("clickhouse", lambda: _in_thread(question), on=SlotstreamError)
+    return await retrier.retry("clickhouse", lambda: _in_thread(query), on=SlotstreamError)
 
 
 async def _in_thread(call: Callable[[], T]) -> T:
@@ -32,7 +32,7 @@ async def _in_thread(call: Callable[[], T]) -> T:
 
 
 async def store_with_retry(
-    warehouse: Warehouse, patience: Retrier, records: Sequence[Record | DeadLetter], events: Sequence[Event]
+    warehouse: Warehouse, retrier: Retrier, records: Sequence[Record | DeadLetter], events: Sequence[Event]
 ) -> None:
-    report_dead_letters(await query_with_retry(patience, lambda: warehouse.store(records, events)))
+    report_dead_letters(await query_with_retry(retrier, lambda: warehouse.store(records, events)))
     STORED_ROWS.inc(len(records) + len(events))

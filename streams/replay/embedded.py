@@ -25,8 +25,8 @@ class LiveClusterError(InvalidInputError):
         )
 
 
-def _raise(letter: DeadLetter) -> None:
-    raise InvalidInputError(f"{letter.place}: {letter.cause}")
+def _raise(dead_letter: DeadLetter) -> None:
+    raise InvalidInputError(f"{dead_letter.place}: {dead_letter.cause}")
 
 
 class EmbeddedReplay:
@@ -49,12 +49,14 @@ class EmbeddedReplay:
         self._records: list[Record | DeadLetter] = []
         self._events: list[Event] = []
         with ExitStack() as held:
-            self._state = held.enter_context(SqliteStore(data_folder, cluster)) if data_folder else None
-            self._driver = EngineDriver(cluster, settings, mode, self._state.facts() if self._state else ())
+            self._state_store = held.enter_context(SqliteStore(data_folder, cluster)) if data_folder else None
+            self._driver = EngineDriver(
+                cluster, settings, mode, self._state_store.objects() if self._state_store else ()
+            )
             if self._driver.engine.cursor.live or cluster in live_clusters(warehouse):
                 raise LiveClusterError(cluster)
             self._held = held.pop_all()
-        self._framer = FrameBuilder(cluster, self._driver.engine.cursor.term + 1, mode)
+        self._builder = FrameBuilder(cluster, self._driver.engine.cursor.term + 1, mode)
 
     def __enter__(self) -> Self:
         return self
@@ -64,29 +66,31 @@ class EmbeddedReplay:
             if error is None:
                 self._store()
                 # Only now: a replay that fails leaves the state from which it can be run again.
-                if self._state:
-                    self._state.commit()
+                if self._state_store:
+                    self._state_store.commit()
 
     def play(self, steps: Iterable[Step]) -> None:
         """Returns once the callbacks have seen all that these steps caused."""
-        for frame in self._framer.frames(steps):
+        for frame in self._builder.frames(steps):
             self._driver.apply(frame)
             events, _ = self._driver.decide()
-            unsaved = self._driver.take_unsaved()
-            letters = [self._framer.locate(letter) or letter for letter in unsaved.dead_letters]
-            for letter in letters:
-                self._on_dead_letter(letter)
+            pending = self._driver.take_checkpoint()
+            dead_letters = [
+                self._builder.locate(dead_letter) or dead_letter for dead_letter in pending.dead_letters
+            ]
+            for dead_letter in dead_letters:
+                self._on_dead_letter(dead_letter)
             if self._on_event:
                 for event in events:
                     self._on_event(event)
             self._events += events
-            self._records += (*letters, *unsaved.records)
-            if self._state:
-                self._state.stage(unsaved.objects)
+            self._records += (*dead_letters, *pending.records)
+            if self._state_store:
+                self._state_store.stage(pending.objects)
             if len(self._records) + len(self._events) >= _ROWS_PER_INSERT:
                 self._store()
 
     def _store(self) -> None:
-        for letter in self._warehouse.store(self._records, self._events):
-            self._on_dead_letter(letter)
+        for dead_letter in self._warehouse.store(self._records, self._events):
+            self._on_dead_letter(dead_letter)
         self._records, self._events = [], []

@@ -59,15 +59,15 @@ class FrameBuilder:
         if events:
             yield self._frame(events, places)
 
-    def locate(self, letter: DeadLetter) -> DeadLetter | None:
+    def locate(self, dead_letter: DeadLetter) -> DeadLetter | None:
         """The letter with its place in the input, or None if it is not about this replay."""
-        match letter.place.split():
+        match dead_letter.place.split():
             case ["term", term, "frame", sequence, *rest] if term == str(self._term):
-                if letter.cluster != self._cluster:
+                if dead_letter.cluster != self._cluster:
                     return None
                 places = msgspec.json.decode(zlib.decompress(self._places[int(sequence) - 1]))
                 place = places[int(rest[-1])] if rest else ""
-                return msgspec.structs.replace(letter, place=place or letter.place)
+                return msgspec.structs.replace(dead_letter, place=place or dead_letter.place)
         return None
 
     def _frame(self, events: list[FrameEvent], places: list[str]) -> Frame:

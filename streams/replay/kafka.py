@@ -46,23 +46,23 @@ class KafkaReplay:
     on_dead_letter: Callable[[DeadLetter], None]
 
     async def play(self, steps: Iterable[Step]) -> None:
-        async with KafkaClient(self.hosts, self.settings, Retrier(_OUTAGE_SECONDS)) as broker:
-            await broker.connect()
-            link = KafkaTransport(broker, self.cluster, self.mode)
-            last = await link.last_position()
+        async with KafkaClient(self.hosts, self.settings, Retrier(_OUTAGE_SECONDS)) as kafka:
+            await kafka.connect()
+            transport = KafkaTransport(kafka, self.cluster, self.mode)
+            last = await transport.last_position()
             if (last and not last.replay) or self.cluster in live_clusters(self.warehouse):
                 raise LiveClusterError(self.cluster)
             # From the clock, as a connector's is, so that two writers never share one.
             term = max(last.term + 1 if last else 1, time.time_ns() // 1_000_000)
-            framer = FrameBuilder(self.cluster, term, self.mode)
-            sinks = broker.topics.sink_group(identity(self.warehouse))
+            builder = FrameBuilder(self.cluster, term, self.mode)
+            sinks = kafka.topics.sink_group(identity(self.warehouse))
             await run_together(
-                self._play(broker, link, framer, steps, sinks),
-                _stand_in(broker, broker.topics.worker_group, lambda: self._work(broker)),
-                _stand_in(broker, sinks, lambda: self._store(broker, sinks)),
-                broker.watch(),
+                self._play(kafka, transport, builder, steps, sinks),
+                _stand_in(kafka, kafka.topics.worker_group, lambda: self._work(kafka)),
+                _stand_in(kafka, sinks, lambda: self._store(kafka, sinks)),
+                kafka.monitor(),
             )
-            if (last := await link.last_position()) and last.term > term:
+            if (last := await transport.last_position()) and last.term > term:
                 raise SlotstreamError(
                     f"another replay or a connector took over cluster {self.cluster} meanwhile, "
                     "so events may be missing: choose another --cluster"
@@ -70,38 +70,38 @@ class KafkaReplay:
 
     async def _play(
         self,
-        broker: KafkaClient,
-        link: KafkaTransport,
-        framer: FrameBuilder,
+        kafka: KafkaClient,
+        transport: KafkaTransport,
+        builder: FrameBuilder,
         steps: Iterable[Step],
         sinks: str,
     ) -> None:
-        topics = broker.topics
-        outputs = {topic: broker.partition_of(topic, self.cluster) for topic in topics.stored}
-        starts = {topic: await broker.end_offset(source) for topic, source in outputs.items()}
-        frames, sent = framer.frames(steps), deque[int](maxlen=_FRAMES_AHEAD)
+        topics = kafka.topics
+        outputs = {topic: kafka.partition_of(topic, self.cluster) for topic in topics.stored}
+        starts = {topic: await kafka.end_offset(source) for topic, source in outputs.items()}
+        frames, sent = builder.frames(steps), deque[int](maxlen=_FRAMES_AHEAD)
         while frame := await asyncio.to_thread(next, frames, None):
             if len(sent) == _FRAMES_AHEAD:
-                await _committed(broker, topics.worker_group, link.frames, sent[0] + 1)
-            sent.append(await link.send(frame))
+                await _committed(kafka, topics.worker_group, transport.frames, sent[0] + 1)
+            sent.append(await transport.send(frame))
         if sent:
-            await _committed(broker, topics.worker_group, link.frames, sent[-1] + 1)
-        ends = {topic: await broker.end_offset(source) for topic, source in outputs.items()}
+            await _committed(kafka, topics.worker_group, transport.frames, sent[-1] + 1)
+        ends = {topic: await kafka.end_offset(source) for topic, source in outputs.items()}
 
         def published(topic: str) -> AsyncIterator[list[ConsumerRecord]]:
-            return broker.read(outputs[topic], starts[topic], ends[topic])
+            return kafka.read(outputs[topic], starts[topic], ends[topic])
 
-        async for letter in self._own(
+        async for dead_letter in self._own(
             published(topics.dead_letters), decode_dead_letter, attrgetter("place")
         ):
-            if located := framer.locate(letter):
+            if located := builder.locate(dead_letter):
                 self.on_dead_letter(located)
         if self.on_event:
             async for event in self._own(published(topics.events), decode_event, attrgetter("id")):
                 self.on_event(event)
         for topic, source in outputs.items():
             if ends[topic] > starts[topic]:
-                await _committed(broker, sinks, source, ends[topic])
+                await _committed(kafka, sinks, source, ends[topic])
 
     async def _own(
         self,
@@ -121,34 +121,34 @@ class KafkaReplay:
                     seen.add(identify(message))
                     yield message
 
-    async def _work(self, broker: KafkaClient) -> None:
+    async def _work(self, kafka: KafkaClient) -> None:
         from streams.agents.worker import Worker
 
         # This configuration is not that of any live cluster, so it must decide nothing for one.
-        await Worker(broker, self.settings, _STAND_IN, may_schedule=False).run()
+        await Worker(kafka, self.settings, _STAND_IN, may_schedule=False).run()
 
-    async def _store(self, broker: KafkaClient, group: str) -> None:
+    async def _store(self, kafka: KafkaClient, group: str) -> None:
         if self.may_store:
-            await SinkConsumer(broker, self.settings, self.warehouse, _STAND_IN).run(group)
+            await SinkConsumer(kafka, self.settings, self.warehouse, _STAND_IN).run(group)
         await asyncio.sleep(_OUTAGE_SECONDS / 2)
         raise SlotstreamError(
-            f"the process that holds the data folder does not read {broker.name}: "
+            f"the process that holds the data folder does not read {kafka.name}: "
             "stop it, or choose another --data"
         )
 
 
-async def _committed(broker: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:
-    while await broker.committed(group, source) < offset:
+async def _committed(kafka: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:
+    while await kafka.committed(group, source) < offset:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _stand_in(broker: KafkaClient, group: str, work: Callable[[], Awaitable[None]]) -> None:
+async def _stand_in(kafka: KafkaClient, group: str, work: Callable[[], Awaitable[None]]) -> None:
     """Do a group's work whenever it has no regular member."""
 
-    async def until_staffed(wanted: bool) -> None:
-        while any(member != _STAND_IN for member in await broker.members(group)) != wanted:
+    async def until_has_member(wanted: bool) -> None:
+        while any(member != _STAND_IN for member in await kafka.members(group)) != wanted:
             await asyncio.sleep(1)
 
     while True:
-        await until_staffed(False)
-        await run_together(until_staffed(True), work())
+        await until_has_member(False)
+        await run_together(until_has_member(True), work())

@@ -18,31 +18,33 @@ from streams.warehouse.queries.past_usage import usage_snapshot
 
 def replay(
     steps: Iterable[Step],
-    to: Backends,
+    backends: Backends,
     mode: ReplayMode,
     on_event: Callable[[Event], None] | None,
     on_dead_letter: Callable[[DeadLetter], None],
 ) -> None:
     """Returns once everything is stored."""
     if mode == "shadow":
-        check_policy(to.settings)
+        check_policy(backends.settings)
     relax_garbage_collection()
     held_elsewhere = False
-    if not to.clickhouse and find_holder(to.data_folder):
-        with to.open_warehouse(write=False) as reader:
+    if not backends.clickhouse and find_holder(backends.data_folder):
+        with backends.open_warehouse(write=False) as reader:
             held_elsewhere = reader.folder is None
-            if to.cluster in live_clusters(reader):
-                raise LiveClusterError(to.cluster)
-    with to.open_warehouse(write=not (held_elsewhere and to.kafka)) as warehouse:
+            if backends.cluster in live_clusters(reader):
+                raise LiveClusterError(backends.cluster)
+    with backends.open_warehouse(write=not (held_elsewhere and backends.kafka)) as warehouse:
         if mode == "shadow":
-            steps = _with_past_use(steps, usage_snapshot(warehouse, to.cluster, to.settings.scheduling))
-        if to.kafka:
+            steps = _with_past_use(
+                steps, usage_snapshot(warehouse, backends.cluster, backends.settings.scheduling)
+            )
+        if backends.kafka:
             from streams.replay.kafka import KafkaReplay
 
             over_kafka = KafkaReplay(
-                to.kafka,
-                to.cluster,
-                to.settings,
+                backends.kafka,
+                backends.cluster,
+                backends.settings,
                 warehouse,
                 not held_elsewhere,
                 mode,
@@ -52,7 +54,13 @@ def replay(
             asyncio.run(over_kafka.play(steps))
         else:
             with EmbeddedReplay(
-                to.cluster, to.settings, warehouse, mode, to.data_folder, on_event, on_dead_letter
+                backends.cluster,
+                backends.settings,
+                warehouse,
+                mode,
+                backends.data_folder,
+                on_event,
+                on_dead_letter,
             ) as embedded:
                 embedded.play(steps)
 

@@ -36,17 +36,17 @@ class Finding(Message):
     detail: str
 
 
-async def examine(source: ClusterOptions, to: Backends, role: Role) -> list[Finding]:
+async def examine(options: ClusterOptions, backends: Backends, role: Role) -> list[Finding]:
     versions = [f"slotstream {version('slotstream')}", f"Python {platform.python_version()}"]
     versions += [f"{library} {version(library)}" for library in _LIBRARIES]
     checks = {}
     if role in ("all", "connector"):
-        checks["Kubernetes"] = _kubernetes(source, to)
-    if to.kafka:
-        checks["Kafka"] = _kafka(to.kafka, to)
+        checks["Kubernetes"] = _kubernetes(options, backends)
+    if backends.kafka:
+        checks["Kafka"] = _kafka(backends.kafka, backends)
     if role in ("all", "sink"):
-        checks["History"] = _in_thread(_history(to))
-        checks["Prometheus"] = _in_thread(_prometheus(to))
+        checks["History"] = _in_thread(_history(backends))
+        checks["Prometheus"] = _in_thread(_prometheus(backends))
     found = await asyncio.gather(*(_collect(name, check) for name, check in checks.items()))
     return [Finding("Versions", "ok", ", ".join(versions)), *(finding for some in found for finding in some)]
 
@@ -66,8 +66,8 @@ async def _in_thread(check: Iterator[Finding]) -> AsyncIterator[Finding]:
         yield finding
 
 
-async def _kubernetes(source: ClusterOptions, to: Backends) -> AsyncIterator[Finding]:
-    async with KubeClient(source.kubeconfig, source.context) as client:
+async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncIterator[Finding]:
+    async with KubeClient(options.kubeconfig, options.context) as client:
         server = await client.request("GET", "/version", timeout=10)
         yield Finding("Kubernetes", "ok", f"{server['gitVersion']} at {client.server}")
         served = await served_kinds(client)
@@ -76,30 +76,30 @@ async def _kubernetes(source: ClusterOptions, to: Backends) -> AsyncIterator[Fin
         ]
         yield Finding("Optional kinds", "ok", ", ".join(optional) or "none")
 
-        settings = to.settings.kubernetes
-        name = lease_name(to.cluster, settings)
+        settings = backends.settings.kubernetes
+        name = lease_name(backends.cluster, settings)
         vital = {*(KINDS[name].plural for name in ESSENTIAL_KINDS), "leases"}
         modes: tuple[Mode, ...] = get_args(Mode)
         for mode in modes:
             lease = lease_permissions(settings.lease_namespace, name, mode)
-            needs = [*needed_permissions(mode, served), *(lease if to.kafka or mode == "bind" else ())]
+            needs = [*needed_permissions(mode, served), *(lease if backends.kafka or mode == "bind" else ())]
             missing = await denied(client, needs)
             if not missing:
                 yield Finding(f"Mode {mode}", "ok", f"has all {len(needs)} permissions")
                 continue
             # Observe mode does without the other kinds, and its reports lack what they would have told.
             fatal = mode != "observe" or any(each.resource in vital for each in missing)
-            verdict: Verdict = "note" if mode != source.mode else "failed" if fatal else "warning"
+            verdict: Verdict = "note" if mode != options.mode else "failed" if fatal else "warning"
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
             more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
 
 
-async def _kafka(hosts: str, to: Backends) -> AsyncIterator[Finding]:
-    from streams.kafka.inspection import Inspector
+async def _kafka(hosts: str, backends: Backends) -> AsyncIterator[Finding]:
+    from streams.kafka.client import KafkaClient
 
-    kafka = Inspector(hosts, to.settings, Retrier(0))
-    brokers, partitions = await kafka.inspect()
+    kafka = KafkaClient(hosts, backends.settings, Retrier(0))
+    brokers, partitions = await kafka.describe()
     yield Finding("Kafka", "ok", f"{kafka.name}; brokers: {brokers}")
     topics = kafka.topics
     alike = {partitions[topic] for topic in (topics.frames, *topics.changelogs) if topic in partitions}
@@ -112,13 +112,13 @@ async def _kafka(hosts: str, to: Backends) -> AsyncIterator[Finding]:
         yield Finding("Topics", "ok", f"all {len(partitions)} exist")
 
 
-def _history(to: Backends) -> Iterator[Finding]:
-    if not to.clickhouse and not has_history(to.data_folder):
-        yield Finding("History", "note", f"none yet in {to.data_folder}: `run` will create it")
+def _history(backends: Backends) -> Iterator[Finding]:
+    if not backends.clickhouse and not has_history(backends.data_folder):
+        yield Finding("History", "note", f"none yet in {backends.data_folder}: `run` will create it")
         return
-    with to.open_warehouse(write=False) as warehouse:
+    with backends.open_warehouse(write=False) as warehouse:
         [server] = warehouse.query("SELECT version() AS version")
-        place = "on the server" if to.clickhouse else f"in {to.data_folder}"
+        place = "on the server" if backends.clickhouse else f"in {backends.data_folder}"
         yield Finding("History", "ok", f"ClickHouse {server['version']} {place}")
         yield from _clusters(warehouse)
 
@@ -129,18 +129,18 @@ def _clusters(warehouse: Warehouse) -> Iterator[Finding]:
         detail = f"{'watched' if row['live'] else 'replayed'} up to {format_time(row['mark_ms'])}"
         remedy = ": is `slotstream run` still running?" if stale else ""
         yield Finding(f"Cluster {row['cluster']}", "warning" if stale else "ok", detail + remedy)
-    [letters] = warehouse.query(
+    [dead_letters] = warehouse.query(
         "SELECT count() AS count FROM dead_letters WHERE stored_at > now() - INTERVAL 1 DAY"
     )
-    if letters["count"]:
+    if dead_letters["count"]:
         yield Finding(
-            "Dead letters", "warning", f"{letters['count']} in the last day: see the view dead_letters"
+            "Dead letters", "warning", f"{dead_letters['count']} in the last day: see the view dead_letters"
         )
 
 
-def _prometheus(to: Backends) -> Iterator[Finding]:
-    if prometheus := Prometheus.configured(to.settings.prometheus):
-        cards = sum(map(len, read_gpu_metrics(prometheus, to.cluster).values()))
+def _prometheus(backends: Backends) -> Iterator[Finding]:
+    if prometheus := Prometheus.configured(backends.settings.prometheus):
+        cards = sum(map(len, read_gpu_metrics(prometheus, backends.cluster).values()))
         detail = (
             f"has readings of {cards} GPUs" if cards else "answers, but has no GPU metrics for this cluster"
         )

@@ -4,16 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from streams.connector import Resume
 from streams.errors import SlotstreamError
 from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.pipeline.driver import SAVE_SECONDS, EngineDriver, report_dead_letters
+from streams.pipeline.driver import CHECKPOINT_SECONDS, EngineDriver, report_dead_letters
 from streams.pipeline.metrics import OUTBOX_BATCHES
 from streams.pipeline.retry import Retrier
 from streams.pipeline.sqlite_store import SqliteStore
+from streams.pipeline.transport import Resume
 from streams.pipeline.warehouse_calls import store_with_retry
 from streams.settings import Settings
 from streams.warehouse import Warehouse
@@ -25,13 +25,13 @@ _LAST_DRAIN_SECONDS = 10
 class EmbeddedTransport:
     """To a connector, it is what a Link is with Kafka."""
 
-    def __init__(self, cluster: str, settings: Settings, mode: Mode, state: SqliteStore) -> None:
-        self._state = state
-        self._driver = EngineDriver(cluster, settings, mode, state.facts())
+    def __init__(self, cluster: str, settings: Settings, mode: Mode, store: SqliteStore) -> None:
+        self._store = store
+        self._driver = EngineDriver(cluster, settings, mode, store.objects())
         self._events: list[Event] = []
         self._inbox: asyncio.Queue[Event | Control] = asyncio.Queue()
-        self._saved = asyncio.Event()
-        self._sound = True
+        self._checkpointed = asyncio.Event()
+        self._engine_intact = True
 
     async def resume(self) -> Resume | None:
         cursor = self._driver.engine.cursor
@@ -44,7 +44,7 @@ class EmbeddedTransport:
             self._driver.apply(frame)
             events, controls = self._driver.decide()
         except BaseException:
-            self._sound = False
+            self._engine_intact = False
             raise
         self._events += events
         for message in (*controls, *events):
@@ -54,23 +54,23 @@ class EmbeddedTransport:
         while True:
             handle(await self._inbox.get())
 
-    async def keep_saving(self) -> None:
+    async def checkpoint_periodically(self) -> None:
         """Until cancelled, and once more then."""
         try:
             while True:
-                await asyncio.sleep(SAVE_SECONDS)
-                self._save()
+                await asyncio.sleep(CHECKPOINT_SECONDS)
+                self._checkpoint()
         except asyncio.CancelledError:
-            self._save()
+            self._checkpoint()
             raise
 
-    async def keep_storing(self, warehouse: Warehouse, patience: Retrier) -> None:
+    async def drain_outbox(self, warehouse: Warehouse, retrier: Retrier) -> None:
         """Until cancelled, and then for a few seconds more if rows are waiting."""
         try:
             while True:
-                self._saved.clear()
-                await self._drain(warehouse, patience)
-                await self._saved.wait()
+                self._checkpointed.clear()
+                await self._drain(warehouse, retrier)
+                await self._checkpointed.wait()
         except asyncio.CancelledError:
             try:
                 await asyncio.wait_for(self._drain(warehouse, Retrier(0)), _LAST_DRAIN_SECONDS)
@@ -78,18 +78,18 @@ class EmbeddedTransport:
                 log.warning("Rows are left on disk for ClickHouse; the next run stores them")
             raise
 
-    def _save(self) -> None:
-        if not self._sound:
+    def _checkpoint(self) -> None:
+        if not self._engine_intact:
             return  # An engine that raised may be half-changed.
-        unsaved = self._driver.take_unsaved()
+        pending = self._driver.take_checkpoint()
         events, self._events = self._events, []
-        report_dead_letters(unsaved.dead_letters)
-        self._state.save(unsaved.objects, [*unsaved.dead_letters, *unsaved.records], events)
-        OUTBOX_BATCHES.set(self._state.count_waiting())
-        self._saved.set()
+        report_dead_letters(pending.dead_letters)
+        self._store.save(pending.objects, [*pending.dead_letters, *pending.records], events)
+        OUTBOX_BATCHES.set(self._store.outbox_size())
+        self._checkpointed.set()
 
-    async def _drain(self, warehouse: Warehouse, patience: Retrier) -> None:
-        while waiting := self._state.waiting():
-            await store_with_retry(warehouse, patience, waiting.records, waiting.events)
-            self._state.mark_stored(waiting)
-            OUTBOX_BATCHES.set(self._state.count_waiting())
+    async def _drain(self, warehouse: Warehouse, retrier: Retrier) -> None:
+        while waiting := self._store.read_outbox():
+            await store_with_retry(warehouse, retrier, waiting.records, waiting.events)
+            self._store.mark_stored(waiting)
+            OUTBOX_BATCHES.set(self._store.outbox_size())

@@ -19,21 +19,21 @@ _RETENTION_SECONDS = 3600
 async def send_usage_snapshots(
     warehouse: Warehouse,
     settings: Settings,
-    patience: Retrier,
+    retrier: Retrier,
     clusters: Callable[[], Iterable[str]],
     send: Callable[[Frame], Awaitable[object]],
 ) -> None:
     """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
     while True:
-        for cluster in await query_with_retry(patience, clusters):
+        for cluster in await query_with_retry(retrier, clusters):
             read = partial(usage_snapshot, warehouse, cluster, settings.scheduling)
-            snapshot = await query_with_retry(patience, read)
+            snapshot = await query_with_retry(retrier, read)
             if snapshot:
                 await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
         await asyncio.sleep(_SNAPSHOT_SECONDS)
 
 
-async def expire_history(warehouse: Warehouse, settings: Settings, patience: Retrier) -> None:
+async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retrier) -> None:
     while True:
-        await query_with_retry(patience, partial(apply_retention, warehouse, settings.warehouse.retention))
+        await query_with_retry(retrier, partial(apply_retention, warehouse, settings.warehouse.retention))
         await asyncio.sleep(_RETENTION_SECONDS)

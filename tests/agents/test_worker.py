@@ -7,7 +7,7 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from streams.agents import worker as worker_module
-from streams.agents.partition import PartitionProcessor, Tables
+from streams.agents.partition import Changelogs, PartitionProcessor
 from streams.agents.worker import Worker
 from streams.engine import Engine
 from streams.kafka.changelog import ChangelogPartition
@@ -25,21 +25,21 @@ from tools.stack.manifests import node
 
 @pytest.fixture(autouse=True)
 def quick_checkpoints(monkeypatch):
-    monkeypatch.setattr(worker_module, "SAVE_SECONDS", 0.1)
+    monkeypatch.setattr(worker_module, "CHECKPOINT_SECONDS", 0.1)
 
 
 @pytest.fixture
-async def broker(kafka):
-    async with kafka.broker() as broker:
-        yield broker
+async def client(kafka):
+    async with kafka.client() as client:
+        yield client
 
 
 class Cluster:
     """Stands in for a connector."""
 
-    def __init__(self, broker, name="a", mode="observe", term=1):
-        self.broker, self.name, self.term, self.sequence = broker, name, term, 0
-        self.link = KafkaTransport(broker, name, mode)
+    def __init__(self, client, name="a", mode="observe", term=1):
+        self.client, self.name, self.term, self.sequence = client, name, term, 0
+        self.transport = KafkaTransport(client, name, mode)
 
     async def send(self, *manifests, gone=(), hour=0):
         pruner, time = Pruner(Settings()), MONDAY + hour * HOUR
@@ -52,10 +52,12 @@ class Cluster:
         self.sequence += 1
         place = {"cluster": self.name, "term": self.term, "sequence": self.sequence}
         versions = {"Pod": str(self.sequence)}
-        return await self.link.send(Frame(**place, time=time, healthy=time, versions=versions, events=events))
+        return await self.transport.send(
+            Frame(**place, time=time, healthy=time, versions=versions, events=events)
+        )
 
     async def committed(self):
-        return await self.broker.committed(self.broker.topics.worker_group, self.link.frames)
+        return await self.client.committed(self.client.topics.worker_group, self.transport.frames)
 
     async def settle(self, *manifests, **options):
         offset = await self.send(*manifests, **options)
@@ -66,8 +68,8 @@ class Cluster:
         await eventually(passed)
 
 
-def working(kafka, broker, **options):
-    return running(Worker(broker, kafka.settings(), **options).run())
+def working(kafka, client, **options):
+    return running(Worker(client, kafka.settings(), **options).run())
 
 
 async def values(kafka, topic):
@@ -77,7 +79,7 @@ async def values(kafka, topic):
 async def delete_frames(kafka, cluster, before):
     admin = AIOKafkaAdminClient(bootstrap_servers=kafka.server.address)
     await admin.start()
-    await admin.delete_records({cluster.link.frames: RecordsToDelete(before)})
+    await admin.delete_records({cluster.transport.frames: RecordsToDelete(before)})
     await admin.close()
 
 
@@ -88,17 +90,17 @@ def test_fausts_kafka_driver_loads():
     assert by_url("kafka://").__module__ == "faust.transport.drivers.aiokafka"
 
 
-async def test_a_new_worker_carries_on_from_the_changelog_alone(kafka, broker):
-    cluster = Cluster(broker)
-    async with working(kafka, broker):
+async def test_a_new_worker_carries_on_from_the_changelog_alone(kafka, client):
+    cluster = Cluster(client)
+    async with working(kafka, client):
         await cluster.settle(node("n0"), pod("p", gpus=3), pod("q", gpus=2))
     await delete_frames(kafka, cluster, await cluster.committed())
-    position = await cluster.link.last_position()
+    position = await cluster.transport.last_position()
     assert (position.term, position.sequence, position.versions) == (1, 1, {"Pod": "1"})
     # As left by a worker that died between two tables.
-    await broker.write(broker.partition_of(broker.topics.jobs, "a"), [(b"a/ml/ghost", b"{}")])
+    await client.write(client.partition_of(client.topics.jobs, "a"), [(b"a/ml/ghost", b"{}")])
 
-    async with working(kafka, broker):
+    async with working(kafka, client):
         await cluster.settle(gone=[pod("p", gpus=3)], hour=2)
 
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 2
@@ -110,37 +112,37 @@ async def test_a_new_worker_carries_on_from_the_changelog_alone(kafka, broker):
 
 
 async def test_frames_that_kafka_deleted_make_every_cluster_of_the_partition_list_afresh(kafka):
-    async with kafka.broker(partitions=1) as broker:
-        one, other = Cluster(broker, "a"), Cluster(broker, "b")
-        async with working(kafka, broker):
+    async with kafka.client(partitions=1) as client:
+        one, other = Cluster(client, "a"), Cluster(client, "b")
+        async with working(kafka, client):
             await one.send(node("n0"))
             await other.settle(node("n0"))
         await delete_frames(kafka, one, await one.send(pod("lost")) + 1)
-        async with working(kafka, broker):
+        async with working(kafka, client):
             await other.settle()
     requests = {(each["type"], each["cluster"]) for each in await values(kafka, "control")}
     assert requests == {("relist", "a"), ("relist", "b")}
 
 
-async def test_bad_and_skipped_records_stop_nothing_and_lose_nothing(kafka, broker, monkeypatch):
-    take = PartitionProcessor.take
+async def test_bad_and_skipped_records_stop_nothing_and_lose_nothing(kafka, client, monkeypatch):
+    process = PartitionProcessor.process
 
     async def skip_the_third(self, record):
         if record.offset != 2:
-            await take(self, record)
+            await process(self, record)
 
-    monkeypatch.setattr(PartitionProcessor, "take", skip_the_third)
-    cluster = Cluster(broker)
-    await broker.write(cluster.link.frames, [(b"a", b"\xffnot a frame"), (b"a", None)])
+    monkeypatch.setattr(PartitionProcessor, "process", skip_the_third)
+    cluster = Cluster(client)
+    await client.write(cluster.transport.frames, [(b"a", b"\xffnot a frame"), (b"a", None)])
     await cluster.send(node("n0"))
-    async with working(kafka, broker):
+    async with working(kafka, client):
         await cluster.settle(pod("p"))
     assert [each["place"][-8:] for each in await values(kafka, "dead-letters")] == ["offset 0", "offset 1"]
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 1
     assert not await values(kafka, "control")
 
 
-async def test_an_unexpected_error_ends_the_worker_and_commits_nothing(kafka, broker, monkeypatch):
+async def test_an_unexpected_error_ends_the_worker_and_commits_nothing(kafka, client, monkeypatch):
     apply = Engine.apply
 
     def fail_halfway(self, frame):
@@ -148,25 +150,25 @@ async def test_an_unexpected_error_ends_the_worker_and_commits_nothing(kafka, br
         raise ZeroDivisionError
 
     monkeypatch.setattr(Engine, "apply", fail_halfway)
-    cluster = Cluster(broker)
+    cluster = Cluster(client)
     await cluster.send(node("n0"))
     with pytest.raises(ZeroDivisionError):
-        await Worker(broker, kafka.settings()).run()
+        await Worker(client, kafka.settings()).run()
     assert await cluster.committed() == 0
     assert not await kafka.table("objects")
 
 
-async def test_outputs_come_before_tables_and_a_stuck_worker_is_noticed(kafka, broker, monkeypatch):
-    write, released = broker.write, asyncio.Event()
+async def test_outputs_come_before_changelogs_and_a_stuck_worker_is_noticed(kafka, client, monkeypatch):
+    write, released = client.write, asyncio.Event()
 
-    async def hold_the_ledger(to, *arguments):
-        if to.topic == broker.topics.ledger:
+    async def hold_the_ledger(partition, *arguments):
+        if partition.topic == client.topics.ledger:
             await released.wait()
-        return await write(to, *arguments)
+        return await write(partition, *arguments)
 
-    monkeypatch.setattr(broker, "write", hold_the_ledger)
+    monkeypatch.setattr(client, "write", hold_the_ledger)
     monkeypatch.setattr(worker_module, "_STUCK_SECONDS", 1)
-    cluster, worker = Cluster(broker), Worker(broker, kafka.settings())
+    cluster, worker = Cluster(client), Worker(client, kafka.settings())
 
     async def stuck(expected):
         return bool(worker.faults()) == expected
@@ -181,15 +183,15 @@ async def test_outputs_come_before_tables_and_a_stuck_worker_is_noticed(kafka, b
         assert await cluster.committed() == 1
 
 
-async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, broker):
-    cluster = Cluster(broker)
-    async with working(kafka, broker):
+async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, client):
+    cluster = Cluster(client)
+    async with working(kafka, client):
         await cluster.settle(node("n0"), pod("p"))
         stale = {name: await kafka.records(name) for name in ("nodes", "jobs", "objects")}
         await cluster.settle(gone=[pod("p")], hour=1)
         for name, records in stale.items():
-            to = broker.partition_of(f"{kafka.prefix}.{name}", "a")
-            await broker.write(to, [(record.key, record.value) for record in records])
+            partition = client.partition_of(f"{kafka.prefix}.{name}", "a")
+            await client.write(partition, [(record.key, record.value) for record in records])
         await cluster.settle(hour=2)
         await cluster.settle(hour=3)
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 0
@@ -197,7 +199,7 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, br
     assert not [key for key in await kafka.table("objects") if "uid-p" in key]
 
 
-async def test_tables_may_take_longer_to_load_than_a_session_lasts(kafka, broker, monkeypatch):
+async def test_changelogs_may_take_longer_to_load_than_a_session_lasts(kafka, client, monkeypatch):
     load = ChangelogPartition.load
 
     async def load_slowly(self):
@@ -205,54 +207,54 @@ async def test_tables_may_take_longer_to_load_than_a_session_lasts(kafka, broker
         await load(self)
 
     monkeypatch.setattr(ChangelogPartition, "load", load_slowly)
-    async with running(Worker(broker, kafka.settings(sessionTimeout="3s")).run()):
-        await Cluster(broker).settle(node("n0"))
+    async with running(Worker(client, kafka.settings(sessionTimeout="3s")).run()):
+        await Cluster(client).settle(node("n0"))
     assert list(await kafka.table("nodes")) == ["a/n0"]
 
 
-async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, broker):
+async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client):
     async def refuse_to_commit(*_):
         return False
 
-    cluster, topics = Cluster(broker), broker.topics
+    cluster, topics = Cluster(client), client.topics
     await cluster.send(node("n0"), pod("p"))
-    shards = (
-        ChangelogPartition(broker, broker.partition_of(name, "a"))
+    changelogs = (
+        ChangelogPartition(client, client.partition_of(name, "a"))
         for name in (topics.nodes, topics.jobs, topics.objects)
     )
     settings = kafka.settings(sessionTimeout="2ms")
     partition = PartitionProcessor(
-        broker, settings, cluster.link.frames, Tables(*shards), 0, refuse_to_commit, True
+        client, settings, cluster.transport.frames, Changelogs(*changelogs), 0, refuse_to_commit, True
     )
     [record] = await kafka.records("cluster-events")
-    await partition.take(record)
-    await partition.save()
+    await partition.process(record)
+    await partition.checkpoint()
     assert not partition.owned
     assert [await kafka.table(name) for name in ("nodes", "jobs", "objects")] == [{}, {}, {}]
 
 
 @pytest.mark.parametrize(("may_schedule", "asked"), [(True, {"b", "c"}), (False, set())])
-async def test_each_cluster_is_run_in_its_connectors_mode(kafka, broker, may_schedule, asked):
-    async with working(kafka, broker, may_schedule=may_schedule):
+async def test_each_cluster_is_run_in_its_connectors_mode(kafka, client, may_schedule, asked):
+    async with working(kafka, client, may_schedule=may_schedule):
         for name, mode in ("a", "observe"), ("b", "bind"), ("c", "observe"):
-            await Cluster(broker, name, mode).settle(node("n0"), pod("p"))
-        await Cluster(broker, "c", "bind", term=2).settle(pod("q"))
+            await Cluster(client, name, mode).settle(node("n0"), pod("p"))
+        await Cluster(client, "c", "bind", term=2).settle(pod("q"))
     assert {each["cluster"] for each in await values(kafka, "control") if each["type"] == "epoch"} == asked
     assert (await kafka.table("nodes"))["c/n0"]["usedGpus"] == 2
 
 
-async def test_a_usage_snapshot_that_comes_before_its_clusters_first_frame_is_kept(kafka, broker):
-    cluster = Cluster(broker, mode="shadow")
+async def test_a_usage_snapshot_that_comes_before_its_clusters_first_frame_is_kept(kafka, client):
+    cluster = Cluster(client, mode="shadow")
     snapshot = UsageSnapshot(MONDAY, [PastUse("default", "alice", 5.0, {})])
-    await cluster.link.send(Frame(cluster="a", term=0, sequence=0, time=MONDAY, events=[snapshot]))
-    async with working(kafka, broker):
+    await cluster.transport.send(Frame(cluster="a", term=0, sequence=0, time=MONDAY, events=[snapshot]))
+    async with working(kafka, client):
         await cluster.settle(node("n0"))
     assert (await kafka.table("objects"))["a/Usage/"]["object"]["uses"][0]["user"] == "alice"
 
 
-async def test_clusters_move_between_workers_that_come_and_go(kafka, broker):
-    clusters = [Cluster(broker, name) for name in "abcde"]
-    assert len({cluster.link.frames for cluster in clusters}) == 2
+async def test_clusters_move_between_workers_that_come_and_go(kafka, client):
+    clusters = [Cluster(client, name) for name in "abcde"]
+    assert len({cluster.transport.frames for cluster in clusters}) == 2
 
     async def hour_passes(hour):
         gone = [pod(f"p{hour - 1}", start=MONDAY + (hour - 1) * HOUR)] if hour else []
@@ -260,11 +262,11 @@ async def test_clusters_move_between_workers_that_come_and_go(kafka, broker):
         await asyncio.gather(*(each.settle(node("n0"), started, gone=gone, hour=hour) for each in clusters))
 
     async def both_work():
-        return not second.waiting_for() and len(await broker.members(broker.topics.worker_group)) == 2
+        return not second.waiting_for() and len(await client.members(client.topics.worker_group)) == 2
 
-    second = Worker(broker, kafka.settings())
+    second = Worker(client, kafka.settings())
     async with AsyncExitStack() as later:
-        async with working(kafka, broker):
+        async with working(kafka, client):
             await hour_passes(0)
             await later.enter_async_context(running(second.run()))
             await hour_passes(1)
@@ -280,10 +282,10 @@ async def test_clusters_move_between_workers_that_come_and_go(kafka, broker):
     assert not await values(kafka, "control")
 
 
-async def test_a_connector_resumes_from_the_highest_term_and_not_from_a_late_frame(broker):
-    deposed, current = Cluster(broker, term=1), Cluster(broker, term=2)
-    assert await current.link.last_position() is None
-    for sender in deposed, current, current, deposed, Cluster(broker, term=0):
+async def test_a_connector_resumes_from_the_highest_term_and_not_from_a_late_frame(client):
+    deposed, current = Cluster(client, term=1), Cluster(client, term=2)
+    assert await current.transport.last_position() is None
+    for sender in deposed, current, current, deposed, Cluster(client, term=0):
         await sender.send()
-    position = await current.link.last_position()
+    position = await current.transport.last_position()
     assert (position.term, position.sequence) == (2, 2)

@@ -1,7 +1,7 @@
 import msgspec
 
 from streams.connector.metrics import ConnectorMetrics
-from streams.connector.watch import batcher as outbox
+from streams.connector.watch import batcher
 from streams.messages.frames import Delete
 from tests.support.connector import eventually, running
 
@@ -13,11 +13,11 @@ async def test_deletions_keep_their_times_while_nothing_can_be_sent(monkeypatch)
     async def send(frame):
         sent.append(frame)
 
-    frames = outbox.Outbox("test", 1, send, ConnectorMetrics())
+    frames = batcher.FrameBatcher("test", 1, send, ConnectorMetrics())
     for moment in (10_000, 10_500, 30_000):
-        monkeypatch.setattr(outbox, "now", lambda moment=moment: moment)
+        monkeypatch.setattr(batcher, "now", lambda moment=moment: moment)
         frames.add(Delete("Pod", msgspec.Raw(b"{}")))
-    monkeypatch.setattr(outbox, "now", lambda: 70_000)
+    monkeypatch.setattr(batcher, "now", lambda: 70_000)
     async with running(frames.run()):
         await eventually(lambda: len(sent) > 2)
     assert [(frame.time, len(frame.events)) for frame in sent[:3]] == [(10_500, 2), (30_000, 1), (70_000, 0)]

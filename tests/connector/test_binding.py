@@ -73,7 +73,7 @@ async def test_a_refusal_stops_the_untried_members_and_a_repeat_of_the_decision_
     assert "not on my watch" in refusals(stream)[uid(b)] and "not tried" in refusals(stream)[uid(c)]
 
 
-async def test_obeys_only_its_own_cluster_and_acknowledged_epoch(kube):
+async def test_acts_only_for_its_own_cluster_and_acknowledged_epoch(kube):
     a = kube.create(pod("a"))
     async with connected(kube.kubeconfig, "bind") as stream:
         await stream.begin("second")

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import yaml
 
-from streams.connector.execute import status_writer as reporter
+from streams.connector.execute import status_writer
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 from tests.support.connector import CLUSTER, connected, on
 from tests.support.servers.kubernetes import definition, events_of, scheduled_condition
@@ -90,7 +90,7 @@ async def test_reports_wait_for_binds_and_survive_a_failed_write(kube, proxy, mo
         during.extend(proxy.seen(status_write))
         return await proxy.forward(request)
 
-    monkeypatch.setattr(reporter, "_MAX_DEFERRAL_SECONDS", 60)
+    monkeypatch.setattr(status_writer, "_MAX_DEFERRAL_SECONDS", 60)
     a, b, during = kube.create(pod("a")), kube.create(pod("b")), []
     proxy.fail(binding, slowly)
     proxy.fail(status_write, status(503))
@@ -101,7 +101,7 @@ async def test_reports_wait_for_binds_and_survive_a_failed_write(kube, proxy, mo
 
 
 async def test_a_full_backlog_loses_its_oldest(kube, monkeypatch):
-    monkeypatch.setitem(reporter._CAPACITY, "Pod", 1)
+    monkeypatch.setitem(status_writer._CAPACITY, "Pod", 1)
     old, new = kube.create(pod("old")), kube.create(pod("new"))
     async with connected(kube.kubeconfig, "bind") as stream:
         tell_pod(stream, old, "no room")

@@ -5,8 +5,7 @@ import pytest
 
 from streams.connector import Connector, KubeClient
 from streams.connector.client.clock import now
-from streams.connector.watch import pod_reflector as pod_watcher
-from streams.connector.watch import reflector as watcher
+from streams.connector.watch import pod_reflector, reflector
 from streams.errors import UnreachableError
 from streams.messages.frames import Delete, ListBegin, ListEnd, Synced, Unreadable
 from streams.settings import Settings
@@ -21,8 +20,8 @@ def watched_from(proxy):
 
 async def test_a_silent_connection_is_given_up_and_bills_nobody(kube, proxy, monkeypatch):
     """https://github.com/kubernetes-client/python/issues/1148"""
-    monkeypatch.setattr(watcher, "SILENCE_GRACE_SECONDS", 1)
-    monkeypatch.setattr(pod_watcher, "MAX_HEALTHY_LAG", 2000)
+    monkeypatch.setattr(reflector, "SILENCE_GRACE_SECONDS", 1)
+    monkeypatch.setattr(pod_reflector, "MAX_HEALTHY_LAG", 2000)
     old = kube.create(pod("old"))
     proxy.fail(pod_watch, silence)
     async with connected(proxy.kubeconfig) as stream:

@@ -78,9 +78,9 @@ def test_the_outbox_is_stored_and_an_engine_goes_on_from_the_state(cli, folder):
         SqliteStore(folder, "test") as state,
         open_warehouse(folder, None, Settings(), write=True) as warehouse,
     ):
-        unsent = state.waiting()
+        unsent = state.read_outbox()
         assert warehouse.store(unsent.records, unsent.events) == []
-        engine = Engine("test", Settings(), "bind", "later", state.facts())
+        engine = Engine("test", Settings(), "bind", "later", state.objects())
         cursor, now = engine.cursor, at("11:00")
         frame = Frame(cluster="test", term=cursor.term, sequence=cursor.sequence + 1, time=now, healthy=now)
         records = engine.apply(frame).records

@@ -39,8 +39,8 @@ async def create(admin, name, partitions):
 
 async def test_missing_topics_are_created_and_others_are_used_as_found(kafka, admin):
     await create(admin, f"{kafka.prefix}.cluster-events", 3)
-    async with kafka.broker() as broker:
-        topics = broker.topics
+    async with kafka.client() as client:
+        topics = client.topics
     assert (await config_of(admin, topics.frames))["retention.ms"] == "12345678"
     assert (await config_of(admin, topics.ledger))["retention.ms"] == "-1"
     for described in await admin.describe_topics(list(topics.changelogs)):
@@ -51,13 +51,13 @@ async def test_missing_topics_are_created_and_others_are_used_as_found(kafka, ad
 async def test_a_changelog_with_another_number_of_partitions_is_refused(kafka, admin):
     await create(admin, f"{kafka.prefix}.jobs", 5)
     with pytest.raises(InvalidInputError, match="jobs needs as many partitions"):
-        async with kafka.broker():
+        async with kafka.client():
             pass
 
 
 async def test_more_copies_than_brokers_is_refused_and_not_retried(kafka):
     with pytest.raises(SlotstreamError, match="cannot create") as refusal:
-        async with kafka.broker(replicationFactor=2):
+        async with kafka.client(replicationFactor=2):
             pass
     assert refusal.type is SlotstreamError
 
@@ -68,10 +68,12 @@ async def test_more_than_one_batch_is_written_and_read_in_order(kafka, compressi
         (b"big", b"y" * 3_000_000),
         (b"0", None),
     ]
-    async with kafka.broker(compression=compression) as broker:
-        to = broker.partition_of(broker.topics.objects, "a")
-        assert await broker.write(to, pairs) == range(1002)
-        assert [(each.key, each.value) async for batch in broker.read(to, 0, 1002) for each in batch] == pairs
+    async with kafka.client(compression=compression) as client:
+        partition = client.partition_of(client.topics.objects, "a")
+        assert await client.write(partition, pairs) == range(1002)
+        assert [
+            (each.key, each.value) async for batch in client.read(partition, 0, 1002) for each in batch
+        ] == pairs
 
 
 @pytest.mark.parametrize("hosts", ["", "a:1,", "http://a:1", "user:secret@a:1", "a:port"])
@@ -116,11 +118,11 @@ def secured(kafka, kafka_certificates, monkeypatch):
     ids=["client certificate", "PLAIN", "SCRAM", "OAUTHBEARER"],
 )
 async def test_a_worker_reads_and_writes_over_tls_and_sasl(kafka, secured, sasl):
-    broker, settings = secured(sasl)
-    async with broker:
-        await broker.connect()
-        await broker.write(broker.partition_of(broker.topics.frames, "a"), [(b"a", b"no frame")])
-        async with running(Worker(broker, settings).run()):
+    client, settings = secured(sasl)
+    async with client:
+        await client.connect()
+        await client.write(client.partition_of(client.topics.frames, "a"), [(b"a", b"no frame")])
+        async with running(Worker(client, settings).run()):
             assert await eventually(lambda: kafka.records("dead-letters"))
 
 
@@ -129,8 +131,8 @@ async def test_a_password_file_wins_and_a_wrong_password_is_not_shown(secured, t
     file = tmp_path / "password"
     sasl = {"mechanism": mechanism, "username": USER, "passwordFile": str(file)}
     file.write_text(f"{PASSWORD}\r\n")
-    async with secured(sasl)[0] as broker:
-        await broker.connect()
+    async with secured(sasl)[0] as client:
+        await client.connect()
     file.write_text("wrong-guess")
     with pytest.raises(SlotstreamError, match=r"Kafka at .*Authentication failed") as refusal:
         await secured(sasl)[0].connect()

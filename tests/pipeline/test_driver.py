@@ -13,7 +13,7 @@ def test_a_checkpoint_publishes_the_best_version_of_each_allocation():
         for each in manifests:
             driver.apply(source.frame(source.event(Put, each), Synced()))
         return [
-            (each.pod, each.end) for each in driver.take_unsaved().records if isinstance(each, Allocation)
+            (each.pod, each.end) for each in driver.take_checkpoint().records if isinstance(each, Allocation)
         ]
 
     brief, long = (bound(pod(name, 1), "a", at("07:00")) for name in ("brief", "long"))
@@ -22,4 +22,4 @@ def test_a_checkpoint_publishes_the_best_version_of_each_allocation():
         ("long", None),
     ]
     assert published(finished(long, at("07:45"))) == [("long", at("07:45"))]
-    assert driver.unsaved_items == 0
+    assert driver.pending_items == 0

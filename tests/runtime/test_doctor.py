@@ -64,7 +64,7 @@ def test_a_stale_cluster_and_dead_letters_are_warnings(warehouse, data_folder, t
 @pytest.mark.parametrize("created", [False, True])
 def test_kafka_is_inspected_and_no_topic_is_created(kafka, created):
     async def create_topics():
-        async with kafka.broker():
+        async with kafka.client():
             pass
 
     if created:

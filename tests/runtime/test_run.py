@@ -131,8 +131,8 @@ async def test_gangs_run_through_kafka_and_killing_each_part_changes_no_total(
 
 async def check_schemas(kafka):
     """Every record on every topic is what asyncapi.yaml says it is."""
-    async with kafka.broker() as broker:
-        await broker.write(broker.partition_of(broker.topics.ledger, "default"), [(b"default", b"poison")])
+    async with kafka.client() as client:
+        await client.write(client.partition_of(client.topics.ledger, "default"), [(b"default", b"poison")])
     await eventually(lambda: kafka.records("dead-letters"))
     for channel in yaml.safe_load(Path("schemas/asyncapi.yaml").read_text())["channels"].values():
         schema = Path(channel["messages"]["message"]["payload"]["$ref"]).name.removesuffix(".schema.json")

@@ -28,11 +28,11 @@ class Gang:
     begun: bool = False
     expired: bool = False
     refused: list[Refusal] = field(default_factory=list)
-    doubts: list[asyncio.Event] = field(default_factory=list)
+    unresolved_errors: list[asyncio.Event] = field(default_factory=list)
     """One for each member that met an error, set once it is known whether that was a refusal."""
 
     async def may_go_on(self) -> bool:
-        for resolved in self.doubts:
+        for resolved in self.unresolved_errors:
             await resolved.wait()
         return not (self.refused or self.is_stale())
 
@@ -45,17 +45,17 @@ class Gang:
 
 
 class Binder:
-    def __init__(self, feed: WatchContext, writer: FencedWriter, reporter: StatusWriter) -> None:
-        self._settings = feed.settings.kubernetes
-        self._outbox = feed.outbox
+    def __init__(self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter) -> None:
+        self._settings = context.settings.kubernetes
+        self._batcher = context.batcher
         self._writer = writer
-        self._reporter = reporter
+        self._status_writer = status_writer
         self._slots = asyncio.Semaphore(self._settings.concurrent_binds)
         self._bound, self._refused, self._expired = (
-            feed.counters.binds.labels(result) for result in ("bound", "refused", "expired")
+            context.metrics.binds.labels(result) for result in ("bound", "refused", "expired")
         )
 
-    async def carry_out(self, event: Placed, abandoned: asyncio.Event) -> None:
+    async def execute(self, event: Placed, abandoned: asyncio.Event) -> None:
         """Bind a gang. Once `abandoned` is set, one that has not begun never does."""
         placements = event.data.placements
         expires = parse_time(event.data.expires) if event.data.expires else None
@@ -68,11 +68,11 @@ class Binder:
             await asyncio.gather(*(self._bind(gang, placement) for placement in placements))
         if gang.refused:
             (self._expired if gang.expired else self._refused).inc(len(gang.refused))
-            self._outbox.add(BindResult(event.id, abridged(gang.refused), gang.expired))
+            self._batcher.add(BindResult(event.id, abridged(gang.refused), gang.expired))
 
     async def _provision(self, gang: Gang, placements: list[Placement]) -> None:
-        patience = self._settings.volume_timeout.seconds
-        provisioning = asyncio.create_task(provision(self._writer, gang.namespace, placements, patience))
+        timeout = self._settings.volume_timeout.seconds
+        provisioning = asyncio.create_task(provision(self._writer, gang.namespace, placements, timeout))
         abandoning = asyncio.create_task(gang.abandoned.wait())
         try:
             await asyncio.wait([provisioning, abandoning], return_when=asyncio.FIRST_COMPLETED)
@@ -91,9 +91,9 @@ class Binder:
         async def attempt() -> None:
             nonlocal tried
             # The slot is free between attempts, so that a failing bind holds up no other.
-            with self._reporter.deferred():
+            with self._status_writer.deferred():
                 async with self._slots:
-                    await self._writer.permitted()
+                    await self._writer.wait_for_lease()
                     if tried or await gang.may_go_on():
                         tried = gang.begun = True
                         await post()
@@ -104,7 +104,7 @@ class Binder:
                 await self._writer.write("POST", path, _binding(placement))
             except ApiError as error:
                 if not is_transient(error):
-                    gang.doubts.append(resolved)
+                    gang.unresolved_errors.append(resolved)
                 raise
 
         async def is_on_its_node() -> bool:
@@ -113,7 +113,7 @@ class Binder:
             )
             return pod is not None and pod["spec"].get("nodeName") == placement.node
 
-        refusal = await self._writer.conclude(attempt, is_on_its_node)
+        refusal = await self._writer.write_until_certain(attempt, is_on_its_node)
         resolved.set()
         if not tried:
             gang.refused.append(Refusal(placement.uid, _EXPIRED if gang.expired else _NOT_TRIED))
@@ -121,7 +121,7 @@ class Binder:
             gang.refused.append(Refusal(placement.uid, refusal))
         else:
             self._bound.inc()
-            self._reporter.scheduled(gang.namespace, placement)
+            self._status_writer.scheduled(gang.namespace, placement)
 
 
 def _binding(placement: Placement) -> dict[str, object]:

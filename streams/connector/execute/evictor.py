@@ -14,14 +14,14 @@ _CONCURRENT_EVICTIONS = 8
 
 
 class Evictor:
-    def __init__(self, feed: WatchContext, writer: FencedWriter, reporter: StatusWriter) -> None:
-        self._outbox = feed.outbox
-        self._evictions = feed.counters.evictions
+    def __init__(self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter) -> None:
+        self._batcher = context.batcher
+        self._evictions = context.metrics.evictions
         self._writer = writer
-        self._reporter = reporter
+        self._status_writer = status_writer
         self._slots = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
 
-    async def carry_out(self, event: Preempted) -> None:
+    async def execute(self, event: Preempted) -> None:
         namespace, victims = event.subject.partition("/")[0], event.data.victims
         # Half a gang is of no use to its owner, and frees too little for the job that gains.
         refused = await self._evict_all(namespace, victims, dry_run=True) if len(victims) > 1 else {}
@@ -33,9 +33,9 @@ class Evictor:
         for victim in victims:
             self._evictions.labels("refused" if victim.uid in refused else "evicted").inc()
             if victim.uid not in refused:
-                self._reporter.preempted(namespace, victim, event.data)
+                self._status_writer.preempted(namespace, victim, event.data)
         if refused:
-            self._outbox.add(EvictResult(event.id, abridged([Refusal(*each) for each in refused.items()])))
+            self._batcher.add(EvictResult(event.id, abridged([Refusal(*each) for each in refused.items()])))
 
     async def _evict_all(self, namespace: str, victims: list[Placement], dry_run: bool) -> dict[str, str]:
         """The refusals, by UID."""
@@ -60,4 +60,4 @@ class Evictor:
             pod = await self._writer.read(api_path("v1", "pods", namespace, victim.pod), victim.uid)
             return pod is None or "deletionTimestamp" in pod["metadata"]
 
-        return await self._writer.conclude(attempt, is_leaving)
+        return await self._writer.write_until_certain(attempt, is_leaving)

@@ -17,21 +17,21 @@ _REMEMBERED_DECISIONS = 100_000
 
 class Executor:
     def __init__(
-        self, feed: WatchContext, tasks: asyncio.TaskGroup, writer: FencedWriter, watches: ReflectorSet
+        self, context: WatchContext, tasks: asyncio.TaskGroup, writer: FencedWriter, reflectors: ReflectorSet
     ) -> None:
         self.epoch: str | None = None
         """The one that is obeyed; None while settling."""
         self._tasks = tasks
-        self._reporter = StatusWriter(feed, writer, watches)
-        self._binder = Binder(feed, writer, self._reporter)
-        self._evictor = Evictor(feed, writer, self._reporter)
+        self._status_writer = StatusWriter(context, writer, reflectors)
+        self._binder = Binder(context, writer, self._status_writer)
+        self._evictor = Evictor(context, writer, self._status_writer)
         self._seen = OrderedDict[str, None]()
         self._in_flight: set[asyncio.Task[None]] = set()
         self._abandoned = asyncio.Event()
         for _ in range(WORKERS):
-            tasks.create_task(self._reporter.work())
+            tasks.create_task(self._status_writer.work())
 
-    def decide(self, event: Placed | Preempted) -> None:
+    def submit(self, event: Placed | Preempted) -> None:
         # Delivery is at least once, and the room of a decision that failed may since have gone to another.
         if event.data.epoch != self.epoch or event.data.mode != "bind" or event.id in self._seen:
             return
@@ -39,28 +39,28 @@ class Executor:
         if len(self._seen) > _REMEMBERED_DECISIONS:
             self._seen.popitem(last=False)
         if isinstance(event, Placed):
-            task = self._tasks.create_task(self._binder.carry_out(event, self._abandoned))
+            task = self._tasks.create_task(self._binder.execute(event, self._abandoned))
         else:
-            task = self._tasks.create_task(self._evictor.carry_out(event))
+            task = self._tasks.create_task(self._evictor.execute(event))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
     def report(self, wanted: PodsStatus | GroupStatus | QueueStatus) -> None:
         if wanted.epoch == self.epoch:
-            self._reporter.report(wanted)
+            self._status_writer.report(wanted)
 
-    def disobey(self) -> None:
+    def fence(self) -> None:
         """Take no more decisions, and give up the gangs whose binding has not begun."""
         self.epoch = None
         self._abandoned.set()
 
-    async def settle(self) -> None:
+    async def drain(self) -> None:
         """Return once the outcome of every write is certain and reported."""
-        self.disobey()
+        self.fence()
         if self._in_flight:
             await asyncio.wait(self._in_flight)
 
-    def obey(self, epoch: str) -> None:
+    def accept_epoch(self, epoch: str) -> None:
         self.epoch = epoch
         self._seen.clear()
         self._abandoned = asyncio.Event()

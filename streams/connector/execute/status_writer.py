@@ -32,18 +32,18 @@ _MAX_MESSAGE_CHARACTERS = 1024
 class StatusWriter:
     """Only the latest report on each object is kept, and a full backlog loses its oldest."""
 
-    def __init__(self, feed: WatchContext, writer: FencedWriter, watches: ReflectorSet) -> None:
-        self._settings = feed.settings.kubernetes
-        self._counters = feed.counters
+    def __init__(self, context: WatchContext, writer: FencedWriter, reflectors: ReflectorSet) -> None:
+        self._settings = context.settings.kubernetes
+        self._metrics = context.metrics
         self._writer = writer
-        self._watches = watches
+        self._reflectors = reflectors
         self._backlogs = {kind: OrderedDict[str, tuple[Report, int]]() for kind in _CAPACITY}
         self._in_progress: set[tuple[str, str]] = set()
         self._has_work = asyncio.Event()
         self._binds = 0
         self._no_binds = asyncio.Event()
         self._no_binds.set()
-        feed.counters.waiting_reports.set_function(lambda: sum(map(len, self._backlogs.values())))
+        context.metrics.waiting_reports.set_function(lambda: sum(map(len, self._backlogs.values())))
 
     def report(self, wanted: PodsStatus | GroupStatus | QueueStatus) -> None:
         if isinstance(wanted, PodsStatus):
@@ -63,13 +63,13 @@ class StatusWriter:
 
     def scheduled(self, namespace: str, pod: Placement) -> None:
         self._backlogs["Pod"].pop(pod.uid, None)
-        self._announce(
+        self._queue_event(
             namespace, pod, "Scheduled", f"Successfully assigned {namespace}/{pod.pod} to {pod.node}"
         )
 
     def preempted(self, namespace: str, pod: Placement, eviction: Eviction) -> None:
         beneficiary = f" for {eviction.beneficiary}" if eviction.beneficiary else ""
-        self._announce(
+        self._queue_event(
             namespace, pod, "Preempted", f"Evicted from {pod.node}{beneficiary}: {eviction.reason}"
         )
 
@@ -106,7 +106,7 @@ class StatusWriter:
         backlog[key] = (report, server_errors)
         if len(backlog) > _CAPACITY[kind]:
             backlog.popitem(last=False)
-            self._counters.reports.labels(kind, "dropped").inc()
+            self._metrics.reports.labels(kind, "dropped").inc()
         self._has_work.set()
 
     def _next(self) -> tuple[str, str] | None:
@@ -135,20 +135,20 @@ class StatusWriter:
         finally:
             self._in_progress.remove((kind, key))
             self._has_work.set()
-        self._counters.reports.labels(kind, result).inc()
+        self._metrics.reports.labels(kind, result).inc()
 
     async def _write_pod(self, pod: WaitingPod, wanted: PodsStatus) -> bool:
         status = partial(pod_status, waiting=pod, wanted=wanted)
         changed = await self._write_status("Pod", wanted.namespace, pod.pod, pod.uid, status)
         if changed:
-            self._announce(wanted.namespace, pod, "FailedScheduling", wanted.message)
+            self._queue_event(wanted.namespace, pod, "FailedScheduling", wanted.message)
         return changed
 
     async def _write_status(
         self, kind: str, namespace: str, name: str, uid: str | None, status_for: Callable[[Fields], Fields]
     ) -> bool:
         """The write carries the version just read, so it cannot undo a bind that comes in between."""
-        served = self._watches.served(kind)
+        served = self._reflectors.served(kind)
         if served is None:
             return False
         path = api_path(served.api_version, KINDS[kind].plural, namespace, name)
@@ -159,7 +159,7 @@ class StatusWriter:
         await self._writer.write("PUT", path, found | {"status": status})
         return True
 
-    def _announce(self, namespace: str, pod: Placement | WaitingPod, reason: str, message: str) -> None:
+    def _queue_event(self, namespace: str, pod: Placement | WaitingPod, reason: str, message: str) -> None:
         if self._settings.write_events:
             write = partial(self._write_event, namespace, pod, reason, message, timestamp(), time.time_ns())
             self._queue("Event", f"{pod.uid}/{reason}", write)

@@ -17,13 +17,13 @@ class NotProvisionedError(Exception):
 
 
 async def provision(
-    writer: FencedWriter, namespace: str, placements: list[Placement], patience: float
+    writer: FencedWriter, namespace: str, placements: list[Placement], timeout: float
 ) -> None:
     """Return once every claim is bound. Members that share a claim leave its node to the first of them."""
     nodes = {claim: placement.node for placement in reversed(placements) for claim in placement.claims}
     waiting, selected = sorted(nodes), set[str]()
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             while True:
                 for claim in list(waiting):
                     if await retrying()(partial(_advance, writer, namespace, claim, nodes[claim], selected)):
@@ -32,7 +32,7 @@ async def provision(
                     return
                 await asyncio.sleep(_POLL_SECONDS)
     except TimeoutError:
-        raise NotProvisionedError(f"the claim {waiting[0]} was not bound within {patience:g} s") from None
+        raise NotProvisionedError(f"the claim {waiting[0]} was not bound within {timeout:g} s") from None
     except ApiError as error:
         raise NotProvisionedError(describe(error)) from None
 

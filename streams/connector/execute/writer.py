@@ -23,14 +23,14 @@ class FencedWriter:
         self._seconds = lease.write_seconds if lease else _WRITE_SECONDS
         self._query = {"timeout": f"{self._seconds}s", "fieldManager": "slotstream"}
 
-    async def permitted(self) -> None:
+    async def wait_for_lease(self) -> None:
         if self._lease:
-            await self._lease.valid()
+            await self._lease.wait_until_valid()
 
     async def write(self, method: str, path: str, body: Manifest) -> None:
-        await self.permitted()
-        patience = self._seconds + _ANSWER_GRACE_SECONDS
-        await self._client.request(method, path, body, query=self._query, timeout=patience)
+        await self.wait_for_lease()
+        timeout = self._seconds + _ANSWER_GRACE_SECONDS
+        await self._client.request(method, path, body, query=self._query, timeout=timeout)
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
         """The object, or None if it is gone or has been replaced by a namesake."""
@@ -42,7 +42,7 @@ class FencedWriter:
             raise
         return found if uid in (None, found["metadata"]["uid"]) else None
 
-    async def conclude(
+    async def write_until_certain(
         self, attempt: Callable[[], Awaitable[None]], took_effect: Callable[[], Awaitable[bool]]
     ) -> str | None:
         """Repeat a write until its outcome is certain: None if it took effect, else the server's refusal.

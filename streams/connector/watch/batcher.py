@@ -11,7 +11,7 @@ from streams.messages.base import encode
 from streams.messages.frames import Delete, Frame, FrameEvent, Put
 from streams.timestamps import SECOND
 
-Send = Callable[[Frame], Awaitable[None]]
+Send = Callable[[Frame], Awaitable[object]]
 
 MAX_FRAME_BYTES = 512 * 1024
 _ENVELOPE_BYTES = 128
@@ -26,7 +26,7 @@ _MAX_GAP_SECONDS = 0.2
 class FrameBatcher:
     """`versions` and `healthy` are raised only after the events they cover have been added."""
 
-    def __init__(self, cluster: str, term: int, send: Send, counters: ConnectorMetrics) -> None:
+    def __init__(self, cluster: str, term: int, send: Send, metrics: ConnectorMetrics) -> None:
         self.versions: dict[str, str] = {}
         self.healthy = 0
         self.resumable = True
@@ -34,7 +34,7 @@ class FrameBatcher:
         self._cluster = cluster
         self._term = term
         self._send = send
-        self._counters = counters
+        self._metrics = metrics
         self._sequence = 0
         self._time = self._opened = 0
         self._events: list[FrameEvent] = []
@@ -74,7 +74,7 @@ class FrameBatcher:
         )
         self._events, self._bytes = [], 0
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         """Hold a reader back while the frames cannot be sent as fast as they are made."""
         while len(self._frames) >= _MAX_WAITING_FRAMES:
             self._has_room.clear()
@@ -100,5 +100,5 @@ class FrameBatcher:
             await self._send(frame)
             self._frames.popleft()
             self._has_room.set()
-            self._counters.frames.inc()
-            self._counters.healthy.set(frame.healthy / SECOND)
+            self._metrics.frames.inc()
+            self._metrics.healthy.set(frame.healthy / SECOND)

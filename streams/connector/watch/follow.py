@@ -14,10 +14,10 @@ from streams.settings import Settings
 
 async def follow(client: KubeClient, settings: Settings, kinds: Iterable[Kind], send: Send) -> None:
     """List and watch pods and these kinds until cancelled."""
-    counters = ConnectorMetrics()
-    outbox = FrameBatcher("", 1, send, counters)
+    metrics = ConnectorMetrics()
+    batcher = FrameBatcher("", 1, send, metrics)
     async with task_group() as tasks:
-        tasks.create_task(outbox.run())
+        tasks.create_task(batcher.run())
         await ReflectorSet(
-            WatchContext(client, settings, outbox, counters), tasks, kinds, strict=False, versions={}
-        ).sync(afresh=True)
+            WatchContext(client, settings, batcher, metrics), tasks, kinds, strict=False, versions={}
+        ).sync(relist=True)

@@ -31,20 +31,20 @@ class Probe(NamedTuple):
 
 
 class PodReflector(Reflector):
-    def __init__(self, feed: WatchContext, version: str | None) -> None:
-        super().__init__(feed, KINDS["Pod"], required=True, version=version)
+    def __init__(self, context: WatchContext, version: str | None) -> None:
+        super().__init__(context, KINDS["Pod"], required=True, version=version)
         self._probes: deque[Probe] = deque(maxlen=1000)
 
     async def _list(self, path: str) -> None:
         began = now()
         await super()._list(path)
         # What the list retires was last seen before the gap, so the new mark starts with the next frame.
-        self._outbox.cut()
+        self._batcher.cut()
         self._probes.clear()
-        self._prove(began)
+        self._mark_healthy(began)
 
     async def _follow(self, path: str) -> None:
-        began, start = now(), _number(self._outbox.versions[self._name])
+        began, start = now(), _number(self._batcher.versions[self._name])
         probing = asyncio.create_task(self._probe(began))
         try:
             quiet = await self._watch(path, _WATCH_SECONDS)
@@ -53,10 +53,10 @@ class PodReflector(Reflector):
             probing.cancel()
         if probe and probe.version < start:
             # The store was restored from a backup; a watch from its future would stay silent.
-            self.forget()
+            self.forget_version()
         elif probe and quiet:
             self._probes.clear()
-            self._prove(began)
+            self._mark_healthy(began)
 
     async def _probe(self, began: int) -> Probe | None:
         with suppress(ApiError, UnreachableError):
@@ -69,18 +69,18 @@ class PodReflector(Reflector):
             return probe
         return None
 
-    def _reach(self, version: str) -> None:
-        super()._reach(version)
+    def _advance_version(self, version: str) -> None:
+        super()._advance_version(version)
         while self._probes and self._probes[0].version <= _number(version):
-            self._prove(self._probes.popleft().time)
+            self._mark_healthy(self._probes.popleft().time)
 
     def _last_seen(self) -> int | None:
         # A watch that is catching up tells of deletions, but not when they happened.
-        healthy = self._outbox.healthy
+        healthy = self._batcher.healthy
         return healthy if healthy and now() - healthy > MAX_HEALTHY_LAG else None
 
-    def _prove(self, time: int) -> None:
-        self._outbox.healthy = max(self._outbox.healthy, time)
+    def _mark_healthy(self, time: int) -> None:
+        self._batcher.healthy = max(self._batcher.healthy, time)
         self.synced.set()
 
 

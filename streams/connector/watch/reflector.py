@@ -30,36 +30,37 @@ class WatchContext:
 
     client: KubeClient
     settings: Settings
-    outbox: FrameBatcher
-    counters: ConnectorMetrics
+    batcher: FrameBatcher
+    metrics: ConnectorMetrics
 
 
 class Reflector:
-    def __init__(self, feed: WatchContext, kind: Kind, required: bool, version: str | None) -> None:
+    def __init__(self, context: WatchContext, kind: Kind, required: bool, version: str | None) -> None:
         self.kind = kind
         self.required = required
         self.synced = asyncio.Event()
         """Set once the kind is listed, resumed, or known to be absent or forbidden."""
         self.served: Served | None = None
         self.failure = ""
-        self._client = feed.client
-        self._settings = feed.settings.kubernetes
-        self._outbox = feed.outbox
-        self._counters = feed.counters
-        self._pruner = Pruner(feed.settings)
+        self._client = context.client
+        self._settings = context.settings.kubernetes
+        self._batcher = context.batcher
+        self._metrics = context.metrics
+        self._pruner = Pruner(context.settings)
         self._name = kind.name
         self._selector = {"labelSelector": kind.label_selector} if kind.label_selector else {}
         self._digests: dict[str, int] = {}
         self._ever_read = False
         self._sent, self._unchanged, self._unreadable = (
-            feed.counters.objects.labels(kind.name, result) for result in ("sent", "unchanged", "unreadable")
+            context.metrics.objects.labels(kind.name, result)
+            for result in ("sent", "unchanged", "unreadable")
         )
         if version:
-            self._outbox.versions[self._name] = version
+            self._batcher.versions[self._name] = version
 
-    def forget(self) -> None:
+    def forget_version(self) -> None:
         """Drop the resume point, so that a list comes next."""
-        self._outbox.versions.pop(self._name, None)
+        self._batcher.versions.pop(self._name, None)
 
     async def run(self) -> None:
         while True:
@@ -69,16 +70,16 @@ class Reflector:
         try:
             self.served = self.served or await discover(self._client, self.kind)
             if self.served is None:
-                await self._rest_while_absent()
+                await self._wait_while_absent()
                 return
             path = api_path(self.served.api_version, self.kind.plural, self.kind.namespace)
-            if self._name not in self._outbox.versions:
+            if self._name not in self._batcher.versions:
                 await self._list(path)
             await self._follow(path)
             self.failure = ""
         except (ApiError, UnreachableError) as error:
             self.failure = str(error)
-            self._counters.watch_failures.labels(self._name).inc()
+            self._metrics.watch_failures.labels(self._name).inc()
             if not isinstance(error, ApiError):
                 raise
             await self._recover(error)
@@ -86,7 +87,7 @@ class Reflector:
     async def _recover(self, error: ApiError) -> None:
         causes = [cause.get("reason") for cause in error.details.get("causes") or ()]
         if error.status in (400, 404, 410, 422) or "ResourceVersionTooLarge" in causes:
-            self.forget()
+            self.forget_version()
             self.served = None
         elif error.status == 403 and not self.required:
             if self._ever_read or not self.synced.is_set():
@@ -100,7 +101,7 @@ class Reflector:
             raise SlotstreamError(f"{error}; {remedy}") from None
         raise error
 
-    async def _rest_while_absent(self) -> None:
+    async def _wait_while_absent(self) -> None:
         if self._digests or self.failure or not self.synced.is_set():
             self._end_list(self._begin_list(), 0)
             self.synced.set()
@@ -118,22 +119,22 @@ class Reflector:
             if not page["metadata"].get("continue"):
                 break
             query["continue"] = page["metadata"]["continue"]
-            await self._outbox.room()
+            await self._batcher.wait_for_room()
         self._end_list(list_id, count)
-        self._outbox.versions[self._name] = page["metadata"]["resourceVersion"]
-        self._counters.lists.labels(self._name).inc()
+        self._batcher.versions[self._name] = page["metadata"]["resourceVersion"]
+        self._metrics.lists.labels(self._name).inc()
         self._ever_read = True
         self.synced.set()
 
     def _begin_list(self) -> str:
-        self.forget()
+        self.forget_version()
         self._digests.clear()
         list_id = uuid.uuid4().hex
-        self._outbox.add(ListBegin(self._name, list_id))
+        self._batcher.add(ListBegin(self._name, list_id))
         return list_id
 
     def _end_list(self, list_id: str, count: int) -> None:
-        self._outbox.add(ListEnd(self._name, list_id, count))
+        self._batcher.add(ListEnd(self._name, list_id, count))
         self.failure = ""
 
     async def _follow(self, path: str) -> None:
@@ -146,7 +147,7 @@ class Reflector:
         query: dict[str, str | int] = {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": self._outbox.versions[self._name],
+            "resourceVersion": self._batcher.versions[self._name],
             "timeoutSeconds": duration,
             **self._selector,
         }
@@ -157,7 +158,7 @@ class Reflector:
                 *lines, partial = (partial + chunk).split(b"\n")
                 for line in filter(None, lines):
                     changed |= self._apply(orjson.loads(line))
-                await self._outbox.room()
+                await self._batcher.wait_for_room()
         if changed:
             return False
         if partial or time.monotonic() - began < duration / 2:
@@ -174,11 +175,11 @@ class Reflector:
             self._delete(manifest)
         elif change != "BOOKMARK":
             self._put(manifest, always=False)
-        self._reach(manifest["metadata"]["resourceVersion"])
+        self._advance_version(manifest["metadata"]["resourceVersion"])
         return bool(change != "BOOKMARK")
 
-    def _reach(self, version: str) -> None:
-        self._outbox.versions[self._name] = version
+    def _advance_version(self, version: str) -> None:
+        self._batcher.versions[self._name] = version
 
     def _put(self, manifest: Manifest, always: bool) -> None:
         uid = manifest["metadata"]["uid"]
@@ -186,7 +187,7 @@ class Reflector:
             pruned = self._pruner.prune(self.kind, manifest)
         except InvalidInputError as error:
             cause = f"{manifest['metadata'].get('namespace', '')}/{manifest['metadata']['name']}: {error}"
-            self._outbox.add(Unreadable(self._name, uid, cause.lstrip("/")[:_MAX_CAUSE_CHARACTERS]))
+            self._batcher.add(Unreadable(self._name, uid, cause.lstrip("/")[:_MAX_CAUSE_CHARACTERS]))
             self._digests[uid] = 0
             self._unreadable.inc()
             return
@@ -195,7 +196,7 @@ class Reflector:
             self._unchanged.inc()
             return
         self._digests[uid] = digest
-        self._outbox.add(Put(self._name, msgspec.Raw(pruned)))
+        self._batcher.add(Put(self._name, msgspec.Raw(pruned)))
         self._sent.inc()
 
     def _delete(self, manifest: Manifest) -> None:
@@ -206,7 +207,7 @@ class Reflector:
             identity = {key: metadata.get(key, "") for key in ("name", "namespace", "uid")}
             pruned = self._pruner.prune(self.kind, {"metadata": identity, "spec": {}})
         self._digests.pop(metadata["uid"], None)
-        self._outbox.add(Delete(self._name, msgspec.Raw(pruned), self._last_seen()))
+        self._batcher.add(Delete(self._name, msgspec.Raw(pruned), self._last_seen()))
         self._sent.inc()
 
     def _last_seen(self) -> int | None:

@@ -99,10 +99,10 @@ class KafkaUnderTest:
         return ["--kafka", self.server.address, "--config", self.config(**sections)]
 
     @asynccontextmanager
-    async def broker(self, **kafka):
-        async with KafkaClient(self.server.address, self.settings(**kafka), Retrier(60)) as broker:
-            await broker.connect()
-            yield broker
+    async def client(self, **kafka):
+        async with KafkaClient(self.server.address, self.settings(**kafka), Retrier(60)) as client:
+            await client.connect()
+            yield client
 
     def start(self, name, *arguments, **sections):
         """A `slotstream run` on these topics, killed when the test ends."""
