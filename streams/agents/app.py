@@ -1,4 +1,4 @@
-"""The Faust application: group membership, assignment, and who owns which tables."""
+"""The Faust application, which joins the consumer group and is assigned partitions with their changelogs."""
 
 import logging
 from typing import Any, cast
@@ -17,7 +17,7 @@ for _name in (__name__, BaseApp.__module__, BatchStore.__module__):
 
 
 class _WithoutProducer(BootStrategy):
-    """Faust's producer reports a failed send only in the log. Everything is written through KafkaClient."""
+    """Starts Faust without its producer, which only logs a failed send. KafkaClient does all writing."""
 
     enable_kafka_producer = False
 
@@ -50,13 +50,14 @@ class App(BaseApp):
         self._kafka = kafka
 
     def batch_store(self, changelog: str) -> BatchStore:
-        """Declare a table."""
+        """Declare a Faust table on a changelog topic, and return its store."""
         topic = self.topic(changelog, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
         table = self.Table(changelog, changelog_topic=topic, options={"kafka": self._kafka})
         return cast(BatchStore, table.data)
 
 
 def _credentials(security: dict[str, Any]) -> Any:
+    """Convert aiokafka's security options to Faust's credentials."""
     context = security["ssl_context"]
     match security.get("sasl_mechanism"):
         case None:

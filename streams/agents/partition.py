@@ -1,4 +1,4 @@
-"""The work on one partition of `cluster-events`, for as long as this worker owns it."""
+"""Processes one partition of `cluster-events`, for as long as this worker owns it."""
 
 import asyncio
 import logging
@@ -23,11 +23,11 @@ from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 _MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
-# A save takes memory in proportion to what it writes, so reading waits for one past this much.
+# A checkpoint takes memory in proportion to what it writes, so one is forced beyond this many items.
 _MAX_PENDING_ITEMS = 40_000
 
 _Messages = tuple[str, str, Sequence[object]]
-"""With their topic and cluster."""
+"""A topic, a cluster, and the messages for them."""
 
 
 class Changelogs(NamedTuple):
@@ -37,6 +37,8 @@ class Changelogs(NamedTuple):
 
 
 class PartitionProcessor:
+    """Runs an engine for each cluster on a partition, publishes their outputs and checkpoints them."""
+
     def __init__(
         self,
         kafka: KafkaClient,
@@ -47,7 +49,7 @@ class PartitionProcessor:
         commit: Callable[[TopicPartition, int], Awaitable[bool]],
         may_schedule: bool,
     ) -> None:
-        """`commit` answers False once the partition is someone else's."""
+        """`commit` commits an offset, and returns False once another worker owns the partition."""
         self.source = source
         self.committed = self.next_offset = committed
         self._kafka = kafka
@@ -68,9 +70,9 @@ class PartitionProcessor:
         self._recheck_seconds = settings.kafka.session_timeout.seconds / 2
 
     async def process(self, record: Any) -> None:
-        """Apply the frame in a record. Its outputs leave with the next `publish`."""
+        """Apply the frame in a record. Its outputs are sent by the next `publish` or `checkpoint`."""
         if record.offset > self.next_offset:
-            # What the consumer merely skipped can still be read; only the rest is lost.
+            # Offsets are missing. Read those that Kafka still has; the others are lost.
             async for skipped in self._kafka.read(self.source, self.next_offset, record.offset):
                 for each in skipped:
                     await self._apply(each)
@@ -82,12 +84,12 @@ class PartitionProcessor:
             await self.checkpoint()
 
     async def publish(self) -> None:
-        """Schedule, and send the decisions ahead of everything that can wait."""
+        """Run the scheduling cycles that are due and send their decisions, without waiting for a checkpoint."""
         async with self._publishing:
             await self._send(self._decide())
 
     async def checkpoint(self) -> None:
-        """Outputs, then tables, then the offset, each confirmed before the next."""
+        """Write the outputs, then the changelogs, then the offset. Each is confirmed before the next begins."""
         async with self._checkpointing:
             if not self._owned or self.next_offset == self.committed:
                 return
@@ -100,16 +102,16 @@ class PartitionProcessor:
             for cluster, changes in pending.items():
                 await publish_dead_letters(self._kafka, changes.dead_letters)
                 await self._write(self._kafka.topics.ledger, cluster, changes.records)
-            # After a long silence, such as a paused process, the tables may have a new owner.
+            # After a long silence, such as a paused process, the changelogs may have a new owner.
             overdue = time.monotonic() - self._committed_at > self._recheck_seconds
             if overdue and not await self._commit_as_owner(self.committed):
                 return
             await self._write_changelogs(list(pending.values()))
             if await self._commit_as_owner(offset) and any(
-                table.has_foreign_writes for table in self._changelogs
+                changelog.has_foreign_writes for changelog in self._changelogs
             ):
-                for table in self._changelogs:
-                    await table.repair()
+                for changelog in self._changelogs:
+                    await changelog.repair()
 
     @property
     def owned(self) -> bool:
@@ -144,6 +146,7 @@ class PartitionProcessor:
             (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
 
     async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
+        """Return the driver of the frame's cluster. It is rebuilt if the connector's mode has changed."""
         driver = self._drivers.get(frame.cluster)
         asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b"")) if self._may_schedule else None
         mode = frame.replay or asked or (driver.mode if driver else "observe")
@@ -151,11 +154,12 @@ class PartitionProcessor:
             return await self._recover(frame.cluster, mode)
         if mode == driver.mode or frame.term < driver.engine.cursor.term:
             return driver
-        del driver  # Its memory is wanted for the next one.
+        del driver  # Lets the old engine be freed before the new one is built.
         await self.checkpoint()
         return await self._recover(frame.cluster, mode)
 
     async def _recover(self, cluster: str, mode: Mode) -> EngineDriver:
+        """Build a cluster's engine from the objects changelog."""
         facts = await self._changelogs.objects.take(cluster)
         if cluster in self._drivers:
             self._drivers.pop(cluster).retire()
@@ -173,14 +177,14 @@ class PartitionProcessor:
     def _take_checkpoint(self, driver: EngineDriver) -> PendingCheckpoint:
         pending = driver.take_checkpoint()
         if driver.cluster in self._recovered and driver.checkpoints:
-            # A crash between tables can leave rows for what the engine has never heard of.
+            # A crash between two changelogs can leave node and job rows for objects that the engine lacks.
             self._recovered.remove(driver.cluster)
-            for table, writes in (
+            for changelog, writes in (
                 (self._changelogs.nodes, pending.nodes),
                 (self._changelogs.jobs, pending.jobs),
             ):
                 known = dict(writes)
-                writes += [(key, None) for key in table.keys_of(driver.cluster) if key not in known]
+                writes += [(key, None) for key in changelog.keys_of(driver.cluster) if key not in known]
         return pending
 
     def _decide(self) -> list[_Messages]:
@@ -208,6 +212,7 @@ class PartitionProcessor:
         await self._changelogs.objects.write(write for each in pending for write in each.objects)
 
     async def _commit_as_owner(self, offset: int) -> bool:
+        """Commit an offset, which only the partition's owner can. If that fails, close and return False."""
         asked_at = time.monotonic()
         if self._owned and await self._commit(self.source, offset):
             self.committed, self._committed_at = offset, asked_at

@@ -11,7 +11,10 @@ from streams.kafka.changelog import ChangelogPartition
 
 
 class BatchStore(Store[str, bytes]):
-    """Faust finds nothing left to replay, as `persisted_offset` is already the end of the changelog."""
+    """Holds a ChangelogPartition for each assigned partition.
+
+    Faust's own recovery finds nothing to replay, because `persisted_offset` is the end of the changelog.
+    """
 
     def __post_init__(self) -> None:
         self.changelogs: dict[int, ChangelogPartition] = {}
@@ -19,7 +22,7 @@ class BatchStore(Store[str, bytes]):
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:
-        """Even a partition that stays starts anew, as another worker may have had it in between.
+        """Start every assigned partition anew, even one that stays: another worker may have had it meanwhile.
 
         Loading comes later. No heartbeat is sent until this returns, so a long load would lose the partition.
         """
@@ -39,7 +42,7 @@ class BatchStore(Store[str, bytes]):
     def apply_changelog_batch(
         self, batch: Iterable[EventT[Any]], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
-        """What was written after loading can only be a former owner's."""
+        """Note that a former owner wrote to the changelog. Nobody else can have written after its end was found."""
         for event in batch:
             if changelog := self.changelogs.get(event.message.partition):
                 changelog.has_foreign_writes = True

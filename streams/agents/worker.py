@@ -21,9 +21,9 @@ from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Behind the stream, frames are applied for this long before a cycle runs.
+# While the worker lags, frames are applied for this long before a cycle runs.
 _BATCH_SECONDS = 0.1
-# Far behind, checkpoints are also rarer: what comes and goes between two is never written.
+# With a long lag checkpoints are rarer, so objects that come and go between two are never written.
 _BEHIND_FRAMES = 20
 _CHECKPOINT_SECONDS_WHEN_BEHIND = 5
 _LAST_CHECKPOINT_SECONDS = 5
@@ -54,7 +54,10 @@ class Worker:
         self._stopping = False
 
     async def run(self) -> None:
-        """Until cancelled. Any error ends it: Faust would restart the agent on half-changed state."""
+        """Process frames until cancelled.
+
+        Any error ends the worker, because Faust would restart the agent on half-changed state.
+        """
         starting = asyncio.create_task(self._serve())
         checkpointing = asyncio.create_task(self._checkpoint_periodically())
         try:
@@ -71,10 +74,12 @@ class Worker:
             starting.cancel()
 
     def waiting_for(self) -> list[str]:
+        """Return what keeps the worker from being ready, for `/readyz`."""
         joined = self._app.rebalancing_count and not self._app.rebalancing
         return [] if joined else ["the worker's partitions"]
 
     def faults(self) -> list[str]:
+        """Return why the worker should be restarted, for `/healthz`."""
         idle = time.monotonic() - self._progress_at
         return [f"the worker has made no progress for {idle:.0f} s"] if idle > _STUCK_SECONDS else []
 
@@ -104,14 +109,14 @@ class Worker:
             await asyncio.Future()
 
     async def _partition(self, index: int, generation: int | None) -> PartitionProcessor | None:
-        """None for a record fetched under an assignment that has ended."""
+        """Return a partition's processor, loading it if needed. None if the record's assignment has ended."""
         if index not in self._partitions:
             if self._assignment_ended(generation):
                 return None
             source = TopicPartition(self._kafka.topics.frames, index)
             changelogs = Changelogs(*(store.changelogs[index] for store in self._stores))
-            for table in changelogs:
-                await table.load()
+            for changelog in changelogs:
+                await changelog.load()
             committed = await self._kafka.committed(self._kafka.topics.worker_group, source)
             if self._assignment_ended(generation):
                 return None
@@ -159,7 +164,7 @@ class Worker:
             collect_engines()
 
     async def _release(self) -> None:
-        """Save if that is still allowed, so that the next owner repeats nothing; then drop the engines."""
+        """Checkpoint if that is still allowed, so that the next owner repeats nothing. Then drop the engines."""
         partitions, self._partitions = self._partitions, {}
         try:
             async with asyncio.timeout(_LAST_CHECKPOINT_SECONDS):

@@ -1,4 +1,4 @@
-"""The connector: a cluster's events out, the engine's decisions in."""
+"""The connector: it sends a cluster's watch events to the engine, and executes the engine's decisions."""
 
 import asyncio
 import logging
@@ -30,7 +30,10 @@ _DRAIN_AT_EXIT_SECONDS = 5
 
 
 class Connector:
-    """`send` returns once a frame is durable. A callable `resume` is asked after the Lease is won."""
+    """Watches one cluster and, in bind mode, writes to it.
+
+    `send` must return only once a frame is durable. A callable `resume` is called after the Lease is acquired.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Connector:
             self._session.control(message)
 
     def waiting_for(self) -> list[str]:
-        """What keeps it from being ready. Standing by behind another connector is ready."""
+        """Return what keeps the connector from being ready. A standby counts as ready."""
         if self._session:
             return self._session.reflectors.waiting_for()
         return [] if self._lease and self._lease.standing_by else [f"the API server {self._client.server}"]
@@ -104,7 +107,7 @@ class Connector:
                     session.executor.fence()
 
     async def _shut_down(self, serving: asyncio.Task[None]) -> None:
-        """Finish the gangs that have begun. Hand the Lease over only if no write can still land."""
+        """Finish binding the gangs that have begun. Release the Lease only if no write is still in flight."""
         session, self._session = self._session, None
         drained = session is None or session.executor is None
         try:
@@ -120,7 +123,7 @@ class Connector:
 
 
 class LeaderSession:
-    """One spell as the cluster's connector: it syncs, and syncs again for each new epoch or lost frame."""
+    """One term as leader. It syncs with the cluster, and relists for each new epoch or after lost frames."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The Lease that lets one connector per cluster speak and act."""
+"""Leader election by a Lease, so that only one connector per cluster sends frames and writes."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ def lease_name(cluster: str, settings: KubernetesSettings) -> str:
 
 
 class LeaderElector:
-    """Each side times the Lease on its own monotonic clock, so their clocks need not agree."""
+    """Acquires and renews the Lease. Expiry is timed on the local monotonic clock, so clock skew is harmless."""
 
     def __init__(
         self, client: KubeClient, cluster: str, settings: KubernetesSettings, binds_for: Collection[str] = ()
@@ -50,7 +50,7 @@ class LeaderElector:
         self.term = 0
         """The highest term that the Lease has recorded."""
         self.write_seconds = self._duration // 3
-        """A write that begins while the Lease is valid and takes no longer ends before any take-over."""
+        """The time limit of a write. One that begins while the Lease is valid then ends before any take-over."""
 
     def __str__(self) -> str:
         return f"the Lease {self._namespace}/{self._name}"
@@ -80,7 +80,7 @@ class LeaderElector:
         await retrying(_worth_repeating)(self._renew)
 
     async def keep_renewing(self) -> None:
-        """Renew until another holds it. An outage only suspends writes: nobody can take over during one."""
+        """Renew the Lease until another holds it. An outage only suspends writes: nobody can take over during one."""
         while True:
             await asyncio.sleep(self._duration / 5)
             try:
@@ -95,7 +95,7 @@ class LeaderElector:
             await self._renewed.wait()
 
     async def release(self) -> None:
-        """Spare a successor the wait."""
+        """Give up the Lease, so that a successor need not wait for it to expire."""
         self._valid_until = float("-inf")
         with suppress(SlotstreamError):
             lease = await self._read()
@@ -126,7 +126,7 @@ class LeaderElector:
         return True
 
     async def _find_rival(self) -> str | None:
-        """A Lease under another name whose holder binds the same pods. Only here are two clocks compared."""
+        """Return the name of another live Lease whose holder binds the same pods. This check relies on clocks."""
         try:
             leases = (await self._client.request("GET", api_path(_API, "leases", self._namespace)))["items"]
         except ApiError as error:

@@ -1,4 +1,4 @@
-"""One partition of a table, with its changelog."""
+"""Reads and writes one partition of a compacted changelog topic."""
 
 import logging
 from collections import defaultdict
@@ -17,7 +17,7 @@ _unpack = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
 
 class ChangelogPartition:
-    """Keeps a hash of each value and not the value, which the engine holds already."""
+    """Tracks the current value of each key by its hash alone, because the engine holds the values."""
 
     def __init__(self, kafka: KafkaClient, changelog: TopicPartition) -> None:
         self._kafka = kafka
@@ -35,6 +35,7 @@ class ChangelogPartition:
         self.end = await self._kafka.end_offset(self._changelog)
 
     async def load(self) -> None:
+        """Read the whole partition. Rows of the objects changelog are kept until `take` asks for them."""
         await self.find_end()
         async for writes in self._read(0, self.end):
             self._update_hashes(writes)
@@ -49,17 +50,17 @@ class ChangelogPartition:
         return [key for key in self.hashes if key.startswith(prefix)]
 
     async def take(self, cluster: str) -> Iterator[tuple[str, bytes]]:
-        """A cluster's rows. A second taker has them read from the changelog again."""
+        """Return a cluster's rows and release their memory. A later call reads them from Kafka again."""
         keys = self.keys_of(cluster)
         return self._current(keys, self._loaded.pop(cluster, []) or await self._reread(keys))
 
     async def write(self, writes: Iterable[TableWrite]) -> None:
-        """In order, and confirmed. Those that change nothing are left out."""
+        """Append the writes that change something, in order, and wait until Kafka confirms them."""
         if changes := self._update_hashes(writes):
             await self._append(changes)
 
     async def repair(self) -> None:
-        """Overrule what others have written. Only for a worker that has just proved it is the owner."""
+        """Restore our values over those that a former owner wrote. Call it only just after a successful commit."""
         end = await self._kafka.end_offset(self._changelog)
         logged: dict[str, int | None] = {}
         async for writes in self._read(self.end, end):
@@ -74,7 +75,7 @@ class ChangelogPartition:
             await self._append([*self._current(kept, await self._reread(kept)), *deleted])
 
     def _update_hashes(self, writes: Iterable[TableWrite]) -> list[TableWrite]:
-        """Returns the writes that make a difference."""
+        """Record the writes, and return those that change a value."""
         hashes, changes = self.hashes, []
         for write in writes:
             key, value = write
@@ -93,7 +94,7 @@ class ChangelogPartition:
         return list(chain(*packs.values()))
 
     def _current(self, keys: list[str], packs: list[bytes]) -> Iterator[tuple[str, bytes]]:
-        """Our own values of these keys, whatever was written before or after them."""
+        """Yield the value of each key that matches our hash, ignoring older and foreign ones."""
         wanted = {key: self.hashes[key] for key in keys}
         for pack in packs:
             for key, value in _unpack(cramjam.zstd.decompress(pack)):
@@ -114,7 +115,7 @@ class ChangelogPartition:
 
 
 def _pack(writes: Iterable[TableWrite], packs: defaultdict[str, list[bytes]]) -> None:
-    """Rows wait compressed, as memory that they took in full would not be given back."""
+    """Compress rows by cluster. Python would not give back the memory that they take uncompressed."""
     by_cluster = defaultdict(list)
     for write in writes:
         if write[1] is not None:

@@ -1,4 +1,4 @@
-"""One process's connection to Kafka: sets up the topics, and writes, reads and asks with retries."""
+"""One process's connection to Kafka. It creates the topics, and writes, reads and queries with retries."""
 
 import asyncio
 import logging
@@ -76,7 +76,7 @@ class KafkaClient:
         await self._held.aclose()
 
     async def connect(self) -> None:
-        """One attempt. Creates the topics that are missing, and uses the others as they are."""
+        """Try once to connect. Create the topics that are missing, and use the others as they are."""
         async with self.translate_errors(3 * _ANSWER_SECONDS), AsyncExitStack() as held:
             await self._probe()
             self._admin = AIOKafkaAdminClient(**self._options)
@@ -108,17 +108,17 @@ class KafkaClient:
         return brokers, {topic: partitions[topic] for topic in self.topics.configs() if topic in partitions}
 
     async def monitor(self) -> None:
-        """Report an outage, which the clients would sit out in silence. Runs until cancelled."""
+        """Ping Kafka until cancelled, so that an outage is reported. aiokafka would wait it out silently."""
         while True:
             await asyncio.sleep(_PING_SECONDS)
             await self._request(self._admin.describe_cluster)
 
     def partition_of(self, topic: str, cluster: str) -> TopicPartition:
-        """As Kafka's own producers choose it for this key."""
+        """Return the partition for a cluster's key, as Kafka's default partitioner would choose it."""
         return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % self._partitions[topic])
 
     async def write(self, partition: TopicPartition, pairs: Iterable[Pair], headers: Headers = ()) -> range:
-        """Each batch is confirmed before the next is sent, so a failure leaves a prefix.
+        """Write records in batches. Each is confirmed before the next is sent, so a failure leaves no gap.
 
         Returns the offsets from the first record to the last, which may include those of other writers.
         """
@@ -129,7 +129,7 @@ class KafkaClient:
         return range(offsets[0], offsets[-1]) if offsets else range(0)
 
     async def read(self, source: TopicPartition, start: int, end: int) -> AsyncIterator[list[ConsumerRecord]]:
-        """Those of the records from `start` up to `end` that still exist."""
+        """Yield the records from offset `start` up to `end` that Kafka still has."""
         if start >= end:
             return
         async with AsyncExitStack() as held:
@@ -152,7 +152,7 @@ class KafkaClient:
         return max(int(found[source].offset), 0) if source in found else 0
 
     async def members(self, group: str) -> list[str]:
-        """The client ids of a consumer group."""
+        """Return the client ids of a consumer group's members."""
         (answer,) = await self._request(lambda: self._admin.describe_consumer_groups([group]))
         return [member["client_id"] for member in answer.to_object()["groups"][0]["members"]]
 
@@ -173,7 +173,7 @@ class KafkaClient:
 
     @asynccontextmanager
     async def translate_errors(self, seconds: float | None = None) -> AsyncIterator[None]:
-        """Tell a Kafka that did not answer, in time or at all, from one that said no."""
+        """Raise UnreachableError if Kafka does not answer in time, and SlotstreamError if it refuses."""
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -191,7 +191,7 @@ class KafkaClient:
         return await self.retrier.retry("kafka", attempt)
 
     async def _probe(self) -> None:
-        """A client that cannot start does not say why; a bare connection does."""
+        """Open a bare connection. Unlike a client that cannot start, it says why it failed."""
         failure: Exception | None = None
         for host, port, _ in collect_hosts(self.hosts):
             try:

@@ -1,4 +1,4 @@
-"""Sets aside what cannot be used, on the dead-letter topic."""
+"""Writes input that cannot be used to the dead-letter topic."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ _KEPT_BYTES = 64 * 1024
 
 
 def unreadable(record: Any, error: Exception) -> DeadLetter:
-    """For a Kafka record that is not a message of its topic."""
+    """Make a dead letter of a record that is not a valid message of its topic."""
     return DeadLetter(
         cluster=(record.key or b"")[:63].decode(errors="replace"),
         place=f"{record.topic} partition {record.partition} offset {record.offset}",

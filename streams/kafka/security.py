@@ -25,7 +25,7 @@ class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 
 
 def security_options(settings: KafkaSettings) -> dict[str, Any]:
-    """Keywords for any aiokafka client."""
+    """Return the TLS and SASL keyword arguments of an aiokafka client."""
     transport = "SSL" if settings.tls else "PLAINTEXT"
     options: dict[str, Any] = {
         "security_protocol": f"SASL_{transport}" if settings.sasl else transport,

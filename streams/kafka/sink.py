@@ -40,7 +40,7 @@ class SinkConsumer:
         }
 
     async def run(self, group: str) -> None:
-        """Until cancelled. An offset is committed only once its rows are stored."""
+        """Store records until cancelled. An offset is committed only once its rows are stored."""
         kafka = self._kafka
         async with kafka.consumer(*kafka.topics.stored, group_id=group, **self._options) as consumer:
             while True:
@@ -76,7 +76,7 @@ class SinkConsumer:
 
 
 async def _gather(consumer: AIOKafkaConsumer) -> list[ConsumerRecord]:
-    """A quiet stream is stored at once. A busy one is given a few seconds, for fewer and larger inserts."""
+    """Fetch the next records. On a busy stream, collect for a few seconds, for fewer and larger inserts."""
     records: list[ConsumerRecord] = []
     size, until = 0, None
     while size < _GATHER_BYTES and (until is None or time.monotonic() < until):

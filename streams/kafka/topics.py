@@ -4,7 +4,7 @@ from streams.settings.kafka import KafkaSettings
 from streams.timestamps import DAY, HOUR, MINUTE
 
 MODE_HEADER = "slotstream-mode"
-"""On a live frame's record: the connector's mode, which the worker follows."""
+"""The record header that carries the connector's mode, which the worker follows."""
 CLOUD_EVENT_HEADERS = [("content-type", b"application/cloudevents+json")]
 MAX_RECORD_BYTES = 16 * 1024 * 1024
 
@@ -23,11 +23,11 @@ class Topics:
         self.jobs = f"{prefix}.jobs"
         self.changelogs = (self.objects, self.nodes, self.jobs)
         self.stored = (self.ledger, self.events, self.dead_letters)
-        """What a sink reads."""
+        """The topics that a sink stores."""
         self.worker_group = f"{prefix}.worker"
 
     def sink_group(self, warehouse_identity: str) -> str:
-        """One for each warehouse: two never share out the rows, and a new one is filled from the start."""
+        """Name a warehouse's consumer group. Each has its own, so it gets every row, from the start."""
         return f"{self._settings.prefix}.sink.{warehouse_identity}"
 
     def configs(self) -> dict[str, dict[str, str]]:
@@ -57,6 +57,6 @@ class Topics:
 
 
 def _kept_for(milliseconds: int) -> dict[str, object]:
-    """A time of 0 or less means for ever."""
+    """Return a topic's retention settings. A time of 0 or less means for ever."""
     retention = milliseconds if milliseconds > 0 else -1
     return {"cleanup.policy": "delete", "retention.ms": retention, "retention.bytes": -1}

@@ -1,4 +1,4 @@
-"""The Kafka side of a connector or a replay: frames out, decisions in."""
+"""The Transport over Kafka: it writes a cluster's frames and reads the engine's decisions."""
 
 import logging
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class KafkaTransport:
         self.frames = kafka.partition_of(kafka.topics.frames, cluster)
 
     async def send(self, frame: Frame) -> int:
-        """Returns the frame's offset once it is durable."""
+        """Write a frame, and return its offset once it is durable."""
         headers = [(MODE_HEADER, self._mode.encode())] if frame.term else []
         return (await self._kafka.write(self.frames, [(self._key, encode(frame))], headers)).start
 
@@ -54,7 +54,7 @@ class KafkaTransport:
         return Resume(last.term, last.sequence, {} if last.replay else last.versions) if last else None
 
     async def last_position(self) -> Position | None:
-        """The newest frame that the engine has or will get. None for a new cluster."""
+        """Return the position of the newest frame that the engine has or will get. None for a new cluster."""
         kafka, last = self._kafka, None
         start = max(await kafka.committed(kafka.topics.worker_group, self.frames) - _LOOK_BACK, 0)
         async for records in kafka.read(self.frames, start, await kafka.end_offset(self.frames)):
@@ -90,7 +90,7 @@ class KafkaTransport:
                         handle(message)
 
     async def subscribe(self) -> None:
-        """Fix where `receive` starts. It comes before the first frame, so that no answer is missed."""
+        """Set the offsets at which `receive` starts. Call it before the first `send`, or an answer may be missed."""
         topics = self._kafka.topics
         names = (topics.control, topics.events) if self._mode == "bind" else (topics.control,)
         sources = [self._kafka.partition_of(name, self._cluster) for name in names]

@@ -1,1 +1,1 @@
-"""What both ways of running share: driving the engine, retrying, and storing its output."""
+"""What running with and without Kafka share: driving the engine, retrying, and storing its output."""

@@ -1,4 +1,4 @@
-"""Where a run or a replay sends what it sees."""
+"""The data folder, ClickHouse server and Kafka that a run or a replay uses."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Drives one cluster's engine and collects what it produces. Both ways of running share this."""
+"""Drives one cluster's engine and collects what it produces, with or without Kafka."""
 
 import logging
 import uuid
@@ -26,7 +26,7 @@ CHECKPOINT_SECONDS = 1.0
 
 @dataclass(slots=True)
 class PendingCheckpoint:
-    """To be made durable in the order of these fields, after every message that was taken before."""
+    """What a checkpoint must write, in the order of these fields. The results of `decide` go before them."""
 
     dead_letters: list[DeadLetter] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
@@ -46,8 +46,8 @@ class EngineDriver:
         self._events: list[Event] = []
         self._controls: list[Control] = []
         self._pending = PendingCheckpoint()
-        self._places: dict[tuple[str, int], int] = {}
-        """Where each allocation stands among the records that came since the last checkpoint."""
+        self._record_index: dict[tuple[str, int], int] = {}
+        """The index in the pending records of each allocation seen since the last checkpoint."""
         self._cycle_due = False
         self._checkpoint_due = False
         self._applied = metrics.WATCH_EVENTS.labels(cluster)
@@ -73,7 +73,7 @@ class EngineDriver:
         self._checkpoint_due = True
 
     def decide(self) -> tuple[list[Event], list[Control]]:
-        """Run a cycle if frames came since the last, and take the messages that should leave at once."""
+        """Run a cycle if frames came since the last one, and return the messages to send at once."""
         if self._cycle_due:
             self._cycle_due = False
             with self._cycle_seconds.time():
@@ -85,14 +85,14 @@ class EngineDriver:
         return messages
 
     def take_checkpoint(self) -> PendingCheckpoint:
-        """Call `decide` first: this state includes its decisions."""
+        """Return all that changed since the last call. Call `decide` first, as this state includes its decisions."""
         if self._checkpoint_due:
             self._checkpoint()
-        pending, self._pending, self._places = self._pending, PendingCheckpoint(), {}
+        pending, self._pending, self._record_index = self._pending, PendingCheckpoint(), {}
         return pending
 
     def retire(self) -> None:
-        """Withdraw the gauges, which the cluster's next owner reports."""
+        """Remove the cluster's gauges, which its next owner reports."""
         metrics.STREAM_TIME.remove(self.cluster)
         metrics.WAITING_JOBS.remove(self.cluster)
 
@@ -102,18 +102,18 @@ class EngineDriver:
         self._pending.dead_letters += outputs.dead_letters
         records = self._pending.records
         for record in outputs.records:
-            place = len(records)
+            index = len(records)
             if isinstance(record, Allocation):
-                place = self._places.setdefault((record.uid, record.segment), place)
-            if place == len(records):
+                index = self._record_index.setdefault((record.uid, record.segment), index)
+            if index == len(records):
                 records.append(record)
-            elif cast(Allocation, record).version >= cast(Allocation, records[place]).version:
+            elif cast(Allocation, record).version >= cast(Allocation, records[index]).version:
                 # Every reader keeps the highest version, so the others need not be published.
-                records[place] = record
+                records[index] = record
 
     def _checkpoint(self) -> None:
         self._checkpoint_due = False
-        self._places.clear()
+        self._record_index.clear()
         self.checkpoints += 1
         checkpoint = self.engine.checkpoint()
         self._pending.records += checkpoint.records
@@ -133,5 +133,5 @@ def report_dead_letters(dead_letters: Iterable[DeadLetter]) -> None:
 
 
 def check_policy(settings: Settings) -> None:
-    """Refuse a bad scheduling policy at start, and not when the first cluster needs it."""
+    """Refuse a bad scheduling policy at start, before the first cluster needs it."""
     Engine("check", settings, mode="shadow")

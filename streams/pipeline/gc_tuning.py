@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from walking what lives long."""
+"""Keeps Python's garbage collector from scanning long-lived objects."""
 
 import gc
 from collections.abc import Iterator
@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 
 def relax_garbage_collection() -> None:
-    """An engine holds millions of objects, which Python's default would walk again and again."""
+    """Collect less often. By default Python would scan an engine's millions of objects again and again."""
     gc.set_threshold(20_000, 10, 200)
 
 
 @contextmanager
 def long_lived() -> Iterator[None]:
-    """The collector leaves what is built here alone, until `collect_engines`."""
+    """Exempt the objects built in this block from collection, until `collect_engines` is called."""
     gc.disable()
     try:
         yield
@@ -22,5 +22,6 @@ def long_lived() -> Iterator[None]:
 
 
 def collect_engines() -> None:
+    """Free the engines that have been dropped."""
     gc.unfreeze()
     gc.collect()

@@ -1,4 +1,4 @@
-"""Retries with back-off, and knows what the process is waiting for."""
+"""Retries calls with back-off, and keeps the current outages for `/readyz`."""
 
 import asyncio
 import logging
@@ -22,11 +22,13 @@ class Retrier:
         self._outages: dict[object, str] = {}
 
     def waiting_for(self) -> list[str]:
+        """Return the latest error of each call that is being retried."""
         return sorted(set(self._outages.values()))
 
     async def retry(
         self, service: str, call: Callable[[], Awaitable[T]], on: type[Exception] = UnreachableError
     ) -> T:
+        """Await `call`, and call it again for as long as it raises `on`. `service` labels the metric."""
         this_call = object()
 
         def note(state: tenacity.RetryCallState) -> None:

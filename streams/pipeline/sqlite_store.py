@@ -1,4 +1,7 @@
-"""What the embedded pipeline keeps of one cluster between runs, in a SQLite file."""
+"""Keeps one cluster's state between runs without Kafka, in a SQLite file.
+
+The table `objects` holds the engine's checkpoint. The table `outbox` holds rows not yet stored in ClickHouse.
+"""
 
 import sqlite3
 import threading
@@ -67,14 +70,14 @@ class SqliteStore:
     def save(
         self, objects: Sequence[TableWrite], records: Sequence[Record | DeadLetter], events: Sequence[Event]
     ) -> None:
-        """Facts, and rows that wait in the outbox for the warehouse: all or nothing."""
+        """Write changed objects, and add rows to the outbox, in one transaction."""
         with self._transaction():
             self.stage(objects)
             if records or events:
                 self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?)", (encode(records), encode(events)))
 
     def stage(self, objects: Sequence[TableWrite]) -> None:
-        """Change the facts, to no effect unless `commit` follows."""
+        """Write changed objects without committing. They are discarded unless `commit` follows."""
         latest = dict(objects)
         with self._lock, self._translate_errors():
             self._db.executemany(
@@ -89,6 +92,7 @@ class SqliteStore:
             self._db.commit()
 
     def read_outbox(self) -> OutboxBatch | None:
+        """Return the oldest rows of the outbox, or None if it is empty."""
         last, size = 0, 0
         records: list[Record | DeadLetter] = []
         events: list[Event] = []
@@ -102,6 +106,7 @@ class SqliteStore:
         return OutboxBatch(last, records, events) if last else None
 
     def outbox_size(self) -> int:
+        """Return the number of batches in the outbox."""
         with self._transaction():
             query = "SELECT (SELECT max(id) FROM outbox) - (SELECT min(id) FROM outbox) + 1"
             return self._db.execute(query).fetchone()[0] or 0

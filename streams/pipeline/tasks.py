@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 
 async def run_together(*parts: Awaitable[object]) -> None:
-    """Until one returns or raises. The others are then cancelled in the order given, each to its end."""
+    """Run the parts until one returns or raises. Then cancel the others in order, waiting for each to end."""
     tasks = [asyncio.ensure_future(part) for part in parts]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Calls the warehouse from the event loop, for as long as it takes."""
+"""Calls the warehouse from the event loop, and retries until it succeeds."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -17,12 +17,15 @@ _LAST_CALL_SECONDS = 10
 
 
 async def query_with_retry(retrier: Retrier, query: Callable[[], T]) -> T:
-    """A refusal is retried too: a full disk or a withdrawn right must not stop scheduling."""
+    """Run a blocking warehouse call in a thread, with retries.
+
+    A refusal is retried too: a full disk or a withdrawn permission must not stop scheduling.
+    """
     return await retrier.retry("clickhouse", lambda: _in_thread(query), on=SlotstreamError)
 
 
 async def _in_thread(call: Callable[[], T]) -> T:
-    """When cancelled it lets the call end, so that the warehouse is not closed under it."""
+    """Run a call in a thread. If cancelled, let it finish, so that the warehouse is not closed under it."""
     running = asyncio.ensure_future(asyncio.to_thread(call))
     try:
         return await asyncio.shield(running)

@@ -30,7 +30,7 @@ def _raise(dead_letter: DeadLetter) -> None:
 
 
 class EmbeddedReplay:
-    """A context manager. Everything is stored once its block ends without an error."""
+    """A context manager that plays steps. Everything is stored once its block ends without an error."""
 
     def __init__(
         self,
@@ -65,12 +65,12 @@ class EmbeddedReplay:
         with self._held:
             if error is None:
                 self._store()
-                # Only now: a replay that fails leaves the state from which it can be run again.
+                # Committed last, so that a failed replay leaves the old state and can be run again.
                 if self._state_store:
                     self._state_store.commit()
 
     def play(self, steps: Iterable[Step]) -> None:
-        """Returns once the callbacks have seen all that these steps caused."""
+        """Apply the steps, and pass the events and dead letters that they cause to the callbacks."""
         for frame in self._builder.frames(steps):
             self._driver.apply(frame)
             events, _ = self._driver.decide()

@@ -35,7 +35,7 @@ class FrameBuilder:
         self._term = term
         self._mode: ReplayMode = mode
         self._places: list[bytes] = []
-        """By frame, compressed: a long replay has millions."""
+        """The places of each frame's events. They are compressed, because a long replay has millions."""
 
     def frames(self, steps: Iterable[Step]) -> Iterator[Frame]:
         events: list[FrameEvent] = []
@@ -60,7 +60,7 @@ class FrameBuilder:
             yield self._frame(events, places)
 
     def locate(self, dead_letter: DeadLetter) -> DeadLetter | None:
-        """The letter with its place in the input, or None if it is not about this replay."""
+        """Return the dead letter with its file and line as its place, or None if it is not from this replay."""
         match dead_letter.place.split():
             case ["term", term, "frame", sequence, *rest] if term == str(self._term):
                 if dead_letter.cluster != self._cluster:

@@ -52,14 +52,14 @@ class KafkaReplay:
             last = await transport.last_position()
             if (last and not last.replay) or self.cluster in live_clusters(self.warehouse):
                 raise LiveClusterError(self.cluster)
-            # From the clock, as a connector's is, so that two writers never share one.
+            # The term comes from the clock, as a connector's does, so that two writers never share one.
             term = max(last.term + 1 if last else 1, time.time_ns() // 1_000_000)
             builder = FrameBuilder(self.cluster, term, self.mode)
-            sinks = kafka.topics.sink_group(identity(self.warehouse))
+            sink_group = kafka.topics.sink_group(identity(self.warehouse))
             await run_together(
-                self._play(kafka, transport, builder, steps, sinks),
+                self._play(kafka, transport, builder, steps, sink_group),
                 _stand_in(kafka, kafka.topics.worker_group, lambda: self._work(kafka)),
-                _stand_in(kafka, sinks, lambda: self._store(kafka, sinks)),
+                _stand_in(kafka, sink_group, lambda: self._store(kafka, sink_group)),
                 kafka.monitor(),
             )
             if (last := await transport.last_position()) and last.term > term:
@@ -74,7 +74,7 @@ class KafkaReplay:
         transport: KafkaTransport,
         builder: FrameBuilder,
         steps: Iterable[Step],
-        sinks: str,
+        sink_group: str,
     ) -> None:
         topics = kafka.topics
         outputs = {topic: kafka.partition_of(topic, self.cluster) for topic in topics.stored}
@@ -82,34 +82,34 @@ class KafkaReplay:
         frames, sent = builder.frames(steps), deque[int](maxlen=_FRAMES_AHEAD)
         while frame := await asyncio.to_thread(next, frames, None):
             if len(sent) == _FRAMES_AHEAD:
-                await _committed(kafka, topics.worker_group, transport.frames, sent[0] + 1)
+                await _wait_for_commit(kafka, topics.worker_group, transport.frames, sent[0] + 1)
             sent.append(await transport.send(frame))
         if sent:
-            await _committed(kafka, topics.worker_group, transport.frames, sent[-1] + 1)
+            await _wait_for_commit(kafka, topics.worker_group, transport.frames, sent[-1] + 1)
         ends = {topic: await kafka.end_offset(source) for topic, source in outputs.items()}
 
         def published(topic: str) -> AsyncIterator[list[ConsumerRecord]]:
             return kafka.read(outputs[topic], starts[topic], ends[topic])
 
-        async for dead_letter in self._own(
+        async for dead_letter in self._own_messages(
             published(topics.dead_letters), decode_dead_letter, attrgetter("place")
         ):
             if located := builder.locate(dead_letter):
                 self.on_dead_letter(located)
         if self.on_event:
-            async for event in self._own(published(topics.events), decode_event, attrgetter("id")):
+            async for event in self._own_messages(published(topics.events), decode_event, attrgetter("id")):
                 self.on_event(event)
         for topic, source in outputs.items():
             if ends[topic] > starts[topic]:
-                await _committed(kafka, sinks, source, ends[topic])
+                await _wait_for_commit(kafka, sink_group, source, ends[topic])
 
-    async def _own(
+    async def _own_messages(
         self,
         batches: AsyncIterator[list[ConsumerRecord]],
         decode: Callable[[bytes], T],
         identify: Callable[[T], str],
     ) -> AsyncIterator[T]:
-        """This cluster's messages, once each: a worker that takes over repeats some."""
+        """Yield this cluster's messages without duplicates, which a worker that takes over may write."""
         key, seen = self.cluster.encode(), set()
         async for records in batches:
             for value in (record.value for record in records if record.key == key):
@@ -137,13 +137,14 @@ class KafkaReplay:
         )
 
 
-async def _committed(kafka: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:
+async def _wait_for_commit(kafka: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:
+    """Wait until a consumer group has committed `offset`."""
     while await kafka.committed(group, source) < offset:
         await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _stand_in(kafka: KafkaClient, group: str, work: Callable[[], Awaitable[None]]) -> None:
-    """Do a group's work whenever it has no regular member."""
+    """Run `work` whenever the consumer group has no member other than replays."""
 
     async def until_has_member(wanted: bool) -> None:
         while any(member != _STAND_IN for member in await kafka.members(group)) != wanted:

@@ -1,4 +1,4 @@
-"""Picks the path that a replay takes."""
+"""Runs a replay, over Kafka or within this process."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ def replay(
     on_event: Callable[[Event], None] | None,
     on_dead_letter: Callable[[DeadLetter], None],
 ) -> None:
-    """Returns once everything is stored."""
+    """Send the steps through the engine, and return once everything is stored."""
     if mode == "shadow":
         check_policy(backends.settings)
     relax_garbage_collection()
@@ -66,7 +66,7 @@ def replay(
 
 
 def _with_past_use(steps: Iterable[Step], snapshot: UsageSnapshot | None) -> Iterator[Step]:
-    """A replay that continues a cluster's history also continues its fair share and budgets."""
+    """Add the cluster's past use to the first step, so that fair share and budgets continue from it."""
     for step in steps:
         yield (
             step._replace(events=[snapshot, *step.events])

@@ -87,7 +87,7 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
             if not missing:
                 yield Finding(f"Mode {mode}", "ok", f"has all {len(needs)} permissions")
                 continue
-            # Observe mode does without the other kinds, and its reports lack what they would have told.
+            # Observe mode needs only the essential kinds. Without the others its reports hold less detail.
             fatal = mode != "observe" or any(each.resource in vital for each in missing)
             verdict: Verdict = "note" if mode != options.mode else "failed" if fatal else "warning"
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing

@@ -23,7 +23,7 @@ _LAST_DRAIN_SECONDS = 10
 
 
 class EmbeddedTransport:
-    """To a connector, it is what a Link is with Kafka."""
+    """The Transport without Kafka. It runs the engine itself, and checkpoints to SQLite."""
 
     def __init__(self, cluster: str, settings: Settings, mode: Mode, store: SqliteStore) -> None:
         self._store = store
@@ -39,7 +39,7 @@ class EmbeddedTransport:
         return Resume(cursor.term, cursor.sequence, versions) if cursor.term else None
 
     async def send(self, frame: Frame) -> None:
-        """Frames need not be durable: after a crash the connector resumes from the last checkpoint."""
+        """Apply a frame and schedule. The frame is not stored: after a crash, watches resume from the checkpoint."""
         try:
             self._driver.apply(frame)
             events, controls = self._driver.decide()
@@ -55,7 +55,7 @@ class EmbeddedTransport:
             handle(await self._inbox.get())
 
     async def checkpoint_periodically(self) -> None:
-        """Until cancelled, and once more then."""
+        """Checkpoint every second, and a last time when cancelled."""
         try:
             while True:
                 await asyncio.sleep(CHECKPOINT_SECONDS)
@@ -65,7 +65,7 @@ class EmbeddedTransport:
             raise
 
     async def drain_outbox(self, warehouse: Warehouse, retrier: Retrier) -> None:
-        """Until cancelled, and then for a few seconds more if rows are waiting."""
+        """Move rows from the outbox to the warehouse. When cancelled, go on for a few seconds if rows are left."""
         try:
             while True:
                 self._checkpointed.clear()

@@ -34,6 +34,7 @@ async def send_usage_snapshots(
 
 
 async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retrier) -> None:
+    """Apply the retention settings every hour, until cancelled."""
     while True:
         await query_with_retry(retrier, partial(apply_retention, warehouse, settings.warehouse.retention))
         await asyncio.sleep(_RETENTION_SECONDS)

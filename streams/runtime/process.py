@@ -56,7 +56,7 @@ class Process:
         self._role = role
         self._retrier = Retrier()
         self._parts: list[Callable[[], Awaitable[None]]] = []
-        """Stopped in this order, so that each can finish what the one before has left."""
+        """They are stopped in this order, so that each can finish the work that the one before handed it."""
         self._started = False
         self._faults: list[Check] = []
         self._waiting: list[Check] = [self._retrier.waiting_for]
@@ -64,7 +64,7 @@ class Process:
         self._metrics.register(REGISTRY)
 
     async def run(self, listen: str | None) -> None:
-        """Until SIGTERM or SIGINT, or an error that retrying cannot cure."""
+        """Run until SIGTERM or SIGINT, or until an error that retrying cannot cure."""
         check_policy(self._backends.settings)
         relax_garbage_collection()
         stop = asyncio.Event()
@@ -185,7 +185,7 @@ class Process:
         return connector
 
     def _add_usage_snapshots(self, warehouse: Warehouse, send: Callable[[Frame], Awaitable[None]]) -> None:
-        """A sink on its own cannot know which clusters are scheduled, so it serves them all."""
+        """Send past use to the engines. A lone sink cannot know which clusters are scheduled, so it serves all."""
         if self._role == "sink":
             clusters: Callable[[], list[str]] = partial(live_clusters, warehouse)
         elif self._options.mode != "observe":

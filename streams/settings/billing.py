@@ -69,6 +69,7 @@ class BillingSettings(Section, frozen=True):
 
 
 def _refuse_rivals(what: str, entries: Iterable[tuple[str, Dated]]) -> None:
+    """Refuse two entries for the same subject that start on the same day."""
     for (subject, day), count in Counter((subject, each.first_day) for subject, each in entries).items():
         if count > 1:
             since = f"from {day}" if day else "with no `from`"

@@ -25,7 +25,7 @@ class KafkaSasl(Section, frozen=True):
 
 class KafkaSettings(Section, frozen=True):
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,150}$")] = "slotstream"
-    """Of every topic and consumer group."""
+    """Starts the name of every topic and consumer group."""
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
     replication_factor: Annotated[int, Meta(ge=1, le=100)] | None = None
     """Unset: 3, or as many as there are brokers."""

@@ -30,7 +30,7 @@ class PrometheusSettings(Section, frozen=True):
 
 
 def check_url(url: str) -> None:
-    """Raises ValueError, whose text leaves the URL out, as that may hold a password."""
+    """Raise ValueError for an unusable URL. The message leaves out the URL, which may hold a password."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

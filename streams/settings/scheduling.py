@@ -48,7 +48,7 @@ class ReservationSettings(Section, frozen=True):
     max_single_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 1
     """How many jobs may reserve among the same nodes: those larger than any node, and the others."""
     max_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
-    """Of the nodes, for all reservations together. The first may always take what it needs."""
+    """The share of the nodes that all reservations together may take. The first one is exempt."""
 
 
 class FairShareSettings(Section, frozen=True):
@@ -59,13 +59,13 @@ class FairShareSettings(Section, frozen=True):
 class BudgetSettings(Section, frozen=True):
     gpu_hours: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
     queue: str = ""
-    """With the queues below it."""
+    """Use by the queues below it counts too."""
     user: str = ""
     """`*` gives each user a budget of this size. With `queue`, only use of that queue counts."""
     period: Literal["daily", "weekly", "monthly"] = "monthly"
     when_spent: Literal["last", "stop"] = "last"
     warn_at: tuple[Annotated[float, msgspec.Meta(gt=0, le=1)], ...] = (0.8,)
-    """Parts of the budget. That it is spent is always announced."""
+    """The fractions of the budget at which to warn. A spent budget is always announced."""
 
     def __post_init__(self) -> None:
         if not self.queue and not self.user:

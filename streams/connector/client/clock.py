@@ -6,9 +6,10 @@ from streams.timestamps import SECOND, format_time
 
 
 def now() -> int:
+    """Return the current time in milliseconds since the Unix epoch."""
     return time.time_ns() // 1_000_000
 
 
 def timestamp() -> str:
-    """The present in whole seconds, as Kubernetes objects hold it."""
+    """Return the current time in whole seconds, as Kubernetes objects hold it."""
     return format_time(now() // SECOND * SECOND)

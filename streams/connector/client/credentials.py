@@ -16,7 +16,10 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class Credentials:
-    """Loading and `authorization` may run a credential plugin, so they belong in a thread."""
+    """The server's address, TLS settings and token.
+
+    The constructor and `authorization` may run a credential plugin, so call them in a thread.
+    """
 
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
         # Importing the library takes over a second.
@@ -49,7 +52,7 @@ class Credentials:
         self.proxy: str | None = self._loaded.proxy or _proxy_from_environment(self.server)
 
     def authorization(self) -> str | None:
-        """The header's value, renewed if the token has expired."""
+        """Return the Authorization header's value, renewing the token if it has expired."""
         try:
             header: str | None = self._loaded.get_api_key_with_prefix("BearerToken")
         except Exception as error:

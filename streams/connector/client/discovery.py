@@ -13,7 +13,10 @@ class Served:
 
 
 async def discover(client: KubeClient, kind: Kind) -> Served | None:
-    """Needs no permission, whereas listing an absent kind without one answers 403 and not 404."""
+    """Return how a kind is served, or None if it is not.
+
+    Discovery needs no permission. Listing an absent kind without permission would answer 403 instead of 404.
+    """
     for version in kind.versions:
         api_version = f"{kind.group}/{version}".lstrip("/")
         if not kind.optional:

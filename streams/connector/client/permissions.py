@@ -37,7 +37,7 @@ async def served_kinds(client: KubeClient) -> dict[str, Served]:
 
 
 def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Permission]:
-    """All but those on the Lease."""
+    """Yield the permissions that a mode needs, except those on the Lease."""
     for name, api in served.items():
         kind = KINDS[name]
         if mode != "observe" or not kind.scheduling_only:
@@ -59,7 +59,7 @@ def lease_permissions(namespace: str, name: str, mode: Mode) -> list[Permission]
 
 
 async def denied(client: KubeClient, permissions: Sequence[Permission]) -> list[Permission]:
-    """Asks the API server, and tries none of them."""
+    """Return the permissions that we lack, according to SelfSubjectAccessReviews."""
 
     async def allowed(permission: Permission) -> bool:
         resource, _, part = permission.resource.partition("/")

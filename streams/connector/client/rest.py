@@ -129,7 +129,7 @@ class KubeClient:
                     if response.status != 401 or rejected:
                         raise ApiError(self.server, response.status, await _failure(response))
         except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError, InvalidInputError) as error:
-            # The last is from credentials that were sound at the start, and may be half rewritten.
+            # InvalidInputError: the credentials loaded at the start, so their file is probably being rewritten.
             cause = str(error) or "no answer in time"
             raise UnreachableError(f"cannot reach the API server {self.server}: {cause}") from None
 

@@ -32,11 +32,13 @@ class Gang:
     """One for each member that met an error, set once it is known whether that was a refusal."""
 
     async def may_go_on(self) -> bool:
+        """Whether another member may be bound. It first waits until the errors of other members are resolved."""
         for resolved in self.unresolved_errors:
             await resolved.wait()
         return not (self.refused or self.is_stale())
 
     def is_stale(self) -> bool:
+        """Whether the decision expired or was abandoned before its first binding."""
         if not self.begun and (
             self.abandoned.is_set() or (self.expires is not None and now() > self.expires)
         ):

@@ -23,7 +23,7 @@ class Evictor:
 
     async def execute(self, event: Preempted) -> None:
         namespace, victims = event.subject.partition("/")[0], event.data.victims
-        # Half a gang is of no use to its owner, and frees too little for the job that gains.
+        # A dry run comes first: evicting half a gang ruins it, and frees too little for the preemptor.
         refused = await self._evict_all(namespace, victims, dry_run=True) if len(victims) > 1 else {}
         if refused:
             spared = "not tried: another victim cannot be evicted"
@@ -38,7 +38,7 @@ class Evictor:
             self._batcher.add(EvictResult(event.id, abridged([Refusal(*each) for each in refused.items()])))
 
     async def _evict_all(self, namespace: str, victims: list[Placement], dry_run: bool) -> dict[str, str]:
-        """The refusals, by UID."""
+        """Evict the victims, and return the server's refusals by pod UID."""
         answers = await asyncio.gather(*(self._evict(namespace, victim, dry_run) for victim in victims))
         return {victim.uid: answer for victim, answer in zip(victims, answers, strict=True) if answer}
 

@@ -1,4 +1,4 @@
-"""Carries out the decisions of one epoch, each once, and can settle them before another epoch begins."""
+"""Executes each decision of the current epoch once, and drains them before another epoch begins."""
 
 import asyncio
 from collections import OrderedDict
@@ -20,7 +20,7 @@ class Executor:
         self, context: WatchContext, tasks: asyncio.TaskGroup, writer: FencedWriter, reflectors: ReflectorSet
     ) -> None:
         self.epoch: str | None = None
-        """The one that is obeyed; None while settling."""
+        """The epoch whose decisions are executed; None while fenced."""
         self._tasks = tasks
         self._status_writer = StatusWriter(context, writer, reflectors)
         self._binder = Binder(context, writer, self._status_writer)
@@ -32,7 +32,8 @@ class Executor:
             tasks.create_task(self._status_writer.work())
 
     def submit(self, event: Placed | Preempted) -> None:
-        # Delivery is at least once, and the room of a decision that failed may since have gone to another.
+        """Start to execute a decision, unless it is a repeat or belongs to another epoch."""
+        # Delivery is at least once, and the capacity for a failed decision may since have gone to another job.
         if event.data.epoch != self.epoch or event.data.mode != "bind" or event.id in self._seen:
             return
         self._seen[event.id] = None
@@ -55,12 +56,13 @@ class Executor:
         self._abandoned.set()
 
     async def drain(self) -> None:
-        """Return once the outcome of every write is certain and reported."""
+        """Fence, then wait until the outcome of every write is known and reported."""
         self.fence()
         if self._in_flight:
             await asyncio.wait(self._in_flight)
 
     def accept_epoch(self, epoch: str) -> None:
+        """Take decisions of this epoch from now on."""
         self.epoch = epoch
         self._seen.clear()
         self._abandoned = asyncio.Event()

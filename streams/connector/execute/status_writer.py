@@ -1,4 +1,4 @@
-"""Writes back what people and operators look at: statuses and Kubernetes Events. Binds always go first."""
+"""Writes the statuses of pods, PodGroups and Queues, and Kubernetes Events. Bindings take precedence."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ _MAX_MESSAGE_CHARACTERS = 1024
 
 
 class StatusWriter:
-    """Only the latest report on each object is kept, and a full backlog loses its oldest."""
+    """Queues status writes. It keeps only the latest for each object, and drops the oldest when it is full."""
 
     def __init__(self, context: WatchContext, writer: FencedWriter, reflectors: ReflectorSet) -> None:
         self._settings = context.settings.kubernetes
@@ -75,7 +75,7 @@ class StatusWriter:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """Hold reports back for the block. Each would cost a bind, the server being the bottleneck."""
+        """Delay status writes during the block. The API server is the bottleneck, so they would slow binding."""
         self._binds += 1
         self._no_binds.clear()
         try:
@@ -86,7 +86,7 @@ class StatusWriter:
                 self._no_binds.set()
 
     async def work(self) -> None:
-        """One of the `WORKERS`."""
+        """Write queued reports until cancelled. `WORKERS` tasks run this."""
         pause = WORKERS / self._settings.status_writes_per_second
         while True:
             await self._has_work.wait()
@@ -110,7 +110,7 @@ class StatusWriter:
         self._has_work.set()
 
     def _next(self) -> tuple[str, str] | None:
-        """One object is never written by two workers, whose writes could land in either order."""
+        """Return the most urgent report whose object is not being written. Two writes could land in either order."""
         waiting = ((kind, key) for kind, backlog in self._backlogs.items() for key in backlog)
         return next((each for each in waiting if each not in self._in_progress), None)
 
@@ -147,7 +147,10 @@ class StatusWriter:
     async def _write_status(
         self, kind: str, namespace: str, name: str, uid: str | None, status_for: Callable[[Fields], Fields]
     ) -> bool:
-        """The write carries the version just read, so it cannot undo a bind that comes in between."""
+        """Read an object and update its status. Return whether it changed.
+
+        The write carries the resourceVersion just read, so it cannot undo a binding that comes in between.
+        """
         served = self._reflectors.served(kind)
         if served is None:
             return False

@@ -1,4 +1,4 @@
-"""The `status` that a pod, a PodGroup or a Queue should have, given the one it has."""
+"""Computes the `status` that a pod, a PodGroup or a Queue should have, from the one it has."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _GROUP_PHASES = ("pending", "inqueue", "running", "unknown", "completed")
 
 
 def pod_status(pod: Fields, waiting: WaitingPod, wanted: PodsStatus) -> Fields:
-    """Unchanged for a pod that has been bound, or that is gated or being deleted."""
+    """Add `PodScheduled=False` and the nominated node, unless the pod is bound, gated or being deleted."""
     status: Fields = pod.get("status", {})
     if (
         pod["spec"].get("nodeName")
@@ -57,7 +57,7 @@ def queue_status(queue: Fields, wanted: QueueStatus) -> Fields:
 
 
 def _group_conditions(status: Fields, wanted: GroupStatus) -> list[Fields]:
-    """At most one of Unschedulable and Scheduled, so that the two never contradict each other."""
+    """Return the conditions with at most one of Unschedulable and Scheduled, which contradict each other."""
     condition: Fields = {}
     if wanted.message:
         condition = {"type": "Unschedulable", "reason": wanted.reason, "message": wanted.message}
@@ -78,5 +78,5 @@ def _with_condition(conditions: list[Fields], wanted: Fields) -> list[Fields]:
 
 
 def _updated(fields: Fields, **changes: Any) -> Fields:
-    """Empty values are left out, as the API server leaves them out, so that equal means unchanged."""
+    """Apply changes, leaving out empty values as the API server does, so that the result can be compared."""
     return {key: value for key, value in (fields | changes).items() if value or key not in changes}

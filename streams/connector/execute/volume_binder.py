@@ -1,4 +1,4 @@
-"""Has WaitForFirstConsumer claims provisioned for the nodes that a decision chose."""
+"""Triggers the provisioning of WaitForFirstConsumer claims on the nodes that a decision chose."""
 
 import asyncio
 from functools import partial
@@ -19,7 +19,7 @@ class NotProvisionedError(Exception):
 async def provision(
     writer: FencedWriter, namespace: str, placements: list[Placement], timeout: float
 ) -> None:
-    """Return once every claim is bound. Members that share a claim leave its node to the first of them."""
+    """Select a node for each claim and wait until all are bound. A shared claim gets its first pod's node."""
     nodes = {claim: placement.node for placement in reversed(placements) for claim in placement.claims}
     waiting, selected = sorted(nodes), set[str]()
     try:
@@ -38,6 +38,7 @@ async def provision(
 
 
 async def _advance(writer: FencedWriter, namespace: str, name: str, node: str, selected: set[str]) -> bool:
+    """Set a claim's selected node if it has none, and return whether the claim is bound."""
     path = api_path("v1", "persistentvolumeclaims", namespace, name)
     claim = await writer.read(path)
     if claim is None:

@@ -1,4 +1,4 @@
-"""Writes to the API server, each only while the Lease is held, and learns how each one ended."""
+"""Writes to the API server only while the Lease is held, and finds out how each write ended."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ class FencedWriter:
         await self._client.request(method, path, body, query=self._query, timeout=timeout)
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
-        """The object, or None if it is gone or has been replaced by a namesake."""
+        """Get an object. Return None if it is gone, or if its UID is not `uid`."""
         try:
             found: Manifest = await self._client.request("GET", path)
         except ApiError as error:
@@ -45,9 +45,9 @@ class FencedWriter:
     async def write_until_certain(
         self, attempt: Callable[[], Awaitable[None]], took_effect: Callable[[], Awaitable[bool]]
     ) -> str | None:
-        """Repeat a write until its outcome is certain: None if it took effect, else the server's refusal.
+        """Repeat a write until its outcome is known. Return None if it took effect, else the server's refusal.
 
-        Silence is never a refusal. Nor is an error by itself, since an earlier attempt may have got through.
+        A timeout is never a refusal. Nor is an error by itself, since an earlier attempt may have succeeded.
         """
         server_errors = 0
 
@@ -82,7 +82,7 @@ def describe(refusal: ApiError) -> str:
 
 
 def abridged(refused: list[Refusal]) -> list[Refusal]:
-    """Every UID, but only the first messages, so that the result for the largest gang fits in a frame."""
+    """Drop all messages but the first ones, so that the result for the largest gang fits in a frame."""
     return refused[:_MAX_MESSAGES] + [Refusal(each.uid, "") for each in refused[_MAX_MESSAGES:]]
 
 

@@ -32,7 +32,7 @@ class Applied:
 
 
 async def served_version(client: KubeClient, kind: JobKind) -> str:
-    """Raises InvalidInputError naming the CRD if the cluster has none."""
+    """Return the API version of a job kind. Raise InvalidInputError naming the CRD if it is missing."""
     if served := await discover(client, KINDS[f"{kind.kind}.{kind.group}"]):
         return served.api_version.partition("/")[2]
     operator = "MPI Operator or Training Operator" if kind.name == "mpi" else "Training Operator"
@@ -45,7 +45,7 @@ async def served_version(client: KubeClient, kind: JobKind) -> str:
 async def find_jobs(
     client: KubeClient, namespace: str, name: str, kind: JobKind | None = None
 ) -> list[Manifest]:
-    """The jobs of that name, less those that another of them made, as a TrainJob makes a JobSet."""
+    """Return the jobs of that name, except those owned by another of them, as a JobSet is by its TrainJob."""
     paths = [
         api_path(f"{each.group}/{version}", each.plural, namespace, name)
         for each in ([kind] if kind else JOB_KINDS.values())
@@ -93,7 +93,7 @@ async def runtime_of(client: KubeClient, job: Manifest) -> Manifest | None:
 
 
 async def check_priority_class(client: KubeClient, name: str) -> None:
-    """The job would be accepted, and then each of its pods refused."""
+    """Refuse a missing PriorityClass. The server would accept the job and then refuse each of its pods."""
     try:
         await client.request("GET", api_path("scheduling.k8s.io/v1", "priorityclasses", name=name))
     except ApiError as error:
@@ -129,7 +129,7 @@ async def apply_job(client: KubeClient, desired: Manifest, *, dry_run: bool = Fa
 
 
 async def delete_job(client: KubeClient, job: Manifest) -> None:
-    """Its pods go with it."""
+    """Delete a job and, in the background, its pods."""
     options = {"propagationPolicy": "Background", "preconditions": {"uid": job["metadata"]["uid"]}}
     await client.request("DELETE", _path(job), options)
 

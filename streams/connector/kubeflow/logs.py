@@ -100,7 +100,7 @@ class LogReader:
 
 
 async def _lines(body: aiohttp.StreamReader) -> AsyncIterator[str]:
-    """A progress bar may never end its line, so a long one comes in pieces."""
+    """Split a log into lines. A very long one is yielded in pieces, since a progress bar may never end."""
     rest = b""
     async for chunk in body.iter_any():
         *lines, rest = (rest + chunk).split(b"\n")

@@ -24,7 +24,7 @@ _MAX_GAP_SECONDS = 0.2
 
 
 class FrameBatcher:
-    """`versions` and `healthy` are raised only after the events they cover have been added."""
+    """Collects events into frames. Raise `versions` and `healthy` only after adding the events they cover."""
 
     def __init__(self, cluster: str, term: int, send: Send, metrics: ConnectorMetrics) -> None:
         self.versions: dict[str, str] = {}
@@ -46,7 +46,7 @@ class FrameBatcher:
     def add(self, event: FrameEvent) -> None:
         size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
         moment = now()
-        # A deletion is billed up to its frame's time, so that must hold also while nothing can be sent.
+        # A deletion is billed up to its frame's time, so a frame spans at most a second, even in an outage.
         if self._events and (self._bytes + size > MAX_FRAME_BYTES or moment - self._opened > SECOND):
             self.cut()
         if not self._events:
@@ -75,7 +75,7 @@ class FrameBatcher:
         self._events, self._bytes = [], 0
 
     async def wait_for_room(self) -> None:
-        """Hold a reader back while the frames cannot be sent as fast as they are made."""
+        """Wait while too many frames are unsent. This is the back-pressure on lists and watches."""
         while len(self._frames) >= _MAX_WAITING_FRAMES:
             self._has_room.clear()
             await self._has_room.wait()

@@ -1,4 +1,4 @@
-"""Frames for readers that need no Lease and take no decisions."""
+"""Watches a cluster without a Lease or an engine, as `record` does."""
 
 from collections.abc import Iterable
 

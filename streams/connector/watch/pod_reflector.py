@@ -1,8 +1,8 @@
-"""The pod watch, which must also prove up to when it is complete: open allocations are billed that far.
+"""Watches pods, and works out the healthy time: the time up to which no pod event is missing.
 
-An open connection proves nothing. A consistent read gives the server's version at a known time, and that
-time becomes healthy once the watch has passed that version, or once a later watch has run with nothing to
-tell. Watches are short so that a quiet cluster yields such a proof every few seconds.
+Open allocations are billed that far, so an open connection is not proof enough. A probe reads the server's
+resourceVersion at a known time. That time becomes healthy once the watch has passed that version, or has run to
+its timeout without an event. Watches are short, so that this happens every few seconds on a quiet cluster.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from streams.kube.kinds import KINDS
 from streams.timestamps import SECOND
 
 _WATCH_SECONDS = 2
-# A sound watch is proven at least this often.
+# While the watch works, the healthy time trails the clock by less than this.
 MAX_HEALTHY_LAG = 4 * _WATCH_SECONDS * SECOND
 # Reads one key that need not exist, however many pods there are.
 _PROBE_PATH = api_path("v1", "pods", "default")
@@ -38,7 +38,7 @@ class PodReflector(Reflector):
     async def _list(self, path: str) -> None:
         began = now()
         await super()._list(path)
-        # What the list retires was last seen before the gap, so the new mark starts with the next frame.
+        # Pods missing from the list end at the old healthy time, so the new one must go in a later frame.
         self._batcher.cut()
         self._probes.clear()
         self._mark_healthy(began)
@@ -52,7 +52,7 @@ class PodReflector(Reflector):
         finally:
             probing.cancel()
         if probe and probe.version < start:
-            # The store was restored from a backup; a watch from its future would stay silent.
+            # etcd was restored from a backup. A watch from a version that it has not reached would stay silent.
             self.forget_version()
         elif probe and quiet:
             self._probes.clear()
@@ -85,5 +85,5 @@ class PodReflector(Reflector):
 
 
 def _number(version: str) -> int:
-    """Versions of one kind are ordered as decimal numbers; 0 for a server whose versions are not."""
+    """Return a resourceVersion as a number that can be compared, or 0 if it is not decimal."""
     return int(version) if version.isdecimal() else 0

@@ -26,7 +26,7 @@ _MAX_CAUSE_CHARACTERS = 500
 
 @dataclass(frozen=True, slots=True)
 class WatchContext:
-    """What all watchers share."""
+    """What all reflectors share."""
 
     client: KubeClient
     settings: Settings
@@ -59,7 +59,7 @@ class Reflector:
             self._batcher.versions[self._name] = version
 
     def forget_version(self) -> None:
-        """Drop the resume point, so that a list comes next."""
+        """Drop the resourceVersion to resume from, so that a list comes next."""
         self._batcher.versions.pop(self._name, None)
 
     async def run(self) -> None:
@@ -143,7 +143,7 @@ class Reflector:
         self.synced.set()
 
     async def _watch(self, path: str, duration: int) -> bool:
-        """Apply one watch. True if it ran its course and the server had no change to tell."""
+        """Apply the events of one watch request. Return True if it ran to its timeout without a change."""
         query: dict[str, str | int] = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -211,5 +211,5 @@ class Reflector:
         self._sent.inc()
 
     def _last_seen(self) -> int | None:
-        """None if a deletion that arrives now has just happened."""
+        """Return when a deleted object was last known to exist, or None if its deletion has just happened."""
         return None

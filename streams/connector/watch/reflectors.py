@@ -1,4 +1,4 @@
-"""All watchers of one cluster, started in the order that the accounting needs."""
+"""All reflectors of one cluster, started in the order that the accounting needs."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -39,7 +39,7 @@ class ReflectorSet:
         self._running: dict[Reflector, asyncio.Task[None]] = {}
 
     async def sync(self, relist: bool) -> None:
-        """Return once every kind is listed, or else resumed where that is allowed and possible."""
+        """Restart the reflectors and wait until all are synced. Without `relist`, they resume where they can."""
         others = self._others.values()
         for reflector in others:
             await self._restart(reflector, relist)
