@@ -85,7 +85,7 @@ class Policy:
 
     def job_key(self, job: JobInfo) -> list[Any]:
         parts = [key(job) for key in self._job_keys]
-        parts.append(job.created)
+        parts.append(job.run.submitted)
         return parts
 
     def task_key(self, task: TaskInfo) -> list[Any]:
@@ -165,7 +165,7 @@ class Policy:
     def _by_namespace(self, key: Callable[[NamespaceInfo], Any]) -> Callable[[JobInfo], Any]:
         weighted = self._cluster.namespace_info
         unweighted = lru_cache(maxsize=4096)(NamespaceInfo)
-        return lambda job: key(weighted.get(job.namespace) or unweighted(job.namespace))
+        return lambda job: key(weighted.get(job.run.namespace) or unweighted(job.run.namespace))
 
 
 def _by_tier(tiers: Sequence[Mapping[str, Hooks]], point: Callable[[Hooks], T | None]) -> list[list[T]]:

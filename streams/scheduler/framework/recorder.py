@@ -26,9 +26,9 @@ class EventRecorder:
         return {
             "cluster": self.name,
             "mode": self.mode,
-            "job_uid": job.uid,
+            "job_uid": job.run.uid,
             "queue": job.queue,
-            "user": job.user,
+            "user": job.run.user,
         }
 
     def emit(self, kind: type[Any], job: JobInfo, data: JobData, key: str = "") -> str:
@@ -38,8 +38,8 @@ class EventRecorder:
             self._number = self._number + 1 if now == self._numbered_at else 1
             self._numbered_at = now
             key = f"{kind.__name__.lower()}/{self.epoch or self.mode}/{now}.{self._number}"
-        event_id = f"{self.name}/{job.uid}/{key}"
-        subject = f"{job.namespace}/{job.name}"
+        event_id = f"{self.name}/{job.run.uid}/{key}"
+        subject = f"{job.run.namespace}/{job.run.name}"
         self.events.append(
             kind(id=event_id, source=self._source, subject=subject, time=format_time(now), data=data)
         )

@@ -209,7 +209,7 @@ class SchedulingQueue:
             equivalents = self.classes[key] = EquivalenceClass(key)
         # A job's place changes as its pods are placed, so one with more to come has its own sub-queue.
         plain = self._policy.keeps_arrival_order and len(job.tasks) == request.count
-        owner = (job.namespace, job.user) if plain else job.key
+        owner = (job.run.namespace, job.run.user) if plain else job.key
         sub_queue = equivalents.sub_queues.get(owner)
         if sub_queue is None:
             sub_queue = equivalents.sub_queues[owner] = SubQueue(equivalents, owner)

@@ -78,7 +78,7 @@ class _FairShare:
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.node_name and task.managed and task.status is not RELEASING:
-            key = self._holders[task.uid] = _pair(job.queue, job.user)
+            key = self._holders[task.uid] = _pair(job.queue, job.run.user)
             (self._held.get(key) or self._held.setdefault(key, Resource())).add(task.resreq)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
@@ -92,10 +92,10 @@ class _FairShare:
         return *precedence(queue, held), use / queue.weight
 
     def rank_user(self, job: JobInfo) -> float:
-        use = self.past.read(self.past.users[job.queue].get(job.user))
+        use = self.past.read(self.past.users[job.queue].get(job.run.user))
         held, namespace = (
-            self._held.get((job.queue, job.user)),
-            self._cluster.namespace_info.get(job.namespace),
+            self._held.get((job.queue, job.run.user)),
+            self._cluster.namespace_info.get(job.run.namespace),
         )
         return (use + (self._ahead(held) if held else 0)) / (namespace.weight if namespace else 1)
 
