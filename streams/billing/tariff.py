@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from streams.periods import find_zone, midnight
-from streams.settings.billing import PRICE_SELECTORS, BillingSettings, Dated
+from streams.settings.billing import PRICE_SELECTORS, BillingRules, Dated
 from streams.timestamps import LATEST
 
 
@@ -25,13 +25,14 @@ class _Membership(NamedTuple):
 
 
 class Tariff:
-    """The billing settings, indexed for look-up."""
+    """The billing rules, indexed for look-up."""
 
-    def __init__(self, settings: BillingSettings) -> None:
-        self.settings = settings
+    def __init__(self, rules: BillingRules) -> None:
+        self.rules = rules
         self.rates = sorted(
-            (_Rate(*self._span(price), price.selectors, price.gpu_hour) for price in settings.prices),
+            (_Rate(*self._span(price), price.selectors, price.gpu_hour) for price in rules.prices),
             key=lambda rate: (
+                "pool" in rate.selectors,
                 len(rate.selectors),
                 [name in rate.selectors for name in PRICE_SELECTORS],
                 rate.start,
@@ -40,7 +41,7 @@ class Tariff:
         )
         self._memberships: dict[tuple[str, str], list[_Membership]] = defaultdict(list)
         for membership, team in sorted(
-            ((_Membership(*self._span(team), team.name), team) for team in settings.teams),
+            ((_Membership(*self._span(team), team.name), team) for team in rules.teams),
             key=lambda pair: -pair[0].start,
         ):
             for member in team.members:
@@ -48,11 +49,11 @@ class Tariff:
         self.price_columns = [
             name for name in PRICE_SELECTORS if any(name in r.selectors for r in self.rates)
         ]
-        self.price_changes = {edge for price in settings.prices for edge in self._span(price)}
-        self.team_changes = {edge for team in settings.teams for edge in self._span(team)}
+        self.price_changes = {edge for price in rules.prices for edge in self._span(price)}
+        self.team_changes = {edge for team in rules.teams for edge in self._span(team)}
 
     def _span(self, entry: Dated) -> tuple[int, int]:
-        zone = find_zone(self.settings.timezone)
+        zone = find_zone(self.rules.timezone)
         return (
             max(0, midnight(entry.first_day, zone)) if entry.first_day else 0,
             midnight(entry.last_day + timedelta(days=1), zone) if entry.last_day else LATEST,

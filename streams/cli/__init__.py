@@ -44,6 +44,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "record": ("record", "Save a cluster's pruned events to a file."),
             "replay": ("replay", "Send recorded events through the pipeline."),
             "usage": ("usage", "Show GPU-hours and what they cost."),
+            "billing": ("billing", "Store prices and teams, and list their versions."),
             "resources": ("resources", "Export allocations in Determined's formats."),
             "sql": ("sql", "Query the history."),
             "backup": ("backup", "Save the history to a file."),

@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def focus_csv(
     table = allocated_time(warehouse, pivot.selection(), [], columns)
     for index in np.flatnonzero((pivot.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)).tolist():
         _required_price(pivot, {name: values[index] for name, values in table.items()})
-    return csv_chunks(COLUMNS, _charges(warehouse, pivot, query.zone()))
+    return csv_chunks(COLUMNS, _charges(warehouse, pivot))
 
 
 def _required_price(pivot: Pivot, row: Row) -> float:
@@ -54,8 +53,8 @@ def _required_price(pivot: Pivot, row: Row) -> float:
     return price
 
 
-def _charges(warehouse: Warehouse, pivot: Pivot, zone: ZoneInfo) -> Iterator[list[Any]]:
-    settings = pivot.tariff.settings
+def _charges(warehouse: Warehouse, pivot: Pivot) -> Iterator[list[Any]]:
+    settings, zone = pivot.tariff.rules, pivot.zone
     months = [
         (
             format_time(period_start(cut, "monthly", zone)),

@@ -49,11 +49,12 @@ class Pivot:
     ) -> None:
         self._warehouse = warehouse
         self._max_rows = query.max_rows
-        self._zone, self._calendar = query.zone(), query.calendar()
+        self.tariff = find_tariff(warehouse, billing)
+        query = query.with_default_zone(self.tariff.rules.timezone)
+        self.zone, self._calendar = query.zone(), query.calendar()
         self.keys = query.keys(allowed, default_key)
         self.filters = query.filter_values(allowed)
         bounds = query.bounds()
-        self.tariff = find_tariff(warehouse, billing)
         # Teams are applied here; ClickHouse deals with all other keys.
         self.stored_keys = [key for key in self.keys if key != "team"]
         self.teams = self.filters.pop("team", None)
@@ -91,7 +92,7 @@ class Pivot:
     def _periods_between(self, start: int, end: int) -> list[int]:
         if start >= end:
             return []
-        later = period_starts(start, self._calendar, self._zone) if self._calendar else ()
+        later = period_starts(start, self._calendar, self.zone) if self._calendar else ()
         return [start, *islice(takewhile(end.__gt__, later), MAX_PERIODS), end]
 
     def selection(self) -> Selection:
@@ -164,7 +165,9 @@ class Pivot:
                 blank[name] = values.item(0)
         rows = self._rows(blank, columns, np.bincount(period_of).tolist())
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
-        return Report(rows, list(blank), self.keys, start, end, self.tariff.settings.currency, self._gaps())
+        return Report(
+            rows, list(blank), self.keys, start, end, self.tariff.rules.currency, self.zone.key, self._gaps()
+        )
 
     def _rows(
         self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]
@@ -177,7 +180,7 @@ class Pivot:
         for count, start, end in zip(counts, self.edges, self.edges[1:], strict=False):
             if not count:
                 continue
-            blank["period"] = period_name(start, self._calendar, self._zone) if self._calendar else "total"
+            blank["period"] = period_name(start, self._calendar, self.zone) if self._calendar else "total"
             blank["start"], blank["end"] = format_time(start), format_time(end)
             copies = list(map(dict.copy, repeat(blank, count)))
             for name, column in columns.items():

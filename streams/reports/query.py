@@ -3,8 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, cast, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast, get_args
 from zoneinfo import ZoneInfo
 
 from streams.errors import InvalidInputError
@@ -28,15 +28,19 @@ class ReportQuery:
     """Both ends at once, such as `lastmonth`."""
     period: str = "total"
     by: Sequence[str] = ()
-    tz: str = "UTC"
+    tz: str | None = None
+    """By default the billing zone."""
     filters: Sequence[str] = ()
     """Each is `KEY=VALUE`."""
     cluster: str | None = None
     max_rows: int = 1_000_000
     """A longer report is refused before it has been built."""
 
+    def with_default_zone(self, name: str) -> Self:
+        return replace(self, tz=name) if self.tz is None else self
+
     def zone(self) -> ZoneInfo:
-        return find_zone(self.tz)
+        return find_zone("UTC" if self.tz is None else self.tz)
 
     def calendar(self) -> Period | None:
         """The calendar period, or None for `total`."""
@@ -108,5 +112,7 @@ class Report:
     end: int | None
     """Exclusive. Both are None when there is no history to bound the report."""
     currency: str
+    timezone: str
+    """The zone of the dates and periods."""
     gaps: list[dict[str, Any]]
     """When, within the range, a cluster was not watched."""

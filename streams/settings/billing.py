@@ -6,11 +6,13 @@ from datetime import date
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import asdict
 
 from streams.periods import find_zone
 from streams.settings.section import Section
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
+Currency = Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3)]
 PRICE_SELECTORS = ("instance_type", "model", "pool", "capacity_type", "cluster")
 """Between prices with equally many selectors, one that has an earlier one of these wins."""
 
@@ -41,6 +43,9 @@ class Price(Dated, frozen=True, kw_only=True):
         return {name: value for name in PRICE_SELECTORS if (value := getattr(self, name))}
 
 
+Prices = Annotated[tuple[Price, ...], msgspec.Meta(max_length=1000)]
+
+
 class Team(Dated, frozen=True, kw_only=True):
     name: Name
     namespaces: tuple[Name, ...] = ()
@@ -51,13 +56,15 @@ class Team(Dated, frozen=True, kw_only=True):
         return {("namespace", name) for name in self.namespaces} | {("user", name) for name in self.users}
 
 
-class BillingSettings(Section, frozen=True):
-    currency: Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3)] = "USD"
+class BillingRules(Section, frozen=True):
+    """One whole version of the rules, as it is stored."""
+
+    currency: Currency = "USD"
     timezone: str = "UTC"
-    """Where the dates of prices and teams begin and end."""
+    """Where days and months begin, in reports and in the dates of prices and teams."""
     provider: Name = "slotstream"
     """Who issues the charges in a FOCUS export."""
-    prices: Annotated[tuple[Price, ...], msgspec.Meta(max_length=1000)] = ()
+    prices: Prices = ()
     teams: tuple[Team, ...] = ()
 
     def __post_init__(self) -> None:
@@ -66,6 +73,24 @@ class BillingSettings(Section, frozen=True):
         _refuse_rivals(
             "teams", ((f"the {kind} {name!r}", team) for team in self.teams for kind, name in team.members)
         )
+
+
+class BillingSettings(Section, frozen=True):
+    """The parts of the rules that a configuration file gives. One that is None stays as it is stored."""
+
+    currency: Currency | None = None
+    timezone: str | None = None
+    provider: Name | None = None
+    prices: Prices | None = None
+    teams: tuple[Team, ...] | None = None
+
+    def __post_init__(self) -> None:
+        self.over(BillingRules())  # The rules check themselves.
+
+    def over(self, rules: BillingRules) -> BillingRules:
+        """These parts, and the others from `rules`."""
+        given = {name: part for name, part in asdict(self).items() if part is not None}
+        return BillingRules(**asdict(rules) | given)
 
 
 def _refuse_rivals(what: str, entries: Iterable[tuple[str, Dated]]) -> None:

@@ -17,7 +17,7 @@ def add_cost(status: JobStatus, history: JobHistory, warehouse: Warehouse, billi
     A usage report by job would also count earlier jobs of the same name.
     """
     tariff = find_tariff(warehouse, billing)
-    status.currency, unpriced = tariff.settings.currency, 0.0
+    status.currency, unpriced = tariff.rules.currency, 0.0
     for span in gpu_spans_of(warehouse, history.latest["cluster"], history.job_uids):
         start, end = span["start_ms"], span["until_ms"]
         cuts = sorted({start, end, *(change for change in tariff.price_changes if start < change < end)})

@@ -1,11 +1,13 @@
 """The interface that every warehouse backend implements."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import orjson
 
 from streams.errors import SlotstreamError
@@ -16,6 +18,8 @@ Row = dict[str, Any]
 Parameters = Mapping[str, str | int | float | Sequence[str] | Sequence[int] | Sequence[float] | None]
 """Values for placeholders such as `{user:String}`."""
 
+_CHANGING = threading.RLock()
+
 
 class QueryError(SlotstreamError):
     """ClickHouse refused a statement. `code` is its error number, where it gave one."""
@@ -23,6 +27,17 @@ class QueryError(SlotstreamError):
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Change(msgspec.Struct, tag=True):
+    """A write that a command can make even while another process holds the data folder.
+
+    Each subclass is listed in `changes.py`, and is carried out with `Warehouse.change`.
+    """
+
+    def apply(self, warehouse: "Warehouse") -> list[Row]:
+        """Make the change, in the process that holds the folder. The rows must have JSON's types."""
+        raise NotImplementedError
 
 
 class Warehouse(ABC):
@@ -64,6 +79,11 @@ class Warehouse(ABC):
 
     def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         return list(self.stream(sql, parameters))
+
+    def change(self, change: Change) -> list[Row]:
+        """Carry out a change, and return its answer. A process makes one at a time."""
+        with _CHANGING:
+            return change.apply(self)
 
     def __enter__(self) -> Self:
         return self

@@ -132,7 +132,7 @@ def few_jobs(monkeypatch):
 
 def test_a_later_run_replaces_the_first(warehouse, few_jobs):
     def run(end):
-        store_week(warehouse, "demo", parse_time(end), lambda _: None)
+        store_week(warehouse, "demo", parse_time(end), Settings().billing, lambda _: None)
         views = ("allocations", "node_capacity", "scheduling_events", "queue_states", "gpu_activity")
         counts = ", ".join(f"(SELECT count() FROM {view}) AS {view}_rows" for view in views)
         return warehouse.query(f"SELECT round(sum(gpu_hours), 6), {counts} FROM allocations")
@@ -141,7 +141,7 @@ def test_a_later_run_replaces_the_first(warehouse, few_jobs):
 
 
 def test_its_teams_go_before_a_real_cluster_joins_it(cli, warehouse, data_folder, tmp_path, few_jobs):
-    store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), lambda _: None)
+    store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), Settings().billing, lambda _: None)
     rules = "SELECT (SELECT count() FROM teams) AS teams, (SELECT count() FROM prices) AS prices"
     assert warehouse.query(rules) == [{"teams": 4, "prices": 5}]
     recording = tmp_path / "node.json"

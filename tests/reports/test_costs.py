@@ -2,13 +2,10 @@ import csv
 import io
 import json
 
-import msgspec
 import pytest
 
 from streams.errors import InvalidInputError
 from streams.settings import Settings
-from streams.settings.billing import BillingSettings
-from streams.warehouse import open_warehouse
 from streams.yamlfile import read_yaml
 from tests.support.warehouse import allocation, mark, node_change
 
@@ -23,7 +20,7 @@ def test_the_most_specific_price_of_the_day_applies_and_no_price_is_not_free(usa
             allocation("c", *TWO_DAYS, user="unpriced", model="T4"),
             allocation("d", *TWO_DAYS, user="free", pool="lab"),
             allocation("e", *TWO_DAYS, user="expired", instance_type="p3"),
-            allocation("f", *TWO_DAYS, user="model-beats-pool", pool="lab", model="H100"),
+            allocation("f", *TWO_DAYS, user="pool-beats-model", pool="lab", model="H100"),
         ]
     )
     config = billing(
@@ -37,7 +34,7 @@ def test_the_most_specific_price_of_the_day_applies_and_no_price_is_not_free(usa
             {"instanceType": "p3", "gpuHour": 10, "to": "2026-03-01"},
         ],
     )
-    costs = {"dated": 120, "spot": 48, "unpriced": None, "free": 0, "expired": 240, "model-beats-pool": 192}
+    costs = {"dated": 120, "spot": 48, "unpriced": None, "free": 0, "expired": 240, "pool-beats-model": 0}
     assert usage(config, figure="cost") == costs
     assert usage(config, figure="unpricedGpuHours") == dict.fromkeys(costs, 0) | {
         "unpriced": 48,
@@ -45,7 +42,7 @@ def test_the_most_specific_price_of_the_day_applies_and_no_price_is_not_free(usa
     }
     table = run("usage", config).splitlines()
     assert table[0].split() == ["USER", "GPU-HOURS", "UNPRICED", "COST", "(EUR)"]
-    assert table[-1].split() == ["TOTAL", "288.00", "72.00", "600.00"]
+    assert table[-1].split() == ["TOTAL", "288.00", "72.00", "408.00"]
 
 
 def test_teams_are_dated_and_a_namespace_outranks_a_user(usage, warehouse, billing):
@@ -66,16 +63,6 @@ def test_teams_are_dated_and_a_namespace_outranks_a_user(usage, warehouse, billi
     )
     assert usage(config, "--by=team") == {"platform": 96, "(none)": 48, "vision": 29, "speech": 19}
     assert usage(config, "--filter=team=speech", "--filter=team=") == {"x": 48, "alice": 19}
-
-
-def test_a_writer_leaves_its_prices_for_readers_who_have_none(usage, warehouse, data_folder, billing):
-    warehouse.store([allocation("a", *TWO_DAYS)])
-    for section in {"prices": [{"gpuHour": 1}]}, {"prices": [{"gpuHour": 2}]}, {}:
-        settings = Settings(billing=msgspec.convert(section, BillingSettings))
-        open_warehouse(data_folder, None, settings, write=True).close()
-    assert usage(figure="cost") == {"alice": 96}
-    assert warehouse.query("SELECT sum(cost) AS cost FROM daily_costs") == [{"cost": 96}]
-    assert usage(billing(prices=[{"gpuHour": 3}]), figure="cost") == {"alice": 144}
 
 
 @pytest.fixture

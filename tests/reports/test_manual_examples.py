@@ -5,10 +5,7 @@ import re
 from pathlib import Path
 
 from streams.messages.events import Started, Submitted
-from streams.settings import Settings
-from streams.warehouse import open_warehouse
 from streams.warehouse.queries.clusters import VIEW_COLUMNS
-from streams.yamlfile import read_yaml
 from tests.support.warehouse import job_event, node_change, worked_example
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,10 +15,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_recipes_give_the_right_answers(run, warehouse, data_folder, tmp_path):
+def test_the_recipes_give_the_right_answers(run, warehouse, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("".join(blocks("accounting.md", "yaml") + blocks("sql.md", "yaml")))
-    open_warehouse(data_folder, None, read_yaml(config, Settings), write=True).close()
+    run("billing", "apply", "--config", config)
     records = worked_example()
     records[0].model = "NVIDIA-A100-SXM4-80GB"
     warehouse.store(
@@ -33,7 +30,7 @@ def test_the_recipes_give_the_right_answers(run, warehouse, data_folder, tmp_pat
         for recipe in blocks("sql.md", "sql")
     ]
     assert answers == [
-        [["2024-01-01", "alice", 8], ["2024-01-01", "bob", 0.5], ["2024-02-01", "alice", 44]],
+        [["2024-01-01", "alice", 4], ["2024-01-01", "bob", 0.5], ["2024-02-01", "alice", 48]],
         [["", None, 0.5], ["vision", 38.4, 36]],
         [["nlp", 52], ["prod", 16]],
         [["alice", "A", 4]],

@@ -13,11 +13,9 @@ from streams.periods import period_name, period_start, period_starts
 from streams.reports import ReportQuery, capacity_report, usage_report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
-from streams.settings import Settings
 from streams.settings.billing import BillingSettings, Price, Team
 from streams.timestamps import DAY, HOUR, format_time
-from streams.warehouse import open_warehouse
-from tests.support.warehouse import allocation, at, keep_versions_apart, mark, node_change
+from tests.support.warehouse import allocation, at, keep_versions_apart, mark, node_change, store_billing
 
 # Clocks change in all of these within the history; Lord Howe's by half an hour, Havana's at midnight.
 ZONES = ["Europe/Berlin", "Australia/Lord_Howe", "America/Havana", "America/Santiago", "UTC"]
@@ -104,9 +102,9 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
     assert total(warehouse.query("SELECT gpu_hours FROM allocations"), "gpu_hours") == true_hours(true)
 
 
-def test_sql_and_reports_agree_on_costs_and_teams(warehouse, data_folder):
+def test_sql_and_reports_agree_on_costs_and_teams(warehouse):
     true = store_history(warehouse, random.Random(2))
-    open_warehouse(data_folder, None, Settings(billing=BILLING), write=True).close()
+    store_billing(warehouse, BILLING)
     reported = usage_report(warehouse, BILLING, ReportQuery(period="daily", by=["team"])).rows
     assert total(reported) == true_hours(true)
     queried = warehouse.query(

@@ -5,13 +5,16 @@ chDB runs one folder at a time in a process: close one warehouse before opening 
 
 import shutil
 
+import msgspec
 import pytest
 
 from streams.messages.events import Description, Ending, Finished, Started
 from streams.messages.records import Allocation, Mark, NodeChange
 from streams.settings import Settings
+from streams.settings.billing import BillingSettings
 from streams.timestamps import format_time, parse_time
 from streams.warehouse import open_warehouse
+from streams.warehouse.billing_rules import ApplyBilling
 from streams.warehouse.ingest.writer import EVENT_TABLE, RECORD_TABLES
 
 
@@ -113,3 +116,8 @@ def keep_versions_apart(warehouse):
 def allow_merges(warehouse):
     for table in (*RECORD_TABLES.values(), EVENT_TABLE):
         warehouse.execute(f"SYSTEM START MERGES {table}")
+
+
+def store_billing(warehouse, section):
+    """Store a version of the rules, from BillingSettings or from what a configuration file would hold."""
+    warehouse.change(ApplyBilling(msgspec.convert(section, BillingSettings), "test"))

@@ -8,13 +8,12 @@ from streams.errors import InvalidInputError, UnreachableError
 from streams.messages.events import Finished, Submitted
 from streams.messages.records import DeadLetter, Gap, QueueState
 from streams.settings import Settings
-from streams.settings.billing import BillingSettings, Price
 from streams.settings.warehouse import RetentionSettings
 from streams.timestamps import DAY
 from streams.warehouse import open_warehouse
 from streams.warehouse.admin.retention import apply_retention
 from streams.warehouse.queries.clusters import VIEW_COLUMNS
-from tests.support.warehouse import allocation, job_event, mark, node_change
+from tests.support.warehouse import allocation, job_event, mark, node_change, store_billing
 
 MONTH = RetentionSettings(allocations="30d", events="30d")
 
@@ -87,8 +86,8 @@ def contents(folder):
 
 
 def test_a_restored_backup_shows_the_same_in_every_view(cli, data_folder, tmp_path):
-    settings = Settings(billing=BillingSettings(prices=(Price(gpu_hour=0.1),)))
-    with open_warehouse(data_folder, None, settings, write=True) as warehouse:
+    with open_warehouse(data_folder, None, Settings(), write=True) as warehouse:
+        store_billing(warehouse, {"prices": [{"gpuHour": 0.1}]})
         fill(warehouse)
     cli("backup", tmp_path / "backup", "--data", data_folder)
     for _ in range(2):

@@ -25,7 +25,9 @@ class Range(InCluster, kw_only=True):
 class Grouping(Range, kw_only=True):
     period: Annotated[str, Meta(description="hourly, daily, weekly, monthly or total")] = "total"
     by: Annotated[list[str], Meta(max_length=16, description="Keys such as user, pool or label:NAME")] = []
-    tz: Annotated[str, Meta(description="The zone of days and months, such as Europe/Paris")] = "UTC"
+    tz: (
+        Annotated[str, Meta(description="The zone of days and months; by default the billing zone")] | None
+    ) = None
 
 
 class UsageGrouping(Grouping, kw_only=True):

@@ -1,4 +1,4 @@
-"""The route through which commands read a data folder that this process holds."""
+"""The route through which commands read or change a data folder that this process holds."""
 
 from aiohttp import web
 
@@ -12,4 +12,6 @@ def relay_route(relay: QueryRelay, pool: QueryPool) -> Route:
         body = await request.read()
         return await pool.stream(request, "application/x-ndjson", lambda: relay.answer(body))
 
-    return Route("POST", RELAY_PATH, "A read-only query", answer, access="folder", documented=False)
+    return Route(
+        "POST", RELAY_PATH, "A read-only query, or a listed change", answer, access="folder", documented=False
+    )

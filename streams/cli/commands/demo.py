@@ -38,7 +38,7 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
     now = time.time_ns() // 10**6 // MINUTE * MINUTE
     with open_warehouse(folder, common.clickhouse, common.settings, write=True) as warehouse:
         with progress("Scheduling a week", WEEK) as advance:
-            jobs = store_week(warehouse, cluster, now, advance)
+            jobs = store_week(warehouse, cluster, now, billing, advance)
         note(f"Scheduled {jobs} generated jobs over the last 7 days, as cluster {cluster}.")
         print_chunks(["\n"])
         print_report(

@@ -47,7 +47,7 @@ def command(
     from streams.replay.run import replay
 
     configure_logging(common.settings.log)
-    backends = choose_backends(common, kafka)
+    backends = choose_backends(common, kafka, "replay")
     faults = 0
 
     def set_aside(place: str, cause: str) -> None:

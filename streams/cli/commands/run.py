@@ -51,5 +51,5 @@ def command(
         from streams.runtime.process import ClusterOptions, Process
 
     configure_logging(common.settings.log)
-    backends = choose_backends(common, kafka)
+    backends = choose_backends(common, kafka, "run")
     uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), backends, role).run(listen))

@@ -27,7 +27,7 @@ _GAPS_SHOWN = 5
 @click.option("--period", type=click.Choice(PERIODS), default="total", help="A row for each such period.")
 @click.option("--by", multiple=True, metavar="KEY", help=f"One or more of: {', '.join(USAGE_KEYS)}.")
 @click.option("--filter", "filters", multiple=True, metavar="KEY=VALUE", help="Only this; may be repeated.")
-@click.option("--tz", default="UTC", metavar="ZONE", help="The zone of dates and periods.")
+@click.option("--tz", metavar="ZONE", help="Of dates and periods; by default the billing zone.")
 @click.option("--share-idle", is_flag=True, help="Share each pool's idle hours among its users.")
 @click.option("--capacity", is_flag=True, help="Instead: allocated, idle and unavailable hours.")
 @click.option("--waits", is_flag=True, help="Instead: how long jobs waited.")
@@ -42,7 +42,7 @@ def command(
     period: str,
     by: tuple[str, ...],
     filters: tuple[str, ...],
-    tz: str,
+    tz: str | None,
     share_idle: bool,
     capacity: bool,
     waits: bool,
@@ -55,7 +55,9 @@ def command(
     if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
         raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
     query = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
-    query.bounds()  # Refuse a bad date without waiting for ClickHouse to start.
+    # Refuse a bad date without waiting for ClickHouse to start. Their order may depend on the billing zone.
+    replace(query, start=None).bounds()
+    replace(query, end=None).bounds()
     billing = common.settings.billing
     make = (
         capacity_report

@@ -139,7 +139,7 @@ def aggregated_entries(
     assert start is not None and end is not None and calendar
     if known is None or (start := max(start, known[0])) >= (end := min(end, known[1])):
         return []
-    query = replace(query, start=format_time(start), end=format_time(end))
+    query = replace(query, start=format_time(start), end=format_time(end), tz="UTC")
     pivot = Pivot(warehouse, BillingSettings(), query, KEYS, "total")
     entries = [
         ResourceAllocationAggregatedEntry(period_name(edge, calendar, query.zone()), period)

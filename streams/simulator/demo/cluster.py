@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from copy import deepcopy
 
+from msgspec.structs import replace
+
 from streams.settings import Settings
-from streams.settings.billing import BillingSettings, Price, Team
+from streams.settings.billing import BillingRules, BillingSettings, Price, Team
 from streams.settings.scheduling import NamespaceSettings, QueueSettings, SchedulingSettings
 from streams.settings.section import Duration
 from streams.timestamps import DAY, HOUR
@@ -42,16 +44,25 @@ DEMO_SETTINGS = Settings(
 )
 
 
+DEMO_TEAMS = (
+    Team(name="foundation-models", namespaces=("language", "speech")),
+    Team(name="perception", namespaces=("vision",)),
+    Team(name="applications", namespaces=("product",)),
+)
+
+
 def demo_billing(cluster: str) -> BillingSettings:
     prices = {"h100": 4.2, "a100": 2.1, "mig": 1.6, "serving": 0.7, "notebooks": 0.4}
     return BillingSettings(
         prices=tuple(Price(gpu_hour=price, pool=pool, cluster=cluster) for pool, price in prices.items()),
-        teams=(
-            Team(name="foundation-models", namespaces=("language", "speech")),
-            Team(name="perception", namespaces=("vision",)),
-            Team(name="applications", namespaces=("product",)),
-        ),
+        teams=DEMO_TEAMS,
     )
+
+
+def is_demo_billing(rules: BillingRules) -> bool:
+    """Whether the rules hold nothing but what the demo made up."""
+    made_up = demo_billing(rules.prices[0].cluster or "").over(BillingRules()) if rules.prices else None
+    return made_up is not None and rules in (made_up, replace(made_up, teams=()))
 
 
 def cluster_changes() -> Iterator[tuple[int, Manifest]]:

@@ -14,7 +14,7 @@ from streams.simulator.demo.workload import Plan, plan_week
 from streams.simulator.virtual_cluster import VirtualCluster
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
-from streams.warehouse.billing_rules import find_tariff, store_billing
+from streams.warehouse.billing_rules import ApplyBilling
 from streams.warehouse.queries.clusters import cluster_marks, forget_cluster, labelled_clusters
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 
@@ -24,10 +24,12 @@ _SAMPLE_EVERY = HOUR
 _FULL_MEMORY = 40 * 2**30
 
 
-def store_week(warehouse: Warehouse, name: str, end: int, advance: Callable[[float], None]) -> int:
+def store_week(
+    warehouse: Warehouse, name: str, end: int, billing: BillingSettings, advance: Callable[[float], None]
+) -> int:
     """Replace the cluster's history with the demo's week, and return the number of jobs.
 
-    `advance` is called with the simulated time that has passed.
+    `billing` is stored if no rules are. `advance` is called with the simulated time that has passed.
     """
     stored = set(cluster_marks(warehouse))
     demos = labelled_clusters(warehouse, DEMO_LABEL)
@@ -39,8 +41,9 @@ def store_week(warehouse: Warehouse, name: str, end: int, advance: Callable[[flo
     records, events = _run_week(name, end - WEEK, plans, advance)
     forget_cluster(warehouse, name)
     # Prices and teams hold for every cluster, and made-up ones must not reach a real bill.
-    if stored <= demos and find_tariff(warehouse, BillingSettings()).settings == BillingSettings():
-        store_billing(warehouse, demo_billing(name))
+    if stored <= demos and billing == BillingSettings():
+        billing = demo_billing(name)
+    warehouse.change(ApplyBilling(billing, "demo", only_first=True))
     store_samples(warehouse, list(_samples(records, plans, end)))
     warehouse.store(records, events)
     return len(plans)

@@ -18,8 +18,10 @@ import msgspec
 import orjson
 
 from streams.errors import InvalidInputError
+from streams.settings.billing import BillingSettings
 from streams.warehouse.admin.migrations import known_migrations
 from streams.warehouse.base import Warehouse
+from streams.warehouse.billing_rules import ApplyBilling, latest_version
 from streams.warehouse.queries.clusters import cluster_marks
 
 Advance = Callable[[float], None]
@@ -88,11 +90,15 @@ def check_backup(path: Path) -> None:
 def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     """Add a backup to what is stored; doing so twice changes nothing. Returns the number of rows."""
     stored_marks = cluster_marks(warehouse)
+    in_force = latest_version(warehouse)
+    versions: set[int] = set()
     marks, rows = [], 0
     for header, table, lines in _batches(path):
         rows += len(lines)
         advance(len(lines))
         overtaken = {name: mark for name, mark in header.marks.items() if stored_marks.get(name, 0) > mark}
+        if table == "billing_rules":
+            versions.update(orjson.loads(line)["written"] for line in lines)
         if table == _MARKS:
             marks += lines
         elif table == "ledger_allocations" and overtaken:
@@ -101,6 +107,9 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
             warehouse.insert(table, b"".join(lines))
     if marks:
         warehouse.insert(_MARKS, b"".join(marks))
+    if in_force and in_force.written not in versions:
+        # The backup's rules did not grow out of these, so they must not replace them by being more recent.
+        warehouse.change(ApplyBilling(BillingSettings(**msgspec.structs.asdict(in_force.rules)), "restore"))
     return rows
 
 

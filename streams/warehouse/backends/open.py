@@ -8,7 +8,6 @@ from streams.settings import Settings
 from streams.warehouse.admin.migrations import migrate, pending_migrations
 from streams.warehouse.backends.relay import RelayedWarehouse, find_holder
 from streams.warehouse.base import Warehouse
-from streams.warehouse.billing_rules import store_billing
 
 _FOLDER_WAIT_SECONDS = 30
 
@@ -30,12 +29,18 @@ def open_warehouse(
             raise SlotstreamError(
                 "the history's schema is missing or old: start `slotstream run` on it first"
             )
-        if write:
-            store_billing(warehouse, settings.billing)
     except BaseException:
         warehouse.close()
         raise
     return warehouse
+
+
+def open_for_changes(data_folder: Path, clickhouse_url: str | None, settings: Settings) -> Warehouse:
+    """Open the history for `Warehouse.change`: through the folder's holder if it has one, else as a writer."""
+    from streams.warehouse.backends.embedded import has_history
+
+    write = bool(clickhouse_url) or not has_history(data_folder)
+    return open_warehouse(data_folder, clickhouse_url, settings, write=write)
 
 
 def _open_folder(folder: Path, settings: Settings, write: bool) -> Warehouse:

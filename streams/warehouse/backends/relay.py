@@ -1,7 +1,8 @@
-"""Reading a data folder through the process that holds it.
+"""Reading and changing a data folder through the process that holds it.
 
-The holder leaves its address and a secret in the folder. A reader posts a query there and gets its rows as
-JSON lines, and then a last line that is a list: empty after a whole answer, else holding the error.
+The holder leaves its address and a secret in the folder. A reader posts a query or a change there and gets
+its rows as JSON lines, and then a last line that is a list: empty after a whole answer, else holding the
+error.
 """
 
 import hmac
@@ -21,7 +22,8 @@ from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.base import Parameters, QueryError, Warehouse
+from streams.warehouse.base import Change, Parameters, QueryError, Row, Warehouse
+from streams.warehouse.changes import AnyChange
 
 RELAY_PATH = "/internal/v1/query"
 HOLDER_FILE = "holder.json"
@@ -36,8 +38,9 @@ class Holder(msgspec.Struct, kw_only=True):
 
 
 class _Request(msgspec.Struct):
-    sql: str
-    parameters: dict[str, str | int | float | list[str | int | float] | None]
+    sql: str = ""
+    parameters: dict[str, str | int | float | list[str | int | float] | None] = {}
+    change: AnyChange | None = None
 
 
 def find_holder(folder: Path) -> Holder | None:
@@ -82,8 +85,11 @@ class QueryRelay:
         try:
             request = msgspec.json.decode(body, type=_Request)
             parameters: Parameters = request.parameters  # type: ignore[assignment]
-            self._warehouse.check_select(request.sql, parameters)
-            yield from self._warehouse.lines(request.sql, parameters)
+            if request.change is not None:
+                yield msgspec.json.Encoder().encode_lines(self._warehouse.change(request.change))
+            else:
+                self._warehouse.check_select(request.sql, parameters)
+                yield from self._warehouse.lines(request.sql, parameters)
         except (SlotstreamError, msgspec.DecodeError) as error:
             yield msgspec.json.encode([str(error), getattr(error, "code", None)]) + b"\n"
         else:
@@ -98,9 +104,15 @@ class RelayedWarehouse(Warehouse):
         self._timeout = settings.query_timeout.seconds + 30
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        return self._ask({"sql": sql, "parameters": dict(parameters or {})})
+
+    def change(self, change: Change) -> list[Row]:
+        return msgspec.json.Decoder(Row).decode_lines(b"".join(self._ask({"change": change})))
+
+    def _ask(self, request: Row) -> Generator[bytes, None, None]:
         holder = self._holder
         place = f"process {holder.pid}, which holds the data folder,"
-        body = msgspec.json.encode({"sql": sql, "parameters": dict(parameters or {})})
+        body = msgspec.json.encode(request)
         headers = {"Authorization": f"Bearer {holder.secret}", "Content-Type": "application/json"}
         response = None
         try:

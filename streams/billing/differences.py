@@ -1,0 +1,45 @@
+"""Says how two versions of the billing rules differ."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from streams.settings.billing import BillingRules, Dated
+
+_Entries = dict[str, str]
+"""The value of each entry, by a description of what it is for."""
+
+
+def describe_changes(before: BillingRules, after: BillingRules) -> list[str]:
+    """One line for each change that can alter a report. The order of entries is not one."""
+    return list(_differences(_entries(before), _entries(after)))
+
+
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    for subject, value in after.items():
+        if subject not in before:
+            yield f"added {subject}: {value}"
+        elif value != before[subject]:
+            yield f"changed {subject}: {before[subject]} -> {value}"
+    yield from (f"removed {subject}: {value}" for subject, value in before.items() if subject not in after)
+
+
+def _entries(rules: BillingRules) -> _Entries:
+    entries = {"currency": rules.currency, "timezone": rules.timezone, "provider": rules.provider}
+    for price in rules.prices:
+        keys = {field.name: field.encode_name for field in msgspec.structs.fields(price)}
+        where = ", ".join(f"{keys[name]} {value!r}" for name, value in price.selectors.items())
+        amount = str(price.gpu_hour).removesuffix(".0")
+        entries[f"the price of {where or 'everything'}{_since(price)}"] = f"{amount}{_until(price)}"
+    for team in rules.teams:
+        for kind, name in sorted(team.members):
+            entries[f"the team of {kind} {name!r}{_since(team)}"] = f"{team.name!r}{_until(team)}"
+    return entries
+
+
+def _since(entry: Dated) -> str:
+    return f" from {entry.first_day}" if entry.first_day else ""
+
+
+def _until(entry: Dated) -> str:
+    return f" to {entry.last_day}" if entry.last_day else ""
