@@ -1,9 +1,8 @@
 """Which job a pod belongs to, and the workload that a person would name."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
+from streams.kube.workloads.table import is_leader
 from streams.kubetypes.meta import Metadata, OwnerReference
 from streams.timestamps import DAY, MINUTE
 
@@ -31,7 +30,6 @@ _ROLE_LABELS = (
     "jobset.sigs.k8s.io/replicatedjob-name",
     "ray.io/node-type",
 )
-_LEADER_ROLES = frozenset(("master", "chief", "launcher", "head", "mpimaster"))
 _NO_OWNER = OwnerReference()
 
 
@@ -118,13 +116,7 @@ def _role(metadata: Metadata) -> str:
     return ""
 
 
-def leads_its_job(role: str, labels: Mapping[str, str]) -> bool:
-    """Whether the pod is a master, chief, launcher or Ray head, whose loss ends its job."""
-    return (
-        role.lower() in _LEADER_ROLES
-        or labels.get(f"{_KUBEFLOW}job-role") in _LEADER_ROLES
-        or labels.get("ray.io/node-type") == "head"
-    )
+leads_its_job = is_leader
 
 
 def _job_set_kind(labels: dict[str, str]) -> str:

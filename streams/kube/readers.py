@@ -12,6 +12,7 @@ from streams.kube.kinds import Kind
 from streams.kube.lifetime import Lifetime, read_lifetime
 from streams.kube.requests import as_pod, read_amounts
 from streams.kube.shapes import Shapes, is_preemptable
+from streams.kube.workloads.table import is_leader
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod
@@ -57,6 +58,7 @@ def build_task(
         use.cards if use else (),
         owner_kind=member.owner_kind,
         owner_uid=member.owner_uid,
+        is_leader=is_leader(member.role, metadata.labels),
     )
 
 

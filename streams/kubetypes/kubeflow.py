@@ -1,4 +1,4 @@
-"""PyTorchJobs, TFJobs and MPIJobs. As with pods, `env`, `command` and `args` must never be declared."""
+"""Kubeflow's training jobs. As with pods, `env`, `command` and `args` must never be declared."""
 
 from typing import Annotated
 
@@ -22,6 +22,7 @@ class PodTemplate(Fields):
 
 class Replicas(Fields):
     replicas: Count | None = None
+    restart_policy: str = ""
     template: PodTemplate = msgspec.field(default_factory=PodTemplate)
 
 
@@ -40,10 +41,25 @@ class KubeflowSpec(Fields):
     pytorch_replica_specs: dict[str, Replicas] = {}
     tf_replica_specs: dict[str, Replicas] = {}
     mpi_replica_specs: dict[str, Replicas] = {}
+    xgb_replica_specs: dict[str, Replicas] = {}
+    paddle_replica_specs: dict[str, Replicas] = {}
+    jax_replica_specs: dict[str, Replicas] = {}
     run_policy: RunPolicy = msgspec.field(default_factory=RunPolicy)
     main_container: str = ""
     launcher_creation_policy: str = ""
     mpi_implementation: str = ""
+
+    @property
+    def replica_specs(self) -> dict[str, Replicas]:
+        """By role. Each kind has its own field for them."""
+        return (
+            self.pytorch_replica_specs
+            or self.tf_replica_specs
+            or self.mpi_replica_specs
+            or self.xgb_replica_specs
+            or self.paddle_replica_specs
+            or self.jax_replica_specs
+        )
 
 
 class KubeflowStatus(Fields):

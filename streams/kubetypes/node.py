@@ -26,6 +26,7 @@ class NodeStatus(Fields):
     allocatable: Quantities = {}
     conditions: list[Condition] = []
     addresses: list[Address] = []
+    declared_features: list[str] = []
 
 
 class Node(KubeObject):

@@ -32,11 +32,16 @@ class Port(Fields):
     protocol: str = "TCP"
 
 
+class RestartRule(Fields):
+    action: str = ""
+
+
 class Container(Fields):
     name: str = ""
     resources: Resources | None = None
     restart_policy: str = ""
     ports: list[Port] = []
+    restart_policy_rules: list[RestartRule] = []
 
 
 class Toleration(Fields):
@@ -131,6 +136,16 @@ class PodResourceClaim(Fields):
     resource_claim_template_name: str = ""
 
 
+class SchedulingGroup(Fields):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Fields):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -151,6 +166,11 @@ class PodSpec(Fields):
     volumes: list[Volume] = []
     scheduling_gates: list[Named] = []
     resource_claims: list[PodResourceClaim] = []
+    host_users: bool = True
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
+    unknown_fields: list[str] = []
+    """Not Kubernetes' own: pruning lists here the fields that it does not know."""
 
 
 class Running(Fields):
@@ -182,6 +202,8 @@ class PodStatus(Fields):
     init_container_statuses: list[ContainerStatus] = []
     resource_claim_statuses: list[PodResourceClaim] = []
     extended_resource_claim_status: dict[str, Any] | None = None
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
 
 
 class Pod(KubeObject):

@@ -7,10 +7,17 @@ from streams.kubetypes.meta import Fields, Int32, KubeObject, LabelSelector, Qua
 
 class NetworkTopology(Fields):
     mode: str = "hard"
+    highest_tier_allowed: Int32 | None = None
+    highest_tier_name: str = ""
 
 
 class SubGroupPolicy(Fields):
     name: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    sub_group_size: Int32 = 1
+    min_sub_groups: Int32 = 0
+    network_topology: NetworkTopology | None = None
 
 
 class PodGroupSpec(Fields):

@@ -31,6 +31,8 @@ class Description(JobData, kw_only=True):
     started: str | None = None
     training: dict[str, Any] | None = None
     """Roles and phase of a watched Kubeflow job."""
+    spared_because: str = ""
+    """Why the job is never evicted, if that is so."""
 
 
 class Ending(Description, kw_only=True):
@@ -71,6 +73,14 @@ class Wait(JobData, kw_only=True):
     shortfalls: list[Shortfall] = []
 
 
+class Suspension(Message):
+    """An object in the job's namespace. `kind` includes its API group, as in `TFJob.kubeflow.org`."""
+
+    kind: str
+    name: str
+    uid: str
+
+
 class Eviction(JobData, kw_only=True):
     """The event's subject is the job that loses these pods."""
 
@@ -78,6 +88,8 @@ class Eviction(JobData, kw_only=True):
     beneficiary: str = msgspec.field(name="for")
     reason: str
     epoch: str = ""
+    suspend: Suspension | None = None
+    """If given, this object is suspended and its operator removes the victims."""
 
 
 class BudgetUse(JobData, kw_only=True):

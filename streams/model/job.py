@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from copy import copy
 
+from streams.messages.events import Suspension
 from streams.model.fit_errors import FitErrors, histogram
 from streams.model.job_run import JobRun
-from streams.model.pod_group import PodGroup
+from streams.model.pod_group import PodGroup, WholeGang
 from streams.model.resource import Resource
 from streams.model.task import (
     ALLOCATED_STATUSES,
@@ -30,6 +31,9 @@ class JobInfo:
         "admitted",
         "allocated",
         "blocker",
+        "earlier_successes",
+        "evicts_whole",
+        "externally_managed",
         "job_fit_errors",
         "key",
         "may_preempt",
@@ -41,11 +45,14 @@ class JobInfo:
         "priority",
         "queue",
         "run",
+        "spared_because",
+        "suspension",
         "task_status_index",
         "tasks",
         "topology",
         "topology_preferred",
         "total_request",
+        "whole",
     )
 
     def __init__(
@@ -76,6 +83,18 @@ class JobInfo:
         self.blocker: tuple[str, str] | None = None
         """Reason and message, while the object that declares the job is missing or not understood."""
         self.admitted = False
+        self.spared_because = ""
+        """Why none of its pods may be evicted, if that is so."""
+        self.evicts_whole = False
+        """It cannot lose some of its pods and keep the others, not even those beyond its minimum."""
+        self.suspension: Suspension | None = None
+        """The object to suspend when its leader, or all of it, is evicted."""
+        self.externally_managed = False
+        """Kueue has admitted it, and decides on its quota and its eviction."""
+        self.whole: WholeGang | None = None
+        """Set if its head comes first and makes the other pods once it runs."""
+        self.earlier_successes = 0
+        """Pods that succeeded in a Job's earlier waves. They do not count towards this wave's minimum."""
         self._reset_tasks()
 
     def _reset_tasks(self) -> None:
@@ -115,6 +134,10 @@ class JobInfo:
     @property
     def finished(self) -> bool:
         return self.run.finished
+
+    @property
+    def evictable(self) -> bool:
+        return not self.spared_because
 
     @property
     def lost_member(self) -> bool:
@@ -195,6 +218,8 @@ class JobInfo:
         """Count the tasks that have a node or have succeeded."""
         departed = self.run.departed_successes
         ready = sum(departed.values()) if departed else 0
+        if self.earlier_successes:
+            ready -= min(self.earlier_successes, ready + self.count(SUCCEEDED))
         for status, tasks in self.task_status_index.items():
             if status in _READY_STATUSES:
                 ready += len(tasks)

@@ -15,6 +15,9 @@ class Announced(msgspec.Struct, array_like=True, frozen=True, gc=False):
     min_available: int
     training_checksum: int
     """Of its Kubeflow object's summary; 0 without one."""
+    spared_because: str = ""
+    pods: int = 0
+    """The most that it has had at once before it started."""
 
 
 class JobRun(Message):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from streams.kubetypes.meta import LabelSelector
 from streams.model.resource import Resource
 
 
@@ -13,6 +14,38 @@ class PodGroupPhase(StrEnum):
     RUNNING = "Running"
     UNKNOWN = "Unknown"
     COMPLETED = "Completed"
+
+
+@dataclass(frozen=True, slots=True)
+class WholeGang:
+    """What a gang whose head comes first will need once the head has made the other pods."""
+
+    resources: Resource
+    """The requests of all its pods, the head's included."""
+    members: int = 0
+    """The number of its pods, or 0 if only their sum is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class TierLimit:
+    """Volcano's `networkTopology`: pods lie under one HyperNode of at most a tier, given by number or name."""
+
+    hard: bool = True
+    tier: int | None = None
+    tier_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SubGroupPolicy:
+    """The selected pods with equal values of all of `label_keys` are a subgroup, which is placed whole."""
+
+    name: str
+    selector: LabelSelector | None
+    label_keys: tuple[str, ...]
+    size: int
+    minimum: int
+    """How many subgroups the job needs."""
+    tier_limit: TierLimit | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +67,12 @@ class PodGroup:
     preemptable: bool = True
     problem: str = ""
     """A requirement that slotstream does not understand. Such a group waits."""
+    tier_limit: TierLimit | None = None
+    sub_groups: tuple[SubGroupPolicy, ...] = ()
+    evicts_whole: bool = False
+    may_preempt: bool = True
+    follows_pods: bool = False
+    """No controller waits for its admission to make pods, so without pods it stands for no job."""
 
     @property
     def min_by_role(self) -> Mapping[str, int]:

@@ -64,6 +64,8 @@ class Shape:
     """Orders the pods within one job."""
     problem: str = ""
     """A requirement that slotstream does not understand. Such a pod waits."""
+    node_features: tuple[str, ...] = ()
+    """What a node must list in its `declaredFeatures`."""
     _charges: dict[tuple[int, str], Resource] = field(default_factory=dict)
 
     def charge(self, gpu_units: int, model: str = "") -> Resource:
@@ -100,6 +102,12 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     owner_kind: str = ""
     owner_uid: str = ""
     manifest: bytes = b"{}"
+    is_leader: bool = False
+    """Its loss ends its job, as that of a master, a Ray head or a Spark driver does. It is never surplus."""
+    index: int = 0
+    """Its number among the pods of its role, where its controller numbers them."""
+    interrupted: bool = False
+    """It was told to stop before it had ended, so its exit code says nothing about its work."""
 
     @property
     def init_resreq(self) -> Resource:

@@ -1,0 +1,1 @@
+"""The kinds of workload, and what their objects say about their pods."""
