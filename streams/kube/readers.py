@@ -16,10 +16,9 @@ from streams.kube.workloads.table import is_leader
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod
-from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
-from streams.model import NodeInfo, PodGroup, PodGroupPhase, QueueInfo, Quota, Resource, Shape, TaskInfo
+from streams.kubetypes.policy import PodGroupObject, ResourceQuota
+from streams.model import NodeInfo, PodGroup, PodGroupPhase, Quota, Resource, Shape, TaskInfo
 from streams.model.gpus import GpuUse, NodeGpus
-from streams.model.queue import ROOT_QUEUE
 from streams.model.resource import GPUS, card_units
 from streams.settings.gpus import GpuSettings
 from streams.timestamps import parse_time
@@ -129,27 +128,6 @@ def read_pod_group(kind: Kind, found: PodGroupObject) -> PodGroup:
         metadata.annotations.get(TOPOLOGY_MODE) == "preferred",
         is_preemptable(metadata),
         problem,
-    )
-
-
-def read_queue(kind: Kind, found: Queue) -> QueueInfo:
-    spec = found.spec
-    rules = (
-        (spec.affinity.node_group_affinity, spec.affinity.node_group_anti_affinity) if spec.affinity else ()
-    )
-    confined = any(rule and rule.required for rule in rules)
-    return QueueInfo(
-        found.metadata.name,
-        max(1, spec.weight),
-        "" if spec.parent == ROOT_QUEUE else spec.parent,
-        spec.priority,
-        read_amounts(spec.guarantee.resource),
-        read_amounts(spec.deserved),
-        read_amounts(spec.capability),
-        spec.reclaimable,
-        (spec.state or found.status.state) not in ("Closing", "Closed"),
-        kind.name,
-        "a required node group affinity is not supported" if confined else "",
     )
 
 

@@ -52,13 +52,13 @@ class QueueAffinity(Fields):
 
 
 class QueueSpec(Fields):
-    weight: Int32 = 1
+    weight: Int32 | None = None
     parent: str = ""
-    priority: Int32 = 0
+    priority: Int32 | None = None
     capability: Quantities = {}
     deserved: Quantities = {}
     guarantee: Guarantee = msgspec.field(default_factory=Guarantee)
-    reclaimable: bool = True
+    reclaimable: bool | None = None
     state: str = ""
     affinity: QueueAffinity | None = None
 

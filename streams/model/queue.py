@@ -25,6 +25,10 @@ class QueueInfo:
     """The kind of the Queue object that defines it; empty if the configuration does."""
     problem: str = ""
     """A requirement that slotstream does not understand. The queue's jobs wait."""
+    object_open: bool = False
+    """Whether its Queue object is open, even if the configuration closes the queue."""
+    overrides: tuple[str, ...] = ()
+    """The configured values that its Queue object has changed."""
 
     @property
     def uid(self) -> str:

@@ -10,7 +10,8 @@ from streams.engine.store import StoredObject, read_memo
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
-from streams.kube.readers import creation_time, read_pod_group, read_queue, read_quota, update_node
+from streams.kube.queues import QueueDefinitions
+from streams.kube.readers import creation_time, read_pod_group, read_quota, update_node
 from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
 from streams.kubetypes.kubeflow import KubeflowJob
 from streams.kubetypes.meta import KubeObject, Metadata
@@ -18,7 +19,6 @@ from streams.kubetypes.node import Node
 from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
 from streams.messages.records import NodeChange
 from streams.model import NamespaceCollection, NodeInfo
-from streams.scheduler.cache.queue_tree import configured_queues
 
 _DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
 
@@ -29,8 +29,7 @@ class ObjectHandler:
         self._cluster = context.cluster
         self._jobs = jobs
         self._pods = pods
-        self._configured_queues = configured_queues(context.settings.scheduling)
-        self._cluster.queues.update(self._configured_queues)
+        self._queues = QueueDefinitions(context.settings.scheduling, self._cluster.queues)
 
     def put(self, kind: Kind, stored: StoredObject, found: KubeObject, manifest: bytes) -> None:
         """Apply an object. Raises InvalidInputError, before changing anything, if it cannot be read."""
@@ -57,7 +56,7 @@ class ObjectHandler:
                 self._jobs.set_training(metadata, kind.kind, training)
                 self._pods.resync(pod_uids)
             case Queue():
-                self._cluster.queues[metadata.name] = read_queue(kind, found)
+                self._queues.put(kind.name, found)
             case ResourceQuota():
                 quota = read_quota(found)
                 name = metadata.namespace
@@ -79,8 +78,7 @@ class ObjectHandler:
             case KubeflowJob():
                 self._jobs.unset_training(metadata)
             case Queue():
-                self._cluster.queues.pop(metadata.name, None)
-                self._cluster.queues = {**self._configured_queues, **self._cluster.queues}
+                self._queues.delete(metadata.name)
             case ResourceQuota():
                 self._cluster.namespaces[metadata.namespace].delete(read_quota(found))
         self._update_dependents(kind, found, deleted=True)

@@ -5,33 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
-from streams.kube.requests import read_amounts
 from streams.model import ClusterInfo, QueueInfo, Resource
-from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
 from streams.model.resource import GPUS, card_units
-from streams.settings.scheduling import SchedulingSettings
 
 Part = Literal["pending", "pipelined", "allocated", "releasing"]
 Amounts = dict[str, int]
-
-
-def configured_queues(settings: SchedulingSettings) -> dict[str, QueueInfo]:
-    """The queues that exist without any Queue object. One of the same name takes their place."""
-    queues = {DEFAULT_QUEUE: QueueInfo(DEFAULT_QUEUE)}
-    for queue in settings.queues:
-        queues[queue.name] = QueueInfo(
-            queue.name,
-            queue.weight,
-            "" if queue.parent == ROOT_QUEUE else queue.parent,
-            queue.priority,
-            read_amounts(queue.guarantee),
-            read_amounts(queue.deserved),
-            read_amounts(queue.capability),
-            queue.reclaimable,
-            not queue.closed,
-        )
-    return queues
 
 
 class QueueTree:

@@ -139,7 +139,8 @@ class StatusUpdater:
                 **self._sender(),
                 kind=queue.kind,
                 name=queue.name,
-                state="Open" if queue.open else "Closing" if busy else "Closed",
+                # A closed status would keep the queue closed after the configuration has opened it again.
+                state="Open" if queue.object_open else "Closing" if busy else "Closed",
                 groups=groups,
                 allocated={
                     name: _quantity(name, amount) for name, amount in held.items() if not is_physical(name)
