@@ -3,8 +3,6 @@
 import logging
 from functools import partial
 
-from msgspec.structs import replace
-
 from streams.cli.options import Common
 from streams.pipeline.backends import Backends
 from streams.settings.billing import BillingSettings
@@ -27,9 +25,9 @@ def _store_billing(section: BillingSettings, command: str, warehouse: Warehouse)
     """Add a version, and log what it changes. Only `run` may replace rules that someone has stored."""
     stored = stored_rules(warehouse)
     only_first = command != "run" and not is_demo_billing(stored)
-    if stored.teams == DEMO_TEAMS and section.teams is None and not only_first:
+    if stored.teams == DEMO_TEAMS != section.teams:
         # Teams apply to every cluster, so made-up ones would reach a real bill.
-        section = replace(section, teams=())
+        warehouse.change(ApplyBilling(BillingSettings(teams=()), command))
     if section == BillingSettings():
         return
     [result] = warehouse.change(ApplyBilling(section, command, only_first))

@@ -1,5 +1,6 @@
 """The accounting rules: turns observations of a bound pod into allocation records."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from streams.messages.base import Message
 from streams.messages.records import Allocation, NodeChange, Outcome, Record
 from streams.model import JobInfo, Shape
 from streams.model.gpus import GpuUse
+from streams.model.job import DEFAULT_QUEUE
 from streams.model.task import FAILED, FINISHED_STATUSES, SUCCEEDED
 from streams.timestamps import HOUR
 
@@ -76,10 +78,13 @@ class PodObservation(StatusObservation, gc=False):
 
 
 class Ledger:
-    def __init__(self, cluster: str, attribution: Attribution, records: list[Record]) -> None:
+    def __init__(
+        self, cluster: str, attribution: Attribution, records: list[Record], default_queues: Mapping[str, str]
+    ) -> None:
         self._cluster = cluster
         self._attribution = attribution
         self._records = records
+        self._default_queues = default_queues
 
     def observe(self, state: AllocationState | None, seen: StatusObservation) -> AllocationState:
         """Bring a pod's allocation up to date, and write a record for each change."""
@@ -151,12 +156,18 @@ class Ledger:
             record = state.allocation
             changes["user"] = self._attribution.named_user(seen.namespace) or record.user
             changes["labels"] = self._attribution.with_inherited(record.labels, seen.namespace)
-        if newly_known & _JOB and seen.job:
+        if seen.job and (newly_known & _JOB or self._predates_its_queue(state.allocation, seen.job)):
             changes["queue"] = seen.job.queue
         if seen.life.start_source > state.start_source and not state.allocation.segment:
             state.start_source = seen.life.start_source
             changes["start"] = seen.life.start
         return changes
+
+    def _predates_its_queue(self, record: Allocation, job: JobInfo) -> bool:
+        """Whether the pod has been running since before its namespace was given a queue."""
+        return record.end is None and record.queue == DEFAULT_QUEUE != job.queue == self._default_queues.get(
+            record.namespace
+        )
 
     def _track_resources(self, state: AllocationState, seen: PodObservation, changes: dict[str, Any]) -> None:
         """Correct a provisional GPU amount, or close the segment and open another if the pod was resized."""
@@ -228,6 +239,7 @@ class Ledger:
             state.start_source
             + state.known.bit_count()
             + bool(record.model)
+            + (record.queue != DEFAULT_QUEUE)
             + (record.running_at is not None)
             + (record.terminating_at is not None)
             + any(record.containers.values())

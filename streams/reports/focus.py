@@ -25,7 +25,7 @@ COLUMNS = """
     ListCost ContractedCost ListUnitPrice ContractedUnitPrice PricingQuantity PricingUnit ConsumedQuantity
     ConsumedUnit ProviderName PublisherName InvoiceIssuerName ServiceName ServiceCategory SubAccountId
     SubAccountName ResourceId ResourceName ResourceType SkuId AvailabilityZone Tags x_Username x_Team x_Queue
-    x_ResourcePool x_Job x_Estimated
+    x_ResourcePool x_Job x_Estimated InvoiceId ServiceSubcategory
 """.split()  # noqa: SIM905
 _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, instance_type, capacity_type,
     zone, gpus, estimated"""
@@ -35,7 +35,14 @@ def focus_csv(
     warehouse: Warehouse, billing: BillingSettings, query: ReportQuery
 ) -> Generator[str, None, None]:
     """Export the charges as CSV. Prices are checked first, so that a missing one fails before any output."""
-    pivot = Pivot(warehouse, billing, replace(query, period="daily", by=["team"]), USAGE_KEYS, "team")
+    pivot = Pivot(
+        warehouse,
+        billing,
+        replace(query, period="daily", by=["team"]),
+        USAGE_KEYS,
+        "team",
+        several_queries=True,
+    )
     columns = [*pivot.team_columns, "model", "pool", *pivot.tariff.price_columns]
     table = allocated_time(warehouse, pivot.selection(), [], columns)
     for index in np.flatnonzero((pivot.cells(table) != LEFT_OUT) & (np.array(table["gpu_ms"]) > 0)).tolist():
@@ -87,10 +94,11 @@ def _charges(warehouse: Warehouse, pivot: Pivot) -> Iterator[list[Any]]:
                 **dict.fromkeys(("SubAccountId", "SubAccountName"), row["namespace"]),
                 "ServiceName": "GPU allocation",
                 "ServiceCategory": "Compute",
+                "ServiceSubcategory": "Containers",
                 "ResourceId": row["uid"],
                 "ResourceName": row["pod"],
                 "ResourceType": "Pod",
-                "SkuId": row["model"],
+                "SkuId": row["model"] or "GPU",
                 "AvailabilityZone": row["zone"],
                 "Tags": _tags(row["labels"]) or None,
                 "x_Username": row["user"],

@@ -1,7 +1,7 @@
 """Lays a report out as periods by keys, and assigns the warehouse's rows to its cells."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from itertools import islice, repeat, takewhile
 from typing import Any
@@ -19,9 +19,13 @@ from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.clusters import gaps_within, history_span
 from streams.warehouse.queries.selection import NONE, Selection
+from streams.warehouse.queries.snapshot import take_snapshot
 from streams.warehouse.queries.usage import Table
 
 MAX_PERIODS = 10_000
+
+Measured = tuple[Cells, Mapping[str, NDArray[Any]]]
+"""Distinct cells, and for each measure a value, or NaN, for each of them."""
 
 
 def _blank_row(names: Sequence[str]) -> dict[str, Any]:
@@ -30,6 +34,11 @@ def _blank_row(names: Sequence[str]) -> dict[str, Any]:
     for name in names:
         row[name] = None
     return row
+
+
+def _in_one_cell(table: Table, cells: Cells) -> Cells:
+    repeated = np.array(table.get("repeated", False), np.bool_)
+    return np.where((cells == LEFT_OUT) | repeated, LEFT_OUT, 0)
 
 
 class Pivot:
@@ -46,6 +55,8 @@ class Pivot:
         allowed: Collection[str],
         default_key: str,
         more_history: Sequence[str] = (),
+        *,
+        several_queries: bool = False,
     ) -> None:
         self._warehouse = warehouse
         self._max_rows = query.max_rows
@@ -61,6 +72,7 @@ class Pivot:
         self.team_columns = ["namespace", "user"] if "team" in self.keys or self.teams else []
         self.edges = self._find_edges(*bounds, query.cluster, more_history)
         """The bounds of the periods. Empty when the range holds no time."""
+        self._snapshot = take_snapshot(warehouse) if several_queries else None
         changes = self.tariff.price_changes | (self.tariff.team_changes if self.team_columns else set())
         self.cuts = sorted(
             {*self.edges, *(cut for cut in changes if self.edges and self.edges[0] < cut < self.edges[-1])}
@@ -97,7 +109,7 @@ class Pivot:
 
     def selection(self) -> Selection:
         """The warehouse selection for this report. Without periods it selects nothing."""
-        return Selection(self.cuts or [0, 0], self.filters)
+        return Selection(self.cuts or [0, 0], self.filters, self._snapshot)
 
     def team(self, slice_number: int, namespace: str, user: str) -> str | None:
         """The team of that use in that slice, or None if the filter on teams excludes it."""
@@ -137,11 +149,19 @@ class Pivot:
 
         return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)
 
-    def report(self, cells: Cells, measures: Mapping[str, NDArray[Any]]) -> Report:
-        """Build the report from a value, or NaN, for each cell and measure.
+    def report(self, measure: Callable[..., Measured], *tables: tuple[Table, Cells]) -> Report:
+        """Build the report from tables and the cells of their rows. `measure` takes each table's cells.
 
-        Within a period, rows are ranked by the first measure.
+        The total is measured on the same tables with every row in one cell, because labels overlap and
+        percentiles do not add up. Within a period, rows are ranked by the first measure.
         """
+        cells, measures = measure(*(cells for _, cells in tables))
+        _, whole = measure(*(_in_one_cell(*each) for each in tables))
+        total = {
+            name: None if np.isnan(value) else value
+            for name, values in whole.items()
+            for value in values.tolist()
+        }
         if len(cells) > self._max_rows:
             raise InvalidInputError(
                 f"the report has over {self._max_rows:,} rows: shorten it or use fewer keys"
@@ -165,9 +185,8 @@ class Pivot:
                 blank[name] = values.item(0)
         rows = self._rows(blank, columns, np.bincount(period_of).tolist())
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
-        return Report(
-            rows, list(blank), self.keys, start, end, self.tariff.rules.currency, self.zone.key, self._gaps()
-        )
+        currency = self.tariff.rules.currency
+        return Report(rows, list(blank), self.keys, start, end, currency, self.zone.key, self._gaps(), total)
 
     def _rows(
         self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]

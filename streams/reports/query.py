@@ -116,3 +116,5 @@ class Report:
     """The zone of the dates and periods."""
     gaps: list[dict[str, Any]]
     """When, within the range, a cluster was not watched."""
+    total: dict[str, float | None]
+    """Each measure over the whole report, from the same reading as the rows. Empty if there are none."""

@@ -1,16 +1,17 @@
 """Who held how much, and what it costs."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from streams.reports.pivot import Pivot
+from streams.reports.pivot import Measured, Pivot
 from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
-from streams.warehouse.queries.selection import KEYS, NONE, Selection
+from streams.warehouse.queries.selection import KEYS, NONE
 from streams.warehouse.queries.usage import Table, allocated_time, capacity_time, measured_time
 
 USAGE_KEYS = (*KEYS, "team")
@@ -30,36 +31,56 @@ def usage_report(
 
     With `share_idle`, each pool's idle hours in a period are shared among its users, in proportion to use.
     """
-    pivot = Pivot(warehouse, billing, query, USAGE_KEYS, "user", ["node_capacity"] if share_idle else [])
+    pivot = Pivot(
+        warehouse,
+        billing,
+        query,
+        USAGE_KEYS,
+        "user",
+        ["node_capacity"] if share_idle else [],
+        several_queries=share_idle,
+    )
     columns = [*pivot.tariff.price_columns, *pivot.team_columns, *(_POOL if share_idle else ())]
     table = allocated_time(warehouse, pivot.selection(), pivot.stored_keys, columns)
     cells = pivot.cells(table)
     idle_cells, shares = _share_idle(warehouse, pivot, table, cells) if share_idle else (cells[:0], None)
     samples = measured_time(warehouse, pivot.selection(), pivot.stored_keys, pivot.team_columns)
-    totals = Totals(cells, idle_cells, pivot.cells(samples) if samples else cells[:0])
-    measured, busy = (totals.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms"))
-    held = totals.sum(charges(table["gpu_ms"], pivot.prices(table)))
-    measures = {
-        "gpuHours": hours(held),
-        "cpuHours": totals.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
-        "memoryGibHours": totals.sum(table["byte_ms"]) / (2**30 * HOUR),
-        "estimatedGpuHours": totals.sum(table["estimated_ms"]) / HOUR,
-        "preemptedGpuHours": totals.sum(table["preempted_ms"]) / HOUR,
-        "measuredGpuHours": np.where(measured > 0, measured / HOUR, np.nan),
-        "usedGpuHours": np.where(measured > 0, busy / HOUR, np.nan),
-        "unpricedGpuHours": unpriced_hours(held),
-        "cost": cost(held),
-    }
-    if shares is not None:
-        idle = totals.sum(shares, table=1)
-        measures |= {
-            "unpricedGpuHours": unpriced_hours(held + idle),
-            "idleGpuHours": hours(idle),
-            "idleCost": cost(idle),
-            "chargedGpuHours": hours(held + idle),
-            "chargedCost": cost(held + idle),
+    charged = charges(table["gpu_ms"], pivot.prices(table))
+    idle_table: Table = {}
+    if share_idle and "repeated" in table:
+        # The rows of unused pools, which follow the table's, are not copies.
+        idle_table["repeated"] = [*table["repeated"], *[False] * (len(idle_cells) - len(cells))]
+
+    def measure(*cell_lists: Cells) -> Measured:
+        totals = Totals(*cell_lists)
+        measured, busy = (
+            totals.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms")
+        )
+        held = totals.sum(charged)
+        measures = {
+            "gpuHours": hours(held),
+            "cpuHours": totals.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
+            "memoryGibHours": totals.sum(table["byte_ms"]) / (2**30 * HOUR),
+            "estimatedGpuHours": totals.sum(table["estimated_ms"]) / HOUR,
+            "preemptedGpuHours": totals.sum(table["preempted_ms"]) / HOUR,
+            "measuredGpuHours": np.where(measured > 0, measured / HOUR, np.nan),
+            "usedGpuHours": np.where(measured > 0, busy / HOUR, np.nan),
+            "unpricedGpuHours": unpriced_hours(held),
+            "cost": cost(held),
         }
-    return pivot.report(totals.cells, measures)
+        if shares is not None:
+            idle = totals.sum(shares, table=1)
+            measures |= {
+                "unpricedGpuHours": unpriced_hours(held + idle),
+                "idleGpuHours": hours(idle),
+                "idleCost": cost(idle),
+                "chargedGpuHours": hours(held + idle),
+                "chargedCost": cost(held + idle),
+            }
+        return totals.cells, measures
+
+    sample_cells = pivot.cells(samples) if samples else cells[:0]
+    return pivot.report(measure, (table, cells), (idle_table, idle_cells), (samples or {}, sample_cells))
 
 
 def _share_idle(warehouse: Warehouse, pivot: Pivot, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
@@ -88,7 +109,7 @@ def _pools(pivot: Pivot, table: Table) -> list[_Pool]:
 def _pool_totals(warehouse: Warehouse, pivot: Pivot) -> tuple[dict[_Pool, Numbers], dict[_Pool, float]]:
     """The idle and used GPU time of whole pools. Other filters are ignored, so that they change nobody's share."""
     filters = {key: values for key, values in pivot.filters.items() if key in _POOL}
-    pools = Selection(pivot.selection().cuts, filters)
+    pools = replace(pivot.selection(), filters=filters)
     idle: dict[_Pool, Numbers] = defaultdict(lambda: np.zeros(3))
     nodes = capacity_time(warehouse, pools, [], [*_POOL, *pivot.tariff.price_columns])
     for pool, charge in zip(

@@ -116,3 +116,8 @@ class SchedulingSettings(Section, frozen=True):
                 if ancestor == name:
                     raise ValueError(f"in `queues`, {name!r} is its own ancestor")
                 ancestor = parents.get(ancestor, "")
+
+    @property
+    def default_queues(self) -> dict[str, str]:
+        """The default queue of each namespace that has one."""
+        return {name: each.default_queue for name, each in self.namespaces.items() if each.default_queue}

@@ -1,13 +1,11 @@
-import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from streams.messages.records import Shortfall
-from streams.settings import Settings
 from tests.support.job_history import Job, on, pytorch, queue_state
 from tests.support.servers.browser import chromium, open_page
 from tests.support.servers.http import running_server
-from tests.support.warehouse import mark, node_change
+from tests.support.warehouse import mark, node_change, store_billing
 
 MARKUP = '<img src=x onerror="alert(1)">'
 NODE = {
@@ -44,8 +42,8 @@ def store_a_morning(warehouse):
 
 def test_the_page_shows_usage_gpus_and_jobs_for_the_time_picked(browser, warehouse):
     store_a_morning(warehouse)
-    settings = msgspec.convert({"billing": {"currency": "EUR", "prices": [{"gpuHour": 2}]}}, Settings)
-    with running_server(warehouse, settings) as server, open_page(browser, server.url) as page:
+    store_billing(warehouse, {"currency": "EUR", "timezone": "Pacific/Auckland", "prices": [{"gpuHour": 2}]})
+    with running_server(warehouse) as server, open_page(browser, server.url) as page:
         ranking, held = page.locator("#ranking li"), page.locator("#map .gpu:has(i)")
         expect(ranking).to_have_text(["alice12€24.00", f"{MARKUP}2€4.00"])
         expect(page.locator("#chart .column")).to_have_count(3)
@@ -61,7 +59,8 @@ def test_the_page_shows_usage_gpus_and_jobs_for_the_time_picked(browser, warehou
         assert page.locator("main img").count() == 0
 
         page.locator("#chart .column").first.click()
-        expect(page.locator("#moment")).to_have_text("at 2026-03-01 09:30 UTC")
+        expect(page.locator("#moment")).to_have_text("at 2026-03-01 22:30 Pacific/Auckland")
+        expect(page.locator("#to")).to_have_value("2026-03-02")
         expect(held).to_have_count(6)
         expect(page.locator("#waiting")).to_contain_text("No job waits")
 

@@ -9,7 +9,7 @@ import pytest
 from streams.settings import Settings
 from tests.support.job_history import Job, on, pytorch, queue_state
 from tests.support.servers.http import running_server
-from tests.support.warehouse import allocation, mark, node_change
+from tests.support.warehouse import allocation, mark, node_change, store_billing
 
 DAILY, MONTHLY = (f"RESOURCE_ALLOCATION_AGGREGATION_PERIOD_{name}" for name in ("DAILY", "MONTHLY"))
 DAYS = {"start_date": "2024-01-31", "end_date": "2024-02-02", "period": DAILY}
@@ -21,8 +21,10 @@ C = allocation("C", "2024-02-01T12:00", "2024-02-02T06:00", 2, labels=["nlp"], p
 
 @pytest.fixture
 def server(warehouse):
-    priced = msgspec.convert({"billing": {"prices": [{"gpuHour": 2}]}}, Settings)
-    with running_server(warehouse, priced) as running:
+    # The prices that a server starts with give way to those applied later.
+    outdated = msgspec.convert({"billing": {"prices": [{"gpuHour": 9}]}}, Settings)
+    with running_server(warehouse, outdated) as running:
+        store_billing(warehouse, {"prices": [{"gpuHour": 2}]})
         yield running
 
 
@@ -81,7 +83,7 @@ def test_usage_is_what_the_command_prints(warehouse, data_folder, server, cli):
     options = [part for name, value in query.items() for part in (f"--{name}", value)]
     found = server.get("/api/v1/usage", query)["rows"]
     printed = json.loads(cli("usage", *options, "-o", "json", "--data", data_folder))
-    assert [row | {"cost": None, "unpricedGpuHours": row["gpuHours"]} for row in found] == printed
+    assert found == printed
     assert [row["cost"] for row in found] == [44, 60]
     assert [row["gpuHours"] for row in found] == [22, 30]
     assert server.get("/api/v1/usage", {"filter": "user=bob"})["rows"][0]["gpuHours"] == 0.5

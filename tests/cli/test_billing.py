@@ -8,8 +8,11 @@ from itertools import count
 import pytest
 import yaml
 
+from streams.cli.backends import choose_backends
+from streams.cli.options import Common
 from streams.errors import InvalidInputError
 from streams.settings import Settings
+from streams.settings.billing import BillingSettings
 from streams.warehouse import open_warehouse
 from tests.support.builders import node
 from tests.support.recordings import MONDAY, jsonl, line
@@ -114,3 +117,13 @@ def test_rules_are_applied_through_the_process_that_holds_the_folder(run, config
         assert "Stored version 1" in run("billing", "apply", config(**RULES))
         assert history(run) == [(1, "billing apply")]
         assert bill(run) == {"vision": 48}
+
+
+def test_run_adds_a_version_and_logs_what_changed(run, config, one_day, data_folder, caplog):
+    run("billing", "apply", config(**RULES))
+    common = Common(Settings(billing=BillingSettings(currency="EUR")), data_folder, None, None)
+    for _ in range(2):
+        choose_backends(common, None, "run").open_warehouse().close()
+    assert history(run) == [(1, "billing apply"), (2, "run")]
+    assert caplog.messages == ["Stored version 2 of the billing rules: changed currency: USD -> EUR"]
+    assert bill(run) == {"vision": 48}

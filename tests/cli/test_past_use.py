@@ -36,3 +36,34 @@ def test_a_later_replay_remembers_and_the_reports_agree_with_usage(cli, tmp_path
     shown = " ".join(cli("top", "queue", "default", *common).split())
     assert "the queue default 2026-03 12.00 100.00 open" in shown
     assert shown.endswith("default alice 5.75")
+
+
+def test_use_from_observe_mode_counts_for_the_queue_that_its_namespace_is_given(cli, tmp_path):
+    config, data = tmp_path / "config.yaml", ("--data", tmp_path / "data")
+    config.write_text("""
+scheduling:
+  queues: [{name: research}]
+  namespaces: {ml: {defaultQueue: research}}
+  budgets: [{queue: research, gpuHours: 100}, {queue: default, gpuHours: 100}]
+""")
+    hours = [MONDAY + number * HOUR for number in range(8)]
+    observed = [
+        line("ADDED", node("n0"), hours[0]),
+        line("ADDED", pod("runs-on", gpus=2), hours[0]),
+        line("DELETED", pod("ended", gpus=4, end=hours[3]), hours[3]),
+        line("DELETED", pod("elsewhere", "ops", end=hours[3]), hours[3]),
+    ]
+    cli("replay", "-", *data, stdin=jsonl(observed))
+
+    def spent(*lines):
+        cli("replay", "-", "--mode=shadow", "--config", config, *data, stdin=jsonl(lines))
+        queues = json.loads(cli("top", "queue", "-ojson", *data))
+        return {each["queue"]: each["history"]["budgets"][0]["gpuHours"] for each in queues}
+
+    chosen = pod("chose-default", start=hours[5])
+    chosen["metadata"]["labels"] = {"slotstream/queue": "default"}
+    assert spent(line("ADDED", node("n1"), hours[4])) == {"research": 12 + 8, "default": 3}
+    spent(line("ADDED", chosen, hours[5]), line("ADDED", node("n2"), hours[6]))
+    assert spent(line("ADDED", node("n3"), hours[7])) == {"research": 12 + 14, "default": 3 + 2}
+    held = json.loads(cli("sql", "SELECT queue FROM allocations WHERE pod = 'runs-on'", "-ojson", *data))
+    assert held == [{"queue": "research"}]

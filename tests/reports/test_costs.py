@@ -6,8 +6,9 @@ import pytest
 
 from streams.errors import InvalidInputError
 from streams.settings import Settings
+from streams.timestamps import LATEST
 from streams.yamlfile import read_yaml
-from tests.support.warehouse import allocation, mark, node_change
+from tests.support.warehouse import allocation, mark, node_change, store_billing
 
 TWO_DAYS = ("2026-03-01", "2026-03-03")
 
@@ -165,3 +166,33 @@ def test_doubtful_settings_are_refused(tmp_path, section, cause):
     (tmp_path / "config.yaml").write_text(section)
     with pytest.raises(InvalidInputError, match=cause):
         read_yaml(tmp_path / "config.yaml", Settings)
+
+
+def test_a_pools_price_outranks_any_other_also_in_rules_that_0_1_0_stored(usage, warehouse):
+    warehouse.store([allocation("a", *TWO_DAYS, pool="teaching", model="A100", capacity_type="spot")])
+    prices = [{"model": "A100", "capacityType": "spot", "gpuHour": 1}, {"pool": "teaching", "gpuHour": 0}]
+    always = {"from_ms": 0, "to_ms": LATEST}
+    row = {
+        "written": 1,
+        "settings": json.dumps({"timezone": "UTC", "prices": prices}),
+        "prices": [
+            always | {"model": "A100", "capacity_type": "spot", "gpu_hour": 1},
+            always | {"pool": "teaching", "gpu_hour": 0},
+        ],
+    }
+    warehouse.insert("billing_rules", json.dumps(row).encode())
+    assert usage(figure="cost") == {"alice": 0}
+    assert warehouse.query("SELECT sum(cost) AS cost FROM daily_costs") == [{"cost": 0}]
+
+
+def test_months_are_those_of_the_billing_zone(usage, run, warehouse):
+    warehouse.store([allocation("a", "2026-03-31T21:00", "2026-04-01T01:00")])
+    store_billing(warehouse, {"timezone": "Europe/Berlin", "prices": [{"gpuHour": 1}]})
+    assert (usage("--range=2026-03"), usage("--range=2026-03", "--tz=UTC")) == ({"alice": 1}, {"alice": 3})
+    [charge] = csv.DictReader(io.StringIO(run("usage", "--focus", "--range=2026-04")))
+    assert (charge["BillingPeriodStart"], charge["BilledCost"]) == ("2026-03-31T22:00:00Z", "3.0")
+    assert (charge["SkuId"], charge["ServiceSubcategory"], charge["InvoiceId"]) == ("GPU", "Containers", "")
+    days = warehouse.query("SELECT day, cost FROM daily_costs ORDER BY day")
+    assert days == [{"day": "2026-03-31", "cost": 1}, {"day": "2026-04-01", "cost": 3}]
+    determined = json.loads(run("resources", "aggregated", "2026-03-31", "2026-03-31", "--json"))
+    assert "10800" in json.dumps(determined)

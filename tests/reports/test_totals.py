@@ -94,7 +94,9 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
         query = ReportQuery(
             format_time(start), format_time(end), None, period, [key, chance.choice(keys)], zone
         )
-        rows = usage_report(warehouse, BILLING, query).rows
+        report = usage_report(warehouse, BILLING, query)
+        rows = report.rows
+        assert total([report.total] if rows else []) == true_hours(true, start, end), query
         assert total(rows) == true_hours(true, start, end), query
         for row in rows[:1] + rows[-1:]:
             same = [other for other in rows if other["period"] == row["period"]]
@@ -102,10 +104,11 @@ def test_all_groupings_and_periods_add_up(warehouse, seed):
     assert total(warehouse.query("SELECT gpu_hours FROM allocations"), "gpu_hours") == true_hours(true)
 
 
-def test_sql_and_reports_agree_on_costs_and_teams(warehouse):
+@pytest.mark.parametrize("zone", [*ZONES, "Asia/Kolkata"])
+def test_sql_and_reports_agree_on_costs_and_teams(warehouse, zone):
     true = store_history(warehouse, random.Random(2))
-    store_billing(warehouse, BILLING)
-    reported = usage_report(warehouse, BILLING, ReportQuery(period="daily", by=["team"])).rows
+    store_billing(warehouse, BillingSettings(timezone=zone, prices=BILLING.prices, teams=BILLING.teams))
+    reported = usage_report(warehouse, BillingSettings(), ReportQuery(period="daily", by=["team"])).rows
     assert total(reported) == true_hours(true)
     queried = warehouse.query(
         """SELECT day, team, sum(gpu_hours) AS gpuHours, ifNull(sum(cost), 0) AS cost,

@@ -66,6 +66,11 @@ def test_flags_cover_the_common_case(render, flags, api_version, expected):
     assert (made["apiVersion"], shape(made)) == (f"kubeflow.org/{api_version}", expected)
 
 
+@pytest.mark.parametrize(("kind", "role"), [("pytorch", "Master"), ("tensorflow", "Worker")])
+def test_one_gpu_is_one_pod(render, kind, role):
+    assert shape(render("one", "--image", "x", "--gpus", 1, "--kind", kind)) == {role: (1, 1)}
+
+
 def test_only_the_mpi_launcher_runs_the_command_and_each_gpu_is_a_slot(render):
     made = render(
         "pi", "--kind", "mpi", "--gpus", 4, "--image", "mpi:1", "--", "mpirun", "-n", "4", "--", "pi"
@@ -128,11 +133,11 @@ def test_short_settings_fill_templates_in_and_flags_override_both(render, write)
 def test_volumes_memory_and_times(render):
     flags = "-v data:/data -v data:/again --shared-memory 8Gi --memory 64Gi --deadline 1h30m --ttl 0"
     made = render("tune", "--image", "i", *flags.split())
-    assert replica_specs(made)["Worker"]["template"]["spec"]["volumes"] == [
+    assert replica_specs(made)["Master"]["template"]["spec"]["volumes"] == [
         {"name": "claim-0", "persistentVolumeClaim": {"claimName": "data"}},
         {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}},
     ]
-    worker, policy = containers(made)["Worker"], made["spec"]["runPolicy"]
+    worker, policy = containers(made)["Master"], made["spec"]["runPolicy"]
     assert [each["mountPath"] for each in worker["volumeMounts"]] == ["/data", "/again", "/dev/shm"]
     assert worker["resources"]["limits"] == {"memory": "64Gi"}
     assert (policy["activeDeadlineSeconds"], policy["ttlSecondsAfterFinished"]) == (5400, 0)
@@ -153,7 +158,7 @@ def test_pods_are_attributed_under_the_configured_key(render, write, monkeypatch
     )
 
     def worker(*flags):
-        return replica_specs(render("tune", "--image", "i", "--config", config, *flags))["Worker"]["template"]
+        return replica_specs(render("tune", "--image", "i", "--config", config, *flags))["Master"]["template"]
 
     assert worker()["metadata"]["annotations"]["example.com/owner"] == "login"
     assert worker("-l", "example.com/owner=bo")["metadata"]["annotations"]["example.com/owner"] == "bo"

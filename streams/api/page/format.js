@@ -15,8 +15,23 @@ export const amount = (value) => value.toLocaleString("en", { maximumFractionDig
 export const count = (value, noun) => `${amount(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
 export const sum = (rows, field) => rows.reduce((total, row) => total + (row[field] ?? 0), 0);
-export const day = (time) => new Date(time).toISOString().slice(0, 10);
-export const minute = (time) => new Date(time).toISOString().slice(0, 16).replace("T", " ");
+
+let zone = "UTC";
+/** Days and times are shown in this zone from now on. */
+export const useZone = (name) => (zone = name);
+// Swedish writes dates as ISO 8601 does.
+const clock = (time) => new Date(time).toLocaleString("sv", { timeZone: zone });
+export const day = (time) => clock(time).slice(0, 10);
+export const minute = (time) => clock(time).slice(0, 16);
+export const moment = (time) => `${minute(time)} ${zone}`;
+export const addDays = (date, days) => new Date(Math.max(0, Date.parse(date) + days * DAY)).toISOString().slice(0, 10);
+
+/** When a date such as 2026-03-01 begins. The zone's offset is read twice, as it may change near midnight. */
+export function midnight(date) {
+  const offset = (time) => Date.parse(`${clock(time).replace(" ", "T")}Z`) - time;
+  const utc = Date.parse(date);
+  return utc - offset(utc - offset(utc));
+}
 
 export function duration(seconds) {
   if (seconds < 60) return `${Math.round(seconds)} s`;

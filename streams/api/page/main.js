@@ -2,7 +2,7 @@
 
 import { TokenNeeded, get, keepToken } from "./api.js";
 import { $, html, show } from "./dom.js";
-import { DAY, amount, count, day, duration, minute, percent, sum } from "./format.js";
+import { DAY, addDays, amount, count, day, duration, midnight, moment, percent, sum, useZone } from "./format.js";
 import { pendingGpus, showJobs, waitingOf } from "./jobs.js";
 import { showMap } from "./map.js";
 import { ranked, showUsage } from "./usage.js";
@@ -28,16 +28,16 @@ function readView(clusters) {
   const newest = Math.max(...chosen.map((each) => Date.parse(each.knownUntil)));
   const days = choices.from ? null : Number(choices.days) || 7;
   const to = choices.to ?? day(newest);
-  const from = choices.from ?? day(Math.max(0, newest - (days - 1) * DAY));
-  const [start, end] = [Date.parse(from), Date.parse(to) + DAY];
-  const span = (end - start) / DAY;
+  const from = choices.from ?? addDays(day(newest), 1 - days);
+  const [start, end] = [midnight(from), midnight(addDays(to, 1))];
+  const span = Math.round((end - start) / DAY);
   const period = span <= 8 ? "hourly" : span <= 190 ? "daily" : span <= 1100 ? "weekly" : "monthly";
   return { by: "user", ...choices, days, from, to, start, end, period, newest };
 }
 
 async function fetchReports(view) {
   const range = { cluster: view.cluster, from: view.from, to: view.to };
-  const moment = { cluster: view.cluster, at: view.at };
+  const instant = { cluster: view.cluster, at: view.at };
   const labels = view.by === "label" ? ranked((await get("usage", { ...range, by: "label" })).rows) : [];
   const labelNames = [...new Set(labels.map((row) => row.key.split("=")[0]))].filter((name) => name !== "(none)");
   const label = view.label ?? labelNames[0];
@@ -49,8 +49,8 @@ async function fetchReports(view) {
     get("usage", { ...range, by, period: view.period }),
     get("capacity", { ...range, by: "total" }),
     get("waits", { ...range, by: "total" }),
-    get("nodes", moment).then((lists) => Object.values(lists).flat().filter((node) => node.totalGPUs > 0)),
-    get("jobs", { ...moment, finished: FINISHED_JOBS }),
+    get("nodes", instant).then((lists) => Object.values(lists).flat().filter((node) => node.totalGPUs > 0)),
+    get("jobs", { ...instant, finished: FINISHED_JOBS }),
   ]);
   return { users, totals, series, capacity, waits, nodes, jobs, labelNames, label };
 }
@@ -63,10 +63,10 @@ function showControls(view, clusters) {
   $("#to").value = view.to;
   for (const button of $("#presets").children) button.ariaPressed = Number(button.dataset.days) === view.days;
   for (const button of $("#keys").children) button.ariaPressed = button.dataset.by === view.by;
-  const moment = view.at ? Date.parse(view.at) : view.newest;
-  Object.assign($("#at"), { min: view.start, max: Math.min(view.end, view.newest), value: moment });
+  const time = view.at ? Date.parse(view.at) : view.newest;
+  Object.assign($("#at"), { min: view.start, max: Math.min(view.end, view.newest), value: time });
   $("#latest").ariaPressed = !view.at;
-  $("#moment").textContent = `at ${minute(moment)} UTC`;
+  $("#moment").textContent = `at ${moment(time)}`;
   $("#controls").hidden = false;
 }
 
@@ -108,8 +108,10 @@ async function load() {
   let problem = null;
   $("main").ariaBusy = true;
   try {
-    const clusters = await get("clusters");
+    const [clusters, { timezone }] = await Promise.all([get("clusters"), get("billing")]);
     if (turn !== newestLoad) return;
+    useZone(timezone);
+    $("#zone").textContent = timezone;
     $("#empty").hidden = clusters.length > 0;
     if (clusters.length) {
       const view = readView(clusters);
@@ -136,7 +138,7 @@ on("#from", "change", chooseDates);
 on("#to", "change", chooseDates);
 on("#keys", "click", ({ target }) => choose({ by: target.dataset.by }));
 on("#label", "change", ({ target }) => choose({ label: target.value }));
-on("#at", "input", ({ target }) => ($("#moment").textContent = `at ${minute(target.valueAsNumber)} UTC`));
+on("#at", "input", ({ target }) => ($("#moment").textContent = `at ${moment(target.valueAsNumber)}`));
 on("#at", "change", ({ target }) => pickMoment(target.valueAsNumber));
 on("#latest", "click", () => choose({ at: "" }));
 on("#sign-in", "submit", (event) => {

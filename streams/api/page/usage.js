@@ -1,5 +1,5 @@
 import { $, html, nothing, show, svg, swatch } from "./dom.js";
-import { DAY, NAMED_COLORS, OTHER_COLOR, amount, colorsFor, day, minute, percent, sum } from "./format.js";
+import { DAY, HOUR, NAMED_COLORS, OTHER_COLOR, amount, colorsFor, day, minute, percent, sum } from "./format.js";
 
 const HEIGHT = 250;
 const MARGIN = { left: 44, top: 8, bottom: 22 };
@@ -65,11 +65,12 @@ function column(rows, keys, x, y, pickMoment) {
 
 function timeLabels(start, end, x, width) {
   const room = Math.max(1, Math.floor(width / 110));
-  const oneDay = end - start <= DAY;
+  const oneDay = end - start <= DAY + HOUR;
   const step = oneDay ? DAY / (room >= 8 ? 8 : 2) : Math.ceil((end - start) / DAY / room) * DAY;
   const labels = [];
   for (let time = start; x(time) < width - 64; time += step) {
-    labels.push(svg("text", { x: x(time), y: HEIGHT - 5 }, oneDay ? minute(time).slice(11) : day(time)));
+    // After the clocks go back, whole days from the start end an hour before midnight.
+    labels.push(svg("text", { x: x(time), y: HEIGHT - 5 }, oneDay ? minute(time).slice(11) : day(time + HOUR)));
   }
   return labels;
 }

@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Meta
 
 from streams.api.route_builder import InCluster, RouteBuilder
-from streams.api.routing import Route
+from streams.api.routing import Parameters, Route
 from streams.messages.base import Message
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
+from streams.settings.billing import BillingSettings
 from streams.timestamps import format_time
+from streams.warehouse.billing_rules import stored_rules
 
 Bound = Annotated[str, Meta(description="A date or month, which is included, or an RFC 3339 time")]
 
@@ -39,14 +41,28 @@ class ReportAnswer(Message):
     end: str | None
     """Exclusive."""
     currency: str
+    timezone: str
     gaps: list[dict[str, Any]]
     """Times in the range when pods were not watched."""
     rows: list[dict[str, Any]]
     """As the command line prints them with `-o json`."""
+    total: dict[str, float | None]
+    """Each figure over all the rows, with use under several labels counted once."""
+
+
+class BillingAnswer(Message):
+    currency: str
+    timezone: str
 
 
 def accounting_routes(builder: RouteBuilder) -> list[Route]:
-    warehouse, billing, most = builder.warehouse, builder.settings.billing, builder.settings.http.max_rows
+    warehouse, most = builder.warehouse, builder.settings.http.max_rows
+    # The stored rules alone, since `billing apply` may have replaced those that this process started with.
+    billing = BillingSettings()
+
+    def units(params: Parameters) -> BillingAnswer:
+        rules = stored_rules(warehouse)
+        return BillingAnswer(rules.currency, rules.timezone)
 
     def grouped(params: Grouping) -> ReportQuery:
         return _report_query(params, period=params.period, by=tuple(params.by), tz=params.tz, max_rows=most)
@@ -64,6 +80,7 @@ def accounting_routes(builder: RouteBuilder) -> list[Route]:
         return focus_csv(warehouse, billing, _report_query(params))
 
     return [
+        builder.report("/api/v1/billing", "The currency and time zone of reports", units),
         builder.report("/api/v1/usage", "GPU-hours and their cost", usage),
         builder.report("/api/v1/capacity", "Capacity as allocated, idle and unavailable", capacity),
         builder.report("/api/v1/waits", "How long jobs waited to start", waits),
@@ -84,4 +101,4 @@ def _report_query(params: Range, **grouping: Any) -> ReportQuery:
 
 def _answer(report: Report) -> ReportAnswer:
     start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
-    return ReportAnswer(start, end, report.currency, report.gaps, report.rows)
+    return ReportAnswer(start, end, report.currency, report.timezone, report.gaps, report.rows, report.total)

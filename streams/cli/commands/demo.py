@@ -41,10 +41,7 @@ def command(common: Common, serve: bool, listen: str | None) -> None:
             jobs = store_week(warehouse, cluster, now, billing, advance)
         note(f"Scheduled {jobs} generated jobs over the last 7 days, as cluster {cluster}.")
         print_chunks(["\n"])
-        print_report(
-            usage_report(warehouse, billing, ReportQuery(cluster=cluster)),
-            usage_report(warehouse, billing, ReportQuery(cluster=cluster, by=["total"])),
-        )
+        print_report(usage_report(warehouse, billing, ReportQuery(cluster=cluster)))
         print_chunks(["\n", display_node_summary(build_nodes(warehouse, cluster=cluster)), "\n"])
         place = "--clickhouse URL" if common.clickhouse else f"--data {shlex.quote(str(folder))}"
         _suggest(warehouse, cluster, place)

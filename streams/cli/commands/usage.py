@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from streams.billing.differences import describe_changes
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows
@@ -12,7 +13,9 @@ from streams.cli.render.usage import print_report
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
-from streams.warehouse import open_warehouse
+from streams.settings.billing import BillingSettings
+from streams.warehouse import Warehouse, open_warehouse
+from streams.warehouse.billing_rules import stored_rules
 
 _WHEN = "A date, a month, an RFC 3339 time, or anything that --range takes."
 _GAPS_SHOWN = 5
@@ -67,20 +70,28 @@ def command(
         else partial(usage_report, share_idle=share_idle)
     )
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
+        _warn_if_not_stored(warehouse, billing)
         if focus:
             print_chunks(focus_csv(warehouse, billing, query))
             return
         report = make(warehouse, billing, query)
         if output != "table":
             print_rows(report.rows, report.columns, output)
-        elif len(report.rows) < 2:
-            print_report(report)
         else:
-            # The total is a second query, because labels overlap and percentiles do not add up.
-            print_report(report, make(warehouse, billing, replace(query, period="total", by=["total"])))
+            print_report(report)
         if not report.rows:
             note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
     _print_gaps(report)
+
+
+def _warn_if_not_stored(warehouse: Warehouse, billing: BillingSettings) -> None:
+    if billing == BillingSettings():
+        return
+    stored = stored_rules(warehouse)
+    if describe_changes(stored, billing.over(stored)):
+        note(
+            "The `billing` section of --config is used here, but is not stored: see `slotstream billing apply`."
+        )
 
 
 def _print_gaps(report: Report) -> None:

@@ -36,8 +36,8 @@ _BARRED = ("chargedGpuHours", "gpuHours", "allocationPercent", "meanWaitSeconds"
 _BAR_WIDTH = 20
 
 
-def print_report(report: Report, total: Report | None = None) -> None:
-    """Print a report as a table. `total` is the same report ungrouped, and becomes the TOTAL line."""
+def print_report(report: Report) -> None:
+    """Print a report as a table. Several rows get a TOTAL line."""
     if not report.rows:
         return
     labels = {"key": report.keys[0]} if len(report.keys) == 1 else {key: key for key in report.keys}
@@ -50,8 +50,10 @@ def print_report(report: Report, total: Report | None = None) -> None:
         [*(row[column] for column in [*labels, *measures]), _bar((row[barred] or 0) / (longest or 1))]
         for row in report.rows
     ]
-    for row in total.rows if total else ():
-        lines.append(["TOTAL", *[""] * (len(labels) - 1), *(row[measure] for measure in measures), ""])
+    if len(report.rows) > 1:
+        lines.append(
+            ["TOTAL", *[""] * (len(labels) - 1), *(report.total[measure] for measure in measures), ""]
+        )
     headings = [_HEADINGS[measure].format(currency=report.currency) for measure in measures]
     print_table([*map(str.upper, labels.values()), *headings, ""], lines)
 

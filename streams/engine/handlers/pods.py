@@ -37,7 +37,12 @@ class PodHandler:
         self._cluster = context.cluster
         self._jobs = jobs
         self._shapes = Shapes(context.gpus)
-        self._ledger = Ledger(context.recorder.name, context.attribution, context.records)
+        self._ledger = Ledger(
+            context.recorder.name,
+            context.attribution,
+            context.records,
+            context.settings.scheduling.default_queues,
+        )
         names = context.settings.scheduling.scheduler_names
         self._scheduler_names = frozenset(names) if context.recorder.mode == "bind" else None
         self._tasks: dict[str, TaskInfo] = {}

@@ -67,7 +67,8 @@ def _roles(framework: Framework, file: JobFile) -> dict[str, ReplicaSpec]:
         if "Launcher" in framework.roles:
             roles["Launcher"] = ReplicaSpec(1)
         elif framework is PYTORCH and not _is_elastic(file):
-            roles["Master"] = ReplicaSpec(1)
+            # A Master trains too, so alone it is a job of one pod.
+            roles = {"Master": ReplicaSpec(1)}
     counts = {"Worker": file.workers, "PS": file.ps, "Chief": file.chief, "Evaluator": file.evaluators}
     for role, count in counts.items():
         if count is not None:

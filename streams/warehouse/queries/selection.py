@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from streams.warehouse.queries.snapshot import Snapshot
+
 NONE = "(none)"
 """The key for use that has no value for the grouping."""
 
@@ -49,6 +51,8 @@ class Selection:
     """Rising instants. Each two neighbours bound a slice, and the outer two bound the whole."""
     filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By key, the values of which a row must have one."""
+    snapshot: Snapshot | None = None
+    """Set if several queries must agree, although the ledger grows between them."""
     parameters: dict[str, Any] = field(default_factory=dict, init=False)
     """The values of the placeholders in the SQL that this selection has built."""
 
@@ -79,6 +83,25 @@ class Selection:
             for number, key in enumerate(keys)
         }
 
+    def repeated(self, keys: Sequence[str]) -> dict[str, str]:
+        """The SQL of the column `repeated`, true for all but one copy of a row. Only label keys make copies."""
+        later = [
+            f"key_{number} != {self._labels(key)}[1]" for number, key in enumerate(keys) if is_label(key)
+        ]
+        return {"repeated": " OR ".join(later)} if later else {}
+
+    def as_of_snapshot(self, view: str) -> str:
+        """`allocations` or `node_capacity`, in which what was open at the snapshot ends at its mark."""
+        if not self.snapshot:
+            return view
+        clusters = self._bind(self.snapshot.clusters, "Array(String)")
+        mark, last_end = (
+            f"transform(cluster, {clusters}, {self._bind(times, 'Array(Int64)')}, toInt64(0))"
+            for times in (self.snapshot.marks, self.snapshot.last_ends)
+        )
+        was_open = f"has({clusters}, cluster) AND ifNull(end_ms > {last_end}, true)"
+        return f"(SELECT * REPLACE (if({was_open}, greatest(start_ms, {mark}), until_ms) AS until_ms) FROM {view})"
+
     def condition(self, only: Collection[str] | None = None) -> str:
         """The SQL condition for all filters, or for those on the keys in `only`."""
         conditions = ["true"]
@@ -96,7 +119,7 @@ class Selection:
         # The table is sorted by creation. Most of what overlaps was created within the same time; the rest,
         # however old, is found among the stored versions by their index.
         return f"""(
-            SELECT {", ".join(dict.fromkeys(columns))} FROM allocations
+            SELECT {", ".join(dict.fromkeys(columns))} FROM {self.as_of_snapshot("allocations")}
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
                 AND {self.condition(only)}
                 AND (created_ms BETWEEN {{start:Int64}} AND {{end:Int64}} OR created_ms IN (

@@ -14,7 +14,10 @@ _AS_BYTES = "arrayStringConcat(groupArray(hex(toFloat64({0})))) AS all_{0}"
 _HELD_COLUMNS = ("start_ms", "until_ms", "gpus", "cpu_milli", "memory_bytes", "estimated", "outcome")
 
 Table = dict[str, MutableSequence[Any]]
-"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the totals."""
+"""Columns of equal length: `slice`, `key_0` and so on, the stored columns asked for, and the totals.
+
+With a label key there is also `repeated`, which marks the rows that a grand total must leave out.
+"""
 
 
 def _grouped(
@@ -31,7 +34,13 @@ def _grouped(
     They are fetched as arrays, and the totals as packed bytes, which Python reads many times faster than
     rows.
     """
-    listed = {"slice": "slice", **selection.keys(keys), **{name: name for name in columns}, **lists}
+    listed = {
+        "slice": "slice",
+        **selection.keys(keys),
+        **selection.repeated(keys),
+        **{name: name for name in columns},
+        **lists,
+    }
     selected = listed | dict(totals)
     table: Table = {name: [] for name in listed}
     numbers = {name: array("d") for name in totals}
@@ -103,7 +112,7 @@ def capacity_time(
             nodes AS (
                 SELECT cluster, node, pool, model, instance_type, capacity_type, zone, gpus, usable_gpus,
                     start_ms AS node_start, until_ms AS node_until
-                FROM node_capacity
+                FROM {selection.as_of_snapshot("node_capacity")}
                 WHERE gpus > 0 AND until_ms > start_ms AND {selection.condition()}
                     AND start_ms < {{end:Int64}} AND until_ms > {{start:Int64}}
             ),

@@ -43,7 +43,10 @@ _OPTIONS = (
     click.option("-n", "--namespace", metavar="NAME", help="By default the context's, else `default`."),
     click.option("--kind", metavar="pytorch|tensorflow|mpi", help="By default pytorch."),
     click.option("--image", help="Container image."),
-    _count("--workers", help="Replicas of the Worker role. PyTorch adds a master, MPI a launcher."),
+    _count(
+        "--workers",
+        help="Replicas of the Worker role. PyTorch adds a master, MPI a launcher. By default one pod trains.",
+    ),
     _count("--gpus", help="GPUs for each worker, master and chief."),
     click.option("--gpu-resource", metavar="NAME", help="By default nvidia.com/gpu."),
     click.option("--cpu", metavar="CORES", help="For each replica but a launcher."),
