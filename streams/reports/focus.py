@@ -14,7 +14,7 @@ from streams.reports.pivot import Pivot
 from streams.reports.query import ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
-from streams.settings.billing import BillingSettings
+from streams.settings.billing import PRICE_SELECTORS, BillingSettings
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.usage import allocated_time, allocation_slices
@@ -25,7 +25,8 @@ COLUMNS = """
     ListCost ContractedCost ListUnitPrice ContractedUnitPrice PricingQuantity PricingUnit ConsumedQuantity
     ConsumedUnit ProviderName PublisherName InvoiceIssuerName ServiceName ServiceCategory SubAccountId
     SubAccountName ResourceId ResourceName ResourceType SkuId AvailabilityZone Tags x_Username x_Team x_Queue
-    x_ResourcePool x_Job x_Estimated InvoiceId ServiceSubcategory
+    x_ResourcePool x_Job x_Estimated InvoiceId ServiceSubcategory SkuMeter SkuPriceId SkuPriceDetails
+    CommitmentDiscountStatus
 """.split()  # noqa: SIM905
 _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, instance_type, capacity_type,
     zone, gpus, estimated"""
@@ -74,6 +75,7 @@ def _charges(warehouse: Warehouse, pivot: Pivot) -> Iterator[list[Any]]:
             if (team := pivot.team(row["slice"], row["namespace"], row["user"])) is None:
                 continue
             hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(pivot, row)
+            sku = row["model"] or "GPU"
             charge = {
                 "BillingAccountId": row["cluster"],
                 "BillingAccountName": row["cluster"],
@@ -98,7 +100,9 @@ def _charges(warehouse: Warehouse, pivot: Pivot) -> Iterator[list[Any]]:
                 "ResourceId": row["uid"],
                 "ResourceName": row["pod"],
                 "ResourceType": "Pod",
-                "SkuId": row["model"] or "GPU",
+                "SkuId": sku,
+                "SkuMeter": "GPU allocation",
+                "SkuPriceId": "/".join([sku, *(row[name] for name in PRICE_SELECTORS if name != "model")]),
                 "AvailabilityZone": row["zone"],
                 "Tags": _tags(row["labels"]) or None,
                 "x_Username": row["user"],

@@ -192,6 +192,7 @@ def test_months_are_those_of_the_billing_zone(usage, run, warehouse):
     [charge] = csv.DictReader(io.StringIO(run("usage", "--focus", "--range=2026-04")))
     assert (charge["BillingPeriodStart"], charge["BilledCost"]) == ("2026-03-31T22:00:00Z", "3.0")
     assert (charge["SkuId"], charge["ServiceSubcategory"], charge["InvoiceId"]) == ("GPU", "Containers", "")
+    assert charge["SkuPriceId"] == "GPU//default//test"
     days = warehouse.query("SELECT day, cost FROM daily_costs ORDER BY day")
     assert days == [{"day": "2026-03-31", "cost": 1}, {"day": "2026-04-01", "cost": 3}]
     determined = json.loads(run("resources", "aggregated", "2026-03-31", "2026-03-31", "--json"))
