@@ -5,9 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from streams.connector.client.clock import now
 from streams.connector.client.rest import KubeClient
-from streams.connector.client.retries import warn
+from streams.connector.client.retries import retrying, warn
 from streams.connector.client.tasks import task_group
 from streams.connector.execute.executor import Executor
 from streams.connector.execute.writer import FencedWriter
@@ -88,12 +87,16 @@ class Connector:
             if self._lease:
                 tasks.create_task(self._lease.keep_renewing())
             resume = await self._resume() if callable(self._resume) else self._resume
+            await retrying()(self._client.read_clock)
+            clock = self._client.clock
             # The clock keeps terms rising even where both the Lease and the last frame are gone.
-            term = max(now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0)
+            term = max(
+                clock.now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0
+            )
             if self._lease:
                 await self._lease.record(term)
             self._metrics.term.set(term)
-            batcher = FrameBatcher(self._cluster, term, self._send, self._metrics)
+            batcher = FrameBatcher(self._cluster, term, self._send, self._metrics, clock)
             context = WatchContext(self._client, self._settings, batcher, self._metrics)
             versions = resume.versions if resume else {}
             self._session = session = LeaderSession(

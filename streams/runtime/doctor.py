@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Literal, get_args
 
 from streams.connector import KubeClient
+from streams.connector.client.clock import local_time
 from streams.connector.client.permissions import denied, lease_permissions, needed_permissions, served_kinds
 from streams.connector.leader_election import lease_name
 from streams.connector.watch.reflectors import ESSENTIAL_KINDS
@@ -26,6 +27,7 @@ from streams.warehouse.queries.clusters import query_clusters
 Verdict = Literal["ok", "note", "warning", "failed"]
 
 _STALE_AFTER = 5 * MINUTE
+_CLOCK_TOLERANCE = 2 * SECOND
 _LIBRARIES = ("faust-streaming", "aiokafka", "clickhouse-connect", "kubernetes")
 _SHOWN_FOR_OTHER_MODES = 3
 
@@ -70,6 +72,7 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
     async with KubeClient(options.kubeconfig, options.context) as client:
         server = await client.request("GET", "/version", timeout=10)
         yield Finding("Kubernetes", "ok", f"{server['gitVersion']} at {client.server}")
+        yield _clock(client.clock.now() - local_time())
         served = await served_kinds(client)
         optional = [
             f"{KINDS[name].kind} ({api.api_version})" for name, api in served.items() if KINDS[name].optional
@@ -93,6 +96,14 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
             more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
+
+
+def _clock(behind: int) -> Finding:
+    if abs(behind) <= _CLOCK_TOLERANCE:
+        return Finding("Clock", "ok", "agrees with the API server's")
+    difference = f"{abs(behind) / SECOND:.0f} s {'behind' if behind > 0 else 'ahead of'} the API server"
+    effect = "bills follow the server's clock, but ranges such as `today` follow this one; check NTP on both"
+    return Finding("Clock", "warning", f"this machine is {difference}: {effect}")
 
 
 async def _kafka(hosts: str, backends: Backends) -> AsyncIterator[Finding]:

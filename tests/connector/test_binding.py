@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from streams.connector.client.clock import now
+from streams.connector.client.clock import local_time
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.controls import Epoch
 from streams.messages.frames import Acknowledged, BindResult, ListEnd, Synced
@@ -136,13 +136,13 @@ async def test_a_server_that_always_fails_one_binding_blocks_no_other(kube, prox
 
 async def test_a_decision_expires_only_before_its_first_bind(kube, proxy):
     async def slowly(request):
-        await stream.until(lambda: now() > expires)
+        await stream.until(lambda: local_time() > expires)
         return await proxy.forward(request)
 
     a, b, late = (kube.create(pod(name)) for name in ("a", "b", "late"))
     proxy.fail(binding, slowly)
     async with connected(proxy.kubeconfig, "bind", concurrent_binds=1) as stream:
-        expires = now() + 1000
+        expires = local_time() + 1000
         stream.place(on("n", a), on("n", b), expires=format_time(expires))
         await stream.until(lambda: proxy.seen(binding))
         stream.place(on("n", late), expires=format_time(expires))

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from streams.connector import Connector, KubeClient
-from streams.connector.client.clock import now
+from streams.connector.client.clock import local_time
 from streams.connector.watch import pod_reflector, reflector
 from streams.errors import UnreachableError
 from streams.messages.frames import Delete, ListBegin, ListEnd, Synced, Unreadable
@@ -25,7 +25,7 @@ async def test_a_silent_connection_is_given_up_and_bills_nobody(kube, proxy, mon
     old = kube.create(pod("old"))
     proxy.fail(pod_watch, silence)
     async with connected(proxy.kubeconfig) as stream:
-        silent = now()
+        silent = local_time()
         kube.delete(old)
         kube.create(pod("new"))
         await stream.until(lambda: "new" in stream.names("Pod"))
@@ -63,7 +63,7 @@ def objects_in(frame):
 
 async def test_a_busy_cluster_stays_healthy(kube):
     async with connected(kube.kubeconfig) as stream:
-        began = now()
+        began = local_time()
         for index in range(600):
             kube.create(pod(f"p{index}"))
             await asyncio.sleep(0.1)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from streams.connector.client.clock import now
+from streams.connector.client.clock import local_time
 from streams.connector.watch.batcher import MAX_FRAME_BYTES
 from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
@@ -53,7 +53,7 @@ async def test_sends_changes_pruned_and_drops_those_that_change_nothing(kube):
 
 async def test_a_quiet_cluster_gets_heartbeats_and_stays_healthy(kube):
     async with connected(kube.kubeconfig) as stream:
-        began, sent = now(), len(stream.frames)
+        began, sent = local_time(), len(stream.frames)
         await stream.until(lambda: stream.healthy > began)
     assert sum(not frame.events for frame in stream.frames[sent:]) >= 2
     assert all(frame.healthy <= frame.time for frame in stream.frames)
@@ -85,7 +85,7 @@ async def test_rides_out_a_restart_of_the_api_server(kube, caplog):
     async with connected(kube.kubeconfig, use_lease=True, lease_duration="3s") as stream:
         kube.apiserver.kill()
         try:
-            down = now()
+            down = local_time()
             await stream.until(
                 lambda: stream.connector.waiting_for() and stream.frames[-1].time > down + 1000
             )

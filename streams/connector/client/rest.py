@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -12,6 +12,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from streams.connector.client.clock import ServerClock, ticks
 from streams.connector.client.credentials import Credentials
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
@@ -56,6 +57,8 @@ class KubeClient:
         self.server = self._credentials.server
         self.namespace = self._credentials.namespace
         """The context's namespace, or the pod's own."""
+        self.clock = ServerClock()
+        """Right once any request has been answered."""
         self._authorization: dict[str, str] = {}
         self._authorized_at = self._reloaded_at = float("-inf")
         self._authorizing = asyncio.Lock()
@@ -87,6 +90,11 @@ class KubeClient:
         async with self._exchange(method, path, query, body, content_type, limits) as response:
             return orjson.loads(await response.read())
 
+    async def read_clock(self) -> None:
+        """Set `clock` by the server's. A refusal tells the time as well as any other answer."""
+        with suppress(ApiError):
+            await self.request("GET", "/version")
+
     @asynccontextmanager
     async def stream(
         self, path: str, query: Query | None = None, *, silence: float | None = None
@@ -112,6 +120,7 @@ class KubeClient:
             for rejected in (False, True):
                 if rejected or time.monotonic() - self._authorized_at > _TOKEN_CHECK_SECONDS:
                     await self._authorize(reload=rejected)
+                sent = ticks()
                 async with self._session.request(
                     method,
                     url,
@@ -123,6 +132,7 @@ class KubeClient:
                     allow_redirects=False,
                     timeout=limits,
                 ) as response:
+                    self.clock.note_reply(response.headers.get("Date", ""), sent)
                     if response.status < 300:
                         yield response
                         return

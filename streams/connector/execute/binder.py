@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from streams.connector.client.clock import now
+from streams.connector.client.clock import ServerClock
 from streams.connector.client.rest import ApiError, api_path
 from streams.connector.client.retries import is_transient
 from streams.connector.execute.status_writer import StatusWriter
@@ -23,6 +23,7 @@ class Gang:
     """The progress of one decision."""
 
     namespace: str
+    clock: ServerClock
     expires: int | None
     abandoned: asyncio.Event
     begun: bool = False
@@ -40,7 +41,7 @@ class Gang:
     def is_stale(self) -> bool:
         """Whether the decision expired or was abandoned before its first binding."""
         if not self.begun and (
-            self.abandoned.is_set() or (self.expires is not None and now() > self.expires)
+            self.abandoned.is_set() or (self.expires is not None and self.clock.now() > self.expires)
         ):
             self.expired = True
         return self.expired
@@ -50,6 +51,7 @@ class Binder:
     def __init__(self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter) -> None:
         self._settings = context.settings.kubernetes
         self._batcher = context.batcher
+        self._clock = context.client.clock
         self._writer = writer
         self._status_writer = status_writer
         self._slots = asyncio.Semaphore(self._settings.concurrent_binds)
@@ -61,7 +63,7 @@ class Binder:
         """Bind a gang. Once `abandoned` is set, one that has not begun never does."""
         placements = event.data.placements
         expires = parse_time(event.data.expires) if event.data.expires else None
-        gang = Gang(event.subject.partition("/")[0], expires, abandoned)
+        gang = Gang(event.subject.partition("/")[0], self._clock, expires, abandoned)
         if any(placement.claims for placement in placements) and not gang.is_stale():
             await self._provision(gang, placements)
         if len(placements) == 1 and not gang.refused:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from streams.connector.client.clock import now
+from streams.connector.client.clock import ServerClock
 from streams.connector.metrics import ConnectorMetrics
 from streams.messages.base import encode
 from streams.messages.frames import Delete, Frame, FrameEvent, Put
@@ -26,7 +26,9 @@ _MAX_GAP_SECONDS = 0.2
 class FrameBatcher:
     """Collects events into frames. Raise `versions` and `healthy` only after adding the events they cover."""
 
-    def __init__(self, cluster: str, term: int, send: Send, metrics: ConnectorMetrics) -> None:
+    def __init__(
+        self, cluster: str, term: int, send: Send, metrics: ConnectorMetrics, clock: ServerClock
+    ) -> None:
         self.versions: dict[str, str] = {}
         self.healthy = 0
         self.resumable = True
@@ -35,6 +37,7 @@ class FrameBatcher:
         self._term = term
         self._send = send
         self._metrics = metrics
+        self._clock = clock
         self._sequence = 0
         self._time = self._opened = 0
         self._events: list[FrameEvent] = []
@@ -45,7 +48,7 @@ class FrameBatcher:
 
     def add(self, event: FrameEvent) -> None:
         size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
-        moment = now()
+        moment = self._clock.now()
         # A deletion is billed up to its frame's time, so a frame spans at most a second, even in an outage.
         if self._events and (self._bytes + size > MAX_FRAME_BYTES or moment - self._opened > SECOND):
             self.cut()
@@ -60,7 +63,7 @@ class FrameBatcher:
         """End the frame that is being filled."""
         self._sequence += 1
         if not self._events:
-            self._time = max(self._time, now())
+            self._time = max(self._time, self._clock.now())
         self._frames.append(
             Frame(
                 cluster=self._cluster,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from streams.connector.client.rest import KubeClient
+from streams.connector.client.retries import retrying
 from streams.connector.client.tasks import task_group
 from streams.connector.metrics import ConnectorMetrics
 from streams.connector.watch.batcher import FrameBatcher, Send
@@ -14,8 +15,9 @@ from streams.settings import Settings
 
 async def follow(client: KubeClient, settings: Settings, kinds: Iterable[Kind], send: Send) -> None:
     """List and watch pods and these kinds until cancelled."""
+    await retrying()(client.read_clock)
     metrics = ConnectorMetrics()
-    batcher = FrameBatcher("", 1, send, metrics)
+    batcher = FrameBatcher("", 1, send, metrics, client.clock)
     async with task_group() as tasks:
         tasks.create_task(batcher.run())
         await ReflectorSet(

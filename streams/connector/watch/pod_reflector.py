@@ -10,7 +10,6 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from streams.connector.client.clock import now
 from streams.connector.client.rest import ApiError, api_path
 from streams.connector.watch.reflector import SILENCE_GRACE_SECONDS, Reflector, WatchContext
 from streams.errors import UnreachableError
@@ -36,7 +35,7 @@ class PodReflector(Reflector):
         self._probes: deque[Probe] = deque(maxlen=1000)
 
     async def _list(self, path: str) -> None:
-        began = now()
+        began = self._client.clock.now()
         await super()._list(path)
         # Pods missing from the list end at the old healthy time, so the new one must go in a later frame.
         self._batcher.cut()
@@ -44,7 +43,7 @@ class PodReflector(Reflector):
         self._mark_healthy(began)
 
     async def _follow(self, path: str) -> None:
-        began, start = now(), _number(self._batcher.versions[self._name])
+        began, start = self._client.clock.now(), _number(self._batcher.versions[self._name])
         probing = asyncio.create_task(self._probe(began))
         try:
             quiet = await self._watch(path, _WATCH_SECONDS)
@@ -77,7 +76,7 @@ class PodReflector(Reflector):
     def _last_seen(self) -> int | None:
         # A watch that is catching up tells of deletions, but not when they happened.
         healthy = self._batcher.healthy
-        return healthy if healthy and now() - healthy > MAX_HEALTHY_LAG else None
+        return healthy if healthy and self._client.clock.now() - healthy > MAX_HEALTHY_LAG else None
 
     def _mark_healthy(self, time: int) -> None:
         self._batcher.healthy = max(self._batcher.healthy, time)
