@@ -92,6 +92,10 @@ class Dispatcher:
             raise
         self._remove(event.kind, found.metadata.uid, last_seen)
 
+    def pass_time(self, until: int) -> None:
+        """Apply what follows from time alone, given that no event before `until` is missing."""
+        self._pods.close_stranded(until)
+
     def note_seen(self, event: Put | Unreadable) -> None:
         """Mark an unreadable object as still present, so that the end of a list does not remove it."""
         uid = event.uid if isinstance(event, Unreadable) else _uid_of(event.object)

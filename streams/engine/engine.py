@@ -22,6 +22,7 @@ from streams.settings import Settings
 from streams.timestamps import SECOND
 
 _SHORTEST_GAP = 10 * SECOND
+_CLOCK_TOLERANCE = 2 * SECOND
 _RELIST_REPEAT = 60 * SECOND
 _REPORT_EVERY = 5 * SECOND
 _DEAD_LETTER_BYTES = 16 * 1024
@@ -49,6 +50,7 @@ class Engine:
         self._queue_states = QueueStates(cluster)
         self._dead_letters: list[DeadLetter] = []
         self._decided = False
+        self._behind_since: int | None = None
         self._last_mark = self._queues_reported_at = self._relist_requested_at = 0
         self._dispatcher = Dispatcher(cluster, settings, mode, self._store)
 
@@ -141,6 +143,10 @@ class Engine:
         # A replay that begins before the stored state's time cannot build on that state.
         start_over = frame.replay is not None and frame.time < cursor.time
         cursor.live = frame.replay is None
+        if cursor.live and frame.time < cursor.time - _CLOCK_TOLERANCE:
+            # The last term's clock was ahead, and would date every event until this one caught up with it.
+            cursor.time = self._dispatcher.context.cluster.now = frame.time
+            cursor.healthy = min(cursor.healthy, frame.time)
         if start_over:
             self._store.clear((frame.term, 0, 0))
             cursor.time = cursor.healthy = 0
@@ -168,10 +174,26 @@ class Engine:
         if not cursor.live:
             cursor.healthy = cursor.time
         elif not cursor.relist_cause:
-            cursor.healthy = max(cursor.healthy, frame.healthy)
+            self._advance_healthy(frame)
+        self._dispatcher.pass_time(cursor.healthy)
         # Halfway through a list, a job may seem to have no pods left.
         if cursor.live and cursor.synced and "Pod" not in cursor.lists:
             self._flush_jobs()
+
+    def _advance_healthy(self, frame: Frame) -> None:
+        """Record a gap once a watch that had fallen behind has caught up, with or without a list."""
+        cursor = self.cursor
+        if frame.healthy <= cursor.healthy:
+            if cursor.healthy and cursor.time - cursor.healthy >= _SHORTEST_GAP:
+                self._behind_since = cursor.healthy
+            return
+        if self._behind_since == cursor.healthy:
+            self._record_gap(cursor.healthy)
+        cursor.healthy = frame.healthy
+
+    def _record_gap(self, start: int) -> None:
+        self._behind_since = None
+        self._dispatcher.context.records.append(Gap(cluster=self._name, start=start, end=self.cursor.time))
 
     def _apply_object(self, event: Put | Delete) -> None:
         cursor = self._store.cursor
@@ -244,9 +266,7 @@ class Engine:
         if end.kind == "Pod":
             cursor.relist_cause = ""
             if cursor.healthy and cursor.time - listed.last_seen >= _SHORTEST_GAP:
-                self._dispatcher.context.records.append(
-                    Gap(cluster=self._name, start=listed.last_seen, end=cursor.time)
-                )
+                self._record_gap(listed.last_seen)
 
     def _take_census(self, kind: str) -> None:
         """Record which pods or nodes exist, after the first list of an engine without stored state."""
@@ -259,6 +279,8 @@ class Engine:
     def _advance_clock(self, time: int) -> None:
         if time > self.cursor.time:
             self.cursor.time = self._dispatcher.context.cluster.now = time
+            if not self.cursor.live:
+                self._dispatcher.pass_time(time)
 
     def _flush_jobs(self) -> None:
         scheduler = self._dispatcher.context.scheduler

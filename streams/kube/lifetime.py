@@ -1,12 +1,19 @@
 """What a pod's status says about when it held its node."""
 
+from contextlib import suppress
 from enum import IntEnum
 
 from msgspec import Struct
 
-from streams.kubetypes.pod import ContainerStatus, Pod, PodStatus
+from streams.errors import InvalidInputError
+from streams.kubetypes.meta import Condition
+from streams.kubetypes.node import Node
+from streams.kubetypes.pod import ContainerState, Pod, PodStatus
 from streams.model.task import BOUND, FAILED, PENDING, RELEASING, RUNNING, SUCCEEDED, UNKNOWN, TaskStatus
-from streams.timestamps import parse_time
+from streams.timestamps import SECOND, parse_time
+
+_SIGNAL_EXITS = (137, 143)
+_DELETING_EVICTIONS = ("EvictionByEvictionAPI", "DeletionByTaintManager")
 
 
 class StartSource(IntEnum):
@@ -30,10 +37,33 @@ class Lifetime(Struct, gc=False):
     start_source: StartSource = _FIRST_SEEN
     running: int = 0
     finished: int = 0
-    """The last container's end; 0 unless every main container reports one."""
+    """The last container's end; 0 unless every main container reports one, or an init container failed."""
     last_sign: int = 0
-    """The latest start or end of any container."""
+    """The latest time at which a container or a condition shows the pod on its node."""
     preempted: bool = False
+    reason: str = ""
+    """Why the kubelet refused or ended it."""
+    admitted: bool = False
+    """The kubelet has accepted it."""
+    restarts: bool = False
+    """Its policy is to start containers again after exits such as these."""
+    restarted_after: int = 0
+    """The latest exit of a container that has since been started again, or waits for that."""
+    killed: bool = False
+    """A main container was ended by SIGTERM or SIGKILL."""
+    sandbox_stopped: int = 0
+    disrupted: int = 0
+    """When it was marked for eviction."""
+    drained: bool = False
+    """It was being deleted by an eviction when it ended."""
+    deadline: int = 0
+    """The end of its deletion's grace period."""
+    grace: int | None = None
+
+    @property
+    def deletion(self) -> int:
+        """When the deletion was requested, or last hastened."""
+        return max(self.deadline - (self.grace or 0), 0)
 
 
 def _task_status(phase: str, terminating: bool, otherwise: TaskStatus) -> TaskStatus:
@@ -52,48 +82,92 @@ def read_lifetime(pod: Pod) -> Lifetime:
     metadata = pod.metadata
     created = parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0
     terminating = bool(metadata.deletion_timestamp)
-    if pod.spec.node_name:
-        return lifetime_on_node(pod.status, created, terminating)
-    return Lifetime(_task_status(pod.status.phase, terminating, PENDING), created, terminating)
-
-
-def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False) -> Lifetime:
-    life = Lifetime(_task_status(status.phase, terminating, BOUND), created, terminating)
-    for condition in status.conditions:
-        if condition.type == "PodScheduled" and condition.last_transition_time:
-            life.start, life.start_source = parse_time(condition.last_transition_time), _BINDING
-        elif condition.reason == "PreemptionByScheduler":
-            life.preempted = True
-    if not life.start and status.start_time:
-        life.start, life.start_source = parse_time(status.start_time), _START_TIME
-    if not (status.container_statuses or status.init_container_statuses):
-        return life
-    all_ended = True
-    if status.container_statuses:
-        life.running, life.last_sign, all_ended = _span(status.container_statuses)
-    if status.init_container_statuses:
-        life.last_sign = max(life.last_sign, _span(status.init_container_statuses)[1])
-    life.finished = life.last_sign if all_ended else 0
-    if life.running > life.last_sign:
-        life.last_sign = life.running
+    if not pod.spec.node_name:
+        return Lifetime(_task_status(pod.status.phase, terminating, PENDING), created, terminating)
+    life = lifetime_on_node(pod.status, created, terminating)
+    if metadata.deletion_timestamp:
+        life.deadline = parse_time(metadata.deletion_timestamp)
+        if metadata.deletion_grace_period_seconds is not None:
+            life.grace = max(metadata.deletion_grace_period_seconds, 0) * SECOND
+    if terminating or life.reason or life.disrupted:
+        policies = {each.restart_policy or pod.spec.restart_policy for each in pod.spec.containers}
+        life.restarts = "Always" in policies or ("OnFailure" in policies and life.status is FAILED)
     return life
 
 
-def _span(containers: list[ContainerStatus]) -> tuple[int, int, bool]:
-    """Return the first start, the last end, and whether every container has ended."""
-    first = last = 0
-    all_ended = True
-    for container in containers:
-        state = container.state
-        ran = state and (state.running or state.terminated)
-        if ran and ran.started_at:
-            started = parse_time(ran.started_at)
-            if not first or 0 < started < first:
-                first = started
-        ending = state and state.terminated and state.terminated.finished_at
-        ended = parse_time(ending) if ending else 0
-        if ended > last:
-            last = ended
-        elif not ended:
-            all_ended = False
-    return first, last, all_ended
+def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False) -> Lifetime:
+    """Read a bound pod's status. One with `reason` or `disrupted` set needs `read_lifetime` to be complete."""
+    life = Lifetime(
+        _task_status(status.phase, terminating, BOUND), created, terminating, reason=status.reason
+    )
+    if status.container_statuses or status.init_container_statuses:
+        _read_containers(life, status)
+    # A kubelet gives a start time also to a pod that it refuses.
+    life.admitted = bool(
+        life.last_sign or status.phase == "Running" or (status.start_time and not life.reason)
+    )
+    life.preempted = status.reason == "Preempting"
+    for condition in status.conditions:
+        _read_condition(life, condition)
+    if not life.start and status.start_time:
+        life.start, life.start_source = parse_time(status.start_time), _START_TIME
+    return life
+
+
+def _read_condition(life: Lifetime, condition: Condition) -> None:
+    time = parse_time(condition.last_transition_time) if condition.last_transition_time else 0
+    if condition.type == "PodScheduled":
+        if time:
+            life.start, life.start_source = time, _BINDING
+    elif condition.type == "DisruptionTarget" and condition.status == "True":
+        life.disrupted, life.last_sign = time, max(life.last_sign, time)
+        life.preempted |= condition.reason == "PreemptionByScheduler"
+        life.drained = condition.reason in _DELETING_EVICTIONS and not 0 < life.finished < time
+        life.admitted |= condition.reason == "TerminationByKubelet"
+    elif condition.type == "Ready" and condition.status == "False":
+        life.admitted, life.last_sign = True, max(life.last_sign, time)
+    elif condition.type == "PodReadyToStartContainers" and condition.status == "False":
+        life.sandbox_stopped = time
+
+
+def _read_containers(life: Lifetime, status: PodStatus) -> None:
+    all_ended, last_end = True, 0
+    for container in status.container_statuses:
+        started, ended, code = _run(container.state)
+        if started and (not life.running or started < life.running):
+            life.running = started
+        all_ended &= bool(ended)
+        last_end, life.last_sign = max(last_end, ended), max(life.last_sign, started)
+        life.killed |= code in _SIGNAL_EXITS
+        if container.last_state:
+            life.restarted_after = max(life.restarted_after, _run(container.last_state)[1])
+    never_ran = not (life.running or last_end or life.restarted_after)
+    for container in status.init_container_statuses:
+        _, ended, code = _run(container.state)
+        last_end = max(last_end, ended)
+        all_ended |= never_ran and bool(ended and code)
+        if container.last_state and never_ran:
+            life.restarted_after = max(life.restarted_after, _run(container.last_state)[1])
+    life.finished = last_end if all_ended else 0
+    life.last_sign = max(life.last_sign, last_end, life.restarted_after)
+
+
+def _run(state: ContainerState | None) -> tuple[int, int, int]:
+    """Return a container's start, end and exit code."""
+    if state and (ended := state.terminated):
+        return _time(ended.started_at), _time(ended.finished_at), ended.exit_code
+    return _time(state.running.started_at) if state and state.running else 0, 0, 0
+
+
+def _time(text: str | None) -> int:
+    return parse_time(text) if text else 0
+
+
+def unreachable_since(node: Node) -> int | None:
+    """Return when the control plane lost touch with the node's kubelet (0 if unstated), or None if it has not."""
+    for condition in node.status.conditions:
+        if condition.type == "Ready" and condition.status == "Unknown":
+            with suppress(InvalidInputError):
+                return _time(condition.last_transition_time)
+            return 0
+    return None

@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import GPU_ANNOTATION_PREFIXES
+from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.kinds import Kind
+from streams.kube.shrinking import drop_details, fold_containers
 from streams.kubetypes.devices import TopologyConfigMap
 from streams.kubetypes.kubeflow import KubeflowJob
 from streams.kubetypes.meta import KubeObject
@@ -15,7 +16,6 @@ from streams.kubetypes.pod import Pod, Volume
 from streams.settings import Settings
 
 MAX_OBJECT_BYTES = 256 * 1024
-_MOST_ENTRIES, _LONGEST_ENTRY = 64, 512
 
 _NOT_TEXT = "it holds bytes that are not text"
 _ANNOTATION_PREFIXES = (
@@ -30,12 +30,15 @@ _ANNOTATION_PREFIXES = (
 )
 # A false PodScheduled is the scheduler's own write, and would only echo.
 _POD_CONDITIONS = {("PodScheduled", "True"), ("PodResizePending", "True"), ("DisruptionTarget", "True")}
+# These date a pod's end. Before that they would only add events.
+_ENDED_POD_CONDITIONS = {*_POD_CONDITIONS, ("Ready", "False"), ("PodReadyToStartContainers", "False")}
 
 
 class Pruner:
     def __init__(self, settings: Settings) -> None:
         accounting = settings.accounting
         self._configured_keys = frozenset((*accounting.user_keys, *accounting.inherited_keys))
+        self._gpus = GpuCatalog(settings.gpus)
 
     def prune(self, kind: Kind, manifest: Any) -> bytes:
         """Return the pruned object as JSON, without `apiVersion` and `kind`. Equal bytes mean no change."""
@@ -45,7 +48,7 @@ class Pruner:
         except UnicodeError:
             raise InvalidInputError(f"invalid {kind.kind}: {_NOT_TEXT}") from None
         if len(pruned) > MAX_OBJECT_BYTES and isinstance(found, Pod) and found.spec.node_name:
-            pruned = msgspec.json.encode(_shrink(found))
+            pruned = self._shrink(found)
         if len(pruned) > MAX_OBJECT_BYTES:
             raise InvalidInputError(f"the {kind.kind} exceeds {MAX_OBJECT_BYTES // 1024} KiB once pruned")
         return pruned
@@ -83,6 +86,12 @@ class Pruner:
                 found.data = {}
         return found
 
+    def _shrink(self, pod: Pod) -> bytes:
+        drop_details(pod, lambda key: key.startswith(_ANNOTATION_PREFIXES) or key in self._configured_keys)
+        if len(msgspec.json.encode(pod)) > MAX_OBJECT_BYTES and pod.spec.containers:
+            fold_containers(pod, self._gpus)
+        return msgspec.json.encode(pod)
+
 
 def _convert(manifest: Any, fields: type[KubeObject]) -> KubeObject:
     try:
@@ -98,30 +107,6 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _shrink(pod: Pod) -> Pod:
-    """Cut an oversized bound pod down to what accounting needs, so that its size cannot keep it unbilled."""
-    metadata, spec = pod.metadata, pod.spec
-    metadata.labels, metadata.annotations = (
-        _limit_entries(metadata.labels),
-        _limit_entries(metadata.annotations),
-    )
-    metadata.owner_references = [
-        each for each in metadata.owner_references if each.controller and len(repr(each)) < _LONGEST_ENTRY
-    ]
-    spec.affinity, spec.node_selector, spec.volumes = None, {}, []
-    spec.tolerations, spec.topology_spread_constraints = [], []
-    for container in (*spec.containers, *spec.init_containers):
-        container.ports = container.ports[:_MOST_ENTRIES]
-    return pod
-
-
-def _limit_entries(entries: dict[str, str]) -> dict[str, str]:
-    """Keep a limited number of short labels or annotations, those about GPUs first."""
-    short = [(key, value) for key, value in entries.items() if len(key) + len(value) < _LONGEST_ENTRY]
-    short.sort(key=lambda entry: not entry[0].startswith(GPU_ANNOTATION_PREFIXES))
-    return dict(short[:_MOST_ENTRIES])
-
-
 def _trim_templates(job: KubeflowJob) -> None:
     """Drop other tools' annotations from the pod templates, since they may hold secrets."""
     spec, in_use = job.spec, ("slotstream/", *GPU_ANNOTATION_PREFIXES)
@@ -132,10 +117,13 @@ def _trim_templates(job: KubeflowJob) -> None:
 
 def _trim_pod(pod: Pod) -> None:
     spec, status = pod.spec, pod.status
-    status.conditions = [each for each in status.conditions if (each.type, each.status) in _POD_CONDITIONS]
+    kept = _ENDED_POD_CONDITIONS if status.phase in ("Succeeded", "Failed") else _POD_CONDITIONS
+    status.conditions = [each for each in status.conditions if (each.type, each.status) in kept]
     for each in status.container_statuses + status.init_container_statuses:
         if each.resources:
             each.resources.limits = {}
+        if each.last_state and not each.last_state.terminated:
+            each.last_state = None
     spec.volumes = [volume for volume in spec.volumes if volume != Volume(volume.name)]
     if not spec.host_network:
         for container in (*spec.containers, *spec.init_containers):

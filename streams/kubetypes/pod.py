@@ -156,6 +156,7 @@ class PodSpec(Fields):
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
+    restart_policy: str = ""
     active_deadline_seconds: Int64 | None = None
     termination_grace_period_seconds: Int64 = 30
     node_selector: dict[str, str] = {}
@@ -179,6 +180,7 @@ class Running(Fields):
 
 class Terminated(Running):
     finished_at: str | None = None
+    exit_code: Int32 = 0
 
 
 class ContainerState(Fields):
@@ -190,12 +192,15 @@ class ContainerStatus(Fields):
     name: str = ""
     container_id: str = msgspec.field(default="", name="containerID")
     state: ContainerState | None = None
+    last_state: ContainerState | None = None
     resources: Resources | None = None
     allocated_resources: Quantities = {}
 
 
 class PodStatus(Fields):
     phase: str = "Pending"
+    reason: str = ""
+    """Why the kubelet refused or ended the pod, such as `UnexpectedAdmissionError` or `Evicted`."""
     start_time: str | None = None
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []

@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import field
 from msgspec.structs import replace
 
 from streams.kube.identity import Membership
-from streams.kube.lifetime import Lifetime
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.attribution import Attribution
-from streams.ledger.versions import ESTIMATED, OPEN, REPORTED, RESIZED, SEEN, Closure, version
+from streams.ledger.ending import Ending, Sighting, Witnessed, find_ending
+from streams.ledger.versions import ESTIMATED, OPEN, RESIZED, Closure, version
 from streams.messages.base import Message
-from streams.messages.records import Allocation, NodeChange, Outcome, Record
+from streams.messages.records import Allocation, NodeChange, Record
 from streams.model import JobInfo, Shape
 from streams.model.gpus import GpuUse
 from streams.model.job import DEFAULT_QUEUE
-from streams.model.task import FAILED, FINISHED_STATUSES, SUCCEEDED
+from streams.model.task import FINISHED_STATUSES
 from streams.timestamps import HOUR
 
 # Bits of `AllocationState.known`: the inputs that attribution has had. Each is read once, then fixed.
@@ -35,6 +35,7 @@ class AllocationState(Message):
     preempted: bool = False
     earlier_gpu_hours: float = 0
     """The GPU-hours of the segments before the latest resize."""
+    witnessed: Witnessed = field(default_factory=Witnessed)
 
     @property
     def gpus_are_known(self) -> bool:
@@ -53,15 +54,10 @@ class AllocationState(Message):
         return self.earlier_gpu_hours + held / (record.gpu_denominator * HOUR)
 
 
-class StatusObservation(Struct, gc=False):
+class StatusObservation(Sighting, gc=False):
     """A bound pod's status at one moment."""
 
     status: PodStatus
-    life: Lifetime
-    now: int
-    deleted: bool
-    last_seen: int | None
-    """Set if the change was seen late: the last time at which the pod was known to be unchanged."""
 
 
 class PodObservation(StatusObservation, gc=False):
@@ -97,8 +93,7 @@ class Ledger:
             changes = self._corrections(state, seen)
             self._track_resources(state, seen, changes)
         self._track_status(state, seen, changes)
-        if seen.deleted or seen.life.status in FINISHED_STATUSES:
-            self._close(state, seen, changes, is_new)
+        self._close(state, seen, changes, is_new)
         if changes or is_new:
             self._write(state, changes)
         return state
@@ -211,22 +206,16 @@ class Ledger:
     def _close(
         self, state: AllocationState, seen: StatusObservation, changes: dict[str, Any], is_new: bool
     ) -> None:
-        """Set the end and outcome from the best source, unless an equal or better one has set them."""
-        life = seen.life
-        finished = life.status in FINISHED_STATUSES
-        if finished and life.finished:
-            closure, end = REPORTED, life.finished
-        elif finished and is_new:
-            # It may have failed weeks ago, so only what it is known to have held is charged.
-            closure, end = ESTIMATED, life.last_sign
-        elif seen.last_seen is not None:
-            closure, end = ESTIMATED, max(seen.last_seen, life.last_sign)
-        else:
-            closure, end = SEEN, seen.now
-        earlier = state.allocation.end
-        if earlier is None or (closure is REPORTED and (state.closure is not REPORTED or end > earlier)):
-            state.closure = closure
-            changes.update(end=end, estimated=closure is ESTIMATED, outcome=_outcome(state, life))
+        """Set or correct the end and outcome, if the pod has ended."""
+        record = state.allocation
+        earlier = None if state.closure is OPEN else Ending(state.closure, record.end or 0, record.outcome)
+        ending = find_ending(
+            seen, state.witnessed, preempted=state.preempted, first_sight=is_new, earlier=earlier
+        )
+        state.witnessed.note(seen.life, seen.now)
+        if ending:
+            state.closure = ending.closure
+            changes.update(end=ending.end, estimated=ending.closure is ESTIMATED, outcome=ending.outcome)
 
     def _write(self, state: AllocationState, changes: dict[str, Any]) -> None:
         record = state.allocation
@@ -255,11 +244,3 @@ def _known_inputs(seen: PodObservation) -> int:
         | (_JOB if seen.job and not seen.job.blocker else 0)
         | (0 if seen.use.provisional else _GPUS)
     )
-
-
-def _outcome(state: AllocationState, life: Lifetime) -> Outcome:
-    if state.preempted:
-        return "preempted"
-    if life.status is SUCCEEDED:
-        return "succeeded"
-    return "failed" if life.status is FAILED else "deleted"

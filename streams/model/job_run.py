@@ -55,3 +55,6 @@ class JobRun(Message):
     announced_admission: bool = msgspec.field(default=False, name="admitted")
     announced_start: bool = False
     finished: bool = False
+    verdict: Literal["", "succeeded", "failed"] = ""
+    """What its own object, such as a PyTorchJob, last said of its end."""
+    announced_outcome: str = ""

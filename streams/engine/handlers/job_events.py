@@ -29,7 +29,12 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
         run.revision += 1
         recorder.emit(Updated, job, _description(state, recorder), f"updated/{run.revision}")
     run.announced = current
+    verdict = run.verdict
+    if training and training.finished:
+        run.verdict = "failed" if training.summary.get("phase") == "Failed" else "succeeded"
     if run.finished:
+        if run.verdict != verdict and run.announced_outcome not in ("", _outcome(state)):
+            _announce_end(state, recorder, now, f"finished/{run.verdict}")
         return len(recorder.events) > before
     if job.admitted and not run.announced_admission:
         run.announced_admission = True
@@ -39,14 +44,20 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
         recorder.emit(Started, job, _description(state, recorder), "started")
     if _has_finished(state):
         run.finished = True
-        ending = Ending(
-            **asdict(_description(state, recorder)),
-            outcome=_outcome(state),
-            finished=format_time(run.ended or now),
-            gpu_hours=run.gpu_hours,
-        )
-        recorder.emit(Finished, job, ending, "finished")
+        _announce_end(state, recorder, now, "finished")
     return len(recorder.events) > before
+
+
+def _announce_end(state: JobState, recorder: EventRecorder, now: int, key: str) -> None:
+    run = state.job.run
+    run.announced_outcome = outcome = _outcome(state)
+    ending = Ending(
+        **asdict(_description(state, recorder)),
+        outcome=outcome,
+        finished=format_time(run.ended or now),
+        gpu_hours=run.gpu_hours,
+    )
+    recorder.emit(Finished, state.job, ending, key)
 
 
 def _has_finished(state: JobState) -> bool:
@@ -59,11 +70,14 @@ def _has_finished(state: JobState) -> bool:
 
 
 def _outcome(state: JobState) -> Literal["succeeded", "failed", "deleted", "preempted"]:
+    """Return the job's own verdict, or else what the count of its pods implies."""
     job, run = state.job, state.job.run
-    if not run.had_pods and (state.training or job.pod_group):
-        # It ended before it was first seen.
-        return "failed" if state.training and state.training.summary.get("phase") == "Failed" else "succeeded"
-    failure = run.failure or ("failed" if job.count(FAILED) else "")
+    if run.verdict:
+        return "preempted" if (run.verdict, run.failure) == ("failed", "preempted") else run.verdict
+    if not run.had_pods and job.pod_group:
+        return "succeeded"  # It ended before it was first seen.
+    # A bound pod's phase is not its outcome: a kubelet ends a deleted pod as Failed.
+    failure = run.failure or ("failed" if any(not task.node_name for task in job.tasks_in(FAILED)) else "")
     if run.successes >= (job.min_available if failure else 1):
         return "succeeded"
     return failure or "deleted"

@@ -126,6 +126,7 @@ class ObjectHandler:
         )
         self._node_changed(node)
         self._pods.node_added(name)
+        self._pods.node_changed(node)
         if node.gpus != gpus_before or node.gpus.details != gpus_before.details:
             self._pods.resync(node.tasks)
 

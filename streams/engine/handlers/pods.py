@@ -12,14 +12,14 @@ from streams.engine.handlers.jobs import JobHandler
 from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
-from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime
+from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime, unreachable_since
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
 from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.allocations import AllocationState, Ledger, PodObservation, StatusObservation
-from streams.model import JobInfo, Shape, TaskInfo
+from streams.model import JobInfo, NodeInfo, Shape, TaskInfo
 from streams.model.gpus import NO_USE, GpuUse
-from streams.model.task import BOUND, FINISHED_STATUSES, RUNNING
+from streams.model.task import BOUND, FAILED, FINISHED_STATUSES, RELEASING, RUNNING, SUCCEEDED
 
 _DELETED_REMEMBERED = 10_000
 _ON_NODE = frozenset((BOUND, RUNNING))
@@ -50,6 +50,8 @@ class PodHandler:
         # Pods seen before their Namespace or Node, which are resynced when it arrives.
         self._before_namespace: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._before_node: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        # Terminating pods on unreachable nodes. No event marks their deadlines.
+        self._stranded: dict[str, int] = {}
 
     def is_stale(self, pod: Pod) -> bool:
         """Whether this state is out of date. A pod never undoes its deletion, final phase or binding."""
@@ -80,9 +82,12 @@ class PodHandler:
         task.managed = names is None or shape.spec.scheduler_name in names
         if use is not None:
             job = state.job if state else None
-            allocation_state = self._account(
-                stored, state, self._observation(pod, life, shape, member, job, use, last_seen)
-            )
+            seen = self._observation(pod, life, shape, member, job, use, last_seen)
+            allocation_state = self._account(stored, state, seen)
+            if seen.unreachable_since is not None and allocation_state.allocation.end is None:
+                self._stranded[stored.uid] = max(life.deadline, seen.unreachable_since)
+            if task.status is SUCCEEDED and allocation_state.allocation.outcome != "succeeded":
+                task.status = FAILED  # It exited with 0 because it was told to stop.
             task.started = task.started or allocation_state.allocation.start
             if use.provisional and old and old.node_name and allocation_state.gpus_are_known:
                 task.resreq, task.cards = old.resreq, old.cards
@@ -170,6 +175,20 @@ class PodHandler:
     def node_added(self, name: str) -> None:
         self.resync(self._before_node.pop(name, ()))
 
+    def node_changed(self, node: NodeInfo) -> None:
+        if self._unreachable_since(node.name) is not None:
+            self.resync(uid for uid, task in node.tasks.items() if task.status is RELEASING)
+
+    def close_stranded(self, until: int) -> None:
+        """Close the allocations of deleted pods on unreachable nodes whose deadlines lie before that time."""
+        for uid in [uid for uid, deadline in self._stranded.items() if deadline < until]:
+            del self._stranded[uid]
+            self.resync([uid])
+
+    def _unreachable_since(self, node_name: str) -> int | None:
+        node = self._cluster.nodes.get(node_name)
+        return unreachable_since(node.node) if node and node.node else None
+
     def _status_observation(
         self, task: TaskInfo, allocation_state: AllocationState, manifest: bytes, last_seen: int | None
     ) -> StatusObservation | None:
@@ -192,13 +211,14 @@ class PodHandler:
         node = self._context.node_history.latest.get(task.node_name)
         if (
             life.status in _ON_NODE_OR_FINISHED
+            and not (life.reason or life.disrupted)
             and life.start == task.started
             and life.start_source == allocation_state.start_source
             and not (node and node.model != allocation_state.allocation.model)
             and not (task.shape.gpu.claims or status.extended_resource_claim_status)
             and self._shapes.is_unresized(task.shape, status, lambda: decode_pod(manifest))
         ):
-            return StatusObservation(status, life, self._cluster.now, False, last_seen)
+            return StatusObservation(life, self._cluster.now, False, last_seen, None, status)
         return None
 
     def _job_of(
@@ -253,11 +273,12 @@ class PodHandler:
         node = context.node_history.latest.get(pod.spec.node_name)
         namespace = context.namespace(pod.metadata.namespace)
         return PodObservation(
-            pod.status,
             life,
             self._cluster.now,
             False,
             last_seen,
+            self._unreachable_since(pod.spec.node_name) if life.terminating else None,
+            pod.status,
             pod,
             shape,
             member,
