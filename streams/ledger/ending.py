@@ -91,7 +91,8 @@ def _end(seen: Sighting, witnessed: Witnessed, deletion: int, first_sight: bool)
             return REPORTED, min(life.finished, now)
         if life.reason and not (life.admitted or witnessed.admitted):
             return REPORTED, 0  # The kubelet refused it.
-        if life.finished and life.sandbox_stopped >= held:
+        # The condition is also false, from the start, for a pod that never got a sandbox.
+        if (life.finished or life.restarted_after or deletion) and life.sandbox_stopped >= held:
             return REPORTED, min(life.sandbox_stopped, now)
         held = max(held, life.sandbox_stopped)
         if first_sight:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from tests.chaos.checker import figures
+from tests.chaos.checker import figures, wrong_total
 from tests.chaos.experiment import run_experiment
 from tests.chaos.faults import plan
 
@@ -26,6 +26,7 @@ def main(faults, seed):
     outcome = asyncio.run(run_experiment(plan(faults, random.Random(seed)), seed, logs))
     for name, figure in {"Faults": outcome.faults, **figures(outcome.history)}.items():
         print(f"{figure:>10,}  {name}")
+    outcome.problems += wrong_total(outcome.history)
     if outcome.problems:
         sys.exit("\n".join([*outcome.problems, f"FAILED with seed {seed}; see {logs}"]))
     shutil.rmtree(logs)

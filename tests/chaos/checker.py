@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from tests.chaos.truth import Truth
 
-# A deletion carries no time, so it counts from when the connector saw it. Any later, it must be flagged.
-LATEST_DELETION_MS = 9000
+# A pod that is removed while it runs ends at the API server's stamp, which the witness reads a little later.
+DELETION_ERROR_MS = 2000
+LARGEST_BILL_ERROR = 0.005
 # The truth's own stamps: whole seconds from Kubernetes, or the moment at which the witness read the event.
 _TRUTH_ERROR_MS = 1000
 
@@ -75,7 +76,7 @@ def _ends_rightly(life, row):
         return life.bound <= end <= (life.finished or life.deleted) + _TRUTH_ERROR_MS
     if life.finished:
         return end == life.finished
-    return -_TRUTH_ERROR_MS <= end - life.deleted <= LATEST_DELETION_MS
+    return abs(end - life.deleted) <= DELETION_ERROR_MS
 
 
 def _lived_within_a_gap(life, gaps):
@@ -86,18 +87,31 @@ def _lived_within_a_gap(life, gaps):
     )
 
 
+def wrong_total(history):
+    true, billed = _gpu_seconds(history)
+    if abs(billed - true) > LARGEST_BILL_ERROR * true:
+        yield f"wrong total: {billed:.0f} GPU-seconds are billed, of {true:.0f}"
+
+
+def _gpu_seconds(history):
+    """Of the pods that have ended: the true sum, and the ledger's."""
+    ended = [life for life in history.truth.lives.values() if life.node and not life.holds]
+    true = sum(life.gpus * ((life.finished or life.deleted) - life.bound) for life in ended)
+    billed = sum(row["gpus"] * (row["end_ms"] - row["start_ms"]) for row in history.rows if row["end_ms"])
+    return true / 1000, billed / 1000
+
+
 def figures(history):
     truth = history.truth
     rows = {row["uid"]: row for row in history.rows}
     bound = {uid: life for uid, life in truth.lives.items() if life.node}
     ended = {uid: life for uid, life in bound.items() if not life.holds}
     lateness = [
-        rows[uid]["end_ms"] - life.deleted
+        abs(rows[uid]["end_ms"] - life.deleted)
         for uid, life in ended.items()
         if not life.finished and uid in rows and rows[uid]["end_ms"] and not rows[uid]["estimated"]
     ]
-    true = sum(life.gpus * ((life.finished or life.deleted) - life.bound) for life in ended.values())
-    billed = sum(row["gpus"] * (row["end_ms"] - row["start_ms"]) for row in history.rows if row["end_ms"])
+    true, billed = _gpu_seconds(history)
     return {
         "Gangs": len(truth.gangs),
         "Pods bound": len(bound),
@@ -106,7 +120,7 @@ def figures(history):
         "Rows flagged estimated": sum(row["estimated"] for row in history.rows),
         "Pods that lived within a recorded gap, and have no row": len(bound.keys() - rows.keys()),
         "Rows ended by a deletion, not flagged": len(lateness),
-        "The latest of those, in ms": max(lateness, default=0),
-        "GPU-seconds of ended pods, true": round(true / 1000),
-        "GPU-seconds of ended pods, billed": round(billed / 1000),
+        "The largest error of those, in ms": max(lateness, default=0),
+        "GPU-seconds of ended pods, true": round(true),
+        "GPU-seconds of ended pods, billed": round(billed),
     }

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.chaos.checker import LATEST_DELETION_MS, History, violations
+from tests.chaos.checker import DELETION_ERROR_MS, History, violations, wrong_total
 from tests.chaos.experiment import run_experiment
 from tests.chaos.faults import FAULTS, plan
 from tests.chaos.truth import Truth, witness
@@ -50,7 +50,7 @@ def test_bills_and_placements_stay_right_through_real_faults(outcome):
         ("finished", lambda _, row: row.update(end_ms=row["end_ms"] - 1), "wrong end"),
         ("finished", lambda _, row: row.update(end_ms=None), "wrong end"),
         ("finished", lambda _, row: row.update(end_ms=row["end_ms"] + 2000, estimated=True), "wrong end"),
-        ("deleted", lambda _, row: row.update(end_ms=row["end_ms"] + 2 * LATEST_DELETION_MS), "wrong end"),
+        ("deleted", lambda _, row: row.update(end_ms=row["end_ms"] + 3 * DELETION_ERROR_MS), "wrong end"),
     ],
 )
 def test_the_checker_notices_a_spoilt_ledger(outcome, ending, spoil, complaint):
@@ -63,6 +63,17 @@ def test_the_checker_notices_a_spoilt_ledger(outcome, ending, spoil, complaint):
     spoil(history.rows, next(row for row in history.rows if ended_so(row) and not row["estimated"]))
     (new,) = set(violations(history)) - set(outcome.problems)
     assert new.startswith(complaint)
+
+
+@pytest.mark.parametrize(("factor", "complaints"), [(1, 0), (0.994, 1), (1.006, 1)])
+def test_the_checker_notices_a_total_that_is_out_by_more_than_half_a_percent(outcome, factor, complaints):
+    history = deepcopy(outcome.history)
+    history.rows = [
+        {"gpus": life.gpus * factor, "start_ms": life.bound, "end_ms": life.finished or life.deleted}
+        for life in history.truth.lives.values()
+        if life.node
+    ]
+    assert len(list(wrong_total(history))) == complaints
 
 
 async def test_the_checker_notices_a_careless_scheduler_on_a_real_server(kube):

@@ -35,7 +35,7 @@ class Workload:
             chance, name = self._chance, f"job-{number}"
             priority = "urgent" if chance.random() < 0.15 else "batch"
             plan = (*chance.choice(_SHAPES), chance.choice(_TEAMS), priority)
-            ending = chance.choice(("Succeeded", "Succeeded", "Failed", "cancelled"))
+            ending = chance.choice(("Succeeded", "Succeeded", "Failed", "cancelled", "forced"))
             self.jobs.add(name)
             self._tasks.add(asyncio.create_task(self._live(name, plan, chance.uniform(2, 12), ending)))
             await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
@@ -66,7 +66,7 @@ class Workload:
         while progress < seconds and not self._is_evicted(name):
             progress += _POLL_SECONDS * self.is_whole(name)
             await asyncio.sleep(_POLL_SECONDS)
-        finishes = progress >= seconds and ending != "cancelled"
+        finishes = progress >= seconds and ending in ("Succeeded", "Failed")
         if finishes:
             ended = {"exitCode": int(ending == "Failed"), "finishedAt": timestamp()}
             status = {
@@ -76,7 +76,7 @@ class Workload:
             await self._write("PATCH", [f"{path}/status" for path in paths], {"status": status})
             self.jobs.remove(name)
             await asyncio.sleep(_SECONDS_KEPT)
-        await self._write("DELETE", paths, None)
+        await self._write("DELETE", paths, {"gracePeriodSeconds": 0} if ending == "forced" else None)
         self.jobs.discard(name)
 
     def _is_evicted(self, name):
@@ -84,7 +84,7 @@ class Workload:
         return any(life.deleted for life in members) and not any(life.holds for life in members)
 
     async def _write(self, method, paths, body):
-        options = {"content_type": STRATEGIC_PATCH} if body else {}
+        options = {"content_type": STRATEGIC_PATCH} if method == "PATCH" else {}
         for path in paths:
             try:
                 await self._client.request(method, path, body, **options)

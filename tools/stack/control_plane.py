@@ -105,7 +105,7 @@ class ControlPlane(Admin):
 
         self.apiserver.wait_until(ready)
 
-    def controller_manager(self, controllers: Sequence[str] = CONTROLLERS) -> Process:
+    def controller_manager(self, controllers: Sequence[str] = CONTROLLERS, *options: str) -> Process:
         """kube-controller-manager with these controllers. Runs for a `with` block."""
         return self._process(
             "kube-controller-manager",
@@ -113,6 +113,7 @@ class ControlPlane(Admin):
             "--leader-elect=false",
             "--secure-port=0",
             f"--controllers={','.join(controllers)}",
+            *options,
         )
 
     def scheduler(self, extenders: Sequence[dict[str, object]] = ()) -> Process:

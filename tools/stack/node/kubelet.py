@@ -84,7 +84,11 @@ class RealNode:
         path = {"PATH": f"{programs}/usr/bin:{programs}/usr/sbin:{os.environ['PATH']}"}
         command = [programs / "usr/bin/containerd", f"--config={config}"]
         self.containerd = Process("containerd", command, plane.folder, path)
-        options = [f"--config={self._config}", f"--kubeconfig={plane.kubeconfig}", f"--hostname-override={name}"]
+        options = [
+            f"--config={self._config}",
+            f"--kubeconfig={plane.kubeconfig}",
+            f"--hostname-override={name}",
+        ]
         self.kubelet = Process("kubelet", [plane.programs / "kubelet", *options], plane.folder)
 
     def import_image(self) -> None:
