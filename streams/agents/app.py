@@ -25,12 +25,12 @@ class _WithoutProducer(BootStrategy):
 class App(BaseApp):
     BootStrategy = _WithoutProducer
 
-    def __init__(self, kafka: KafkaClient, settings: KafkaSettings, client_id: str) -> None:
+    def __init__(self, kafka: KafkaClient, settings: KafkaSettings) -> None:
         session_seconds = settings.session_timeout.seconds
         super().__init__(
             kafka.topics.worker_group,
             broker=[f"kafka://{host}" for host in kafka.hosts],
-            broker_client_id=client_id,
+            broker_client_id="slotstream",
             broker_credentials=_credentials(kafka.security),
             broker_session_timeout=session_seconds,
             broker_heartbeat_interval=session_seconds / 6,

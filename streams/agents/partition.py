@@ -47,16 +47,19 @@ class PartitionProcessor:
         changelogs: Changelogs,
         committed: int,
         commit: Callable[[TopicPartition, int], Awaitable[bool]],
-        may_schedule: bool,
+        only_replay_of: str | None = None,
     ) -> None:
-        """`commit` commits an offset, and returns False once another worker owns the partition."""
+        """`commit` commits an offset, and returns False once another worker owns the partition.
+
+        With `only_replay_of`, the partition is not ours: all but that cluster's replayed frames are passed over.
+        """
         self.source = source
         self.committed = self.next_offset = committed
         self._kafka = kafka
         self._settings = settings
         self._changelogs = changelogs
         self._commit = commit
-        self._may_schedule = may_schedule
+        self._only_replay_of = only_replay_of
         self._drivers: dict[str, EngineDriver] = {}
         self._recovered: set[str] = set()
         """Clusters whose public rows have not yet been compared with their engine's."""
@@ -107,9 +110,8 @@ class PartitionProcessor:
             if overdue and not await self._commit_as_owner(self.committed):
                 return
             await self._write_changelogs(list(pending.values()))
-            if await self._commit_as_owner(offset) and any(
-                changelog.has_foreign_writes for changelog in self._changelogs
-            ):
+            is_owner = await self._commit_as_owner(offset) and not self._only_replay_of
+            if is_owner and any(changelog.has_foreign_writes for changelog in self._changelogs):
                 for changelog in self._changelogs:
                     await changelog.repair()
 
@@ -124,20 +126,25 @@ class PartitionProcessor:
         self._drivers = {}
 
     async def _apply(self, record: Any) -> None:
-        if record.offset > self.next_offset:
+        if record.offset > self.next_offset and not self._only_replay_of:
             await self._note_lost(record.offset - self.next_offset)
         try:
             frame = decode_frame(record.value or b"")
             if not frame.cluster or "/" in frame.cluster:
                 raise ValueError("the frame has no valid cluster name")
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            self._dead_letters.append(unreadable(record, error))
+            if not self._only_replay_of:
+                self._dead_letters.append(unreadable(record, error))
         else:
-            if frame.term == 0 and frame.cluster not in self._drivers:
-                self._early_snapshots[frame.cluster] = frame
-            else:
-                (await self._driver_for(frame, record.headers)).apply(frame)
+            if not self._only_replay_of or (frame.replay and frame.cluster == self._only_replay_of):
+                await self._apply_frame(frame, record.headers)
         self.next_offset = record.offset + 1
+
+    async def _apply_frame(self, frame: Frame, headers: Headers) -> None:
+        if frame.term == 0 and frame.cluster not in self._drivers:
+            self._early_snapshots[frame.cluster] = frame
+        else:
+            (await self._driver_for(frame, headers)).apply(frame)
 
     async def _note_lost(self, count: int) -> None:
         log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
@@ -148,7 +155,7 @@ class PartitionProcessor:
     async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
         """Return the driver of the frame's cluster. It is rebuilt if the connector's mode has changed."""
         driver = self._drivers.get(frame.cluster)
-        asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b"")) if self._may_schedule else None
+        asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b""))
         mode = frame.replay or asked or (driver.mode if driver else "observe")
         if driver is None:
             return await self._recover(frame.cluster, mode)

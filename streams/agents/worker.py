@@ -31,18 +31,10 @@ _STUCK_SECONDS = 180
 
 
 class Worker:
-    def __init__(
-        self,
-        kafka: KafkaClient,
-        settings: Settings,
-        client_id: str = "slotstream",
-        may_schedule: bool = True,
-    ) -> None:
-        """Without `may_schedule`, live clusters are only accounted for, whatever their mode."""
+    def __init__(self, kafka: KafkaClient, settings: Settings) -> None:
         self._kafka = kafka
         self._settings = settings
-        self._may_schedule = may_schedule
-        self._app = app = App(kafka, settings.kafka, client_id)
+        self._app = app = App(kafka, settings.kafka)
         topics = kafka.topics
         self._stores = [app.batch_store(name) for name in (topics.nodes, topics.jobs, topics.objects)]
         frames = app.topic(topics.frames, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
@@ -121,7 +113,7 @@ class Worker:
             if self._assignment_ended(generation):
                 return None
             self._partitions[index] = PartitionProcessor(
-                self._kafka, self._settings, source, changelogs, committed, self._commit, self._may_schedule
+                self._kafka, self._settings, source, changelogs, committed, self._commit
             )
         partition = self._partitions[index]
         return partition if partition.owned else None

@@ -47,6 +47,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "billing": ("billing", "Store prices and teams, and list their versions."),
             "resources": ("resources", "Export allocations in Determined's formats."),
             "sql": ("sql", "Query the history."),
+            "cluster": ("cluster", "List, rename or delete the stored clusters."),
             "backup": ("backup", "Save the history to a file."),
             "restore": ("restore", "Add a backup to the history."),
             "top": ("top", "Show nodes, jobs or queues."),

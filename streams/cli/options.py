@@ -37,6 +37,11 @@ def demo_folder() -> Path:
     return Path(click.get_app_dir("slotstream")) / "demo"
 
 
+def check_cluster_name(name: str, given_as: str) -> None:
+    if not _CLUSTER_NAME.fullmatch(name):
+        raise InvalidInputError(f"{given_as} {name!r}: use up to 63 letters, digits, '.', '_' or '-'")
+
+
 def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the shared options, and pass them to the command as its first argument."""
 
@@ -50,8 +55,8 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_common(
         config: Path | None, data: Path | None, clickhouse: str | None, cluster: str | None, **options: Any
     ) -> Any:
-        if cluster is not None and not _CLUSTER_NAME.fullmatch(cluster):
-            raise InvalidInputError(f"--cluster {cluster!r}: use up to 63 letters, digits, '.', '_' or '-'")
+        if cluster is not None:
+            check_cluster_name(cluster, "--cluster")
         settings = read_yaml(config, Settings) if config else Settings()
         common = Common(settings, data, clickhouse, cluster)
         try:

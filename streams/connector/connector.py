@@ -13,6 +13,7 @@ from streams.connector.execute.writer import FencedWriter
 from streams.connector.leader_election import LeaderElector
 from streams.connector.metrics import ConnectorMetrics
 from streams.connector.watch.batcher import FrameBatcher, Send
+from streams.connector.watch.identity import ClusterReplacedError, Identity, IdentityGuard, read_identity
 from streams.connector.watch.reflector import WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
 from streams.kube.kinds import KINDS
@@ -32,6 +33,7 @@ class Connector:
     """Watches one cluster and, in bind mode, writes to it.
 
     `send` must return only once a frame is durable. A callable `resume` is called after the Lease is acquired.
+    `check_name` gets the cluster's UID before anything is sent or written, and raises to refuse it.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Connector:
         send: Send,
         resume: Resume | Callable[[], Awaitable[Resume | None]] | None = None,
         use_lease: bool = False,
+        check_name: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         self._client = client
         self._cluster = cluster
@@ -50,6 +53,8 @@ class Connector:
         self._mode = mode
         self._send = send
         self._resume = resume
+        self._check_name = check_name
+        self._checked_uid = ""
         binds_for = settings.scheduling.scheduler_names if mode == "bind" else ()
         self._lease = LeaderElector(client, cluster, settings.kubernetes, binds_for) if use_lease else None
         self._metrics = ConnectorMetrics()
@@ -59,6 +64,7 @@ class Connector:
     async def run(self) -> None:
         """Run until cancelled. A lost Lease, a failed send or a missing permission raises."""
         if self._lease:
+            await self._identify()
             await self._lease.acquire()
         serving = asyncio.create_task(self._serve())
         try:
@@ -82,10 +88,28 @@ class Connector:
             return self._session.reflectors.waiting_for()
         return [] if self._lease and self._lease.standing_by else [f"the API server {self._client.server}"]
 
+    async def _identify(self) -> Identity:
+        identity = await read_identity(self._client)
+        if self._check_name and identity.uid not in ("", self._checked_uid):
+            await self._check_name(identity.uid)
+            self._checked_uid = identity.uid
+        return identity
+
     async def _serve(self) -> None:
+        replaced = False
+        while True:
+            with suppress(ClusterReplacedError):
+                await self._serve_term(may_resume=not replaced)
+            log.warning("%s was rebuilt or restored; listing everything afresh", self._client.server)
+            self._session, replaced = None, True
+
+    async def _serve_term(self, may_resume: bool) -> None:
         async with task_group() as tasks:
             if self._lease:
                 tasks.create_task(self._lease.keep_renewing())
+            identity = await self._identify()
+            guard = IdentityGuard(self._client, identity)
+            tasks.create_task(guard.keep_checking())
             resume = await self._resume() if callable(self._resume) else self._resume
             await retrying()(self._client.read_clock)
             clock = self._client.clock
@@ -97,14 +121,17 @@ class Connector:
                 await self._lease.record(term)
             self._metrics.term.set(term)
             batcher = FrameBatcher(self._cluster, term, self._send, self._metrics, clock)
-            context = WatchContext(self._client, self._settings, batcher, self._metrics)
-            versions = resume.versions if resume else {}
+            context = WatchContext(self._client, self._settings, batcher, self._metrics, guard.check)
+            batcher.cluster_uid, batcher.start_over = identity.uid, bool(resume and resume.start_over)
+            versions: Mapping[str, str] = {}
+            if resume and may_resume and identity.continues(resume.cluster_uid, resume.versions):
+                versions = resume.versions
             self._session = session = LeaderSession(
                 context, tasks, self._mode, FencedWriter(self._client, self._lease), versions
             )
             tasks.create_task(batcher.run())
             try:
-                await session.run()
+                await session.run(list_after_resuming=bool(resume and not resume.reconciled))
             finally:
                 if session.executor:
                     session.executor.fence()
@@ -159,11 +186,12 @@ class LeaderSession:
         elif isinstance(message, PodsStatus | GroupStatus | QueueStatus):
             self.executor.report(message)
 
-    async def run(self) -> None:
+    async def run(self, list_after_resuming: bool) -> None:
         if self._resumes:
             # Catching up before any list gives the pods that ended meanwhile their exact times.
             await self._sync(relist=False)
-            await self._list_wanted.wait()
+            if not list_after_resuming:
+                await self._list_wanted.wait()
         elif self.executor:
             # A list made before the epoch is acknowledged would have to be made again.
             with suppress(TimeoutError):

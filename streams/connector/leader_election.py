@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from streams.connector.client.rest import ApiError, KubeClient, api_path
-from streams.connector.client.retries import is_transient, retrying, warn
+from streams.connector.client.retries import is_outage, is_transient, retrying, warn
 from streams.errors import SlotstreamError, UnreachableError
 from streams.settings.kubernetes import KubernetesSettings
 
@@ -61,13 +61,13 @@ class LeaderElector:
 
     async def acquire(self) -> None:
         try:
-            while not await retrying(_is_outage)(self._try_to_acquire):
+            while not await retrying(is_outage)(self._try_to_acquire):
                 await asyncio.sleep(min(1, self._duration / 5))
         except ApiError as error:
             remedy = "use credentials that may get, create and update it, or set kubernetes.leaseNamespace"
             raise SlotstreamError(f"cannot take {self}: {error}; {remedy}") from None
         log.info("holding %s", self)
-        if self._binds_for and (rival := await retrying(_is_outage)(self._find_rival)):
+        if self._binds_for and (rival := await retrying(is_outage)(self._find_rival)):
             await self.release()
             raise SlotstreamError(
                 f"the holder of the Lease {self._namespace}/{rival} already binds these pods under another"
@@ -177,10 +177,6 @@ class LeaderElector:
         method, name = ("PUT", self._name) if "resourceVersion" in lease["metadata"] else ("POST", "")
         path = api_path(_API, "leases", self._namespace, name)
         await self._client.request(method, path, lease, timeout=self._duration / 2)
-
-
-def _is_outage(error: BaseException) -> bool:
-    return is_transient(error) and not (isinstance(error, ApiError) and error.status == 401)
 
 
 def _worth_repeating(error: BaseException) -> bool:

@@ -1,12 +1,14 @@
 """Routes each watch event to its handler, and rebuilds the cluster's state from the stored objects."""
 
+from contextlib import suppress
+
 import msgspec
 
 from streams.engine.context import Context
 from streams.engine.handlers.jobs import JobHandler
 from streams.engine.handlers.objects import ObjectHandler
 from streams.engine.handlers.pods import PodHandler
-from streams.engine.store import RUN, ObjectStore, OpenList, StoredObject
+from streams.engine.store import RUN, USAGE, ObjectStore, OpenList, StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.kubetypes.meta import KubeObject
@@ -16,7 +18,6 @@ from streams.messages.frames import Delete, Put, Unreadable, UsageSnapshot
 from streams.settings import Settings
 
 _DECODERS = {name: msgspec.json.Decoder(kind.fields).decode for name, kind in KINDS.items()}
-_USAGE = "Usage"
 _UID = b'"uid":"'
 
 
@@ -50,12 +51,12 @@ class Dispatcher:
                     self._pods.recover(stored)
                 else:
                     self._objects.put(kind, stored, _DECODERS[name](stored.manifest), stored.manifest)
-        for stored in by_kind[_USAGE].values():
+        for stored in by_kind[USAGE].values():
             self.note_usage(msgspec.json.decode(stored.manifest, type=UsageSnapshot))
 
     def note_usage(self, snapshot: UsageSnapshot) -> None:
         if self.context.scheduler:
-            self._store.put(StoredObject(_USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
+            self._store.put(StoredObject(USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
             self.context.scheduler.note_usage(snapshot)
 
     def put(self, event: Put, last_seen: int | None) -> None:
@@ -106,10 +107,18 @@ class Dispatcher:
 
     def remove_unlisted(self, kind: str, listed: OpenList) -> None:
         """Remove the objects of a kind that a completed list did not include."""
-        for stored in [
-            stored for stored in self._store.by_kind[kind].values() if stored.stamp < listed.began
-        ]:
+        of_kind = self._store.by_kind[kind]
+        unlisted = [stored for stored in of_kind.values() if stored.stamp < listed.began]
+        for stored in unlisted:
             self._remove(kind, stored.uid, listed.last_seen)
+        named = self.context.cluster.objects[kind]
+        if unlisted and kind != "Pod" and len(named) < len(of_kind):
+            # A restored cluster lists objects that are older than their namesakes, which hid them until now.
+            for stored in list(of_kind.values()):
+                found = _DECODERS[kind](stored.manifest)
+                if (found.metadata.namespace, found.metadata.name) not in named:
+                    with suppress(InvalidInputError):
+                        self._objects.put(KINDS[kind], stored, found, stored.manifest)
 
     def _guess_pod(self, manifest: bytes) -> StoredObject | None:
         """Find a stored pod by the first UID in the manifest's bytes, without decoding it.

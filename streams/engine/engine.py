@@ -8,11 +8,11 @@ from streams.engine.dispatcher import Dispatcher
 from streams.engine.fencing import EpochHandshake
 from streams.engine.outputs import Checkpoint, Outputs
 from streams.engine.queue_states import QueueStates
-from streams.engine.store import Cursor, ObjectStore, OpenList
+from streams.engine.store import IDENTIFYING_NAMESPACE, USAGE, Cursor, ObjectStore, OpenList
 from streams.engine.tables import Tables
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
-from streams.ledger.census import take_census
+from streams.ledger.census import SHORTEST_GAP, take_census
 from streams.messages import frames
 from streams.messages.base import Mode
 from streams.messages.controls import Epoch, Relist
@@ -21,7 +21,6 @@ from streams.messages.records import DeadLetter, Gap, Mark, Record
 from streams.settings import Settings
 from streams.timestamps import SECOND
 
-_SHORTEST_GAP = 10 * SECOND
 _CLOCK_TOLERANCE = 2 * SECOND
 _RELIST_REPEAT = 60 * SECOND
 _REPORT_EVERY = 5 * SECOND
@@ -57,6 +56,12 @@ class Engine:
     @property
     def cursor(self) -> Cursor:
         return self._store.cursor
+
+    @property
+    def cluster_uid(self) -> str:
+        """The UID of the cluster's kube-system Namespace, or the empty string if it has not been seen."""
+        namespace = self._dispatcher.context.namespace(IDENTIFYING_NAMESPACE)
+        return self.cursor.cluster_uid or (namespace.uid if namespace else "")
 
     @property
     def state(self) -> Dispatcher:
@@ -122,9 +127,11 @@ class Engine:
         if not cursor.live or cursor.time >= self._queues_reported_at + _REPORT_EVERY:
             self._queues_reported_at = cursor.time
             records += self._queue_states.changes(context.cluster, context.scheduler, decided=self._decided)
-        if cursor.healthy != self._last_mark:
+        if cursor.healthy not in (0, self._last_mark):
             self._last_mark = cursor.healthy
-            records.append(Mark(cluster=self._name, healthy=cursor.healthy, live=cursor.live))
+            records.append(
+                Mark(cluster=self._name, healthy=cursor.healthy, live=cursor.live, uid=self.cluster_uid)
+            )
         tables = self._tables
         return Checkpoint(
             records,
@@ -141,14 +148,14 @@ class Engine:
         self._handshake.renew()
         mode = frame.replay or self._live_mode
         # A replay that begins before the stored state's time cannot build on that state.
-        start_over = frame.replay is not None and frame.time < cursor.time
-        cursor.live = frame.replay is None
+        start_over = frame.start_over or (frame.replay is not None and frame.time < cursor.time)
+        cursor.live, cursor.cluster_uid = frame.replay is None, frame.cluster_uid
         if cursor.live and frame.time < cursor.time - _CLOCK_TOLERANCE:
             # The last term's clock was ahead, and would date every event until this one caught up with it.
             cursor.time = self._dispatcher.context.cluster.now = frame.time
             cursor.healthy = min(cursor.healthy, frame.time)
         if start_over:
-            self._store.clear((frame.term, 0, 0))
+            self._store.clear((frame.term, 0, 0), keep=[USAGE] if cursor.live else [])
             cursor.time = cursor.healthy = 0
             self._queue_states = QueueStates(self._name)
         if start_over or mode != self._dispatcher.context.recorder.mode:
@@ -184,7 +191,7 @@ class Engine:
         """Record a gap once a watch that had fallen behind has caught up, with or without a list."""
         cursor = self.cursor
         if frame.healthy <= cursor.healthy:
-            if cursor.healthy and cursor.time - cursor.healthy >= _SHORTEST_GAP:
+            if cursor.healthy and cursor.time - cursor.healthy >= SHORTEST_GAP:
                 self._behind_since = cursor.healthy
             return
         if self._behind_since == cursor.healthy:
@@ -261,18 +268,22 @@ class Engine:
             self._handle_lost_frames(f"a list of {end.kind} had {listed.count} of its {end.count} items")
             return
         self._dispatcher.remove_unlisted(end.kind, listed)
-        if cursor.live and not cursor.healthy:
+        if cursor.live:
             self._take_census(end.kind)
         if end.kind == "Pod":
             cursor.relist_cause = ""
-            if cursor.healthy and cursor.time - listed.last_seen >= _SHORTEST_GAP:
+            if cursor.healthy and cursor.time - listed.last_seen >= SHORTEST_GAP:
                 self._record_gap(listed.last_seen)
 
     def _take_census(self, kind: str) -> None:
-        """Record which pods or nodes exist, after the first list of an engine without stored state."""
+        """Record what exists after a complete list. Pods are listed last, so by then jobs and queues are known."""
         context, now = self._dispatcher.context, self.cursor.time
         if kind == "Pod":
             context.records += take_census(self._name, "pods", self._store.by_kind["Pod"], now)
+            runs = (job.uid for job in context.cluster.jobs.values())
+            context.records += take_census(self._name, "jobs", runs, now)
+            queues = self._queue_states.names(context.cluster)
+            context.records += take_census(self._name, "queues", queues, now)
         elif kind == "Node":
             context.records += take_census(self._name, "nodes", context.node_history.latest, now)
 

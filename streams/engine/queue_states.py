@@ -16,6 +16,10 @@ class QueueStates:
         self._name = name
         self._latest: dict[str, QueueState] = {}
 
+    def names(self, cluster: ClusterInfo) -> set[str]:
+        """Return the queues that exist, or whose removal is still to be recorded."""
+        return self._latest.keys() | cluster.queues.keys() | cluster.queue_use.keys()
+
     def changes(
         self, cluster: ClusterInfo, scheduler: Scheduler | None, *, decided: bool
     ) -> list[QueueState]:

@@ -8,7 +8,7 @@ stub, with its stamp, until the cursor has passed it.
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import msgspec
@@ -22,6 +22,8 @@ Stamp = tuple[int, int, int]
 """An event's place in the stream: term, frame and index."""
 
 RUN = "Run"
+USAGE = "Usage"
+IDENTIFYING_NAMESPACE = "kube-system"
 _CURSOR = "Cursor"
 _NULL = msgspec.Raw(b"null")
 
@@ -52,6 +54,8 @@ class Cursor(Message):
     lists: dict[str, OpenList] = {}
     relist_cause: str = ""
     """Set from the loss of frames until pods have been listed again."""
+    cluster_uid: str = ""
+    """As the connector's frames give it."""
 
 
 class EncodedObject(Message):
@@ -84,9 +88,30 @@ _decode_object = msgspec.json.Decoder(EncodedObject).decode
 
 
 def read_cursor(cluster: str, rows: Iterable[tuple[str, bytes]]) -> Cursor:
-    """Find the cursor among a cluster's stored rows."""
-    key = f"{cluster}/{_CURSOR}/"
-    return next((msgspec.json.decode(value, type=Cursor) for name, value in rows if name == key), Cursor())
+    """Find the cursor among a cluster's stored rows. If it has no cluster UID, the stored Namespace gives it."""
+    cursor, uid = Cursor(), ""
+    for key, value in rows:
+        kind, _, name = key.removeprefix(f"{cluster}/").partition("/")
+        if kind == _CURSOR:
+            cursor = msgspec.json.decode(value, type=Cursor)
+        elif kind == "Namespace":
+            namespace = msgspec.json.decode(_decode_object(value).object)
+            uid = name if namespace and namespace["metadata"].get("name") == IDENTIFYING_NAMESPACE else uid
+    cursor.cluster_uid = cursor.cluster_uid or uid
+    return cursor
+
+
+def rename_row(key: str, value: bytes, old: str, new: str) -> TableWrite:
+    """Return a stored row as it would be under another cluster name."""
+    kind, _, uid = key.removeprefix(f"{old}/").partition("/")
+    if kind in ("Pod", "Node"):
+        row = _decode_object(value)
+        # These memos hold a ledger record, whose cluster comes before any text from users.
+        row.memo = msgspec.Raw(
+            bytes(row.memo).replace(b'"cluster":' + encode(old), b'"cluster":' + encode(new), 1)
+        )
+        value = encode(row)
+    return f"{new}/{kind}/{uid}", value
 
 
 class ObjectStore:
@@ -143,9 +168,10 @@ class ObjectStore:
             self._stubs[stored.kind, stored.uid] = stamp
             self._unwritten_stubs.append((stored.kind, stored.uid))
 
-    def clear(self, stamp: Stamp) -> None:
-        for of_kind in self.by_kind.values():
-            for stored in list(of_kind.values()):
+    def clear(self, stamp: Stamp, keep: Container[str] = ()) -> None:
+        """Delete the objects of all kinds but those in `keep`."""
+        for kind, of_kind in self.by_kind.items():
+            for stored in [] if kind in keep else list(of_kind.values()):
                 self.delete(stored, stamp)
 
     def writes(self) -> list[TableWrite]:

@@ -113,6 +113,9 @@ class KafkaClient:
             await asyncio.sleep(_PING_SECONDS)
             await self._request(self._admin.describe_cluster)
 
+    def partition_count(self, topic: str) -> int:
+        return self._partitions[topic]
+
     def partition_of(self, topic: str, cluster: str) -> TopicPartition:
         """Return the partition for a cluster's key, as Kafka's default partitioner would choose it."""
         return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % self._partitions[topic])

@@ -10,7 +10,7 @@ from streams.engine import read_cursor
 from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.client import KafkaClient
 from streams.kafka.topics import MODE_HEADER
-from streams.messages.base import Mode, encode
+from streams.messages.base import Message, Mode, encode
 from streams.messages.controls import Control, decode_control
 from streams.messages.events import Event, decode_event
 from streams.messages.frames import Frame
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LOOK_BACK = 50
 
 
-class Position(msgspec.Struct):
+class Position(Message):
     """A frame without its events."""
 
     cluster: str
@@ -30,9 +30,27 @@ class Position(msgspec.Struct):
     sequence: int
     versions: dict[str, str] = {}
     replay: str | None = None
+    cluster_uid: str = ""
+    time: int = 0
 
 
 _decode_position = msgspec.json.Decoder(Position).decode
+
+
+async def recent_positions(kafka: KafkaClient, source: TopicPartition) -> dict[str, Position]:
+    """Return each cluster's newest frame, among those that the workers have just read or have yet to read."""
+    newest: dict[str, Position] = {}
+    start = max(await kafka.committed(kafka.topics.worker_group, source) - _LOOK_BACK, 0)
+    async for records in kafka.read(source, start, await kafka.end_offset(source)):
+        for record in records:
+            try:
+                found = _decode_position(record.value or b"")
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                continue  # The worker sets it aside.
+            last = newest.get(found.cluster)
+            if (found.term, found.sequence) > ((last.term, last.sequence) if last else (1, 0)):
+                newest[found.cluster] = found
+    return newest
 
 
 class KafkaTransport:
@@ -51,21 +69,19 @@ class KafkaTransport:
 
     async def resume(self) -> Resume | None:
         last = await self.last_position()
-        return Resume(last.term, last.sequence, {} if last.replay else last.versions) if last else None
+        if last is None:
+            return None
+        if last.replay:
+            return Resume(last.term, last.sequence, {}, time=last.time)
+        uid = last.cluster_uid or (await self._stored_position() or last).cluster_uid
+        return Resume(
+            last.term, last.sequence, last.versions, uid, last.time, reconciled=bool(last.cluster_uid)
+        )
 
     async def last_position(self) -> Position | None:
         """Return the position of the newest frame that the engine has or will get. None for a new cluster."""
-        kafka, last = self._kafka, None
-        start = max(await kafka.committed(kafka.topics.worker_group, self.frames) - _LOOK_BACK, 0)
-        async for records in kafka.read(self.frames, start, await kafka.end_offset(self.frames)):
-            for record in records:
-                try:
-                    found = _decode_position(record.value or b"") if record.key == self._key else None
-                except (msgspec.DecodeError, RecursionError):
-                    continue  # The worker sets it aside.
-                if found and (found.term, found.sequence) > ((last.term, last.sequence) if last else (1, 0)):
-                    last = found
-        return last or await self._stored_position()
+        recent = await recent_positions(self._kafka, self.frames)
+        return recent.get(self._cluster) or await self._stored_position()
 
     async def receive(self, handle: Callable[[Event | Control], None]) -> None:
         """Pass on what has been published since `subscribe`, until cancelled."""
@@ -105,4 +121,12 @@ class KafkaTransport:
         if not cursor.term:
             return None
         replay = None if cursor.live else "observe"
-        return Position(self._cluster, cursor.term, cursor.sequence, dict(cursor.versions), replay)
+        return Position(
+            self._cluster,
+            cursor.term,
+            cursor.sequence,
+            dict(cursor.versions),
+            replay,
+            cursor.cluster_uid,
+            cursor.time,
+        )

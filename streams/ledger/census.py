@@ -1,18 +1,19 @@
-"""Lists the pods and nodes that exist when an engine starts without stored state.
+"""Lists what exists after a complete list, so that the history can be reconciled with the cluster.
 
-Such an engine cannot close the allocations that an earlier one left open. The warehouse closes those that the
-census lacks.
+An engine can close only what its own state knows of. The warehouse closes all else that the census lacks.
 """
 
 from collections.abc import Iterable
-from typing import Literal
 
-from streams.messages.records import Census
+from streams.messages.records import Census, CensusOf
+from streams.timestamps import SECOND
 
+SHORTEST_GAP = 10 * SECOND
+"""Pods that go unwatched for this long are recorded as a gap."""
 _NAMES_PER_RECORD = 2000
 
 
-def take_census(cluster: str, of: Literal["pods", "nodes"], names: Iterable[str], now: int) -> list[Census]:
+def take_census(cluster: str, of: CensusOf, names: Iterable[str], now: int) -> list[Census]:
     """Split the names into records whose ranges together cover every possible name."""
     ordered = sorted(names)
     bounds = ["", *ordered[_NAMES_PER_RECORD::_NAMES_PER_RECORD], None]

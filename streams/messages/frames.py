@@ -137,6 +137,10 @@ class Frame(Message, kw_only=True):
     """By kind, the resource version from which a watch resumes after this frame."""
     replay: Literal["observe", "shadow"] | None = None
     """The mode of the replay that sent this frame; null from a live cluster."""
+    cluster_uid: str = ""
+    """The UID of the kube-system Namespace of the cluster that the connector watches."""
+    start_over: bool = False
+    """The engine drops its state as this term begins."""
     events: list[FrameEvent] = []
 
 

@@ -8,6 +8,7 @@ from streams.messages.base import Amount, FormatVersion, Instant, Message
 
 Denominator = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
 Outcome = Literal["", "succeeded", "failed", "deleted", "preempted", "resized"]
+CensusOf = Literal["pods", "nodes", "jobs", "queues"]
 
 
 class Allocation(Message, tag="allocation", kw_only=True):
@@ -88,6 +89,8 @@ class Mark(Message, tag="mark", kw_only=True):
     cluster: str
     healthy: Instant
     live: bool
+    uid: str = ""
+    """The UID of the cluster's kube-system Namespace, where it is known."""
 
 
 class Gap(Message, tag="gap", kw_only=True):
@@ -100,7 +103,7 @@ class Gap(Message, tag="gap", kw_only=True):
 
 
 class Census(Message, tag="census", kw_only=True):
-    """All the pods (by UID) or nodes in a range of names, from the first list of an engine without stored state.
+    """All the pods or jobs (by UID), nodes or queues in a range of names, from a complete list.
 
     Any other in that range that is still open ended at the mark that precedes this record.
     """
@@ -108,7 +111,7 @@ class Census(Message, tag="census", kw_only=True):
     v: FormatVersion = 1
     cluster: str
     time: Instant
-    of: Literal["pods", "nodes"]
+    of: CensusOf
     first: str
     before: str | None
     """Null in the last range."""

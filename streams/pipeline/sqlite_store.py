@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from streams.engine.outputs import TableWrite
+from streams.engine.store import rename_row
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.messages.base import encode
 from streams.messages.events import Event
@@ -31,6 +33,14 @@ _decode_records = msgspec.json.Decoder(list[Record | DeadLetter]).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
+class StateInUseError(InvalidInputError):
+    """Another process holds the file."""
+
+
+def state_path(data_folder: Path, cluster: str) -> Path:
+    return data_folder / "state" / f"{cluster}.sqlite"
+
+
 class OutboxBatch(NamedTuple):
     """The oldest rows of the outbox, up to and including batch `last`."""
 
@@ -43,7 +53,7 @@ class SqliteStore:
     """Held by one process at a time, and callable from any of its threads."""
 
     def __init__(self, data_folder: Path, cluster: str) -> None:
-        self._path = data_folder / "state" / f"{cluster}.sqlite"
+        self._path = state_path(data_folder, cluster)
         self._cluster = cluster
         self._lock = threading.RLock()
         for folder in (data_folder, self._path.parent):
@@ -115,6 +125,24 @@ class SqliteStore:
         with self._transaction():
             self._db.execute("DELETE FROM outbox WHERE id <= ?", (stored.last,))
 
+    def copy_to(self, other: "SqliteStore") -> None:
+        """Replace what another store holds with this state and outbox, under that store's cluster name."""
+        old, new = self._cluster, other._cluster
+        with self._transaction(), other._transaction():
+            other._db.execute("DELETE FROM objects")
+            other._db.execute("DELETE FROM outbox")
+            other.stage([rename_row(key, value, old, new) for key, value in self.objects()])
+            for stored_records, stored_events in self._db.execute(
+                "SELECT records, events FROM outbox ORDER BY id"
+            ):
+                records = [replace(record, cluster=new) for record in _decode_records(stored_records)]
+                other.save([], records, [_renamed(event, new) for event in _decode_events(stored_events)])
+
+    def delete(self) -> None:
+        """Remove the file. The store can only be closed afterwards."""
+        for suffix in ("", "-wal"):
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+
     def _prepare(self) -> None:
         with self._translate_errors():
             self._db.executescript(
@@ -137,8 +165,17 @@ class SqliteStore:
             yield
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise InvalidInputError(
+                raise StateInUseError(
                     f"cluster {self._cluster} is live in another process, which holds {self._path}: "
                     "stop it, or choose another --cluster"
                 ) from None
             raise SlotstreamError(f"cannot use {self._path}: {error}") from None
+
+
+def _renamed(event: Event, cluster: str) -> Event:
+    return replace(
+        event,
+        id=f"{cluster}/{event.id.partition('/')[2]}",
+        source=f"/slotstream/{cluster}",
+        data=replace(event.data, cluster=cluster),
+    )

@@ -14,6 +14,15 @@ class Resume(NamedTuple):
     term: int
     sequence: int
     versions: Mapping[str, str]
+    cluster_uid: str = ""
+    time: int = 0
+    """That of the frame. A history whose mark is later was written by another engine since."""
+    stored_mark: int = 0
+    """A mark that the history is known to have been given."""
+    reconciled: bool = True
+    """False if the stream comes from 0.1.0, whose lists did not end what only the history had."""
+    start_over: bool = False
+    """The engine's state does not match the history, and must be dropped."""
 
 
 class Transport(Protocol):

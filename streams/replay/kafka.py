@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from streams.agents.stand_in import StandInWorker
 from streams.errors import SlotstreamError
 from streams.kafka.client import ConsumerRecord, KafkaClient, TopicPartition
 from streams.kafka.sink import SinkConsumer, decode_dead_letter
@@ -56,9 +57,12 @@ class KafkaReplay:
             term = max(last.term + 1 if last else 1, time.time_ns() // 1_000_000)
             builder = FrameBuilder(self.cluster, term, self.mode)
             sink_group = kafka.topics.sink_group(identity(self.warehouse))
+            worker = StandInWorker(
+                kafka, self.settings, self.cluster, await kafka.end_offset(transport.frames)
+            )
             await run_together(
-                self._play(kafka, transport, builder, steps, sink_group),
-                _stand_in(kafka, kafka.topics.worker_group, lambda: self._work(kafka)),
+                self._play(kafka, transport, worker, builder, steps, sink_group),
+                _stand_in(kafka, kafka.topics.worker_group, worker.run),
                 _stand_in(kafka, sink_group, lambda: self._store(kafka, sink_group)),
                 kafka.monitor(),
             )
@@ -72,6 +76,7 @@ class KafkaReplay:
         self,
         kafka: KafkaClient,
         transport: KafkaTransport,
+        worker: StandInWorker,
         builder: FrameBuilder,
         steps: Iterable[Step],
         sink_group: str,
@@ -82,10 +87,10 @@ class KafkaReplay:
         frames, sent = builder.frames(steps), deque[int](maxlen=_FRAMES_AHEAD)
         while frame := await asyncio.to_thread(next, frames, None):
             if len(sent) == _FRAMES_AHEAD:
-                await _wait_for_commit(kafka, topics.worker_group, transport.frames, sent[0] + 1)
+                await _wait_until_applied(kafka, worker, transport.frames, sent[0])
             sent.append(await transport.send(frame))
         if sent:
-            await _wait_for_commit(kafka, topics.worker_group, transport.frames, sent[-1] + 1)
+            await _wait_until_applied(kafka, worker, transport.frames, sent[-1])
         ends = {topic: await kafka.end_offset(source) for topic, source in outputs.items()}
 
         def published(topic: str) -> AsyncIterator[list[ConsumerRecord]]:
@@ -121,12 +126,6 @@ class KafkaReplay:
                     seen.add(identify(message))
                     yield message
 
-    async def _work(self, kafka: KafkaClient) -> None:
-        from streams.agents.worker import Worker
-
-        # This configuration is not that of any live cluster, so it must decide nothing for one.
-        await Worker(kafka, self.settings, _STAND_IN, may_schedule=False).run()
-
     async def _store(self, kafka: KafkaClient, group: str) -> None:
         if self.may_store:
             await SinkConsumer(kafka, self.settings, self.warehouse, _STAND_IN).run(group)
@@ -135,6 +134,14 @@ class KafkaReplay:
             f"the process that holds the data folder does not read {kafka.name}: "
             "stop it, or choose another --data"
         )
+
+
+async def _wait_until_applied(
+    kafka: KafkaClient, worker: StandInWorker, source: TopicPartition, offset: int
+) -> None:
+    """Wait until the stand-in or one of the group's workers has checkpointed the frame at `offset`."""
+    while max(worker.committed, await kafka.committed(kafka.topics.worker_group, source)) <= offset:
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _wait_for_commit(kafka: KafkaClient, group: str, source: TopicPartition, offset: int) -> None:

@@ -32,11 +32,23 @@ class EmbeddedTransport:
         self._inbox: asyncio.Queue[Event | Control] = asyncio.Queue()
         self._checkpointed = asyncio.Event()
         self._engine_intact = True
+        self._stored_mark = 0 if store.outbox_size() else self._driver.engine.cursor.healthy
 
     async def resume(self) -> Resume | None:
         cursor = self._driver.engine.cursor
         versions = dict(cursor.versions) if cursor.live else {}
-        return Resume(cursor.term, cursor.sequence, versions) if cursor.term else None
+        if not cursor.term:
+            return None
+        uid = self._driver.engine.cluster_uid
+        return Resume(
+            cursor.term,
+            cursor.sequence,
+            versions,
+            uid,
+            cursor.time,
+            self._stored_mark,
+            reconciled=bool(cursor.cluster_uid),
+        )
 
     async def send(self, frame: Frame) -> None:
         """Apply a frame and schedule. The frame is not stored: after a crash, watches resume from the checkpoint."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,11 +24,12 @@ from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.pipeline.retry import Retrier
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.pipeline.tasks import run_together
-from streams.pipeline.transport import Transport
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.runtime.embedded import EmbeddedTransport
+from streams.runtime.identity import HistoryCheck
 from streams.runtime.periodic import expire_history, send_usage_snapshots
 from streams.warehouse import Warehouse
+from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.backends.lazy import LazyWarehouse
 from streams.warehouse.queries.clusters import identity, live_clusters
 
@@ -117,7 +118,9 @@ class Process:
         transport = await asyncio.to_thread(
             EmbeddedTransport, backends.cluster, backends.settings, mode, store
         )
-        connector = self._add_connector(client, transport)
+        connector = self._add_connector(
+            HistoryCheck(backends.cluster, client, transport, self._history(warehouse))
+        )
         self._parts.append(partial(transport.receive, connector.handle))
         self._add_usage_snapshots(warehouse, transport.send)
         self._parts += [
@@ -128,6 +131,7 @@ class Process:
     async def _add_kafka_parts(
         self, kafka: "KafkaClient", client: KubeClient | None, warehouse: Warehouse | None
     ) -> None:
+        from streams.kafka.clusters import names_watched_as
         from streams.kafka.sink import SinkConsumer
         from streams.kafka.transport import KafkaTransport
 
@@ -139,7 +143,10 @@ class Process:
         if client:
             transport = KafkaTransport(kafka, backends.cluster, self._options.mode)
             await transport.subscribe()
-            connector = self._add_connector(client, transport)
+            names = partial(names_watched_as, kafka)
+            connector = self._add_connector(
+                HistoryCheck(backends.cluster, client, transport, self._history(warehouse), names)
+            )
             self._parts.append(partial(retry, partial(transport.receive, connector.handle)))
         if self._role in ("all", "worker"):
             self._add_worker(kafka)
@@ -172,11 +179,26 @@ class Process:
         self._faults.append(lambda: worker.faults())
         self._waiting.append(lambda: worker.waiting_for())
 
-    def _add_connector(self, client: KubeClient, transport: Transport) -> Connector:
-        backends, mode = self._backends, self._options.mode
+    def _history(self, held: Warehouse | None) -> Callable[[], AbstractContextManager[Warehouse]] | None:
+        """How the connector reads the history. On its own, it opens one only for the length of a query."""
+        if held:
+            return lambda: nullcontext(held)
+        if self._backends.clickhouse or has_history(self._backends.data_folder):
+            return partial(self._backends.open_warehouse, write=False)
+        return None
+
+    def _add_connector(self, check: HistoryCheck) -> Connector:
+        backends, mode, client = self._backends, self._options.mode, check.client
         use_lease = bool(backends.kafka) or mode == "bind"
         connector = Connector(
-            client, backends.cluster, backends.settings, mode, transport.send, transport.resume, use_lease
+            client,
+            backends.cluster,
+            backends.settings,
+            mode,
+            check.transport.send,
+            check.resume,
+            use_lease,
+            check.check_name,
         )
         log.info("Watching %s as cluster %s, in %s mode", client.server, backends.cluster, mode)
         self._parts.append(connector.run)

@@ -68,8 +68,8 @@ class Cluster:
         await eventually(passed)
 
 
-def working(kafka, client, **options):
-    return running(Worker(client, kafka.settings(), **options).run())
+def working(kafka, client):
+    return running(Worker(client, kafka.settings()).run())
 
 
 async def values(kafka, topic):
@@ -224,7 +224,7 @@ async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client):
     )
     settings = kafka.settings(sessionTimeout="2ms")
     partition = PartitionProcessor(
-        client, settings, cluster.transport.frames, Changelogs(*changelogs), 0, refuse_to_commit, True
+        client, settings, cluster.transport.frames, Changelogs(*changelogs), 0, refuse_to_commit
     )
     [record] = await kafka.records("cluster-events")
     await partition.process(record)
@@ -233,13 +233,15 @@ async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client):
     assert [await kafka.table(name) for name in ("nodes", "jobs", "objects")] == [{}, {}, {}]
 
 
-@pytest.mark.parametrize(("may_schedule", "asked"), [(True, {"b", "c"}), (False, set())])
-async def test_each_cluster_is_run_in_its_connectors_mode(kafka, client, may_schedule, asked):
-    async with working(kafka, client, may_schedule=may_schedule):
+async def test_each_cluster_is_run_in_its_connectors_mode(kafka, client):
+    async with working(kafka, client):
         for name, mode in ("a", "observe"), ("b", "bind"), ("c", "observe"):
             await Cluster(client, name, mode).settle(node("n0"), pod("p"))
         await Cluster(client, "c", "bind", term=2).settle(pod("q"))
-    assert {each["cluster"] for each in await values(kafka, "control") if each["type"] == "epoch"} == asked
+    assert {each["cluster"] for each in await values(kafka, "control") if each["type"] == "epoch"} == {
+        "b",
+        "c",
+    }
     assert (await kafka.table("nodes"))["c/n0"]["usedGpus"] == 2
 
 

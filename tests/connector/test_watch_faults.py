@@ -130,3 +130,12 @@ async def test_a_failed_send_ends_the_connector(kube):
     async with KubeClient(kube.kubeconfig) as client:
         with pytest.raises(UnreachableError, match="Kafka is away"):
             await Connector(client, "test", Settings(), "observe", send).run()
+
+
+async def test_a_stream_that_was_never_reconciled_catches_up_and_then_lists(kube):
+    async with connected(kube.kubeconfig) as before:
+        pass
+    kube.delete(kube.create(pod("brief")))
+    async with connected(kube.kubeconfig, resume=before.resume._replace(reconciled=False)) as stream:
+        await stream.until(lambda: stream.events(ListEnd, "Pod"))
+    assert stream.names("Pod", Delete) == ["brief"]

@@ -1,14 +1,20 @@
+import asyncio
 import json
 import signal
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
+from streams.agents.worker import Worker
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.kafka.transport import KafkaTransport
+from streams.messages.frames import Frame, Put
 from streams.messages.records import Mark
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.timestamps import DAY, HOUR, format_time
+from tests.support.connector import running
 from tests.support.recordings import (
     MONDAY,
     generated_runs,
@@ -21,6 +27,7 @@ from tests.support.recordings import (
     reported_sums,
     watch_events,
 )
+from tests.support.servers.kafka import eventually
 from tools.stack.manifests import node
 from tools.stack.processes import wait_until
 
@@ -168,3 +175,34 @@ def test_the_philly_trace_adds_up_on_both_paths(cli, write, data, warehouse, kaf
         assert round(sum(reported.values()), 3) == 978_078.473
         assert reported == pytest.approx(expected, rel=1e-9)
     assert ledger(warehouse, "here") == ledger(warehouse, "there")
+
+
+def test_a_file_of_queues_without_any_time_can_be_looked_at(cli, data):
+    queue = (
+        "{apiVersion: scheduling.volcano.sh/v1beta1, kind: Queue, metadata: {name: team}, spec: {weight: 2}}"
+    )
+    cli("replay", "-", *data, stdin=f"---\n{queue}")
+    queues = json.loads(cli("top", "queue", "-o", "json", *data))
+    assert {each["queue"]: each["weight"] for each in queues}["team"] == 2
+
+
+async def test_a_replay_leaves_the_frames_of_a_live_cluster_to_its_workers(
+    cli, write, data, warehouse, kafka
+):
+    async with kafka.client(partitions=1) as client:
+        live = KafkaTransport(client, "prod", "observe")
+        put = Put("Pod", msgspec.Raw(json.dumps(pod("theirs"))))
+        frame = Frame(cluster="prod", term=1, sequence=1, time=MONDAY, healthy=MONDAY, events=[put])
+        await live.send(frame)
+        file = write([line("ADDED", pod("ours"), MONDAY)])
+        await asyncio.to_thread(cli, "replay", file, "--cluster", "past", *data, *kafka.options())
+        assert warehouse.query("SELECT pod FROM allocations") == [{"pod": "ours"}]
+        assert await client.committed(client.topics.worker_group, live.frames) == 0
+
+        async def caught_up():
+            return await client.committed(client.topics.worker_group, live.frames) == 2
+
+        async with running(Worker(client, kafka.settings()).run()):
+            await eventually(caught_up)
+    records = [json.loads(record.value) for record in await kafka.records("ledger")]
+    assert [each["pod"] for each in records if each["type"] == "allocation"] == ["ours", "theirs"]

@@ -95,7 +95,7 @@ def test_several_keys_filters_and_clusters(run, usage, warehouse):
         [
             allocation("a", *hour, 1, gpu_denominator=7, cpu_milli=1500, memory_bytes=2**31, model="A100"),
             allocation("b", *hour, 2, user="bob", outcome="preempted"),
-            allocation("b", *hour, 4, cluster="other", estimated=True),
+            allocation("c", *hour, 4, cluster="other", estimated=True),
         ]
     )
     assert usage("--by=user,model", "--by=cluster") == pytest.approx(

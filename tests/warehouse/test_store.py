@@ -10,9 +10,10 @@ from streams.settings import Settings
 from streams.settings.scheduling import FairShareSettings, SchedulingSettings
 from streams.timestamps import DAY, HOUR
 from streams.warehouse import QueryError, open_warehouse
+from streams.warehouse.admin.clusters import forget_cluster
 from streams.warehouse.admin.migrations import migrate
 from streams.warehouse.ingest.writer import RECORD_TABLES
-from streams.warehouse.queries.clusters import forget_cluster, live_clusters
+from streams.warehouse.queries.clusters import live_clusters
 from streams.warehouse.queries.past_usage import usage_snapshot
 from tests.support.warehouse import (
     allocation,

@@ -20,6 +20,11 @@ def is_transient(error: BaseException) -> bool:
     return isinstance(error, UnreachableError)
 
 
+def is_outage(error: BaseException) -> bool:
+    """Like `is_transient`, for a first request: there a 401 means wrong credentials."""
+    return is_transient(error) and not (isinstance(error, ApiError) and error.status == 401)
+
+
 def retrying(when: Callable[[BaseException], bool] = is_transient) -> tenacity.AsyncRetrying:
     """`await retrying()(call, *arguments)` backs off and calls again for as long as `when` holds."""
     return tenacity.AsyncRetrying(

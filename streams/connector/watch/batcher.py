@@ -33,6 +33,8 @@ class FrameBatcher:
         self.healthy = 0
         self.resumable = True
         """False while earlier frames are known to be lost, so that a successor lists afresh."""
+        self.cluster_uid = ""
+        self.start_over = False
         self._cluster = cluster
         self._term = term
         self._send = send
@@ -72,6 +74,8 @@ class FrameBatcher:
                 time=self._time,
                 healthy=self.healthy,
                 versions=dict(self.versions) if self.resumable else {},
+                cluster_uid=self.cluster_uid,
+                start_over=self.start_over,
                 events=self._events,
             )
         )

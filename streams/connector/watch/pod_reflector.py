@@ -33,8 +33,12 @@ class PodReflector(Reflector):
     def __init__(self, context: WatchContext, version: str | None) -> None:
         super().__init__(context, KINDS["Pod"], required=True, version=version)
         self._probes: deque[Probe] = deque(maxlen=1000)
+        self._check_identity = context.check_identity
 
     async def _list(self, path: str) -> None:
+        # A list moves the healthy time on, and a replaced cluster's nodes must not count up to it.
+        if self._check_identity:
+            await self._check_identity()
         began = self._client.clock.now()
         await super()._list(path)
         # Pods missing from the list end at the old healthy time, so the new one must go in a later frame.
@@ -43,7 +47,7 @@ class PodReflector(Reflector):
         self._mark_healthy(began)
 
     async def _follow(self, path: str) -> None:
-        began, start = self._client.clock.now(), _number(self._batcher.versions[self._name])
+        began, start = self._client.clock.now(), version_number(self._batcher.versions[self._name])
         probing = asyncio.create_task(self._probe(began))
         try:
             quiet = await self._watch(path, _WATCH_SECONDS)
@@ -62,7 +66,7 @@ class PodReflector(Reflector):
             answer = await self._client.request(
                 "GET", _PROBE_PATH, query=_PROBE_QUERY, timeout=SILENCE_GRACE_SECONDS
             )
-            probe = Probe(began, _number(answer["metadata"]["resourceVersion"]))
+            probe = Probe(began, version_number(answer["metadata"]["resourceVersion"]))
             if probe.version:
                 self._probes.append(probe)
             return probe
@@ -70,7 +74,7 @@ class PodReflector(Reflector):
 
     def _advance_version(self, version: str) -> None:
         super()._advance_version(version)
-        while self._probes and self._probes[0].version <= _number(version):
+        while self._probes and self._probes[0].version <= version_number(version):
             self._mark_healthy(self._probes.popleft().time)
 
     def _last_seen(self) -> int | None:
@@ -83,6 +87,6 @@ class PodReflector(Reflector):
         self.synced.set()
 
 
-def _number(version: str) -> int:
+def version_number(version: str) -> int:
     """Return a resourceVersion as a number that can be compared, or 0 if it is not decimal."""
     return int(version) if version.isdecimal() else 0

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -32,6 +33,8 @@ class WatchContext:
     settings: Settings
     batcher: FrameBatcher
     metrics: ConnectorMetrics
+    check_identity: Callable[[], Awaitable[None]] | None = None
+    """Raises if the cluster has been replaced."""
 
 
 class Reflector:

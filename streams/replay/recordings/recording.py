@@ -1,6 +1,7 @@
 """Orders the events of one or more files into steps, on a clock that never runs backwards."""
 
 import heapq
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -76,7 +77,7 @@ class Recording:
 
 
 def _dated(stream: Iterable[RecordedEvent]) -> Iterator[RecordedEvent]:
-    """Give objects that come before any known time the first such time, instead of 1970."""
+    """Give objects that come before any known time the first such time. If none comes, they are of now."""
     rest = iter(stream)
     undated: list[RecordedEvent] = []
     for recorded in rest:
@@ -86,4 +87,5 @@ def _dated(stream: Iterable[RecordedEvent]) -> Iterator[RecordedEvent]:
             yield from rest
             return
         undated.append(recorded)
-    yield from undated
+    now = time.time_ns() // 1_000_000
+    yield from (each._replace(time=now) for each in undated)

@@ -14,8 +14,9 @@ from streams.simulator.demo.workload import Plan, plan_week
 from streams.simulator.virtual_cluster import VirtualCluster
 from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
+from streams.warehouse.admin.clusters import forget_cluster
 from streams.warehouse.billing_rules import ApplyBilling
-from streams.warehouse.queries.clusters import cluster_marks, forget_cluster, labelled_clusters
+from streams.warehouse.queries.clusters import cluster_marks, labelled_clusters
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 
 _GRACE_PERIOD = 30 * SECOND

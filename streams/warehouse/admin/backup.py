@@ -22,6 +22,7 @@ from streams.settings.billing import BillingSettings
 from streams.warehouse.admin.migrations import known_migrations
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import ApplyBilling, latest_version
+from streams.warehouse.ingest.twins import find_all_twins
 from streams.warehouse.queries.clusters import cluster_marks
 
 Advance = Callable[[float], None]
@@ -105,6 +106,7 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
             warehouse.insert(table, b"".join(_without_stale_openings(warehouse, lines, overtaken)))
         else:
             warehouse.insert(table, b"".join(lines))
+    find_all_twins(warehouse)
     if marks:
         warehouse.insert(_MARKS, b"".join(marks))
     if in_force and in_force.written not in versions:

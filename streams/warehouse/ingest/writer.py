@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -14,6 +14,7 @@ from streams.messages.records import Allocation, Census, DeadLetter, Gap, Mark, 
 from streams.timestamps import parse_time
 from streams.warehouse.base import QueryError, Warehouse
 from streams.warehouse.ingest.census import apply_censuses
+from streams.warehouse.ingest.twins import find_twins
 
 RECORD_TABLES: dict[type, str] = {
     Allocation: "ledger_allocations",
@@ -46,8 +47,12 @@ class LedgerWriter:
             refused = self._insert(EVENT_TABLE, list(events), self._encode_events)
             for kind, table in RECORD_TABLES.items():
                 if kind is Mark and by_type[Census]:
-                    apply_censuses(self._warehouse, records)
+                    gaps, endings = apply_censuses(self._warehouse, records)
+                    refused += self._insert(RECORD_TABLES[Gap], gaps, _encode_lines)
+                    refused += self._insert(EVENT_TABLE, endings, self._encode_events)
                 refused += self._insert(table, by_type[kind], _encode_lines)
+                if kind is Allocation:
+                    find_twins(self._warehouse, cast(list[Allocation], by_type[kind]))
             self._insert(RECORD_TABLES[DeadLetter], refused, _encode_lines)
         return refused
 

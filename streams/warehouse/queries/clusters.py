@@ -1,5 +1,7 @@
 """Queries and deletions that concern whole clusters."""
 
+from collections.abc import Sequence
+
 from streams.warehouse.base import Parameters, Row, Warehouse
 
 IN_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
@@ -8,12 +10,39 @@ VIEW_COLUMNS = """
     SELECT table AS view, name AS column, type FROM system.columns
     WHERE database = currentDatabase()
         AND table IN (SELECT name FROM system.tables WHERE database = currentDatabase() AND engine = 'View')
+        AND NOT startsWith(table, 'ledger_')
     ORDER BY table, position"""
-JOB_STARTS = "(SELECT cluster, started_ms AS start_ms, ifNull(started_ms + 1, 0) AS until_ms FROM jobs)"
+JOB_STARTS = (
+    "(SELECT cluster, started_ms AS start_ms, ifNull(started_ms + 1, 0) AS until_ms FROM {jobs:Identifier})"
+)
+
+
+def scope(cluster: str | None) -> dict[str, str]:
+    """The parameters for a query of one cluster, or of all: `cluster`, and each view as an `Identifier`.
+
+    One cluster is read as it is stored. Across clusters, what is stored under several names is read once.
+    """
+    views = ("allocations", "node_capacity", "scheduling_events", "jobs")
+    return {"cluster": cluster or "", **{view: f"all_{view}" if cluster else view for view in views}}
 
 
 def query_clusters(warehouse: Warehouse) -> list[Row]:
-    return warehouse.query("SELECT cluster, mark_ms, live FROM clusters ORDER BY cluster")
+    return warehouse.query("SELECT cluster, mark_ms, live, uid FROM clusters ORDER BY cluster")
+
+
+def summarize_clusters(warehouse: Warehouse, cluster: str | None) -> list[Row]:
+    """Each cluster with the pods and GPU-hours stored under its name, and its twins."""
+    return warehouse.query(
+        f"""SELECT cluster, uid, live, mark_ms, pods, hours, twins FROM clusters
+        LEFT JOIN (
+            SELECT toString(cluster) AS cluster, countIf(segment = 0) AS pods, sum(gpu_hours) AS hours
+            FROM all_allocations GROUP BY cluster
+        ) AS used USING (cluster)
+        LEFT JOIN (SELECT cluster, arraySort(groupUniqArray(twin)) AS twins FROM ledger_twins GROUP BY cluster)
+            AS shared USING (cluster)
+        WHERE {IN_CLUSTER} ORDER BY cluster""",
+        {"cluster": cluster or ""},
+    )
 
 
 def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
@@ -28,10 +57,27 @@ def live_clusters(warehouse: Warehouse) -> list[str]:
     return [row["cluster"] for row in warehouse.query("SELECT cluster FROM clusters WHERE live ORDER BY 1")]
 
 
+def clusters_holding(warehouse: Warehouse, clusters: Sequence[str], uids: Sequence[str]) -> list[str]:
+    """Those of the clusters that have a node or a pod with one of these UIDs, the first to be stored first."""
+    rows = warehouse.query(
+        """SELECT cluster FROM (
+            SELECT cluster FROM ledger_nodes
+            WHERE cluster IN {clusters:Array(String)}
+                AND JSONExtractString(object, 'metadata', 'uid') IN {uids:Array(String)}
+            UNION DISTINCT
+            SELECT cluster FROM ledger_allocations
+            WHERE cluster IN {clusters:Array(String)} AND uid IN {uids:Array(String)}
+        ) AS found
+        LEFT JOIN ledger_twin_order USING (cluster) ORDER BY first_stored, cluster""",
+        {"clusters": clusters, "uids": uids},
+    )
+    return [row["cluster"] for row in rows]
+
+
 def labelled_clusters(warehouse: Warehouse, label: str) -> set[str]:
     """The clusters in which every node ever recorded had this label."""
     rows = warehouse.query(
-        """SELECT cluster FROM node_capacity GROUP BY cluster
+        """SELECT cluster FROM all_node_capacity GROUP BY cluster
         HAVING min(JSONHas(object, 'metadata', 'labels', {label:String}))""",
         {"label": label},
     )
@@ -46,17 +92,6 @@ def identity(warehouse: Warehouse) -> str:
     return str(rows[0]["uuid"])
 
 
-def forget_cluster(warehouse: Warehouse, cluster: str) -> None:
-    """Remove a cluster's whole history. The mark goes first, so that nothing open counts meanwhile."""
-    tables = warehouse.query(
-        """SELECT table FROM system.columns
-        WHERE database = currentDatabase() AND startsWith(table, 'ledger_') AND name = 'cluster'
-        ORDER BY table != 'ledger_marks'"""
-    )
-    for row in tables:
-        delete_rows(warehouse, row["table"], "cluster = {cluster:String}", {"cluster": cluster})
-
-
 def delete_rows(warehouse: Warehouse, table: str, condition: str, parameters: Parameters) -> None:
     """Delete the matching rows. It checks for some first, because even an empty deletion rewrites table parts."""
     if warehouse.query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", parameters):
@@ -68,14 +103,16 @@ def history_span(warehouse: Warehouse, cluster: str | None, *starts: str) -> tup
 
     `starts` names more views whose rows may begin it.
     """
+    views = scope(cluster)
     spans = " UNION ALL ".join(
-        f"SELECT minOrNull(start_ms) AS first, max(until_ms) AS last FROM {view} WHERE {IN_CLUSTER}"
+        f"SELECT minOrNull(start_ms) AS first, max(until_ms) AS last FROM {views.get(view, view)}"
+        f" WHERE {IN_CLUSTER}"
         for view in ("allocations", *starts)
     )
     [row] = warehouse.query(
         f"""SELECT min(first) AS start, max(last) AS end
         FROM ({spans} UNION ALL SELECT NULL, max(mark_ms) FROM clusters WHERE {IN_CLUSTER})""",
-        {"cluster": cluster or ""},
+        views,
     )
     return None if row["start"] is None else (row["start"], row["end"])
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from streams.settings.billing import PRICE_SELECTORS
 from streams.warehouse.base import Row, Warehouse
-from streams.warehouse.queries.clusters import IN_CLUSTER
+from streams.warehouse.queries.clusters import IN_CLUSTER, scope
 
 _RUN = """
 SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, outcome, gpus, submitted_ms,
     waiting_message
-FROM jobs
+FROM {jobs:Identifier}
 """
 
 _REPLICAS = """
@@ -20,7 +20,7 @@ SELECT
     if(argMax(open, segment), NULL, max(end_ms)) AS last_ms,
     argMax(gpus, segment) AS held_gpus,
     sum(gpu_hours) AS total_gpu_hours
-FROM allocations
+FROM all_allocations
 WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}
 GROUP BY uid
 """
@@ -29,7 +29,7 @@ GROUP BY uid
 def find_run(warehouse: Warehouse, cluster: str, job_uid: str) -> Row | None:
     found = warehouse.query(
         f"{_RUN} WHERE cluster = {{cluster:String}} AND job_uid = {{run:String}}",
-        {"cluster": cluster, "run": job_uid},
+        {**scope(cluster), "run": job_uid},
     )
     return found[0] if found else None
 
@@ -43,7 +43,7 @@ def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: s
         f"{_RUN} WHERE namespace = {{namespace:String}}"
         " AND (job = {job:String} OR workload = {job:String})"
         f" AND {IN_CLUSTER} ORDER BY submitted_ms, last_event_ms",
-        {"cluster": cluster or "", "namespace": namespace, "job": job},
+        {**scope(cluster), "namespace": namespace, "job": job},
     )
 
 
@@ -53,7 +53,7 @@ def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> s
     The `finished` event will not do: the last phase may come after it, and a deleted job's has no summary.
     """
     rows = warehouse.query(
-        """SELECT JSONExtractRaw(data, 'training') AS summary FROM scheduling_events
+        """SELECT JSONExtractRaw(data, 'training') AS summary FROM all_scheduling_events
         WHERE cluster = {cluster:String} AND job_uid = {run:String} AND JSONType(data, 'training') = 'Object'
         ORDER BY time_ms DESC, position DESC LIMIT 1""",
         {"cluster": cluster, "run": job_uid},
@@ -69,7 +69,7 @@ def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> 
 def gpu_spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
     """The intervals in which the runs held GPUs, with every column that a price may depend on."""
     return warehouse.query(
-        f"SELECT start_ms, until_ms, gpus, {', '.join(PRICE_SELECTORS)} FROM allocations"
+        f"SELECT start_ms, until_ms, gpus, {', '.join(PRICE_SELECTORS)} FROM all_allocations"
         " WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)} AND gpus > 0",
         {"cluster": cluster, "runs": list(job_uids)},
     )

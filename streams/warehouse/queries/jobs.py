@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from streams.warehouse.base import Parameters, Row, Warehouse
+from streams.warehouse.queries.clusters import scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,9 @@ class JobFilter:
         return " AND ".join(f"{column} = {{{column}:String}}" for column in given) or "1"
 
     def parameters(self) -> dict[str, str]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return scope(self.cluster) | {
+            name: value for name, value in asdict(self).items() if value is not None
+        }
 
 
 # A job can move to another queue or user, so those two are compared with its last event.
@@ -29,7 +32,7 @@ _RUNS = """
 WITH runs AS (
     SELECT cluster, job_uid, max(time_ms) AS last_ms, max(type = 'slotstream.job.finished') AS ended,
         argMax(({moved}), (time_ms, position)) AS wanted
-    FROM scheduling_events
+    FROM {{scheduling_events:Identifier}}
     WHERE time_ms <= {{at:Int64}} AND job_uid != '' AND {named}
     GROUP BY cluster, job_uid
     HAVING wanted
@@ -53,7 +56,7 @@ SELECT
     argMaxIf(what, order, is_step) AS last_step,
     maxIf(time_ms, is_step) AS last_step_ms,
     countIf(what = 'preempted') AS preemptions
-FROM scheduling_events
+FROM {{scheduling_events:Identifier}}
 WHERE time_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})
 GROUP BY cluster, job_uid
 HAVING countIf(describes) > 0
@@ -66,13 +69,13 @@ SELECT
     sumIf(gpus, held) AS held_gpus,
     countIf(held) AS held_pods,
     arraySort(groupUniqArrayIf(node, held)) AS nodes
-FROM allocations
+FROM {{allocations:Identifier}}
 WHERE start_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})
 GROUP BY cluster, job_uid
 """
 _EVENTS = """
 SELECT cluster, position, id, source, type, subject, time_ms, data
-FROM scheduling_events
+FROM {{scheduling_events:Identifier}}
 WHERE {condition} AND (empty({{types:Array(String)}}) OR has({{types:Array(String)}}, type))
     AND position > mapFromArrays({{clusters:Array(String)}}, {{positions:Array(Int64)}})[toString(cluster)]
 ORDER BY {order} LIMIT {{limit:UInt64}}
@@ -120,7 +123,9 @@ def query_new_events(
 
 
 def query_event_positions(warehouse: Warehouse) -> dict[str, int]:
-    rows = warehouse.query("SELECT cluster, max(position) AS last FROM scheduling_events GROUP BY cluster")
+    rows = warehouse.query(
+        "SELECT cluster, max(position) AS last FROM all_scheduling_events GROUP BY cluster"
+    )
     return {row["cluster"]: row["last"] for row in rows}
 
 

@@ -10,7 +10,7 @@ import msgspec
 from streams.kube.gpu.details import Details, NodeDetails, UseDetails
 from streams.timestamps import LATEST
 from streams.warehouse.base import Parameters, Warehouse
-from streams.warehouse.queries.clusters import IN_CLUSTER
+from streams.warehouse.queries.clusters import IN_CLUSTER, scope
 
 R = TypeVar("R")
 D = TypeVar("D", bound=Details)
@@ -21,13 +21,13 @@ _SELECTED = f"""
 """
 _NODES = f"""
     SELECT cluster, node, ready, schedulable, pool, model, gpus, unhealthy_gpus, gpu_details, object
-    FROM node_capacity WHERE {_SELECTED} ORDER BY cluster, node
+    FROM {{node_capacity:Identifier}} WHERE {_SELECTED} ORDER BY cluster, node
 """
 _PODS = f"""
     SELECT cluster, node, namespace, pod, uid, segment, job, user, queue, gpus, gpu_request, gpu_details,
         multiIf(terminating_ms <= {{at:Int64}}, 'Terminating',
             running_ms <= {{at:Int64}}, 'Running', 'Pending') AS status
-    FROM allocations
+    FROM {{allocations:Identifier}}
     WHERE {_SELECTED} AND ({{everything:UInt8}} OR gpus > 0 OR gpu_details NOT IN ('', '{{}}'))
     ORDER BY namespace, pod, uid
 """
@@ -107,7 +107,7 @@ def _read(
     decode = msgspec.json.Decoder(row).decode_lines
     when = LATEST if at is None else at
     parameters: Parameters = {
-        "cluster": cluster or "",
+        **scope(cluster),
         "at": when,
         "everything": int(everything),
         "names": list(names),

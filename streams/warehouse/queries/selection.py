@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from streams.warehouse.queries.clusters import scope
 from streams.warehouse.queries.snapshot import Snapshot
 
 NONE = "(none)"
@@ -57,6 +58,8 @@ class Selection:
     """The values of the placeholders in the SQL that this selection has built."""
 
     def __post_init__(self) -> None:
+        clusters = self.filters.get("cluster", ())
+        self.parameters |= scope(clusters[0] if len(clusters) == 1 else None)
         self.parameters |= {"start": self.cuts[0], "end": self.cuts[-1]}
 
     def _bind(self, value: Any, kind: str) -> str:
@@ -92,6 +95,7 @@ class Selection:
 
     def as_of_snapshot(self, view: str) -> str:
         """`allocations` or `node_capacity`, in which what was open at the snapshot ends at its mark."""
+        view = str(self.parameters[view])
         if not self.snapshot:
             return view
         clusters = self._bind(self.snapshot.clusters, "Array(String)")

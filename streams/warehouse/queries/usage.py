@@ -153,7 +153,7 @@ def job_waits(
     """List each job's wait in seconds, in the column `waits` of the slice in which it started."""
     source = f"""(
         SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
-        FROM jobs
+        FROM {{jobs:Identifier}}
         WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
     )"""
     return _grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")

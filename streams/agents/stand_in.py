@@ -1,0 +1,57 @@
+"""Does a worker's job for one replay, outside the consumer group, so that no other cluster is touched."""
+
+import asyncio
+
+from aiokafka import TopicPartition
+
+from streams.agents.partition import Changelogs, PartitionProcessor
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.client import KafkaClient
+from streams.settings import Settings
+
+_POLL_SECONDS = 0.1
+
+
+class StandInWorker:
+    """Applies the frames of one cluster's replay, from an offset on.
+
+    The group's offsets stay where they are. A worker that starts later reads the same frames, and skips those
+    that the stored state already includes.
+    """
+
+    def __init__(self, kafka: KafkaClient, settings: Settings, cluster: str, start: int) -> None:
+        self._kafka = kafka
+        self._settings = settings
+        self._cluster = cluster
+        self.committed = start
+
+    async def run(self) -> None:
+        """Process frames until cancelled."""
+        kafka, topics = self._kafka, self._kafka.topics
+        source = kafka.partition_of(topics.frames, self._cluster)
+        changelogs = Changelogs(
+            *(
+                ChangelogPartition(kafka, TopicPartition(topic, source.partition))
+                for topic in (topics.nodes, topics.jobs, topics.objects)
+            )
+        )
+        for changelog in changelogs:
+            await changelog.load()
+        partition = PartitionProcessor(
+            kafka, self._settings, source, changelogs, self.committed, self._commit, self._cluster
+        )
+        try:
+            while True:
+                async for records in kafka.read(
+                    source, partition.next_offset, await kafka.end_offset(source)
+                ):
+                    for record in records:
+                        await partition.process(record)
+                    await partition.checkpoint()
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            partition.close()
+
+    async def _commit(self, _: TopicPartition, offset: int) -> bool:
+        self.committed = offset
+        return True

@@ -1,0 +1,50 @@
+"""What the topics know of whole clusters."""
+
+import asyncio
+import time
+
+from aiokafka import TopicPartition
+
+from streams.engine import read_cursor
+from streams.kafka.changelog import ChangelogPartition
+from streams.kafka.client import KafkaClient
+from streams.kafka.transport import KafkaTransport, recent_positions
+from streams.messages.frames import Frame
+
+# A connector sends a frame at least once a second.
+_SILENCE_SECONDS = 3
+
+
+async def names_watched_as(kafka: KafkaClient, uid: str) -> list[str]:
+    """Return the names under which connectors have sent the cluster with this UID. It reads all stored state."""
+    uids: dict[str, str] = {}
+    for index in range(kafka.partition_count(kafka.topics.frames)):
+        objects = ChangelogPartition(kafka, TopicPartition(kafka.topics.objects, index))
+        await objects.load()
+        for name in objects.clusters():
+            cursor = read_cursor(name, await objects.take(name))
+            uids[name] = cursor.cluster_uid if cursor.live else ""
+        for name, last in (await recent_positions(kafka, TopicPartition(kafka.topics.frames, index))).items():
+            uids[name] = "" if last.replay else last.cluster_uid or uids.get(name, "")
+    return sorted(name for name in uids if uids[name] == uid)
+
+
+async def is_sending(kafka: KafkaClient, cluster: str) -> bool:
+    """Whether a connector or a replay is sending frames for the cluster."""
+    transport = KafkaTransport(kafka, cluster, "observe")
+    before = await transport.last_position()
+    if before is None:
+        return False
+    await asyncio.sleep(_SILENCE_SECONDS)
+    after = await transport.last_position() or before
+    return (after.term, after.sequence) > (before.term, before.sequence)
+
+
+async def release_name(kafka: KafkaClient, cluster: str) -> None:
+    """Have the workers drop a cluster's state, so that its name no longer stands for a watched cluster."""
+    transport = KafkaTransport(kafka, cluster, "observe")
+    if last := await transport.last_position():
+        term = max(last.term + 1, time.time_ns() // 1_000_000)
+        await transport.send(
+            Frame(cluster=cluster, term=term, sequence=1, time=0, replay="observe", start_over=True)
+        )
