@@ -7,6 +7,7 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.kinds import Kind
+from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
 from streams.kube.shrinking import drop_details, fold_containers
 from streams.kubetypes.devices import TopologyConfigMap
 from streams.kubetypes.kubeflow import KubeflowJob
@@ -47,6 +48,13 @@ class Pruner:
             pruned = msgspec.json.encode(found)
         except UnicodeError:
             raise InvalidInputError(f"invalid {kind.kind}: {_NOT_TEXT}") from None
+        if (
+            len(pruned) > MAX_OBJECT_BYTES
+            and isinstance(found, Pod)
+            and (excess := exceeded_limit(found.spec))
+        ):
+            found.spec, found.metadata.annotations[OVER_LIMIT] = without_rules(found.spec), excess
+            pruned = msgspec.json.encode(found)
         if len(pruned) > MAX_OBJECT_BYTES and isinstance(found, Pod) and found.spec.node_name:
             pruned = self._shrink(found)
         if len(pruned) > MAX_OBJECT_BYTES:

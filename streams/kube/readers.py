@@ -133,12 +133,19 @@ def read_pod_group(kind: Kind, found: PodGroupObject) -> PodGroup:
 
 def read_quota(found: ResourceQuota) -> Quota:
     spec = found.spec
-    scopes = spec.scope_selector.match_expressions if spec.scope_selector else []
-    classes = None
-    if spec.scopes or scopes:
-        # Other scopes depend on pods that do not exist yet, so such a quota holds no group back.
-        by_class = not spec.scopes and [(each.scope_name, each.operator) for each in scopes] == [
-            ("PriorityClass", "In")
-        ]
-        classes = frozenset(scopes[0].values if by_class else ())
-    return Quota(found.metadata.name, read_amounts(spec.hard), read_amounts(found.status.used), classes)
+    scopes = [(name, "Exists", [""]) for name in spec.scopes]
+    for each in spec.scope_selector.match_expressions if spec.scope_selector else ():
+        scopes.append((each.scope_name, each.operator, each.values or [""]))
+    classes: frozenset[str] | None = None
+    exempt: frozenset[str] = frozenset()
+    for name, operator, values in scopes:
+        if name != "PriorityClass":
+            # Other scopes depend on pods that do not exist yet, so such a quota holds no group back.
+            classes = frozenset()
+        elif operator in ("In", "DoesNotExist"):
+            classes = frozenset(values) if classes is None else classes.intersection(values)
+        else:
+            exempt = exempt.union(values)
+    return Quota(
+        found.metadata.name, read_amounts(spec.hard), read_amounts(found.status.used), classes, exempt
+    )

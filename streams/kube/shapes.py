@@ -8,6 +8,7 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
+from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
 from streams.kube.requests import effective_request
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod, PodStatus
@@ -20,7 +21,14 @@ TIME_LIMIT = "slotstream/time-limit"
 _PREEMPTABLE = "volcano.sh/preemptable"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _TASK_PRIORITY = "volcano.sh/task-priority"
-_SHAPE_ANNOTATIONS = (TIME_LIMIT, _PREEMPTABLE, _DO_NOT_DISRUPT, _TASK_PRIORITY, *GPU_ANNOTATION_PREFIXES)
+_SHAPE_ANNOTATIONS = (
+    OVER_LIMIT,
+    TIME_LIMIT,
+    _PREEMPTABLE,
+    _DO_NOT_DISRUPT,
+    _TASK_PRIORITY,
+    *GPU_ANNOTATION_PREFIXES,
+)
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 _KEPT_UNUSED = 500
 _ENDLESS = 3650 * DAY
@@ -58,6 +66,9 @@ class Shapes:
 
     def _read(self, pod: Pod) -> Shape:
         spec, annotations = msgspec.structs.replace(pod.spec, node_name=""), pod.metadata.annotations
+        excess = annotations.get(OVER_LIMIT) or exceeded_limit(spec)
+        if excess:
+            spec = without_rules(spec)
         amounts = effective_request(spec, pod.status)
         gpu = self._gpus.request(pod, amounts)
         fitted = {
@@ -73,7 +84,7 @@ class Shapes:
             node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations)),
             preemptable=is_preemptable(pod.metadata),
             priority=_task_priority(pod),
-            problem=gpu.problem,
+            problem=excess or gpu.problem,
         )
         shape.fit_key = _encode((sorted(fitted.items()), gpu.dialect, gpu.raw)) + shape.node_rules
         limits = [spec.active_deadline_seconds * SECOND] if spec.active_deadline_seconds else []

@@ -100,6 +100,15 @@ class BudgetUse(JobData, kw_only=True):
     spent: bool
 
 
+class NodeRejections(JobData, kw_only=True):
+    """The event's subject is the job whose pod was rejected last."""
+
+    node: str
+    reason: str
+    until: str
+    """Each further rejection extends it."""
+
+
 class CloudEvent(Message, kw_only=True):
     specversion: Literal["1.0"] = "1.0"
     datacontenttype: Literal["application/json"] = "application/json"
@@ -155,6 +164,10 @@ class BudgetWarning(CloudEvent, tag="slotstream.job.budget-warning", kw_only=Tru
     data: BudgetUse
 
 
+class NodePassedOver(CloudEvent, tag="slotstream.job.node-passed-over", kw_only=True):
+    data: NodeRejections
+
+
 Event = (
     Submitted
     | Admitted
@@ -167,6 +180,7 @@ Event = (
     | Waiting
     | Preempted
     | BudgetWarning
+    | NodePassedOver
 )
 
 decode_event = msgspec.json.Decoder(Event).decode

@@ -43,6 +43,7 @@ class JobInfo:
         "nodes_fit_errors",
         "pod_group",
         "priority",
+        "priority_class",
         "queue",
         "run",
         "spared_because",
@@ -74,6 +75,8 @@ class JobInfo:
         self.pod_group: PodGroup | None = None
         self.queue = queue
         self.priority = priority
+        self.priority_class = ""
+        """The class that its PodGroup or Kubeflow object names, which its pods need not have."""
         self.may_preempt = True
         self.min_available = min_available
         self.min_by_role: Mapping[str, int] = {}

@@ -21,6 +21,17 @@ class Quota:
     used: Mapping[str, int]
     priority_classes: frozenset[str] | None = None
     """The only classes that it applies to; None for all pods."""
+    exempt_classes: frozenset[str] = frozenset()
+
+    def covers(self, priority_class: str) -> bool:
+        """Whether it applies to pods of that class. The empty name stands for no class."""
+        only = self.priority_classes
+        return priority_class not in self.exempt_classes and (only is None or priority_class in only)
+
+    def forbids(self, priority_class: str) -> bool:
+        """Whether it allows no pod of that class."""
+        scoped = self.priority_classes is not None or bool(self.exempt_classes)
+        return scoped and self.covers(priority_class) and 0 in map(self.hard.get, ("pods", "count/pods"))
 
 
 class NamespaceCollection:

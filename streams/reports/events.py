@@ -75,6 +75,10 @@ def describe_event(event: Event) -> str:
         case events.Eviction():
             winner = f" for {data.beneficiary}" if data.beneficiary else ""
             return f"{_pods(data.victims)}{winner}: {data.reason}"
+        case events.NodeRejections():
+            return (
+                f"{data.node} keeps rejecting pods ({data.reason}), and is the last resort until {data.until}"
+            )
         case events.BudgetUse():
             used, limit = describe_amount(data.gpu_hours), describe_amount(data.limit_gpu_hours)
             return f"{used} of the {limit} {data.period} GPU-hours of {data.budget}"

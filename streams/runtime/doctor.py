@@ -4,6 +4,7 @@ import asyncio
 import platform
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Literal, get_args
 
@@ -18,6 +19,8 @@ from streams.kube.kinds import KINDS
 from streams.messages.base import Message, Mode
 from streams.pipeline.backends import Backends
 from streams.pipeline.retry import Retrier
+from streams.runtime.config_check.facts import Facts, read_cluster, read_history
+from streams.runtime.config_check.rules import check_settings
 from streams.runtime.process import ClusterOptions, Role
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
@@ -50,6 +53,7 @@ async def examine(options: ClusterOptions, backends: Backends, role: Role) -> li
         checks["History"] = _in_thread(_history(backends))
         checks["Prometheus"] = _in_thread(_prometheus(backends))
     found = await asyncio.gather(*(_collect(name, check) for name, check in checks.items()))
+    found.append(await _collect("Configuration", _configuration(options, backends, role)))
     return [Finding("Versions", "ok", ", ".join(versions)), *(finding for some in found for finding in some)]
 
 
@@ -104,6 +108,29 @@ def _clock(behind: int) -> Finding:
     difference = f"{abs(behind) / SECOND:.0f} s {'behind' if behind > 0 else 'ahead of'} the API server"
     effect = "bills follow the server's clock, but ranges such as `today` follow this one; check NTP on both"
     return Finding("Clock", "warning", f"this machine is {difference}: {effect}")
+
+
+async def _configuration(options: ClusterOptions, backends: Backends, role: Role) -> AsyncIterator[Finding]:
+    """Check the settings against the cluster or, failing that, its history. Other checks say why one is missing."""
+    facts = None
+    if role in ("all", "connector"):
+        with suppress(SlotstreamError):
+            async with KubeClient(options.kubeconfig, options.context) as client:
+                facts = await read_cluster(client, backends.cluster, backends.settings)
+    if facts is None and role in ("all", "sink"):
+        with suppress(SlotstreamError):
+            facts = await asyncio.to_thread(_stored_facts, backends)
+    if facts:
+        problems = check_settings(backends.settings, facts)
+        if all(each.result != "failed" for each in problems):
+            yield Finding("Configuration", "ok", f"agrees with {facts.source}")
+        for each in problems:
+            yield Finding("Configuration", each.result, f"{each.setting}: {each.detail}")
+
+
+def _stored_facts(backends: Backends) -> Facts:
+    with backends.open_warehouse(write=False) as warehouse:
+        return read_history(warehouse, backends.cluster, backends.settings)
 
 
 async def _kafka(hosts: str, backends: Backends) -> AsyncIterator[Finding]:

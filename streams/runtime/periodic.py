@@ -1,17 +1,24 @@
-"""Periodic work of a process that has the warehouse."""
+"""Periodic work of a `run` process."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
+from streams.connector import KubeClient
+from streams.errors import SlotstreamError
 from streams.messages.frames import Frame
 from streams.pipeline.retry import Retrier
 from streams.pipeline.warehouse_calls import query_with_retry
+from streams.runtime.config_check.facts import read_cluster
+from streams.runtime.config_check.rules import Problem, check_settings
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.admin.retention import apply_retention
 from streams.warehouse.queries.past_usage import usage_snapshot
 
+log = logging.getLogger(__name__)
+_CHECK_SECONDS = 600
 _SNAPSHOT_SECONDS = 60
 _RETENTION_SECONDS = 3600
 
@@ -38,3 +45,21 @@ async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retr
     while True:
         await query_with_retry(retrier, partial(apply_retention, warehouse, settings.warehouse.retention))
         await asyncio.sleep(_RETENTION_SECONDS)
+
+
+async def log_config_problems(client: KubeClient, cluster: str, settings: Settings) -> None:
+    """Hold the settings against the cluster, and log each problem when it appears. Runs until cancelled."""
+    logged: set[Problem] = set()
+    while True:
+        try:
+            facts = await read_cluster(client, cluster, settings)
+        except SlotstreamError as error:
+            log.debug("The configuration could not be checked: %s", error)
+            await asyncio.sleep(_SNAPSHOT_SECONDS)
+            continue
+        problems = await asyncio.to_thread(check_settings, settings, facts)
+        for problem in problems:
+            if problem not in logged:
+                log.warning("Configuration: %s: %s", problem.setting, problem.detail)
+        logged = set(problems)
+        await asyncio.sleep(_CHECK_SECONDS)

@@ -27,7 +27,7 @@ from streams.pipeline.tasks import run_together
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.runtime.embedded import EmbeddedTransport
 from streams.runtime.identity import HistoryCheck
-from streams.runtime.periodic import expire_history, send_usage_snapshots
+from streams.runtime.periodic import expire_history, log_config_problems, send_usage_snapshots
 from streams.warehouse import Warehouse
 from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.backends.lazy import LazyWarehouse
@@ -98,6 +98,8 @@ class Process:
                 await self._add_embedded_parts(store, client, warehouse)
             if warehouse:
                 self._add_periodic_work(warehouse)
+            if client:
+                self._parts.append(partial(log_config_problems, client, backends.cluster, backends.settings))
             self._started = True
             await run_together(*(part() for part in self._parts))
 

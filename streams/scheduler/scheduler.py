@@ -26,6 +26,7 @@ from streams.scheduler.pending.hints import Retry, Waker
 from streams.scheduler.pending.iterator import FairIterator
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
+from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.planner import ReservationPlanner
@@ -69,7 +70,8 @@ class Scheduler:
         queues = self._queues = Queues(cluster, policy, wakeups, reclaims="reclaim" in settings.actions)
         self.session = Session(cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder)
         tiers = build_plugins(self.session)
-        policy.register(tiers)
+        self.rejecting_nodes = RejectingNodes(cluster, table, recorder)
+        policy.register([*tiers, {"rejections": self.rejecting_nodes.hooks}])
 
         pending = self._pending = SchedulingQueue(table, policy, wakeups)
         assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
@@ -89,7 +91,7 @@ class Scheduler:
             fits=fits,
             wakeups=wakeups,
             pending=pending,
-            enqueue=Enqueue(cluster, settings, queues, policy),
+            enqueue=Enqueue(cluster, settings, queues, policy, wakeups),
             assumed=assumed,
             reservations=reservations,
             replacements=replacements,
@@ -242,8 +244,8 @@ class Scheduler:
             for job in jobs.values():
                 admission.track(job)
             unadmitted = [job for job in jobs.values() if not job.admitted]
-            if len(unadmitted) > 1 and self._cluster.namespaces:
-                # They may compete for one quota.
+            if len(unadmitted) > 1 and any(job.pod_group or job.priority_class for job in unadmitted):
+                # They may compete for one quota or capability.
                 unadmitted.sort(key=self._policy.job_key)
             self._admitted += filter(admission.admit, unadmitted)
             for job in jobs.values():

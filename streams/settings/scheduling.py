@@ -1,5 +1,6 @@
 """The scheduling policy."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,7 +15,7 @@ Limits = dict[
     str, Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0, lt=1e18)] | Quantity
 ]
 Name = Annotated[str, msgspec.Meta(min_length=1)]
-EACH_USER = "*"
+EACH_USER = EVERY_NAMESPACE = "*"
 
 
 class QueueSettings(Section, frozen=True):
@@ -33,7 +34,11 @@ class QueueSettings(Section, frozen=True):
 class NamespaceSettings(Section, frozen=True):
     default_queue: str = ""
     allowed_queues: tuple[str, ...] | None = None
-    """The default queue is always allowed. Null allows all."""
+    """The default queue is always allowed. Null also allows every queue that is granted to nobody."""
+
+    @property
+    def granted_queues(self) -> set[str]:
+        return {self.default_queue, *(self.allowed_queues or ())} - {""}
 
 
 class PluginSettings(Section, frozen=True):
@@ -105,9 +110,11 @@ class SchedulingSettings(Section, frozen=True):
             find_zone(self.budget_time_zone)
         except InvalidInputError as error:
             raise ValueError(f"`budgetTimeZone`: {error}") from None
+        if self.namespaces.get(EVERY_NAMESPACE, NamespaceSettings()).default_queue:
+            raise ValueError("in `namespaces`, `*` takes only `allowedQueues`")
         names = [queue.name for queue in self.queues]
-        for name in names:
-            if names.count(name) > 1:
+        for name, count in Counter(names).items():
+            if count > 1:
                 raise ValueError(f"`queues` defines {name!r} twice")
         parents = {queue.name: queue.parent for queue in self.queues}
         for name in names:
@@ -115,7 +122,8 @@ class SchedulingSettings(Section, frozen=True):
             for _ in names:
                 if ancestor == name:
                     raise ValueError(f"in `queues`, {name!r} is its own ancestor")
-                ancestor = parents.get(ancestor, "")
+                if not (ancestor := parents.get(ancestor, "")):
+                    break
 
     @property
     def default_queues(self) -> dict[str, str]:

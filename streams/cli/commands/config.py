@@ -1,12 +1,13 @@
 """`slotstream config`."""
 
+from pathlib import Path
 from typing import Any, get_args
 
 import click
 import msgspec
 
-from streams.cli.options import Common, common_options
-from streams.cli.render.output import note, print_document
+from streams.cli.options import Common, common_options, output_option
+from streams.cli.render.output import note, print_document, print_rows
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.settings.log import LogLevel
 
@@ -20,7 +21,41 @@ _server_option = click.option(
 
 @click.group("config")
 def command() -> None:
-    """Show or change the settings of a running process."""
+    """Check a configuration, or show or change the settings of a running process."""
+
+
+@command.command("check")
+@common_options
+@click.option("--kubeconfig", type=Path, metavar="FILE", help="Check against this cluster, not the history.")
+@click.option("--context", metavar="NAME", help="The kubeconfig's context.")
+@output_option
+def check(common: Common, kubeconfig: Path | None, context: str | None, output: str) -> None:
+    """Fail if a setting would have no effect, is ambiguous or cannot be kept."""
+    import asyncio
+
+    from streams.cli.backends import choose_backends
+    from streams.connector import KubeClient
+    from streams.pipeline.driver import check_policy
+    from streams.runtime.config_check.facts import Facts, read_cluster, read_history
+    from streams.runtime.config_check.rules import check_settings
+
+    async def from_cluster() -> Facts:
+        async with KubeClient(kubeconfig, context) as client:
+            return await read_cluster(client, common.cluster or "default", common.settings)
+
+    check_policy(common.settings)
+    if kubeconfig or context:
+        facts = asyncio.run(from_cluster())
+    else:
+        with choose_backends(common, None).open_warehouse(write=False) as warehouse:
+            facts = read_history(warehouse, common.cluster, common.settings)
+    problems = check_settings(common.settings, facts)
+    if problems or output != "table":
+        columns = {"setting": "SETTING", "result": "RESULT", "detail": "DETAIL"}
+        print_rows(msgspec.to_builtins(problems), columns, output)
+    if any(problem.result == "failed" for problem in problems):
+        raise SlotstreamError(f"the configuration does not agree with {facts.source}")
+    note(f"The configuration agrees with {facts.source}.")
 
 
 @command.command("show")

@@ -37,4 +37,4 @@ def command(
         msgspec.to_builtins(findings), {"check": "CHECK", "result": "RESULT", "detail": "DETAIL"}, output
     )
     if failed := [finding.check for finding in findings if finding.result == "failed"]:
-        raise SlotstreamError(f"checks failed: {', '.join(failed)}")
+        raise SlotstreamError(f"checks failed: {', '.join(dict.fromkeys(failed))}")

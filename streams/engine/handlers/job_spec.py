@@ -6,6 +6,7 @@ from streams.engine.store import Cursor
 from streams.kube.identity import GANG, GANG_SIZE, TOPOLOGY, TOPOLOGY_MODE, Membership, named_queue
 from streams.kube.kinds import KINDS
 from streams.kube.kubeflow import TrainingJob
+from streams.kube.limits import topology_keys
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import PodSpec
 from streams.kubetypes.policy import PriorityClass
@@ -72,7 +73,7 @@ class JobSpecResolver:
         job.blocker = self._obstacle(job, declared, training)
         source = group if group and group.topology else declared
         if source.topology or job.topology:
-            job.topology = tuple(filter(None, map(str.strip, source.topology.split(","))))
+            job.topology = topology_keys(source.topology)
             job.topology_preferred = source.topology_preferred
         queue = self._queue(job, declared, training)
         priority, job.may_preempt = self._priority(job, declared, training)
@@ -99,6 +100,10 @@ class JobSpecResolver:
         """
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
+        job.priority_class = name or ""
+        quotas = self._cluster.namespaces.get(job.namespace) if name else None
+        if quotas and any(quota.forbids(job.priority_class) for quota in quotas.quotas.values()):
+            name = ""
         found = classes.get(("", name)) if name else None
         if found is None:
             if declared.priority is not None:

@@ -92,10 +92,7 @@ class ObjectHandler:
             for state in self._jobs.states.values():
                 self._jobs.resolve_spec(state)
         elif isinstance(found, ResourceQuota):
-            collection = cluster.namespaces[found.metadata.namespace]
-            cluster.namespace_info[collection.name] = collection.snapshot()
-            if not collection.quotas:
-                del cluster.namespaces[collection.name], cluster.namespace_info[collection.name]
+            self._quota_changed(found)
         elif isinstance(found, _DEVICE_OBJECTS):
             node_names, pod_uids = context.gpus.observe(found, deleted=deleted)
             for name in sorted(node_names):
@@ -107,6 +104,16 @@ class ObjectHandler:
             self._pods.resync(sorted(pod_uids))
         if context.scheduler:
             context.scheduler.object_changed(kind, found)
+
+    def _quota_changed(self, found: ResourceQuota) -> None:
+        cluster, name = self._cluster, found.metadata.namespace
+        cluster.namespace_info[name] = cluster.namespaces[name].snapshot()
+        if not cluster.namespaces[name].quotas:
+            del cluster.namespaces[name], cluster.namespace_info[name]
+        if found.spec.scopes or found.spec.scope_selector:
+            for state in self._jobs.states.values():
+                if state.job.priority_class and state.job.namespace == name:
+                    self._jobs.resolve_spec(state)
 
     def _pods_to_reattribute(self, metadata: Metadata) -> Iterable[str]:
         """Return the bound pods that were charged before their PodGroup or Kubeflow object was seen."""

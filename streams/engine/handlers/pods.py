@@ -299,6 +299,10 @@ class PodHandler:
             else (None, 0)
         )
         allocation_state = stored.memo = self._ledger.observe(allocation_state, seen)
+        if seen.status.reason and state and self._context.scheduler:
+            self._context.scheduler.rejecting_nodes.note(
+                state.job, allocation_state.allocation, seen.status.reason
+            )
         if allocation_state.allocation is before:
             return allocation_state
         if self._context.scheduler:

@@ -34,7 +34,7 @@ class Hint(NamedTuple):
 HINTS = {
     ClusterEvent.NODE_CHANGED: Hint(Retry.ALL),
     ClusterEvent.QUEUE_CHANGED: Hint(Retry.ALL, requeues_all=True),
-    ClusterEvent.QUOTA_CHANGED: Hint(unblocks={Reason.RESOURCE_QUOTA}),
+    ClusterEvent.QUOTA_CHANGED: Hint(unblocks={Reason.RESOURCE_QUOTA, Reason.QUEUE_LIMIT}),
     ClusterEvent.STORAGE_CHANGED: Hint(unblocks={Reason.VOLUME_NOT_READY, Reason.UNSUPPORTED}),
     ClusterEvent.BUDGET_CHANGED: Hint(Retry.ALL, requeues_all=True),
     ClusterEvent.ROOM_GAINED: Hint(Retry.THAT_FIT),

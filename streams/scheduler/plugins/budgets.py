@@ -17,6 +17,7 @@ from streams.scheduler.framework.session import Session, read_arguments
 from streams.scheduler.framework.wakeups import ClusterEvent
 from streams.scheduler.pending.request import has_placed_pods
 from streams.scheduler.plugins.usage.budgets import Account, BudgetTracker
+from streams.scheduler.plugins.usage.services import Services
 from streams.settings.section import Section
 from streams.timestamps import format_time
 
@@ -31,10 +32,16 @@ class _Budgets:
         self.use = BudgetTracker(session)
         self._due: dict[Account, int] = {}
         self._next_due = 0
+        self._services = Services(session.cluster)
+        self._held_back: set[tuple[str, str]] = set()
+        """The workloads, by namespace and name, of which a pod may become a replacement once another leaves."""
         self._last_charged: dict[Account, Allocation] = {}
 
     def note_allocation(self, before: Allocation | None, record: Allocation) -> None:
         self.use.note_allocation(before, record)
+        if (record.end or record.terminating_at) and (record.namespace, record.workload) in self._held_back:
+            self._held_back.clear()
+            self._session.wakeups.post(ClusterEvent.BUDGET_CHANGED)
         if record.gpu_numerator:
             self._last_charged.update(dict.fromkeys(self.use.accounts_of(record.queue, record.user), record))
 
@@ -49,6 +56,7 @@ class _Budgets:
         if self._due:
             self._session.wakeups.post_at(ClusterEvent.TICK, self._next_due)
         if turned:
+            self._held_back.clear()
             self._session.wakeups.post(ClusterEvent.BUDGET_CHANGED)
 
     def refusal(self, job: JobInfo) -> ValidateResult | None:
@@ -90,6 +98,9 @@ class _Budgets:
             if not account.period_end:
                 self._review(account)
             if account.spent and account.budget.when_spent == consequence and _is_charged(job):
+                if self._services.is_replacement(job):
+                    return None
+                self._held_back.add((job.namespace, job.run.workload))
                 self._warn(account, job)
                 return account
         return None

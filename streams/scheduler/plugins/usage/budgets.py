@@ -61,11 +61,12 @@ class BudgetTracker(UsageTracker):
         accounts = self._charged.get((queue, user))
         if accounts is None:
             queues = {"", queue, *(each.name for each in self._tree.path(queue))}
+            budgets = [each for each in enumerate(self._session.settings.budgets) if each[1].queue in queues]
+            named = not user or any(budget.user == user for _, budget in budgets)
             accounts = self._charged[queue, user] = [
                 self._account(index, budget, user if budget.user else "")
-                for index, budget in enumerate(self._session.settings.budgets)
-                if budget.queue in queues
-                and (budget.user in ("", user) or (user and budget.user == EACH_USER))
+                for index, budget in budgets
+                if budget.user in ("", user if named else EACH_USER)
             ]
         return accounts
 

@@ -1,0 +1,1 @@
+"""Holds a configuration against a cluster, for `config check`, `doctor` and `run`."""
