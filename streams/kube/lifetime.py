@@ -12,6 +12,7 @@ from streams.kubetypes.pod import ContainerState, Pod, PodStatus
 from streams.model.task import BOUND, FAILED, PENDING, RELEASING, RUNNING, SUCCEEDED, UNKNOWN, TaskStatus
 from streams.timestamps import SECOND, parse_time
 
+_REASONS_AFTER_ADMISSION = ("", "DeadlineExceeded", "Evicted", "Preempting", "Terminated")
 _SIGNAL_EXITS = (137, 143)
 _DELETING_EVICTIONS = ("EvictionByEvictionAPI", "DeletionByTaintManager")
 
@@ -125,7 +126,9 @@ def _read_condition(life: Lifetime, condition: Condition) -> None:
         life.drained = condition.reason in _DELETING_EVICTIONS and not 0 < life.finished < time
         life.admitted |= condition.reason == "TerminationByKubelet"
     elif condition.type == "Ready" and condition.status == "False":
-        life.admitted, life.last_sign = True, max(life.last_sign, time)
+        life.last_sign = max(life.last_sign, time)
+        # A kubelet that restarts writes this condition also on the pods that it once refused.
+        life.admitted |= life.reason in _REASONS_AFTER_ADMISSION
     elif condition.type == "PodReadyToStartContainers" and condition.status == "False":
         life.sandbox_stopped = time
 

@@ -11,6 +11,8 @@ from streams.kube.kubeflow import TrainingSummary, canonical_role, main_containe
 from streams.kube.lifetime import read_lifetime
 from streams.kube.requests import effective_request
 from streams.kubetypes.pod import Pod
+from streams.ledger.ending import Sighting, Witnessed, find_ending
+from streams.timestamps import LATEST
 from streams.training.manifests.frameworks import Manifest
 from streams.training.replicas import Replica, in_display_order
 from streams.training.summaries import summarize
@@ -39,6 +41,9 @@ def _replica(job: str, pod: Pod, containers: dict[str, str], gpus: GpuCatalog) -
     container = main_container((each.name for each in pod.spec.containers), containers.get(role, ""))
     ids = {each.name: each.container_id for each in pod.status.container_statuses}
     start = life.start or life.created
+    ending = find_ending(
+        Sighting(life, LATEST, False, None, None), Witnessed(), preempted=False, first_sight=True
+    )
     return Replica(
         job=job,
         namespace=pod.metadata.namespace,
@@ -49,6 +54,6 @@ def _replica(job: str, pod: Pod, containers: dict[str, str], gpus: GpuCatalog) -
         container_id=ids.get(container, ""),
         node=pod.spec.node_name,
         start=start,
-        end=max(life.finished, start) if pod.status.phase in ("Succeeded", "Failed") else None,
+        end=max(ending.end, start) if ending else None,
         gpus=float(gpus.request(pod, effective_request(pod.spec)).nominal),
     )

@@ -174,6 +174,13 @@ def test_a_refused_pod_pays_only_if_a_kubelet_had_accepted_it_before(phase, hour
     assert (cluster.gpu_hours(), ending(cluster)[1]) == (hours, "failed")
 
 
+def test_a_refused_pod_pays_nothing_for_the_conditions_that_a_restarted_kubelet_gives_it():
+    rewritten = [condition(name, "False", "15:00") for name in ("Ready", "PodReadyToStartContainers")]
+    refused = with_status(running(), "Failed", conditions=rewritten, reason="OutOfcpu")
+
+    assert observed(node("n"), refused, start="18:00").gpu_hours() == 0
+
+
 def test_a_node_whose_clock_is_ahead_cannot_bill_the_future():
     cluster = observed(node("n"), running())
     cluster.apply(finished(running(), "10:10"), time="10:00")

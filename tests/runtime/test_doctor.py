@@ -36,6 +36,15 @@ def test_permissions_are_judged_by_the_mode_asked_for(kube, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize(("error", "verdict", "words"), [(0, "ok", "agrees"), (600, "warning", "s ahead of")])
+def test_the_clock_is_compared_with_the_api_servers(kube, tmp_path, monkeypatch, error, verdict, words):
+    true_time = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: true_time() + error * 10**9)
+    result, detail = doctor("--kubeconfig", kube.kubeconfig, "--data", tmp_path)["Clock"]
+
+    assert result == verdict and words in detail
+
+
 def test_every_broken_connection_is_reported_in_one_run(tmp_path, closed_port, monkeypatch):
     address = f"127.0.0.1:{closed_port}"
     monkeypatch.setenv("SLOTSTREAM_PROMETHEUS", f"http://{address}")

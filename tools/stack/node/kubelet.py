@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import grpc
 
@@ -75,7 +74,7 @@ class RealNode:
         self.plugin = DevicePlugin(gpus)
         self._plane = plane
         self._programs = programs = runtime_programs()
-        self._config = plane.folder / "kubelet.json"
+        (settings := plane.folder / "kubelet.json").write_text(json.dumps(_KUBELET))
         Path("/run/cni").mkdir()
         Path("/run/cni/loopback.conflist").write_text(json.dumps(_NETWORK))
         (config := plane.folder / "containerd.toml").write_text(
@@ -85,7 +84,7 @@ class RealNode:
         command = [programs / "usr/bin/containerd", f"--config={config}"]
         self.containerd = Process("containerd", command, plane.folder, path)
         options = [
-            f"--config={self._config}",
+            f"--config={settings}",
             f"--kubeconfig={plane.kubeconfig}",
             f"--hostname-override={name}",
         ]
@@ -97,9 +96,8 @@ class RealNode:
         command = [*ctr, "images", "import", "--snapshotter=native", self._programs / "image.tar"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
-    def start_kubelet(self, **settings: Any) -> None:
-        """Start it, or start it again after a kill. Keywords are fields of its configuration."""
-        self._config.write_text(json.dumps(_KUBELET | settings))
+    def start_kubelet(self) -> None:
+        """Start it, or start it again after a kill."""
         self.kubelet.start()
         self.kubelet.wait_until(lambda: self.assignments() is not None)
         self.kubelet.wait_until(self.plugin.register, "the device plugin to register")
