@@ -106,9 +106,9 @@ def rename_row(key: str, value: bytes, old: str, new: str) -> TableWrite:
     kind, _, uid = key.removeprefix(f"{old}/").partition("/")
     if kind in ("Pod", "Node"):
         row = _decode_object(value)
-        # These memos hold a ledger record, whose cluster comes before any text from users.
+        # These memos hold ledger records. Users' text cannot match, because its quotes are escaped.
         row.memo = msgspec.Raw(
-            bytes(row.memo).replace(b'"cluster":' + encode(old), b'"cluster":' + encode(new), 1)
+            bytes(row.memo).replace(b'"cluster":' + encode(old), b'"cluster":' + encode(new))
         )
         value = encode(row)
     return f"{new}/{kind}/{uid}", value

@@ -81,3 +81,18 @@ def test_a_pod_bound_just_after_the_list_stays_open(warehouse):
     censuses = census.take_census("test", "pods", [], at("09:00") + 900)
     warehouse.store([mark(at("09:00") + 500), *censuses, allocation("new", at("09:00"))])
     assert warehouse.query("SELECT open FROM allocations") == [{"open": True}]
+
+
+def test_an_engine_that_starts_afresh_does_not_rewrite_a_nodes_past(warehouse):
+    cluster = Scenario(node("n"), mode="observe")
+    cluster.advance("09:00")
+    warehouse.store(cluster.records)
+    [manifest] = cluster.objects.values()
+    manifest["spec"] = {"unschedulable": True}
+
+    cluster.engine, cluster.records, cluster.now = Engine("test", cluster.settings), [], at("10:00")
+    cluster.new_connector()
+    cluster.send(*cluster.listing("Node"), *cluster.listing(), frames.Synced())
+    warehouse.store(cluster.records)
+    states = warehouse.query("SELECT start_ms, usable_gpus FROM node_capacity ORDER BY start_ms")
+    assert [tuple(state.values()) for state in states] == [(at("08:00"), 8), (at("10:00"), 0)]

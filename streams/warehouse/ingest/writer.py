@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -14,6 +14,7 @@ from streams.messages.records import Allocation, Census, DeadLetter, Gap, Mark, 
 from streams.timestamps import parse_time
 from streams.warehouse.base import QueryError, Warehouse
 from streams.warehouse.ingest.census import apply_censuses
+from streams.warehouse.ingest.nodes import without_rewrites
 from streams.warehouse.ingest.twins import find_twins
 
 RECORD_TABLES: dict[type, str] = {
@@ -40,10 +41,12 @@ class LedgerWriter:
         self._storing = threading.Lock()
 
     def store(self, records: Iterable[Record | DeadLetter], events: Iterable[Event]) -> list[DeadLetter]:
-        records, by_type = list(records), defaultdict(list)
+        records = list(records)
+        by_type: defaultdict[type, list[Any]] = defaultdict(list)
         for record in records:
             by_type[type(record)].append(record)
         with self._storing:
+            by_type[NodeChange] = without_rewrites(self._warehouse, by_type[NodeChange])
             refused = self._insert(EVENT_TABLE, list(events), self._encode_events)
             for kind, table in RECORD_TABLES.items():
                 if kind is Mark and by_type[Census]:
@@ -52,7 +55,7 @@ class LedgerWriter:
                     refused += self._insert(EVENT_TABLE, endings, self._encode_events)
                 refused += self._insert(table, by_type[kind], _encode_lines)
                 if kind is Allocation:
-                    find_twins(self._warehouse, cast(list[Allocation], by_type[kind]))
+                    find_twins(self._warehouse, by_type[kind])
             self._insert(RECORD_TABLES[DeadLetter], refused, _encode_lines)
         return refused
 
