@@ -25,7 +25,7 @@ class Context:
         self.records: list[Record] = []
         self.recorder = EventRecorder(name, mode, self.cluster)
         self.attribution = Attribution(settings.accounting)
-        self.node_history = NodeHistory(name, settings.accounting, self.records)
+        self.node_history = NodeHistory(name, settings.accounting, self.gpus, self.records)
         self.scheduler = (
             None
             if mode == "observe"

@@ -51,6 +51,7 @@ class Dispatcher:
                     self._pods.recover(stored)
                 else:
                     self._objects.put(kind, stored, _DECODERS[name](stored.manifest), stored.manifest)
+        self._pods.recounts.recover()
         for stored in by_kind[USAGE].values():
             self.note_usage(msgspec.json.decode(stored.manifest, type=UsageSnapshot))
 
@@ -111,6 +112,8 @@ class Dispatcher:
         unlisted = [stored for stored in of_kind.values() if stored.stamp < listed.began]
         for stored in unlisted:
             self._remove(kind, stored.uid, listed.last_seen)
+        if kind in ("Node", "Pod"):
+            self._pods.recounts.list_completed()
         named = self.context.cluster.objects[kind]
         if unlisted and kind != "Pod" and len(named) < len(of_kind):
             # A restored cluster lists objects that are older than their namesakes, which hid them until now.

@@ -76,7 +76,7 @@ class StoredObject(msgspec.Struct, eq=False, gc=False):
     manifest: bytes
     stamp: Stamp
     memo: Any = None
-    """What the manifest cannot tell: a pod's AllocationState, a node's NodeChange, or a JobRun.
+    """What the manifest cannot tell: a pod's AllocationState, a node's NodeMemo, or a JobRun.
 
     It is raw JSON until `read_memo` decodes it.
     """

@@ -1,6 +1,6 @@
 """Turns pruned objects into the model's types."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -73,7 +73,9 @@ def task_from_pod(manifest: Pod | Mapping[str, Any], gpus: GpuCatalog | None = N
 
 
 def update_node(
-    info: NodeInfo, manifest: Node | Mapping[str, Any], gpus: GpuCatalog | None = None
+    info: NodeInfo,
+    manifest: Node | Mapping[str, Any],
+    gpus: GpuCatalog | Callable[[Node], NodeGpus] | None = None,
 ) -> NodeInfo:
     """Give a NodeInfo the state of a Node, keeping its tasks. Nothing changes if the Node is invalid."""
     try:
@@ -83,7 +85,7 @@ def update_node(
     status = node.status
     allocatable = read_amounts({"pods": _DEFAULT_POD_LIMIT, **(status.allocatable or status.capacity)})
     capacity = read_amounts(status.capacity) or allocatable
-    inventory = (gpus or GpuCatalog(GpuSettings())).node(node)
+    inventory = gpus(node) if callable(gpus) else (gpus or GpuCatalog(GpuSettings())).node(node)
     info.set_node(
         node,
         _with_gpus(allocatable, card_units(inventory.total - inventory.unhealthy), inventory),

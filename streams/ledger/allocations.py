@@ -1,6 +1,6 @@
 """The accounting rules: turns observations of a bound pod into allocation records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import field
@@ -11,11 +11,12 @@ from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.attribution import Attribution
 from streams.ledger.ending import Ending, Sighting, Witnessed, find_ending
+from streams.ledger.segments import recut
 from streams.ledger.versions import ESTIMATED, OPEN, RESIZED, Closure, version
 from streams.messages.base import Message
 from streams.messages.records import Allocation, NodeChange, Record
 from streams.model import JobInfo, Shape
-from streams.model.gpus import GpuUse
+from streams.model.gpus import GpuUse, Span
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.task import FINISHED_STATUSES
 from streams.timestamps import HOUR
@@ -23,6 +24,9 @@ from streams.timestamps import HOUR
 # Bits of `AllocationState.known`: the inputs that attribution has had. Each is read once, then fixed.
 _NODE, _NAMESPACE, _JOB, _GPUS = 1, 2, 4, 8
 _ALL = _NODE | _NAMESPACE | _JOB | _GPUS
+_SEGMENTS_KEPT = 16
+# A version has eight bits for what is known.
+_MOST_RECOUNTS = 200
 
 
 class AllocationState(Message):
@@ -36,6 +40,19 @@ class AllocationState(Message):
     earlier_gpu_hours: float = 0
     """The GPU-hours of the segments before the latest resize."""
     witnessed: Witnessed = field(default_factory=Witnessed)
+    earlier: tuple[Allocation, ...] = ()
+    """The latest of those segments, kept so that they can be corrected."""
+    fixed_until: int = 0
+    """When the pod itself last changed its GPUs. Its present manifest says nothing of the time before."""
+    recounts: int = 0
+
+    @property
+    def start(self) -> int:
+        return (self.earlier[0] if self.earlier else self.allocation).start
+
+    @property
+    def node_is_known(self) -> bool:
+        return bool(self.known & _NODE)
 
     @property
     def gpus_are_known(self) -> bool:
@@ -47,11 +64,7 @@ class AllocationState(Message):
 
     @property
     def closed_gpu_hours(self) -> float:
-        record = self.allocation
-        if record.end is None:
-            return self.earlier_gpu_hours
-        held = (record.end - record.start) * record.gpu_numerator
-        return self.earlier_gpu_hours + held / (record.gpu_denominator * HOUR)
+        return self.earlier_gpu_hours + _closed_gpu_hours(self.allocation)
 
 
 class StatusObservation(Sighting, gc=False):
@@ -96,7 +109,35 @@ class Ledger:
         self._close(state, seen, changes, is_new)
         if changes or is_new:
             self._write(state, changes)
+        if state.earlier and (end := changes.get("end")) is not None and end < state.allocation.start:
+            # The pod had ended before its latest segment began, which was not known then.
+            cut = [replace(each, end=max(each.start, min(each.end or 0, end))) for each in state.earlier]
+            self._rewrite(state, [*cut, state.allocation])
         return state
+
+    def recount(self, state: AllocationState, spans: Sequence[Span], node: NodeChange | None) -> bool:
+        """Correct what a pod held in each of its segments. Returns whether anything changed."""
+        old = segments = [*state.earlier, state.allocation]
+        if node and not state.node_is_known:
+            state.known |= _NODE
+            segments = [replace(each, **_node_fields(node)) for each in old]
+        segments = recut(segments, spans, state.fixed_until)
+        if segments == old:
+            return False
+        state.recounts = min(state.recounts + 1, _MOST_RECOUNTS)
+        self._rewrite(state, segments)
+        return True
+
+    def _rewrite(self, state: AllocationState, segments: Sequence[Allocation]) -> None:
+        """Write these segments in place of the pod's present ones."""
+        state.earlier_gpu_hours += sum(map(_closed_gpu_hours, segments[:-1]))
+        state.earlier_gpu_hours -= sum(map(_closed_gpu_hours, state.earlier))
+        closure, written = state.closure, []
+        for record in segments:
+            state.allocation, state.closure = replace(record), closure if record is segments[-1] else RESIZED
+            self._write(state, {})
+            written.append(state.allocation)
+        state.earlier = tuple(written[-_SEGMENTS_KEPT - 1 : -1])
 
     def _open(self, seen: PodObservation) -> AllocationState:
         metadata, life, job, member, use = seen.pod.metadata, seen.life, seen.job, seen.member, seen.use
@@ -139,13 +180,7 @@ class Ledger:
         state.known |= newly_known
         node = seen.node
         if node and (newly_known & _NODE or (node.model and not state.allocation.model)):
-            changes.update(
-                pool=node.pool,
-                model=node.model,
-                zone=node.zone,
-                instance_type=node.instance_type,
-                capacity_type=node.capacity_type,
-            )
+            changes.update(_node_fields(node))
         if newly_known & _NAMESPACE and seen.namespace:
             # Only the Namespace's part: the pod's own labels may have been edited since the start.
             record = state.allocation
@@ -186,6 +221,8 @@ class Ledger:
             moment = max(seen.now, changes.get("start", record.start))
             state.closure = RESIZED
             self._write(state, {**changes, "end": moment, "outcome": "resized"})
+            state.earlier = (*state.earlier[1 - _SEGMENTS_KEPT :], state.allocation)
+            state.fixed_until = moment if "gpu_numerator" in resize else state.fixed_until
             state.earlier_gpu_hours, state.closure = state.closed_gpu_hours, OPEN
             changes.update(resize, segment=record.segment + 1, start=moment, end=None, outcome="")
 
@@ -227,6 +264,7 @@ class Ledger:
         known_fields = (
             state.start_source
             + state.known.bit_count()
+            + state.recounts
             + bool(record.model)
             + (record.queue != DEFAULT_QUEUE)
             + (record.running_at is not None)
@@ -235,6 +273,16 @@ class Ledger:
         )
         record.version = version(state.closure, known_fields, record.end)
         self._records.append(record)
+
+
+def _closed_gpu_hours(record: Allocation) -> float:
+    if record.end is None:
+        return 0
+    return (record.end - record.start) * record.gpu_numerator / (record.gpu_denominator * HOUR)
+
+
+def _node_fields(node: NodeChange) -> dict[str, Any]:
+    return {name: getattr(node, name) for name in ("pool", "model", "zone", "instance_type", "capacity_type")}
 
 
 def _known_inputs(seen: PodObservation) -> int:

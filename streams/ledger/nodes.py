@@ -1,11 +1,16 @@
-"""The history of nodes: one record for each change."""
+"""The history of nodes: one record for each change, corrected when more is known of the node's cards."""
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
+from streams.kube.gpu import GpuCatalog
+from streams.kube.gpu.layouts import Layout, NodeLayouts
+from streams.kubetypes.node import Node
 from streams.messages.records import NodeChange, Record
 from streams.model import NodeInfo
+from streams.model.gpus import NodeGpus
 from streams.settings.accounting import AccountingSettings
 
 _INSTANCE_TYPE = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
@@ -17,19 +22,83 @@ _SPOT_MARKS = {
     "kubernetes.azure.com/scalesetpriority": "spot",
 }
 _DELETED_REMEMBERED = 10_000
+# The limits on a node's earlier records, which are stored in its row.
+_EARLIER_KEPT, _EARLIER_BYTES = 32, 128 * 1024
+
+_decode_node = msgspec.json.Decoder(Node).decode
+
+
+class NodeMemo(NodeChange, kw_only=True):
+    """A node's latest record, with what is needed to correct its history. Stored as the node's memo."""
+
+    layouts: list[Layout] = []
+    earlier: list[NodeChange] = []
 
 
 class NodeHistory:
-    def __init__(self, cluster: str, settings: AccountingSettings, records: list[Record]) -> None:
+    def __init__(
+        self, cluster: str, settings: AccountingSettings, gpus: GpuCatalog, records: list[Record]
+    ) -> None:
+        self._gpus = gpus
         self._cluster = cluster
         self._pool_labels = settings.pool_labels
         self._records = records
         self.latest: dict[str, NodeChange] = {}
+        self.layouts: dict[str, NodeLayouts] = {}
+        self._earlier: dict[str, list[NodeChange]] = {}
         # A node that comes back must not be dated before its own deletion.
         self._deleted: dict[str, NodeChange] = {}
 
-    def observe(self, node: NodeInfo, manifest: bytes, created: int, now: int) -> NodeChange:
-        """Write a record if the node has changed, and return its latest record."""
+    def read_gpus(self, node: Node, memo: NodeMemo | None, held: Mapping[str, int], now: int) -> NodeGpus:
+        """Return a node's inventory, by all that has been seen of it. Follow it with `observe`."""
+        name = node.metadata.name
+        if memo is None:
+            # What is learnt of this node must not correct the history of an earlier one of its name.
+            since = now if name in self.latest or name in self._deleted else 0
+            self.layouts[name], self._earlier[name] = NodeLayouts(self._gpus, (), since, now), []
+        elif name not in self.layouts:
+            self.latest[name] = NodeChange(
+                **{key: getattr(memo, key) for key in NodeChange.__struct_fields__}
+            )
+            self.layouts[name] = NodeLayouts(self._gpus, memo.layouts, memo.time, now)
+            self._earlier[name] = memo.earlier
+        return self.layouts[name].observe(node, held, now)
+
+    def observe(self, node: NodeInfo, manifest: bytes, created: int, now: int, *, reread: bool) -> NodeMemo:
+        """Write a record if the node has changed. With `reread`, correct its earlier records first."""
+        name = node.name
+        if reread and name in self.latest and self.latest[name].time >= self.layouts[name].layouts[0].since:
+            self._earlier[name] = [self._corrected(each) for each in self._earlier[name]]
+            self.latest[name] = self._corrected(self.latest[name])
+        self._record(node, manifest, created, now)
+        return NodeMemo(
+            **asdict(self.latest[name]), layouts=list(self.layouts[name].layouts), earlier=self._earlier[name]
+        )
+
+    def _corrected(self, record: NodeChange) -> NodeChange:
+        gpus = self.layouts[record.node].reread(_decode_node(record.object), record.time)
+        if gpus is None:
+            return record
+        corrected, details = replace(record, model=gpus.model or record.model), record.gpu_details
+        same = (float(gpus.total), gpus.details.get("offers")) == (record.gpus, details.get("offers"))
+        # ResourceSlices are not kept with a record, so today's say nothing of its cards.
+        if same or not gpus.total or "dra" in (gpus.dialect, details.get("dialect")):
+            if settled := set(details.get("warnings", ())) - set(gpus.warnings):
+                left = [each for each in details["warnings"] if each not in settled]
+                corrected.gpu_details = {key: value for key, value in details.items() if key != "warnings"}
+                corrected.gpu_details |= {"warnings": left} if left else {}
+        else:
+            corrected.gpus, corrected.unhealthy_gpus = float(gpus.total), float(gpus.unhealthy)
+            corrected.gpu_details = dict(gpus.details)
+        return record if corrected == record else self._write(corrected, record)
+
+    def _keep(self, record: NodeChange) -> None:
+        kept = [*self._earlier[record.node][1 - _EARLIER_KEPT :], record]
+        while sum(len(each.object) for each in kept) > _EARLIER_BYTES:
+            del kept[0]
+        self._earlier[record.node] = kept
+
+    def _record(self, node: NodeInfo, manifest: bytes, created: int, now: int) -> None:
         labels = node.labels
         record = NodeChange(
             cluster=self._cluster,
@@ -53,14 +122,16 @@ class NodeHistory:
         if previous is None:
             if 0 < created < now:
                 # Pods are charged from their binding, so capacity also counts from before the first sight.
-                self._records.append(replace(record, time=created))
+                self._keep(self._write(replace(record, time=created), None))
         elif record == replace(previous, time=now, revision=0):
-            return previous
+            return
+        elif previous.present and previous.time < now:
+            self._keep(previous)
         self.latest[node.name] = self._write(record, previous)
-        return record
 
     def remove(self, name: str, now: int) -> None:
         previous = self.latest.pop(name)
+        del self.layouts[name], self._earlier[name]
         self._deleted[name] = self._write(replace(previous, time=now, revision=0, present=False), previous)
         if len(self._deleted) > _DELETED_REMEMBERED:
             del self._deleted[next(iter(self._deleted))]

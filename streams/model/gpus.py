@@ -55,6 +55,12 @@ class NodeGpus:
     single_units: frozenset[str] = frozenset()
     """Resources of which the device plugin refuses a container more than one."""
     card_uuids: tuple[str, ...] = field(default=(), compare=False)
+    card_limits: tuple[int, ...] = ()
+    """By index, the most pods that may share a card; empty or 0 if there is no limit."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.details.get("warnings", ()))
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,15 @@ class GpuUse:
         """Card indexes, each with the `CARD` parts held of it."""
         indexed = [(index, card_units(share)) for index, share in self.shares]
         return (*indexed, *unindexed_shares(self.unindexed, self.fractions, self.group))
+
+
+class Span(NamedTuple):
+    """What a pod holds from `since` until the next span, on cards of this model."""
+
+    since: int
+    use: GpuUse | None
+    model: str
+    """Each is left as it was billed if it is None or empty."""
 
 
 NO_GPUS = NodeGpus()

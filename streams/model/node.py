@@ -1,5 +1,6 @@
 """A node and what its pods hold."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -161,7 +162,16 @@ class NodeInfo:
             None,
             *cards,
             *cards.values(),
+            *self._full_cards(),
         )
+
+    def _full_cards(self) -> list[int]:
+        """The cards that have as many pods as may share them."""
+        limits = self.gpus.card_limits
+        if not limits:
+            return []
+        holders = Counter(index for _, _, cards in self._counted.values() for index, _ in cards)
+        return [index for index, limit in enumerate(limits) if 0 < limit <= holders[index]]
 
     def card_use(self, *, future: bool = False) -> dict[int, int]:
         """`CARD` parts held of each card: now, or once the releasing tasks give way to the pipelined ones."""
@@ -185,6 +195,10 @@ class NodeInfo:
                 unplaced.append((index, units))
         for index in self.gpus.unhealthy_cards:
             if index < count:
+                room[index] = 0
+        for index in self._full_cards():
+            # Less use than at present means that a pod has left the card.
+            if use is None or use.get(index, 0) >= self._card_use.get(index, 0):
                 room[index] = 0
         if unplaced:
             take_unindexed(room, unplaced)

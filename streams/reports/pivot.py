@@ -18,6 +18,7 @@ from streams.timestamps import HOUR, format_time
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.clusters import gaps_within, history_span
+from streams.warehouse.queries.nodes import NodeWarning, node_warnings
 from streams.warehouse.queries.selection import NONE, Selection
 from streams.warehouse.queries.snapshot import take_snapshot
 from streams.warehouse.queries.usage import Table
@@ -186,7 +187,10 @@ class Pivot:
         rows = self._rows(blank, columns, np.bincount(period_of).tolist())
         start, end = (self.edges[0], self.edges[-1]) if self.edges else (None, None)
         currency = self.tariff.rules.currency
-        return Report(rows, list(blank), self.keys, start, end, currency, self.zone.key, self._gaps(), total)
+        gaps, warnings = self._gaps(), self._warnings()
+        return Report(
+            rows, list(blank), self.keys, start, end, currency, self.zone.key, gaps, total, warnings
+        )
 
     def _rows(
         self, blank: dict[str, Any], columns: Mapping[str, NDArray[Any]], counts: list[int]
@@ -207,6 +211,15 @@ class Pivot:
                     row[name] = value
             rows += copies
         return rows
+
+    def _warnings(self) -> list[NodeWarning]:
+        found = node_warnings(self._warehouse, self.edges[0], self.edges[-1]) if self.edges else []
+        return [
+            each
+            for each in found
+            if each.cluster in self.filters.get("cluster", [each.cluster])
+            and each.node in self.filters.get("node", [each.node])
+        ]
 
     def _gaps(self) -> list[dict[str, Any]]:
         if not self.edges:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from streams.errors import InvalidInputError
 from streams.periods import Period, find_zone
 from streams.reports.ranges import parse_span
+from streams.warehouse.queries.nodes import NodeWarning
 from streams.warehouse.queries.selection import NONE
 
 PERIODS = (*get_args(Period), "total")
@@ -118,3 +119,5 @@ class Report:
     """When, within the range, a cluster was not watched."""
     total: dict[str, float | None]
     """Each measure over the whole report, from the same reading as the rows. Empty if there are none."""
+    warnings: list[NodeWarning]
+    """Doubts about how the GPUs of nodes were counted within the range."""

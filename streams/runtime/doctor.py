@@ -26,6 +26,7 @@ from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.queries.clusters import query_clusters
+from streams.warehouse.queries.nodes import node_warnings
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 
@@ -167,6 +168,9 @@ def _clusters(warehouse: Warehouse) -> Iterator[Finding]:
         detail = f"{'watched' if row['live'] else 'replayed'} up to {format_time(row['mark_ms'])}"
         remedy = ": is `slotstream run` still running?" if stale else ""
         yield Finding(f"Cluster {row['cluster']}", "warning" if stale else "ok", detail + remedy)
+    if warnings := node_warnings(warehouse):
+        more = f"; `top node` shows {len(warnings) - 1} more" if warnings[1:] else ""
+        yield Finding("GPU nodes", "warning", f"{warnings[0]}{more}")
     [dead_letters] = warehouse.query(
         "SELECT count() AS count FROM dead_letters WHERE stored_at > now() - INTERVAL 1 DAY"
     )

@@ -7,6 +7,15 @@ import msgspec
 from streams.settings.section import Section
 
 
+class HamiResources(Section, frozen=True):
+    """The names under which HAMi was installed."""
+
+    count: str = "nvidia.com/gpu"
+    memory: str = "nvidia.com/gpumem"
+    percentage: str = "nvidia.com/gpumem-percentage"
+    cores: str = "nvidia.com/gpucores"
+
+
 class GpuSettings(Section, frozen=True):
     resources: tuple[str, ...] = (
         "amd.com/gpu",
@@ -27,6 +36,9 @@ class GpuSettings(Section, frozen=True):
     """Resources of which a unit is a card. NVIDIA's and Alibaba's are always known."""
     units_per_card: dict[str, Annotated[int, msgspec.Meta(ge=1, le=10_000)]] = {}
     """Resources of which one card advertises several units, where no node label says so."""
+    mig_slices: dict[str, Annotated[int, msgspec.Meta(ge=1, le=8)]] = {}
+    """The compute slices of a card, by a part of its model's name. It outranks the built-in table."""
+    hami_resources: HamiResources = HamiResources()
     drivers: tuple[str, ...] = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
     """The DRA drivers whose devices are GPUs."""
     model_labels: tuple[str, ...] = (

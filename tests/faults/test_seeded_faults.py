@@ -73,7 +73,8 @@ def test_the_pipeline_survives(seed):
         assert (row.gpu_numerator, row.start) == (gpus, start)
         assert row.end is not None, f"{uid} is billed for ever"
         assert row.end <= end if row.estimated else row.end == end
-    assert {key.split("/")[1] for key in topics.objects} == {"Cursor", "Node"}
+    # These nodes have no labels, so their deleted pods are kept for a while, to be corrected.
+    assert {key.split("/")[1] for key in topics.objects} - {"DeletedPod"} == {"Cursor", "Node"}
     assert [orjson.loads(row)["used"] for row in topics.nodes.values()] == [{}] * len(world.nodes)
     submitted, finished = (
         {each.data.job_uid for each in topics.events if isinstance(each, kind)}

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from streams.cli import slotstream
 from streams.messages.records import DeadLetter
 from tests.support.servers.helm import installed
-from tests.support.warehouse import mark
+from tests.support.warehouse import mark, node_change
 from tools.stack.processes import wait_until
 
 
@@ -68,6 +68,14 @@ def test_a_stale_cluster_and_dead_letters_are_warnings(warehouse, data_folder, t
     findings = doctor("--data", data_folder, "--kubeconfig", tmp_path / "absent")
     checks = ("History", "Cluster stale", "Cluster fresh", "Cluster old", "Dead letters")
     assert [findings[check][0] for check in checks] == ["ok", "warning", "ok", "ok", "warning"]
+
+
+def test_only_the_present_doubts_about_nodes_are_reported(warehouse, data_folder, tmp_path):
+    doubts = {name: {"warnings": [f"{name} disagrees"]} for name in ("mended", "wrong")}
+    changes = [node_change(name, "2024-01-01", gpu_details=details) for name, details in doubts.items()]
+    warehouse.store([*changes, node_change("mended", "2024-01-02"), mark("2024-01-03")])
+    findings = doctor("--data", data_folder, "--kubeconfig", tmp_path / "absent")
+    assert findings["GPU nodes"] == ("warning", "node wrong of cluster test: wrong disagrees")
 
 
 @pytest.mark.parametrize("created", [False, True])

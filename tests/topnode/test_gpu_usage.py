@@ -5,7 +5,9 @@ import json
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 
+from streams.cli import slotstream
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Put
@@ -63,6 +65,29 @@ def test_bill_is_steady_while_feature_discovery_restarts(hours):
     labelled, bare, holder = g.sliced_node("n1", 1, 4), node("n1", {GPU: 4}), pod("p", {GPU: 1})
     steps = {"10:00": [labelled, holder], "11:00": [bare], "11:30": [labelled], "12:00": []}
     assert hours(steps) == {"p": 0.5}
+
+
+def test_late_labels_correct_the_stored_bill_and_capacity_of_a_deleted_pod(hours, cli, data_folder):
+    holder = pod("p", {GPU: 1})
+    steps = {
+        "10:00": [node("n1", {GPU: 4}), holder],
+        "11:00": [("DELETED", finished(holder, "11:00"))],
+        "11:30": [g.sliced_node("n1", 1, 4)],
+        "12:00": [],
+    }
+    assert hours(steps) == {"p": 0.25}
+    (row,) = json.loads(cli("usage", "--capacity", "-o", "json", "--data", data_folder))
+    assert (row["capacityGpuHours"], row["allocatedGpuHours"]) == (2, 0.25)
+
+
+def test_disagreement_is_noted_beside_the_reports_that_it_concerns(cli, warehouse, data_folder):
+    doubtful = node("n1", {GPU: 4}, {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.replicas": "1"})
+    g.replay(cli, data_folder, {"10:00": [doubtful, pod("p", {GPU: 1})], "12:00": []})
+    notes = [
+        CliRunner().invoke(slotstream, ["usage", "--data", str(data_folder), *options]).stderr
+        for options in ([], ["--filter", "node=n2"])
+    ]
+    assert ["nvidia.com/gpu.replicas is 1" in each for each in notes] == [True, False]
 
 
 def test_shared_claim_is_divided_while_both_hold_it(hours):

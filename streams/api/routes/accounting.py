@@ -13,6 +13,7 @@ from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usa
 from streams.settings.billing import BillingSettings
 from streams.timestamps import format_time
 from streams.warehouse.billing_rules import stored_rules
+from streams.warehouse.queries.nodes import NodeWarning
 
 Bound = Annotated[str, Meta(description="A date or month, which is included, or an RFC 3339 time")]
 
@@ -48,6 +49,8 @@ class ReportAnswer(Message):
     """As the command line prints them with `-o json`."""
     total: dict[str, float | None]
     """Each figure over all the rows, with use under several labels counted once."""
+    warnings: list[NodeWarning]
+    """Doubts about how the GPUs of nodes were counted within the range."""
 
 
 class BillingAnswer(Message):
@@ -101,4 +104,6 @@ def _report_query(params: Range, **grouping: Any) -> ReportQuery:
 
 def _answer(report: Report) -> ReportAnswer:
     start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
-    return ReportAnswer(start, end, report.currency, report.timezone, report.gaps, report.rows, report.total)
+    return ReportAnswer(
+        start, end, report.currency, report.timezone, report.gaps, report.rows, report.total, report.warnings
+    )

@@ -8,7 +8,7 @@ import click
 from streams.billing.differences import describe_changes
 from streams.cli.options import Common, common_options, output_option
 from streams.cli.render.empty_hints import why_empty
-from streams.cli.render.output import note, print_chunks, print_rows
+from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
 from streams.cli.render.usage import print_report
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
 from streams.reports.query import PERIODS
@@ -82,6 +82,8 @@ def command(
         if not report.rows:
             note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
     _print_gaps(report)
+    if not waits:
+        print_warnings(report.warnings, "`top node --details --at TIME` shows them all")
 
 
 def _warn_if_not_stored(warehouse: Warehouse, billing: BillingSettings) -> None:

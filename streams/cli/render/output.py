@@ -11,6 +11,8 @@ from streams.csvtext import csv_chunks
 from streams.terminal import printable
 from streams.texttable import table_lines
 
+_MAX_WARNINGS = 20
+
 
 def print_rows(
     rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | Mapping[str, str], output: str
@@ -103,3 +105,11 @@ def _yaml_list(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         empty = False
     if empty:
         yield "[]\n"
+
+
+def print_warnings(warnings: Sequence[object], hint: str) -> None:
+    """Note the first few warnings. `hint` says where to find the rest."""
+    for warning in warnings[:_MAX_WARNINGS]:
+        note(f"Warning: {warning}")
+    if len(warnings) > _MAX_WARNINGS:
+        note(f"{len(warnings) - _MAX_WARNINGS} more warnings; {hint}")

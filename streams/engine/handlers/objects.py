@@ -1,5 +1,6 @@
 """Applies the watch events of every kind of object but pods."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from streams.engine.context import Context
@@ -17,7 +18,7 @@ from streams.kubetypes.kubeflow import KubeflowJob
 from streams.kubetypes.meta import KubeObject, Metadata
 from streams.kubetypes.node import Node
 from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
-from streams.messages.records import NodeChange
+from streams.ledger.nodes import NodeMemo
 from streams.model import NamespaceCollection, NodeInfo
 
 _DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
@@ -123,23 +124,27 @@ class ObjectHandler:
     def _put_node(self, stored: StoredObject, found: Node, manifest: bytes) -> None:
         context, name = self._context, found.metadata.name
         node = self._cluster.nodes.get(name) or NodeInfo(name)
-        gpus_before = node.gpus
-        self._cluster.nodes[name] = update_node(node, found, context.gpus)
-        last_change: NodeChange | None = read_memo(stored, NodeChange)
-        if last_change:
-            context.node_history.latest.setdefault(name, last_change)
-        stored.memo = context.node_history.observe(
-            node, manifest, creation_time(found.metadata), self._cluster.now
+        history, now, memo = context.node_history, self._cluster.now, read_memo(stored, NodeMemo)
+        held: Counter[str] = Counter()
+        for task in node.tasks.values():
+            held.update(dict(task.shape.gpu.units))
+        before = history.layouts[name].summary if name in history.layouts else None
+        self._cluster.nodes[name] = update_node(
+            node, found, lambda valid: history.read_gpus(valid, memo, held, now)
         )
+        reread = history.layouts[name].summary != before
+        stored.memo = history.observe(node, manifest, creation_time(found.metadata), now, reread=reread)
         self._node_changed(node)
         self._pods.node_added(name)
         self._pods.node_changed(node)
-        if node.gpus != gpus_before or node.gpus.details != gpus_before.details:
+        if reread:
             self._pods.resync(node.tasks)
+            self._pods.recounts.correct_ended(name)
 
     def _delete_node(self, node: NodeInfo, moment: int) -> None:
         node.set_node(None)
         self._context.node_history.remove(node.name, moment)
+        self._pods.recounts.node_deleted(node.name)
         self._node_changed(node)
         if not node.tasks:
             del self._cluster.nodes[node.name]

@@ -9,6 +9,7 @@ import msgspec
 from streams.engine.context import Context
 from streams.engine.handlers.job_state import JobState
 from streams.engine.handlers.jobs import JobHandler
+from streams.engine.handlers.recounts import Recounts
 from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.identity import Membership, membership
@@ -43,6 +44,7 @@ class PodHandler:
             context.records,
             context.settings.scheduling.default_queues,
         )
+        self.recounts = Recounts(context, jobs, self._shapes, self._ledger)
         names = context.settings.scheduling.scheduler_names
         self._scheduler_names = frozenset(names) if context.recorder.mode == "bind" else None
         self._tasks: dict[str, TaskInfo] = {}
@@ -82,6 +84,10 @@ class PodHandler:
         task.managed = names is None or shape.spec.scheduler_name in names
         if use is not None:
             job = state.job if state else None
+            if allocation_state:
+                if resync:
+                    self.recounts.correct(stored, pod, shape.gpu)
+                use = self.recounts.present_use(allocation_state, pod, shape.gpu, use)
             seen = self._observation(pod, life, shape, member, job, use, last_seen)
             allocation_state = self._account(stored, state, seen)
             if seen.unreachable_since is not None and allocation_state.allocation.end is None:
@@ -143,6 +149,8 @@ class PodHandler:
             seen = self._observation(pod, life, task.shape, member, job, use, last_seen)
             seen.deleted = True
             self._account(stored, state, seen)
+        if allocation_state:
+            self.recounts.note_deleted(stored)
         if state:
             self._jobs.note_pod_deleted(state, task, seen=last_seen is None)
         if self._context.scheduler:
@@ -298,17 +306,19 @@ class PodHandler:
             if allocation_state
             else (None, 0)
         )
+        was_known = allocation_state is not None and allocation_state.gpus_are_known
         allocation_state = stored.memo = self._ledger.observe(allocation_state, seen)
         if seen.status.reason and state and self._context.scheduler:
             self._context.scheduler.rejecting_nodes.note(
                 state.job, allocation_state.allocation, seen.status.reason
             )
-        if allocation_state.allocation is before:
-            return allocation_state
-        if self._context.scheduler:
+        changed = allocation_state.allocation is not before
+        if changed and self._context.scheduler:
             self._context.scheduler.note_allocation(before, allocation_state.allocation)
-        if state:
+        if changed and state:
             self._jobs.note_allocation(state, allocation_state, before is None or before.end is None, hours)
+        if allocation_state.allocation.gpu_request:
+            self.recounts.follow(stored, seen, before if was_known else None)
         return allocation_state
 
     def _remove_from_job(self, task: TaskInfo) -> JobState | None:

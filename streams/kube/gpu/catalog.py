@@ -6,10 +6,22 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
+import msgspec
+
 from streams.kube.gpu.details import Held, NodeDetails, UseDetails
-from streams.kube.gpu.dialects import dra_claims, dra_slices, gpushare, kai, pieces, portions, topology, vgpu
-from streams.kube.gpu.dialects.whole import NVIDIA_GPU, WholeCards
-from streams.kube.gpu.discovery import Discovery
+from streams.kube.gpu.dialects import (
+    dra_claims,
+    dra_slices,
+    gpushare,
+    kai,
+    mig,
+    pieces,
+    portions,
+    topology,
+    vgpu,
+)
+from streams.kube.gpu.dialects.whole import AMD_PARTITION_LABEL, NVIDIA_GPU, WholeCards
+from streams.kube.gpu.labels import CLOUD_LABELS, NVIDIA, SLICE_COUNT
 from streams.kube.gpu.reading import DEVICES_ANNOTATION, MAX_CARDS, NodeReader, read_indexes
 from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
 from streams.kubetypes.meta import KubeObject
@@ -26,6 +38,7 @@ from streams.model.gpus import (
     Portion,
 )
 from streams.settings.gpus import GpuSettings
+from streams.timestamps import LATEST
 
 GPU_ANNOTATION_PREFIXES: tuple[str, ...] = (
     DEVICES_ANNOTATION,
@@ -48,6 +61,9 @@ GPU_ANNOTATION_PREFIXES: tuple[str, ...] = (
 SHARING_DIALECTS: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
     each.dialect: each for each in (gpushare.ALIBABA, vgpu.HAMI, vgpu.VOLCANO, gpushare.VOLCANO)
 }
+REGISTERS = (vgpu.HAMI.register_annotation, vgpu.VOLCANO.register_annotation)
+# The GPU Operator's own state, and labels that change whenever discovery runs.
+_NOT_EVIDENCE = ("nvidia.com/gpu.deploy.", "nvidia.com/cuda", "nvidia.com/gfd.", "nvidia.com/gpu-driver-")
 _MODEL_SUFFIX = re.compile(r"-(MIG-.*|SHARED)$")
 
 
@@ -56,21 +72,46 @@ class GpuCatalog:
         self._model_labels = settings.model_labels
         self._reservation_namespaces = frozenset(settings.reservation_namespaces)
         self._whole = WholeCards(settings)
-        self._discovery = Discovery()
+        self._mig_slices = settings.mig_slices
+        self._evidence_labels = {*settings.model_labels, *CLOUD_LABELS, AMD_PARTITION_LABEL, topology.LABEL}
+        self._hami = replace(vgpu.HAMI, **msgspec.structs.asdict(settings.hami_resources))
+        self._sharing = SHARING_DIALECTS | {self._hami.dialect: self._hami}
         self._topologies = topology.Topologies()
-        self._slices = dra_slices.Slices(settings.drivers)
-        self._claims = dra_claims.Claims(self._slices)
+        self._slices = dra_slices.Slices(settings.drivers, settings.mig_slices)
+        self.claims = dra_claims.Claims(self._slices)
 
-    def node(self, node: Node) -> NodeGpus:
+    def evidence(self, node: Node) -> dict[str, str]:
+        """The labels, register annotations and DRA cards that say what lies behind a node's capacity."""
+        metadata = node.metadata
+        found = {
+            key: value
+            for key, value in metadata.labels.items()
+            if key in self._evidence_labels or (key.startswith(NVIDIA) and not key.startswith(_NOT_EVIDENCE))
+        }
+        found |= {key: metadata.annotations[key] for key in REGISTERS if key in metadata.annotations}
+        if cards := len(self._slices.cards_on(metadata.name)):
+            found[SLICE_COUNT] = str(cards)
+        return found
+
+    def advertised(self, node: Node) -> tuple[dict[str, int], dict[str, int]]:
+        """The capacity and the allocatable amount of each GPU resource of which the node has any."""
+        reader, known = NodeReader(node, {}), (*self._whole.units_per_card, self._hami.count)
+        names = [name for name in reader.resources if name in known or "gpu" in name or NVIDIA in name]
+        return (
+            {name: units for name in names if (units := reader.capacity(name))},
+            {name: units for name in names if (units := reader.allocatable(name))},
+        )
+
+    def node(self, node: Node, evidence: Mapping[str, str] | None = None) -> NodeGpus:
         """Read a node's inventory. Malformed input becomes a warning in `details`, never an exception."""
-        reader = NodeReader(node, self._discovery.labels(node))
+        reader = NodeReader(node, self.evidence(node) if evidence is None else evidence)
         labelled = next((reader.labels[key] for key in self._model_labels if reader.labels.get(key)), "")
         model = _MODEL_SUFFIX.sub("", labelled)
-        for sharing in SHARING_DIALECTS.values():
+        for sharing in self._sharing.values():
             if found := sharing.read_node(reader, model):
                 return found
-        advertised = pieces.read_node(reader, model, self._whole)
-        claimable = self._slices.read_node(reader, model)
+        advertised = pieces.read_node(reader, model, self._whole, mig.CardModel(model, self._mig_slices))
+        claimable = self._slices.read_node(NodeReader(node, reader.labels), model)
         # A device plugin and a DRA driver on one node see the same cards.
         if advertised and not (claimable and claimable.total > advertised.total):
             return self._topologies.refine(reader, advertised)
@@ -86,7 +127,7 @@ class GpuCatalog:
         Called once for all pods with the same spec and the same GPU annotations.
         """
         by_dialect = [
-            found for sharing in SHARING_DIALECTS.values() if (found := sharing.read_request(pod, requests))
+            found for sharing in self._sharing.values() if (found := sharing.read_request(pod, requests))
         ]
         units = pieces.read_units(requests, self._whole)
         if any(each.dialect == vgpu.HAMI.dialect for each in by_dialect):
@@ -117,7 +158,7 @@ class GpuCatalog:
         """What the request would take there, or None if such a node cannot serve it. Callers cache it."""
         if request.problem:
             return None
-        if request.dialect in SHARING_DIALECTS:
+        if request.dialect in self._sharing:
             if node.dialect != request.dialect:
                 return None
             return portions.demand(portions.size(request.portions, portions.smallest_card(node)), node)
@@ -125,21 +166,24 @@ class GpuCatalog:
             return kai.demand(request, node)
         return pieces.demand(request, node)
 
-    def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
-        """What a bound pod holds; `node` is None until the node is seen. Called for every pod event."""
+    def use(self, pod: Pod, request: GpuRequest, node: NodeGpus | None, at: int = LATEST) -> GpuUse:
+        """What a bound pod holds; `node` is None until the node is seen. Called for every pod event.
+
+        `at` matters only to a pod that has sharers.
+        """
         if not request.raw:
             return NO_USE
         if not (request.portions or request.problem or pod.status.extended_resource_claim_status):
             return self._use_units(pod, request, node)
         parts = []
-        if request.dialect in SHARING_DIALECTS:
-            parts.append(SHARING_DIALECTS[request.dialect].use(pod, request, node))
+        if request.dialect in self._sharing:
+            parts.append(self._sharing[request.dialect].use(pod, request, node))
         elif request.dialect == kai.DIALECT:
             parts.append(kai.use(pod, request, node))
-        if request.units and not self._claims.stands_in_for_resources(pod):
+        if request.units and not self.claims.stands_in_for_resources(pod):
             parts.append(self._use_units(pod, request, node))
         if request.claims or pod.status.extended_resource_claim_status:
-            parts.append(self._claims.use(pod, node))
+            parts.append(self.claims.use(pod, node, at))
         return _combine(parts, "" if request.problem == dra_claims.PROBLEM else request.problem)
 
     def _use_units(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
@@ -157,7 +201,7 @@ class GpuCatalog:
         if vgpu.HAMI.record_annotation in annotations and node.dialect == vgpu.HAMI.dialect:
             # HAMi may be set to give a pod that names no memory less than the whole card.
             cards = Portion(min(int(use.unindexed), MAX_CARDS), share=Fraction(1))
-            return vgpu.HAMI.use(pod, replace(request, portions=(cards,)), node)
+            return self._hami.use(pod, replace(request, portions=(cards,)), node)
         return _with_indexes(use, annotations, node)
 
     def binding_annotations(
@@ -174,9 +218,9 @@ class GpuCatalog:
             return self._topologies.observe(found, deleted=deleted), set()
         if isinstance(found, ResourceSlice):
             nodes, pools = self._slices.observe(found, deleted=deleted)
-            return nodes, self._claims.holders_in(pools)
+            return nodes, self.claims.holders_in(pools)
         if isinstance(found, ResourceClaim):
-            return set(), self._claims.observe(found, deleted=deleted)
+            return set(), self.claims.observe(found, deleted=deleted)
         return set(), set()
 
 

@@ -62,10 +62,10 @@ def container_amount(container: Container, resource: str) -> int:
 class NodeReader:
     """A node's labels and resources as numbers; what cannot be read is 0 and leaves a warning."""
 
-    def __init__(self, node: Node, labels: Mapping[str, str]) -> None:
+    def __init__(self, node: Node, evidence: Mapping[str, str]) -> None:
         self.name = node.metadata.name
-        self.labels = labels
-        self.annotations = node.metadata.annotations
+        self.labels = evidence
+        """The labels and register annotations that say something of GPUs."""
         self.resources = sorted({*node.status.capacity, *node.status.allocatable})
         self.warnings: list[str] = []
         self._status = node.status

@@ -8,13 +8,12 @@ import msgspec
 
 from streams import topnode
 from streams.cli.options import Common, common_options
-from streams.cli.render.output import note, print_chunks, print_document, print_rows
+from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_warnings
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.timestamps import format_time, parse_time
 from streams.warehouse import open_warehouse
 
 _REFRESH_SECONDS = 2
-_MAX_WARNINGS = 20
 
 
 @click.command("node")
@@ -108,8 +107,5 @@ def _print(nodes: Sequence[topnode.Node], output: str, *, details: bool, named: 
 
 
 def _warn(nodes: Sequence[topnode.Node]) -> None:
-    warnings = [f"Warning: node {node.name}: {warning}" for node in nodes for warning in node.warnings]
-    for warning in warnings[:_MAX_WARNINGS]:
-        note(warning)
-    if len(warnings) > _MAX_WARNINGS:
-        note(f"{len(warnings) - _MAX_WARNINGS} more warnings; --details shows them all")
+    warnings = [f"node {node.name}: {warning}" for node in nodes for warning in node.warnings]
+    print_warnings(warnings, "--details shows them all")

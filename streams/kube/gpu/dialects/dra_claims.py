@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streams.kube.gpu.details import UseDetails
 from streams.kube.gpu.dialects import portions
-from streams.kube.gpu.dialects.dra_slices import DIALECT, Pool, Slices, memory_in
+from streams.kube.gpu.dialects.dra_slices import DIALECT, Pool, Slices, amount, memory_in
 from streams.kube.gpu.dialects.portions import Taken
 from streams.kubetypes.devices import DeviceResult, ResourceClaim
 from streams.kubetypes.pod import Pod
@@ -14,11 +14,16 @@ from streams.model.gpus import NO_USE, GpuUse, NodeGpus
 PROBLEM = "pods with DRA resource claims are counted, but only the cluster's own scheduler can place them"
 
 _Key = tuple[str, str]
+_ENDED_USERS_KEPT = 256
+Period = tuple[int, int | None]
+"""When a pod held its claims: a start, and an end if it has ended."""
 
 
 class _Granted(NamedTuple):
     devices: list[DeviceResult]
     holders: set[str]
+    for_group: bool = False
+    """Reserved for a PodGroup or the like, so the claim does not list its pods."""
 
     @property
     def pools(self) -> set[Pool]:
@@ -30,6 +35,7 @@ class Claims:
         self._slices = slices
         self._granted: dict[_Key, _Granted] = {}
         self._in_pool: dict[Pool, set[_Key]] = {}
+        self._users: dict[_Key, dict[str, Period]] = {}
 
     def observe(self, claim: ResourceClaim, *, deleted: bool) -> set[str]:
         """Note a claim's change, and return the UIDs of the pods that hold it or did."""
@@ -40,8 +46,10 @@ class Claims:
             self._in_pool[pool].discard(key)
             if not self._in_pool[pool]:
                 del self._in_pool[pool]
+        users = set(self._users.get(key, ()))
         if deleted or claim.status.allocation is None:
-            return before.holders
+            self._forget_ended(key, 0)
+            return before.holders | users
         devices = {
             (each.driver, each.pool, each.device, each.share_id): each
             for each in claim.status.allocation.devices.results
@@ -50,21 +58,58 @@ class Claims:
         holders = {
             h.uid or f"{namespace}/{h.name}" for h in claim.status.reserved_for if h.resource == "pods"
         }
-        granted = self._granted[key] = _Granted(list(devices.values()), holders)
+        for_group = any(each.resource != "pods" for each in claim.status.reserved_for)
+        granted = self._granted[key] = _Granted(list(devices.values()), holders, for_group)
         for pool in granted.pools:
             self._in_pool.setdefault(pool, set()).add(key)
-        return before.holders | holders
+        return before.holders | holders | users
 
     def holders_in(self, pools: set[Pool]) -> set[str]:
         keys = (key for pool in pools for key in self._in_pool.get(pool, ()))
-        return {uid for key in keys for uid in self._granted[key].holders}
+        return {uid for key in keys for uid in (*self._granted[key].holders, *self._users.get(key, ()))}
+
+    def note_user(self, pod: Pod, period: Period) -> None:
+        """Note when a bound pod holds its claims."""
+        for key in _claim_keys(pod):
+            self._users.setdefault(key, {})[pod.metadata.uid] = period
+            if period[1] is not None:
+                self._forget_ended(key, _ENDED_USERS_KEPT if key in self._granted else 0)
+
+    def _forget_ended(self, key: _Key, kept: int) -> None:
+        users = self._users.get(key, {})
+        for uid in [uid for uid, (_, end) in users.items() if end is not None][::-1][kept:]:
+            del users[uid]
+        if not users:
+            self._users.pop(key, None)
+
+    def sharers(self, pod: Pod) -> dict[str, Period]:
+        """The pods, this one included, that divide a device which no claim divides among them."""
+        found: dict[str, Period] = {}
+        for key in _claim_keys(pod):
+            for result in self._granted[key].devices if key in self._granted else ():
+                found |= self._sharers(key, result) or {}
+        return found
+
+    def _sharers(self, key: _Key, result: DeviceResult) -> dict[str, Period] | None:
+        offered = self._slices.device((result.driver, result.pool), result.device)
+        if offered and result.share_id and not self._consumed(result):
+            keys = [
+                other
+                for other in self._in_pool[result.driver, result.pool]
+                if any(each.device == result.device for each in self._granted[other].devices)
+            ]
+        elif self._granted[key].for_group:
+            keys = [key]
+        else:
+            return None
+        return {uid: period for each in keys for uid, period in self._users.get(each, {}).items()}
 
     def stands_in_for_resources(self, pod: Pod) -> bool:
         """Whether the pod's `nvidia.com/gpu` was turned into a claim, so that both name the same GPUs."""
         granted = self._granted.get((pod.metadata.namespace, _extended_claim(pod)))
         return bool(granted and granted.devices)
 
-    def use(self, pod: Pod, node: NodeGpus | None) -> GpuUse:
+    def use(self, pod: Pod, node: NodeGpus | None, at: int) -> GpuUse:
         details = UseDetails(DIALECT)
         located: dict[int, Taken] = {}
         elsewhere = []
@@ -74,9 +119,12 @@ class Claims:
             if granted is None:
                 provisional = True
                 continue
-            provisional |= bool(granted.devices) and pod.metadata.uid not in granted.holders
-            holders = len(granted.holders | {pod.metadata.uid})
+            listed = granted.for_group or pod.metadata.uid in granted.holders
+            provisional |= bool(granted.devices) and not listed
             for result in granted.devices:
+                sharers = self._sharers((pod.metadata.namespace, name), result)
+                present = granted.holders if sharers is None else _present(sharers, at)
+                holders = len(present | {pod.metadata.uid})
                 card, share = self._share(result)
                 if not card:
                     provisional = True
@@ -96,9 +144,29 @@ class Claims:
         device = self._slices.device((result.driver, result.pool), result.device)
         if device is None:
             return "", Fraction(1)
-        consumed = memory_in(result.consumed_capacity)
-        part = min(consumed / device.memory, Fraction(1)) if consumed and device.memory else 1
-        return device.card, device.share * part
+        return device.card, device.share * (self._consumed(result) or 1)
+
+    def _consumed(self, result: DeviceResult) -> Fraction:
+        """The part of a device that a share consumes: of its memory, or else of any other capacity."""
+        device = self._slices.device((result.driver, result.pool), result.device)
+        if device is None:
+            return Fraction(0)
+        if (memory := memory_in(result.consumed_capacity)) and device.memory:
+            return min(memory / device.memory, Fraction(1))
+        parts = (
+            amount(quantity) / device.capacity[name]
+            for name, quantity in result.consumed_capacity.items()
+            if device.capacity.get(name)
+        )
+        return min(max(parts, default=Fraction(0)), Fraction(1))
+
+
+def _present(sharers: dict[str, Period], at: int) -> set[str]:
+    return {uid for uid, (start, end) in sharers.items() if start <= at and (end is None or at < end)}
+
+
+def _claim_keys(pod: Pod) -> list[_Key]:
+    return [(pod.metadata.namespace, name) for name in _claim_names(pod) if name]
 
 
 def _extended_claim(pod: Pod) -> str:

@@ -8,6 +8,7 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu.details import Card, NodeDetails
 from streams.kube.gpu.dialects import mig
 from streams.kube.gpu.dialects.whole import NVIDIA_GPU
+from streams.kube.gpu.labels import SLICE_COUNT, other_counts
 from streams.kube.gpu.reading import MAX_CARDS, NodeReader
 from streams.kube.quantity import parse_quantity
 from streams.kubetypes.devices import Device, ResourceSlice, ResourceSliceSpec
@@ -29,10 +30,13 @@ class Supplied(NamedTuple):
     memory: Fraction
     model: str
     healthy: bool
+    capacity: Mapping[str, Fraction]
+    warning: str
 
 
 class Slices:
-    def __init__(self, drivers: Iterable[str]) -> None:
+    def __init__(self, drivers: Iterable[str], mig_slices: Mapping[str, int]) -> None:
+        self._mig_slices = mig_slices
         self.drivers = frozenset(drivers)
         self._pool_of: dict[str, Pool] = {}
         self._specs: dict[Pool, dict[str, ResourceSliceSpec]] = {}
@@ -61,7 +65,7 @@ class Slices:
         if not self._specs[pool]:
             del self._specs[pool]
             return before - {""}
-        devices = self._devices[pool] = _read_pool(list(self._specs[pool].values()))
+        devices = self._devices[pool] = _read_pool(list(self._specs[pool].values()), self._mig_slices)
         after = {device.node for device in devices.values()}
         for node in after:
             self._pools_on.setdefault(node, set()).add(pool)
@@ -87,7 +91,13 @@ class Slices:
             Card(card, any(d.healthy for d in devices), round(max(d.memory / d.share for d in devices)))
             for card, devices in cards.items()
         ]
+        for device in (device for devices in cards.values() for device in devices if device.warning):
+            node.warn(device.warning)
+        for source, claimed in other_counts(node).items():
+            if claimed != len(cards) and source != SLICE_COUNT:
+                node.warn(f"{source} gives {claimed} cards, and the node is read as {len(cards)}")
         unhealthy = frozenset(index for index, card in enumerate(shown) if not card.healthy)
+        details = NodeDetails(DIALECT, min(self._pools_on[node.name])[0], {}, shown, warnings=node.warnings)
         return NodeGpus(
             DIALECT,
             model or next(iter(cards.values()))[0].model,
@@ -96,7 +106,7 @@ class Slices:
             min(len(cards), MAX_CARDS),
             unhealthy,
             bindable=False,
-            details=NodeDetails(DIALECT, min(self._pools_on[node.name])[0], {}, shown).as_json(),
+            details=details.as_json(),
             unbindable_reason="its GPUs are handed out by DRA claims",
             rates=(Rate(NVIDIA_GPU),),
             card_resource=NVIDIA_GPU,
@@ -104,7 +114,7 @@ class Slices:
         )
 
 
-def _read_pool(specs: list[ResourceSliceSpec]) -> dict[str, Supplied]:
+def _read_pool(specs: list[ResourceSliceSpec], mig_slices: Mapping[str, int]) -> dict[str, Supplied]:
     newest = max(spec.pool.generation for spec in specs)
     found = [(spec, each) for spec in specs if spec.pool.generation == newest for each in spec.devices]
     # So that `gpu-10` follows `gpu-9`.
@@ -117,6 +127,12 @@ def _read_pool(specs: list[ResourceSliceSpec]) -> dict[str, Supplied]:
         if device.consumes_counters
     }
     cards = {device.name: _card(spec, device, card_of_counters) for spec, device in found}
+    # A card that is also offered for passthrough has another UUID there, and the same place on the bus.
+    card_on_bus: dict[tuple[str, str], str] = {}
+    for spec, device in sorted(found, key=lambda pair: _attribute(pair[1], "type") == "vfio"):
+        if bus := _attribute(device, "pciBusID").lower():
+            place = (device.node_name or spec.node_name, bus)
+            cards[device.name] = card_on_bus.setdefault(place, cards[device.name])
     memory = {device.name: memory_in({k: c.value for k, c in device.capacity.items()}) for _, device in found}
     largest: dict[str, Fraction] = {}
     for name, card in cards.items():
@@ -124,11 +140,15 @@ def _read_pool(specs: list[ResourceSliceSpec]) -> dict[str, Supplied]:
     devices = {}
     for spec, device in found:
         card, size, model = cards[device.name], memory[device.name], _attribute(device, "productName")
-        profile = mig.read_profile(_attribute(device, "profile"), model)
+        model = model.replace(" ", "-")
+        card_model = mig.CardModel(model, mig_slices)
+        profile = card_model.profile(_attribute(device, "profile"))
+        warning = card_model.unknown_warning if profile and not card_model.knows(profile) else ""
+        capacity = {name: amount(each.value) for name, each in device.capacity.items()}
         share = profile.share if profile else size / largest[card] if size else Fraction(1)
         healthy = all(taint.effect not in ("NoSchedule", "NoExecute") for taint in device.taints)
         node = device.node_name or spec.node_name
-        devices[device.name] = Supplied(node, card, share, size, model.replace(" ", "-"), healthy)
+        devices[device.name] = Supplied(node, card, share, size, model, healthy, capacity, warning)
     return devices
 
 
@@ -151,7 +171,12 @@ def _attribute(device: Device, name: str) -> str:
 
 def memory_in(capacities: Mapping[str, str | int | float]) -> Fraction:
     """Return the memory capacity in bytes, or 0 if it is missing or unreadable."""
+    return amount(_named(capacities, "memory") or 0)
+
+
+def amount(quantity: str | int | float) -> Fraction:
+    """Return a capacity as a number, or 0 if it is unreadable."""
     try:
-        return max(Fraction(0), parse_quantity(_named(capacities, "memory") or 0))
+        return max(Fraction(0), parse_quantity(quantity))
     except InvalidInputError:
         return Fraction(0)

@@ -10,6 +10,7 @@ from streams.kube.gpu.details import GIB, MIB, Card, NodeDetails, UseDetails
 from streams.kube.gpu.dialects import portions
 from streams.kube.gpu.dialects.portions import Taken
 from streams.kube.gpu.dialects.whole import NVIDIA_GPU
+from streams.kube.gpu.labels import CLOUD_COUNTS, COUNT
 from streams.kube.gpu.reading import (
     DEVICES_ANNOTATION,
     MAX_CARDS,
@@ -22,7 +23,6 @@ from streams.kube.gpu.reading import (
 from streams.kubetypes.pod import Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
-_COUNT_LABELS = ("aliyun.accelerator/nvidia_count", "nvidia.com/gpu.count")
 # The plugin counts in GiB or in MiB. A card size of at least this must be MiB, and a smaller one GiB.
 _FEWEST_MIB = 1024
 
@@ -37,12 +37,13 @@ class MemorySharing:
     memory_annotation: str = ""
     cores_annotation: str = ""
     bindable: bool = False
+    has_whole_card_mode: bool = False
 
     def read_node(self, node: NodeReader, model: str) -> NodeGpus | None:
         capacity = node.capacity(self.memory)
         if not capacity:
-            return None
-        count = node.capacity(self.count) or node.number(*_COUNT_LABELS)
+            return self._read_whole_cards(node, model)
+        count = node.capacity(self.count) or node.number(*CLOUD_COUNTS, COUNT)
         if not 0 < count <= MAX_CARDS:
             node.warn(f"{self.count} must be from 1 to {MAX_CARDS} to tell the cards of {self.memory} apart")
             details = NodeDetails(self.dialect, self.memory, warnings=node.warnings)
@@ -66,6 +67,25 @@ class MemorySharing:
             rates=(Rate(NVIDIA_GPU),),
             card_resource=NVIDIA_GPU,
             card_memory=(memory,) * count,
+        )
+
+    def _read_whole_cards(self, node: NodeReader, model: str) -> NodeGpus | None:
+        """Read a node whose plugin hands out cards by number, and advertises no memory."""
+        count, healthy = node.capacity(self.count), node.allocatable(self.count)
+        if not (self.has_whole_card_mode and 0 < count <= MAX_CARDS):
+            return None
+        cards = [Card(healthy=index < healthy) for index in range(count)]
+        return NodeGpus(
+            self.dialect,
+            model,
+            Fraction(count),
+            Fraction(count - healthy),
+            count,
+            bindable=False,
+            details=NodeDetails(self.dialect, self.count, {}, cards, warnings=node.warnings).as_json(),
+            unbindable_reason=self._unbindable_reason(node, 0),
+            rates=(Rate(NVIDIA_GPU),),
+            card_resource=NVIDIA_GPU,
         )
 
     def _unbindable_reason(self, node: NodeReader, unhealthy: int) -> str:
@@ -110,9 +130,12 @@ class MemorySharing:
         taken = portions.size(request.portions, memory)
         if taken is None:
             return portions.unsized(details)
-        if node is None or memory is None:
+        if node is None or node.dialect != self.dialect or not node.cards:
             return portions.use({}, taken, details, provisional=True)
         annotations = pod.metadata.annotations
+        if memory is None:
+            indexes = read_indexes(annotations, self.index_annotation, node.cards, details.warnings)
+            return portions.use(*portions.locate(taken, indexes), details)
         held = _by_card(annotations, self.memory_annotation, node.cards, details.warnings)
         cores = _by_card(annotations, self.cores_annotation, node.cards, details.warnings)
         if held:
@@ -143,6 +166,7 @@ VOLCANO = MemorySharing(
     memory="volcano.sh/gpu-memory",
     count="volcano.sh/gpu-number",
     index_annotation="volcano.sh/gpu-index",
+    has_whole_card_mode=True,
 )
 
 

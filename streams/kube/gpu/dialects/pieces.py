@@ -3,45 +3,31 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
 
 from streams.kube.gpu.details import NodeDetails, Offer, UseDetails
 from streams.kube.gpu.dialects import mig
-from streams.kube.gpu.dialects.timeslicing import SHARED_SUFFIX, Sharing, read_sharing
 from streams.kube.gpu.dialects.whole import ALIBABA_GPU, NVIDIA_GPU, WholeCards
+from streams.kube.gpu.labels import SHARED_SUFFIX
 from streams.kube.gpu.reading import MAX_CARDS, NodeReader, container_amount
+from streams.kube.gpu.reconcile import Piece, Reconciliation
 from streams.kubetypes.pod import Pod
 from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Rate
 
 Units = tuple[tuple[str, int], ...]
 
 
-class _Piece(NamedTuple):
-    resource: str
-    capacity: int
-    allocatable: int
-    replicas: int
-    profile: mig.Profile | None
-    sharing: Sharing | None
-
-    @property
-    def gpus(self) -> Fraction:
-        return (self.profile.share if self.profile else Fraction(1)) / self.replicas
-
-
-def read_node(node: NodeReader, model: str, whole: WholeCards) -> NodeGpus | None:
-    pieces = _read_pieces(node, model, whole)
-    offered = [piece for piece in pieces if piece.capacity]
+def read_node(node: NodeReader, model: str, whole: WholeCards, card_model: mig.CardModel) -> NodeGpus | None:
+    offered, total = _read_pieces(node, whole, card_model)
     if not offered:
         return None
-    total = _physical_gpus(node, model, offered)
     unhealthy = sum(((each.capacity - each.allocatable) * each.gpus for each in offered), Fraction(0))
-    if not any(piece.allocatable for piece in offered):
+    if unhealthy > total or not any(piece.allocatable for piece in offered):
         unhealthy = total
     card = next((piece for piece in offered if piece.replicas == 1 and not piece.profile), None)
     cards = card.allocatable if card and card.capacity <= MAX_CARDS else 0
-    shared = [piece.sharing.dialect for piece in offered if piece.sharing]
-    dialect = "mig" if any(piece.profile for piece in offered) else shared[0] if shared else "whole"
+    shared = {piece.resource: piece.sharing for piece in offered if piece.sharing and piece.replicas > 1}
+    sharing = "mps" if any(each.mps for each in shared.values()) else "time-slicing"
+    dialect = "mig" if any(piece.profile for piece in offered) else sharing if shared else "whole"
     memory = node.number("nvidia.com/gpu.memory")
     offers = {each.resource: Offer(each.capacity, each.allocatable, float(each.gpus)) for each in offered}
     return NodeGpus(
@@ -54,55 +40,35 @@ def read_node(node: NodeReader, model: str, whole: WholeCards) -> NodeGpus | Non
         rates=tuple(Rate(piece.resource, *piece.gpus.as_integer_ratio()) for piece in offered),
         card_resource=card.resource if card and card.capacity <= MAX_CARDS else "",
         card_memory=(Fraction(memory),) * cards if memory else (),
-        single_units=frozenset(p.resource for p in offered if p.sharing and p.sharing.single_units),
+        single_units=frozenset(resource for resource, each in shared.items() if each.single_units),
     )
 
 
-def _read_pieces(node: NodeReader, model: str, whole: WholeCards) -> list[_Piece]:
-    present = set(node.resources)
-    if node.capacity(ALIBABA_GPU):
+def _read_pieces(node: NodeReader, whole: WholeCards, card: mig.CardModel) -> tuple[list[Piece], Fraction]:
+    """Return the resources that the node offers, and the number of cards behind them."""
+    names = [name for name in whole.units_per_card if node.capacity(name)]
+    names += [n for n in node.resources if n not in names and card.resource_profile(n) and node.capacity(n)]
+    if ALIBABA_GPU in names and NVIDIA_GPU in names:
         # Both of Alibaba's plugins may be running, and then advertise the same cards.
-        present.discard(NVIDIA_GPU)
-    single = mig.single_profile(node, model)
-    profiles = {
-        resource: single if resource.startswith(NVIDIA_GPU) else None
-        for resource in whole.units_per_card
-        if resource in present
-    }
-    profiles |= {name: found for name in node.resources if (found := mig.resource_profile(name, model))}
-    pieces = []
-    for resource, profile in profiles.items():
-        sharing = read_sharing(node, resource) if resource.startswith("nvidia.com/") else None
-        replicas = sharing.replicas if sharing else whole.units_on(node, resource)
-        amounts = node.capacity(resource), node.allocatable(resource)
-        pieces.append(_Piece(resource, *amounts, replicas, profile, sharing))
-    return pieces
-
-
-def _physical_gpus(node: NodeReader, model: str, pieces: list[_Piece]) -> Fraction:
-    instances: dict[mig.Profile, Fraction] = {}
+        names.remove(NVIDIA_GPU)
+    nvidia = [n for n in names if n.removesuffix(SHARED_SUFFIX) == NVIDIA_GPU or card.resource_profile(n)]
+    pieces: list[Piece] = []
     total = Fraction(0)
-    for piece in pieces:
-        devices = Fraction(piece.capacity, piece.replicas)
-        if piece.profile:
-            instances[piece.profile] = instances.get(piece.profile, Fraction(0)) + devices
-        else:
-            total += devices
-    if not instances:
-        return total
-    fewest = total + mig.cards_behind(instances, model)
-    # Only the mixed strategy's label counts cards, and no card is without an instance.
-    labelled = (
-        node.number("nvidia.com/gpu.count") if node.labels.get("nvidia.com/mig.strategy") == "mixed" else 0
-    )
-    return Fraction(labelled) if fewest < labelled <= total + sum(instances.values()) else fewest
+    if nvidia:
+        pieces, total = Reconciliation(node, card, whole.units_per_card).read(nvidia)
+    others = [
+        Piece(name, node.capacity(name), node.allocatable(name), Fraction(whole.units_on(node, name)))
+        for name in names
+        if name not in nvidia
+    ]
+    return pieces + others, total + sum(piece.devices for piece in others)
 
 
 def read_units(requests: Mapping[str, int], whole: WholeCards) -> Units:
     return tuple(
         (resource, -(-milli // 1000))
         for resource, milli in sorted(requests.items())
-        if milli > 0 and (resource in whole.units_per_card or mig.resource_profile(resource, ""))
+        if milli > 0 and (resource in whole.units_per_card or mig.UNKNOWN_CARD.resource_profile(resource))
     )
 
 
@@ -110,7 +76,7 @@ def read_request(pod: Pod, units: Units, whole: WholeCards) -> GpuRequest:
     containers = (*pod.spec.containers, *pod.spec.init_containers)
     nominal, dialect = Fraction(0), "whole"
     for resource, count in units:
-        profile = mig.resource_profile(resource, "")
+        profile = mig.UNKNOWN_CARD.resource_profile(resource)
         nominal += count * (profile.share if profile else Fraction(1, whole.units_per_card[resource]))
         if profile or resource.endswith(SHARED_SUFFIX):
             dialect = "mig" if profile else "time-slicing"

@@ -16,7 +16,7 @@ from streams.model.gpus import NodeGpus
 DIALECT = "topology"
 GROUP_ANNOTATION = "topology.kubernetes.io/gpu-group"
 VISIBLE_ANNOTATION = "topology.kubernetes.io/gpu-visible"
-_LABEL = "ack.node.gpu.schedule"
+LABEL = "ack.node.gpu.schedule"
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Topologies:
             if not self._by_node[before]:
                 del self._by_node[before]
         node = metadata.labels.get("nodename")
-        if node and not deleted and metadata.labels.get(_LABEL) == DIALECT:
+        if node and not deleted and metadata.labels.get(LABEL) == DIALECT:
             nodes.add(node)
             self._node_of[metadata.name] = node
             self._by_node.setdefault(node, {})[metadata.name] = found.data
@@ -50,7 +50,7 @@ class Topologies:
             return gpus
         reason = f"{ALIBABA_GPU} starts only pods that Alibaba's scheduler placed"
         gpus = replace(gpus, bindable=False, unbindable_reason=reason)
-        if node.labels.get(_LABEL) != DIALECT:
+        if node.labels.get(LABEL) != DIALECT:
             return gpus
         details = msgspec.convert(gpus.details, NodeDetails)
         config_maps = self._by_node.get(node.name)

@@ -1,7 +1,8 @@
 """HAMi and Volcano's vGPU. Both inflate the node's resources and list the real cards in an annotation."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import msgspec
@@ -11,6 +12,7 @@ from streams.kube.gpu.details import MIB, Card, NodeDetails, UseDetails
 from streams.kube.gpu.dialects import portions
 from streams.kube.gpu.dialects.portions import Taken
 from streams.kube.gpu.dialects.whole import NVIDIA_GPU
+from streams.kube.gpu.labels import CLOUD_COUNTS, COUNT, other_counts, read_sharing
 from streams.kube.gpu.reading import (
     DEVICES_ANNOTATION,
     MAX_CARDS,
@@ -24,6 +26,8 @@ from streams.kubetypes.pod import Container, Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _DEFAULT_SPLIT = 10
+_COUNT_NAME = re.compile(r".+/([a-z0-9-]*[-.])?v?gpus?")
+_USUAL_RENAME = "nvidia.com/vgpu"
 _WHOLE = Fraction(1)
 
 
@@ -36,6 +40,7 @@ class _Registered(msgspec.Struct):
     devcore: int = 0
     type: str = ""
     health: bool = False
+    count: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +57,40 @@ class VirtualGpus:
     extra_resources: tuple[str, ...] = ()
     """Further resources that pods name and nodes do not advertise."""
 
+    renamable: bool = False
+    """Whether the plugin may have been installed with another name for `count`."""
+
     def read_node(self, node: NodeReader, model: str) -> NodeGpus | None:
-        register = node.annotations.get(self.register_annotation)
+        register = node.labels.get(self.register_annotation)
         # The annotation outlives its plugin, and `nvidia.com/gpu` alone is no sign of HAMi.
-        if not node.capacity(self.count) or (register is None and self.count == NVIDIA_GPU):
+        if register is None and self.count == NVIDIA_GPU:
             return None
+        if node.capacity(self.count):
+            return self._read_node(node, model, register)
+        for name in node.resources if self.renamable and register else ():
+            if _COUNT_NAME.fullmatch(name) and node.capacity(name):
+                return replace(self, count=name)._read_node(node, model, register)
+        return None
+
+    def _read_node(self, node: NodeReader, model: str, register: str | None) -> NodeGpus | None:
         try:
             cards = self._read_register(register or "")
         except InvalidInputError as error:
             node.warn(f"{self.register_annotation}: {error}; the cards are told from labels and capacity")
-            count = node.number("nvidia.com/gpu.count") or -(-node.capacity(self.count) // _DEFAULT_SPLIT)
+            count = node.number(COUNT, *CLOUD_COUNTS) or -(-node.capacity(self.count) // _DEFAULT_SPLIT)
             guess = _Registered("", devmem=node.number("nvidia.com/gpu.memory"), health=True)
             cards = [guess] * min(count, MAX_CARDS)
+        capacity, registered = node.capacity(self.count), sum(card.count for card in cards)
+        if registered and registered != capacity:
+            node.warn(
+                f"{self.register_annotation} gives {registered} of {self.count}, and there are {capacity}"
+            )
+            sharing = read_sharing(node, self.count)
+            if sharing.shared and sharing.replicas * node.number(COUNT) == capacity:
+                return None  # NVIDIA's own plugin has taken over.
+        for source, claimed in {COUNT: node.number(COUNT), **other_counts(node)}.items():
+            if claimed and claimed != len(cards):
+                node.warn(f"{source} gives {claimed} cards, and the node is read as {len(cards)}")
         serving = node.allocatable(self.count) > 0
         shown = [Card(c.id, c.health and serving, c.devmem * MIB, c.devcore or 100) for c in cards]
         unhealthy = frozenset(index for index, card in enumerate(shown) if not card.healthy)
@@ -81,6 +108,7 @@ class VirtualGpus:
             card_resource=NVIDIA_GPU,
             card_memory=tuple(Fraction(card.devmem) for card in cards) if cards[0].devmem else (),
             card_uuids=tuple(card.id for card in cards),
+            card_limits=tuple(card.count for card in cards),
         )
 
     def _read_register(self, text: str) -> list[_Registered]:
@@ -99,9 +127,20 @@ class VirtualGpus:
         if len(fields) < len(self.register_fields):
             raise InvalidInputError(f"{entry[:60]!r} is not {','.join(self.register_fields)}")
         memory, cores = whole_number(fields["devmem"]), whole_number(fields.get("devcore", "100"))
-        return _Registered(fields["id"], 0, memory, cores, fields["type"], fields["health"] == "true")
+        healthy, count = fields["health"] == "true", whole_number(fields["count"])
+        return _Registered(fields["id"], 0, memory, cores, fields["type"], healthy, count)
 
     def read_request(self, pod: Pod, requests: Mapping[str, int]) -> GpuRequest | None:
+        if self.renamable and self.count not in requests:
+            marked = self.record_annotation in pod.metadata.annotations or any(
+                name in requests for name in (self.memory, self.percentage, self.cores)
+            )
+            for name in requests:
+                if name == _USUAL_RENAME or (marked and _COUNT_NAME.fullmatch(name)):
+                    return replace(self, count=name)._read_request(pod, requests)
+        return self._read_request(pod, requests)
+
+    def _read_request(self, pod: Pod, requests: Mapping[str, int]) -> GpuRequest | None:
         sizes = (self.memory, self.percentage, self.cores)
         named = {name: requests[name] // 1000 for name in (self.count, *sizes) if requests.get(name, 0) > 0}
         if not named.keys() - {NVIDIA_GPU}:
@@ -202,6 +241,7 @@ HAMI = VirtualGpus(
     register_fields=("id", "count", "devmem", "devcore", "type", "numa", "health"),
     record_annotation="hami.io/vgpu-devices-allocated",
     extra_resources=("nvidia.com/priority",),
+    renamable=True,
 )
 VOLCANO = VirtualGpus(
     "volcano-vgpu",

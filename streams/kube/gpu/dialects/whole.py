@@ -6,7 +6,7 @@ from streams.settings.gpus import GpuSettings
 NVIDIA_GPU = "nvidia.com/gpu"
 ALIBABA_GPU = "aliyun.com/gpu"
 _AMD_GPU = "amd.com/gpu"
-_AMD_PARTITION_LABEL = "amd.com/compute-memory-partition"
+AMD_PARTITION_LABEL = "amd.com/compute-memory-partition"
 _AMD_PARTITIONS = {
     f"amd.com/{compute}_nps{memory}": units
     for compute, units in (("spx", 1), ("dpx", 2), ("tpx", 3), ("qpx", 4), ("cpx", 8))
@@ -27,5 +27,5 @@ class WholeCards:
     def units_on(self, node: NodeReader, resource: str) -> int:
         usual = self.units_per_card.get(resource, 1)
         if resource == _AMD_GPU:
-            return self.units_per_card.get(f"amd.com/{node.labels.get(_AMD_PARTITION_LABEL)}", usual)
+            return self.units_per_card.get(f"amd.com/{node.labels.get(AMD_PARTITION_LABEL)}", usual)
         return usual
