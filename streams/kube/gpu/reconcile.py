@@ -156,8 +156,8 @@ class Reconciliation:
             return f"{resource.removesuffix(SHARED_SUFFIX)}.count is {devices}"
         if sharing is None:
             return ""
-        if sharing.replicas:
-            return "" if sharing.replicas == piece.replicas else f"{sharing.source} is {sharing.replicas}"
+        if sharing.replicas not in (0, piece.replicas):
+            return f"{sharing.source} is {sharing.replicas}"
         shared = sharing.shared or resource.endswith(SHARED_SUFFIX)
         if shared and piece.replicas == 1:
             return f"it is shared, and no {sharing.source} label says how often"
