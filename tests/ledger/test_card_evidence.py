@@ -141,7 +141,8 @@ def play(events, cloud):
     return cluster
 
 
-@pytest.mark.parametrize("seed", range(60))
+# In the last three, both layouts have as many units, and only the resource's name tells them apart.
+@pytest.mark.parametrize("seed", [*range(60), 65, 98, 290])
 def test_bill_and_capacity_do_not_depend_on_the_order_or_timing_of_the_evidence(seed):
     chance = random.Random(seed)
     cards, first, second, pods, right = make_world(chance)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import msgspec
 
 from streams.kube.gpu.catalog import REGISTERS, GpuCatalog
-from streams.kube.gpu.labels import COUNT, NVIDIA, PRODUCT
+from streams.kube.gpu.dialects.whole import NVIDIA_GPU
+from streams.kube.gpu.labels import COUNT, NVIDIA, PRODUCT, SHARED_SUFFIX
 from streams.kubetypes.node import Node, NodeStatus
 from streams.model.gpus import NodeGpus
 from streams.timestamps import DAY
@@ -65,7 +66,7 @@ class NodeLayouts:
         begins = resized
         if not resized and evidence != last.evidence:
             before = self._read(node, last, last.evidence)
-            if _describes(last.evidence) and len(before.warnings) < len(gpus.warnings) and last.capacity:
+            if _fits_worse(last, before, evidence, gpus):
                 # Most likely these labels are ahead of the capacity.
                 evidence = last.evidence | {k: v for k, v in evidence.items() if not _is_discovered(k)}
                 kept = self._read(node, last, evidence)
@@ -99,7 +100,8 @@ class NodeLayouts:
             return False
         if (before.model, before.total) != (after.model, after.total):
             return self.is_settled(now)
-        return before.rates != after.rates and PRODUCT in self.layouts[-1].evidence
+        last = self.layouts[-1]
+        return before.rates != after.rates and PRODUCT in last.evidence and not _misnames(last.evidence, last)
 
     def _best_evidence(self, layout: Layout) -> dict[str, str]:
         """A layout's evidence, filled in from later ones, which have the same cards."""
@@ -121,6 +123,23 @@ class NodeLayouts:
             # The kubelet reports 0 while the device plugin is away. The cards are there, and unusable.
             status = NodeStatus({**status.capacity, **layout.capacity}, status.allocatable or status.capacity)
         return self._catalog.node(msgspec.structs.replace(node, status=status), evidence)
+
+
+def _fits_worse(layout: Layout, before: NodeGpus, evidence: Mapping[str, str], after: NodeGpus) -> bool:
+    """Whether new evidence describes a layout less well than its own does."""
+    if not (layout.capacity and _describes(layout.evidence)):
+        return False
+    if len(before.warnings) != len(after.warnings):
+        return len(before.warnings) < len(after.warnings)
+    recut = before.total == after.total and before.rates != after.rates
+    return recut and _misnames(evidence, layout) and not _misnames(layout.evidence, layout)
+
+
+def _misnames(evidence: Mapping[str, str], layout: Layout) -> bool:
+    """Whether the labels are for the other name of a shared resource. Only the plain one is marked `-SHARED`."""
+    shared = evidence.get(f"{NVIDIA_GPU}.replicas", "1") not in ("0", "1")
+    renamed = NVIDIA_GPU + SHARED_SUFFIX in layout.capacity
+    return shared and evidence.get(PRODUCT, "").endswith("-SHARED") == renamed
 
 
 def _is_discovered(key: str) -> bool:
