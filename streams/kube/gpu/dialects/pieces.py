@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from streams.kube.gpu.details import NodeDetails, Offer, UseDetails
 from streams.kube.gpu.dialects import mig
+from streams.kube.gpu.dialects.reconcile import Piece, Reconciliation
 from streams.kube.gpu.dialects.whole import ALIBABA_GPU, NVIDIA_GPU, WholeCards
 from streams.kube.gpu.labels import SHARED_SUFFIX
 from streams.kube.gpu.reading import MAX_CARDS, NodeReader, container_amount
-from streams.kube.gpu.reconcile import Piece, Reconciliation
 from streams.kubetypes.pod import Pod
 from streams.model.gpus import CardDemand, GpuRequest, GpuUse, NodeGpus, Rate
 
