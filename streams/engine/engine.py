@@ -38,8 +38,14 @@ class Engine:
         mode: Mode = "observe",
         instance: str = "",
         objects: Iterable[tuple[str, bytes]] = (),
+        *,
+        simulated: bool = False,
     ) -> None:
-        """`instance` must differ at each start in bind mode. `objects` are the cluster's stored rows."""
+        """`instance` must differ at each start in bind mode. `objects` are the cluster's stored rows.
+
+        A `simulated` cluster sends a replay's frames but carries out the decisions, so `mode` holds for them.
+        """
+        self._simulated = simulated
         self._name = cluster
         self._settings = settings
         self._live_mode = mode
@@ -146,7 +152,7 @@ class Engine:
         cursor.term, cursor.sequence, cursor.synced = frame.term, 0, False
         cursor.lists.clear()
         self._handshake.renew()
-        mode = frame.replay or self._live_mode
+        mode = self._live_mode if self._simulated else frame.replay or self._live_mode
         # A replay that begins before the stored state's time cannot build on that state.
         start_over = frame.start_over or (frame.replay is not None and frame.time < cursor.time)
         cursor.live, cursor.cluster_uid = frame.replay is None, frame.cluster_uid

@@ -9,8 +9,8 @@ from streams.kubetypes.pod import PodSpec
 MAX_TOPOLOGY_KEYS = 8
 MAX_AFFINITY_TERMS = 32
 MAX_SPREAD_CONSTRAINTS = 16
-MAX_REQUIREMENTS = 128
-MAX_VALUES = 5000
+MAX_REQUIREMENTS = 64
+MAX_VALUES = 2000
 MAX_TOLERATIONS = 128
 OVER_LIMIT = "slotstream/over-limit"
 """Set by pruning on a pod whose rules were too large to keep. It says which limit they passed."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -71,6 +72,8 @@ class Shapes:
             spec = without_rules(spec)
         amounts = effective_request(spec, pod.status)
         gpu = self._gpus.request(pod, amounts)
+        if self._gpus.binds_every_dialect:
+            gpu = replace(gpu, bindable=True)
         fitted = {
             name: amount
             for name, amount in amounts.items()

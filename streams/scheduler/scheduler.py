@@ -98,6 +98,7 @@ class Scheduler:
             timeouts=timeouts,
             reporter=self._reporter,
         )
+        self._has_outside_plugins = any(name not in BUILT_IN for tier in tiers for name in tier)
         self._schedule_one = ScheduleOne(
             fits=fits,
             queues=queues,
@@ -112,8 +113,7 @@ class Scheduler:
             timeouts=timeouts,
             backfills="backfill" in settings.actions,
             # Shares drift, and other packages' plugins change their minds, without an event to say so.
-            retries_periodically=recorder.binding
-            or any(name not in BUILT_IN for tier in tiers for name in tier),
+            retries_periodically=recorder.binding or self._has_outside_plugins,
         )
         self._waker = Waker(wakeups, pending, table, evictor.may_evict)
         self._layout = table.layout
@@ -132,6 +132,10 @@ class Scheduler:
         if self._wakeups.events:
             self._waker.requeue()
         return 0 if Retry.ALL in self._waker.due else self._wakeups.next_deadline
+
+    def retry_only_on_events(self) -> None:
+        """Drop bind mode's retry of every waiting job each minute, which over months of virtual time is dear."""
+        self._schedule_one.retries_periodically = self._has_outside_plugins
 
     def line(self, queue: str) -> list[Waiter]:
         """Return a queue's first waiting jobs. Call it right after a cycle, while the requests are current."""

@@ -170,6 +170,7 @@ def _empty_cluster(fleet: Fleet, settings: Settings, start: int) -> VirtualClust
     scheduler = cluster.engine.state.context.scheduler
     assert scheduler
     scheduler.explains = False
+    scheduler.retry_only_on_events()
     for node in fleet.nodes:
         cluster.put(node.manifest())
     return cluster

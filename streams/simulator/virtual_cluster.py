@@ -17,8 +17,16 @@ from streams.kube.gpu import DEVICES_ANNOTATION
 from streams.kube.kinds import kind_of
 from streams.kube.pruning import Pruner
 from streams.kubetypes.meta import Condition
-from streams.kubetypes.pod import ContainerState, ContainerStatus, Pod, PodStatus, Running, Terminated
-from streams.messages.base import encode
+from streams.kubetypes.pod import (
+    ContainerState,
+    ContainerStatus,
+    Pod,
+    PodSpec,
+    PodStatus,
+    Running,
+    Terminated,
+)
+from streams.messages.base import Mode, encode
 from streams.messages.events import Placed, Placement, Preempted
 from streams.messages.frames import Cycle, Delete, Frame, FrameEvent, Put
 from streams.settings import Settings
@@ -50,9 +58,15 @@ class VirtualPod:
 class VirtualCluster:
     """Schedule actions with `at`, then iterate over `run`. `put`, `delete` and `submit` act at `now`."""
 
-    def __init__(self, name: str, settings: Settings, start: int, eviction_delay: int = 0) -> None:
+    def __init__(
+        self, name: str, settings: Settings, start: int, eviction_delay: int = 0, mode: Mode = "bind"
+    ) -> None:
         """An evicted pod stays on its node for `eviction_delay` milliseconds."""
-        self.engine = Engine(name, settings, "shadow")
+        scheduling = settings.scheduling
+        names = (*scheduling.scheduler_names, PodSpec().scheduler_name)
+        settings = replace(settings, scheduling=replace(scheduling, scheduler_names=names))
+        self.engine = Engine(name, settings, mode, simulated=True)
+        self.engine.state.context.gpus.binds_every_dialect = True
         self.now = start
         self._name = name
         self._eviction_delay = eviction_delay
@@ -134,6 +148,10 @@ class VirtualCluster:
         pod, time = self._pods[placement.uid], format_time(self.now)
         pending = pod.current
         annotations = pending.metadata.annotations | placement.annotations
+        if not placement.devices:
+            # A kubelet picks whole cards itself. This one picks those that the scheduler has counted on.
+            task = self.engine.state.context.cluster.nodes[placement.node].tasks[placement.uid]
+            placement = replace(placement, devices=[index for index, _ in task.cards])
         if placement.devices:
             annotations[DEVICES_ANNOTATION] = ",".join(map(str, placement.devices))
         status = PodStatus(

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from streams.kubetypes.pod import Pod
+from streams.messages.events import Bound
 from streams.messages.records import Allocation
 from streams.settings import Settings
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
@@ -54,3 +55,12 @@ def test_stopping_early_leaves_pods_running_and_the_mark_at_that_time():
     assert list(spells(cluster.run(START + 30 * MINUTE)).values()) == [(0, None, "")]
     mark = cluster.engine.checkpoint().records[-1]
     assert (mark.healthy, mark.live) == (START + 30 * MINUTE, False)
+
+
+def test_decisions_are_made_and_confirmed_in_bind_mode():
+    cluster = VirtualCluster("test", Settings(), START)
+    cluster.put(node("a", gpus=8))
+    cluster.submit([whole_node_pod("first", 60)])
+
+    [bound] = [each.data for step in cluster.run() for each in step.events if isinstance(each, Bound)]
+    assert (bound.mode, bound.placements[0].node) == ("bind", "a")

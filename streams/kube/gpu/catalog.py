@@ -69,6 +69,8 @@ _MODEL_SUFFIX = re.compile(r"-(MIG-.*|SHARED)$")
 
 class GpuCatalog:
     def __init__(self, settings: GpuSettings) -> None:
+        self.binds_every_dialect = False
+        """Set for a simulated cluster, whose nodes honour any request."""
         self._model_labels = settings.model_labels
         self._reservation_namespaces = frozenset(settings.reservation_namespaces)
         self._whole = WholeCards(settings)
