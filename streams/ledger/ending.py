@@ -102,7 +102,8 @@ def _end(seen: Sighting, witnessed: Witnessed, deletion: int, first_sight: bool)
     removed = life.deadline if life.grace == 0 and life.status not in FINISHED_STATUSES else 0
     if seen.last_seen is not None:
         return ESTIMATED, min(max(held, removed, seen.last_seen), now)
-    return SEEN, removed if max(held, now - _WATCH_DELAY) <= removed <= now else now
+    # The stamp is cut to a whole second, so the removal may be up to a second later.
+    return SEEN, min(removed + SECOND, now) if removed >= max(held, now - _WATCH_DELAY) else now
 
 
 def _ended_with_its_containers(life: Lifetime, witnessed: Witnessed, deletion: int) -> bool:

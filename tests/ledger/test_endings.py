@@ -220,3 +220,13 @@ def test_a_jobs_own_verdict_outranks_the_count_of_its_pods(verdict, second_pod, 
 
     outcomes = [each.data.outcome for each in cluster.events if isinstance(each, events.Finished)]
     assert (outcomes[-1], len(outcomes)) == (verdict.lower(), 1 + verdict_is_late)
+
+
+def test_a_job_that_got_over_a_failed_pod_and_was_then_deleted_has_not_failed():
+    labels = {"training.kubeflow.org/job-name": "train", "training.kubeflow.org/replica-type": "worker"}
+    pods = [running(name, 1, labels=labels, owner=("PyTorchJob", "train")) for name in "abc"]
+    cluster = observed(node("n"), pytorch_job("Running"), pods[:2])
+    cluster.apply(finished(pods[1], "09:30", "Failed"), pods[2], time="09:30")
+    cluster.delete(pytorch_job("Running"), time="10:00")
+
+    assert [each.data.outcome for each in cluster.delete(pods).of(events.Finished)] == ["deleted"]

@@ -10,8 +10,9 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from streams.connector.client.rest import ApiError, api_path
+from streams.connector.client.rest import ApiError, Manifest, api_path
 from streams.connector.watch.reflector import SILENCE_GRACE_SECONDS, Reflector, WatchContext
+from streams.connector.watch.vanished import VanishedPods
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
 from streams.timestamps import SECOND
@@ -34,6 +35,7 @@ class PodReflector(Reflector):
         super().__init__(context, KINDS["Pod"], required=True, version=version)
         self._probes: deque[Probe] = deque(maxlen=1000)
         self._check_identity = context.check_identity
+        self._vanished = VanishedPods(self._client, self._settings.page_size, version_number(version or ""))
 
     async def _list(self, path: str) -> None:
         # A list moves the healthy time on, and a replaced cluster's nodes must not count up to it.
@@ -45,6 +47,17 @@ class PodReflector(Reflector):
         self._batcher.cut()
         self._probes.clear()
         self._mark_healthy(began)
+
+    async def _before_end_of_list(self, version: str) -> None:
+        await self._vanished.search(self._digests, version_number(version), self._delete)
+
+    def _put(self, manifest: Manifest, always: bool) -> None:
+        self._vanished.note(manifest["metadata"])
+        super()._put(manifest, always)
+
+    def _delete(self, manifest: Manifest) -> None:
+        self._vanished.forget(manifest["metadata"]["uid"])
+        super()._delete(manifest)
 
     async def _follow(self, path: str) -> None:
         began, start = self._client.clock.now(), version_number(self._batcher.versions[self._name])
@@ -74,6 +87,7 @@ class PodReflector(Reflector):
 
     def _advance_version(self, version: str) -> None:
         super()._advance_version(version)
+        self._vanished.version = version_number(version)
         while self._probes and self._probes[0].version <= version_number(version):
             self._mark_healthy(self._probes.popleft().time)
 

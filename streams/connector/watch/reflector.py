@@ -123,11 +123,15 @@ class Reflector:
                 break
             query["continue"] = page["metadata"]["continue"]
             await self._batcher.wait_for_room()
+        await self._before_end_of_list(page["metadata"]["resourceVersion"])
         self._end_list(list_id, count)
         self._batcher.versions[self._name] = page["metadata"]["resourceVersion"]
         self._metrics.lists.labels(self._name).inc()
         self._ever_read = True
         self.synced.set()
+
+    async def _before_end_of_list(self, version: str) -> None:
+        """The last chance to say more of the objects that the list lacks."""
 
     def _begin_list(self) -> str:
         self.forget_version()

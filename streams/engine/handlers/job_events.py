@@ -28,6 +28,11 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
         # A finished run is updated only for its Kubeflow object, whose final phase comes after its pods end.
         run.revision += 1
         recorder.emit(Updated, job, _description(state, recorder), f"updated/{run.revision}")
+    was_withdrawn = not training and run.announced and run.announced.training_checksum
+    if run.failure == "failed" and (
+        was_withdrawn or (training and training.summary.get("phase") == "Suspended")
+    ):
+        run.failure = ""  # Unless its verdict says otherwise, its controller had got over that pod's failure.
     run.announced = current
     verdict = run.verdict
     if training and training.finished:
