@@ -143,8 +143,7 @@ class Reconciliation:
                 node.warn(f"{source} gives {cards} cards, and the node is read as {float(total):g}")
         for piece in pieces:
             if disagreement := self._disagreement(piece):
-                reading = f"{float(piece.devices):g} devices of {float(piece.replicas):g} replicas"
-                node.warn(f"{piece.capacity} of {piece.resource} are read as {reading}, but {disagreement}")
+                node.warn(f"a unit of {piece.resource} is read as {piece.gpus} of a card, but {disagreement}")
             if piece.profile and not self._card.knows(piece.profile):
                 node.warn(self._card.unknown_warning)
 
