@@ -5,10 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
+from streams.connector.client.permissions import kinds_not_to_suspend
 from streams.connector.client.rest import KubeClient
 from streams.connector.client.retries import retrying, warn
 from streams.connector.client.tasks import task_group
 from streams.connector.execute.executor import Executor
+from streams.connector.execute.volcano_queues import create_missing_queues
 from streams.connector.execute.writer import FencedWriter
 from streams.connector.leader_election import LeaderElector
 from streams.connector.metrics import ConnectorMetrics
@@ -18,7 +20,7 @@ from streams.connector.watch.reflector import WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
 from streams.kube.kinds import KINDS
 from streams.messages.base import Mode
-from streams.messages.controls import Control, Epoch, GroupStatus, PodsStatus, QueueStatus, Relist
+from streams.messages.controls import Control, Epoch, GroupStatus, PodsStatus, QueueStatus, Relist, ResumeJob
 from streams.messages.events import Event, Placed, Preempted
 from streams.messages.frames import Acknowledged, Synced
 from streams.pipeline.transport import Resume
@@ -166,7 +168,8 @@ class LeaderSession:
         kinds = [kind for kind in KINDS.values() if mode != "observe" or not kind.scheduling_only]
         self.reflectors = ReflectorSet(context, tasks, kinds, strict=mode != "observe", versions=versions)
         self.executor = Executor(context, tasks, writer, self.reflectors) if mode == "bind" else None
-        self._server = context.client.server
+        self._client = context.client
+        self._writer = writer
         self._batcher = context.batcher
         self._resumes = bool(versions)
         self._epoch: str | None = None
@@ -183,7 +186,7 @@ class LeaderSession:
             self._epoch = message.epoch
             self.executor.fence()
             self._list_wanted.set()
-        elif isinstance(message, PodsStatus | GroupStatus | QueueStatus):
+        elif isinstance(message, PodsStatus | GroupStatus | QueueStatus | ResumeJob):
             self.executor.report(message)
 
     async def run(self, list_after_resuming: bool) -> None:
@@ -207,8 +210,12 @@ class LeaderSession:
             await self._list_wanted.wait()
 
     async def _sync(self, relist: bool) -> None:
+        may_not_suspend = []
+        if self.executor:
+            await create_missing_queues(self._client, self._writer)
+            may_not_suspend = await retrying()(lambda: kinds_not_to_suspend(self._client))
         await self.reflectors.sync(relist)
         if not self._list_wanted.is_set():
             self._batcher.resumable = True
-            self._batcher.add(Synced(self._epoch))
-            log.info("in step with %s", self._server)
+            self._batcher.add(Synced(self._epoch, may_not_suspend))
+            log.info("in step with %s", self._client.server)

@@ -256,6 +256,7 @@ class Engine:
                 self._handshake.note_acknowledgement(event.epoch)
             case frames.Synced():
                 self.cursor.synced, self.cursor.watched = True, list(self.cursor.versions)
+                self._dispatcher.jobs.note_rights(event.may_not_suspend)
                 if scheduler and self._handshake.note_sync(event.epoch):
                     context.recorder.epoch = self._handshake.current
                     scheduler.start_epoch()

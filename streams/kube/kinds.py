@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from streams.kubetypes import devices, kubeflow, policy, storage
+from streams.kube.workloads.table import WORKLOAD_KINDS
+from streams.kubetypes import devices, groups, policy, storage
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod
@@ -23,6 +24,8 @@ class Kind:
     """Not watched in observe mode."""
     namespace: str = ""
     label_selector: str = ""
+    dispensable: bool = False
+    """Without the right to watch it, every mode goes on with what the pods say."""
 
     @property
     def name(self) -> str:
@@ -35,6 +38,7 @@ _VOLCANO_APIS = (
     ("scheduling.sigs.dev", "v1alpha2"),
     ("scheduling.incubator.k8s.io", "v1alpha1"),
 )
+_SUBMITTED_KINDS = ("PyTorchJob", "TFJob", "MPIJob")
 _STORAGE = "storage.k8s.io"
 _DRA = "resource.k8s.io"
 _DRA_VERSIONS = ("v1", "v1beta2")
@@ -49,12 +53,28 @@ _ALL = (
         for group, v in (*_VOLCANO_APIS, ("scheduling.x-k8s.io", "v1alpha1"))
     ),
     *(
-        Kind(kind, plural, kubeflow.KubeflowJob, "kubeflow.org", versions, namespaced=True, optional=True)
-        for kind, plural, versions in (
-            ("PyTorchJob", "pytorchjobs", ("v1",)),
-            ("TFJob", "tfjobs", ("v1",)),
-            ("MPIJob", "mpijobs", ("v2beta1", "v1")),
+        Kind(
+            row.kind,
+            row.resource,
+            row.fields,
+            row.group,
+            row.versions,
+            namespaced=True,
+            optional=True,
+            dispensable=row.kind not in _SUBMITTED_KINDS,
         )
+        for row in WORKLOAD_KINDS
+        if row.fields
+    ),
+    Kind(
+        "HyperNode",
+        "hypernodes",
+        groups.HyperNode,
+        "topology.volcano.sh",
+        ("v1alpha1",),
+        optional=True,
+        scheduling_only=True,
+        dispensable=True,
     ),
     Kind(
         "PodDisruptionBudget",

@@ -11,7 +11,7 @@ import msgspec
 from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import QUEUE
 from streams.kube.requests import effective_request
-from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate, Replicas
+from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import Condition, Metadata
 from streams.kubetypes.pod import Pod
 from streams.messages.base import FormatVersion, Message
@@ -80,6 +80,8 @@ class TrainingJob:
     finished: bool = False
     summary: Mapping[str, Any] = field(default_factory=dict)
     """JSON for events and history: roles, phase and what log links need."""
+    survives_eviction: bool = False
+    """Its operator replaces an evicted pod, where others fail the job."""
 
 
 def canonical_role(role: str) -> str:
@@ -123,13 +125,13 @@ def main_container(names: Iterable[str], preferred: str) -> str:
 
 
 def read_training_job(kind: str, job: KubeflowJob, gpus: GpuCatalog) -> TrainingJob:
-    """Read a Kubeflow job. `kind` is PyTorchJob, TFJob or MPIJob."""
+    """Read a Kubeflow job."""
     spec, policy = job.spec, job.spec.run_policy.scheduling_policy
     roles, templates, total_gpus = [], [], Fraction(0)
     for role, count, template in _roles(kind, job):
         each = template_gpus(template, gpus)
         names = (container.name for container in template.spec.containers)
-        container = main_container(names, spec.main_container or CONTAINER_NAMES[kind])
+        container = main_container(names, spec.main_container or CONTAINER_NAMES.get(kind, ""))
         roles.append(RoleSummary(role, count, float(each), container))
         templates.append(template)
         total_gpus += each * count
@@ -165,17 +167,18 @@ def read_training_job(kind: str, job: KubeflowJob, gpus: GpuCatalog) -> Training
         gpus=total_gpus,
         finished=phase.finished,
         summary=msgspec.to_builtins(summary),
+        survives_eviction=summary.launcher_is_job
+        or (
+            kind == "PyTorchJob"
+            and all(each.restart_policy != "Never" for each in spec.replica_specs.values())
+        ),
     )
 
 
 def _roles(kind: str, job: KubeflowJob) -> Iterable[tuple[str, int, PodTemplate]]:
-    by_kind: dict[str, dict[str, Replicas]] = {
-        "PyTorchJob": job.spec.pytorch_replica_specs,
-        "TFJob": job.spec.tf_replica_specs,
-        "MPIJob": job.spec.mpi_replica_specs,
-    }
-    for written in sorted(by_kind[kind], key=role_order):
-        role, spec = canonical_role(written), by_kind[kind][written]
+    specs = job.spec.replica_specs
+    for written in sorted(specs, key=role_order):
+        role, spec = canonical_role(written), specs[written]
         count = default_replicas(kind, role) if spec.replicas is None else spec.replicas
         if count:
             yield role, count, spec.template

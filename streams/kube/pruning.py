@@ -1,5 +1,6 @@
 """Cuts an object down to the fields in use, so that secrets and noise never reach a topic."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -9,8 +10,11 @@ from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.kinds import Kind
 from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
 from streams.kube.shrinking import drop_details, fold_containers
+from streams.kube.newer_fields import unknown_fields
+from streams.kube.workloads.table import ANNOTATION_PREFIXES
+from streams.kubetypes.controllers import JobSet, JobTemplate, LeaderWorkerSet
 from streams.kubetypes.devices import TopologyConfigMap
-from streams.kubetypes.kubeflow import KubeflowJob
+from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod, Volume
@@ -27,6 +31,7 @@ _ANNOTATION_PREFIXES = (
     "karpenter.sh/do-not-disrupt",
     "volume.kubernetes.io/selected-node",
     "pv.kubernetes.io/bind-completed",
+    *ANNOTATION_PREFIXES,
     *GPU_ANNOTATION_PREFIXES,
 )
 # A false PodScheduled is the scheduler's own write, and would only echo.
@@ -84,8 +89,13 @@ class Pruner:
         }
         if isinstance(found, Pod):
             _trim_pod(found)
+            found.spec.unknown_fields = unknown_fields(manifest["spec"]) or found.spec.unknown_fields
         elif isinstance(found, KubeflowJob):
-            _trim_templates(found)
+            _trim_templates(replicas.template for replicas in found.spec.replica_specs.values())
+        elif isinstance(found, JobSet):
+            _trim_templates(job.template for job in found.spec.replicated_jobs)
+        elif isinstance(found, LeaderWorkerSet):
+            _trim_templates([found.spec.leader_worker_template.worker_template])
         elif isinstance(found, Node):
             found.status.conditions = [each for each in found.status.conditions if each.type == "Ready"]
         elif isinstance(found, TopologyConfigMap):
@@ -115,12 +125,11 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _trim_templates(job: KubeflowJob) -> None:
-    """Drop other tools' annotations from the pod templates, since they may hold secrets."""
-    spec, in_use = job.spec, ("slotstream/", *GPU_ANNOTATION_PREFIXES)
-    for roles in (spec.pytorch_replica_specs, spec.tf_replica_specs, spec.mpi_replica_specs):
-        for metadata in (replicas.template.metadata for replicas in roles.values()):
-            metadata.annotations = {k: v for k, v in metadata.annotations.items() if k.startswith(in_use)}
+def _trim_templates(templates: Iterable[PodTemplate | JobTemplate]) -> None:
+    """Drop other tools' annotations from the templates, since they may hold secrets."""
+    in_use = ("slotstream/", *ANNOTATION_PREFIXES, *GPU_ANNOTATION_PREFIXES)
+    for metadata in (template.metadata for template in templates):
+        metadata.annotations = {k: v for k, v in metadata.annotations.items() if k.startswith(in_use)}
 
 
 def _trim_pod(pod: Pod) -> None:

@@ -7,29 +7,22 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GpuCatalog
-from streams.kube.identity import QUEUE, TOPOLOGY, TOPOLOGY_MODE, Membership, membership
-from streams.kube.kinds import Kind
+from streams.kube.identity import Membership, membership, pod_index
 from streams.kube.lifetime import Lifetime, read_lifetime
 from streams.kube.requests import as_pod, read_amounts
-from streams.kube.shapes import Shapes, is_preemptable
+from streams.kube.shapes import Shapes
 from streams.kube.workloads.table import is_leader
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod
-from streams.kubetypes.policy import PodGroupObject, ResourceQuota
-from streams.model import NodeInfo, PodGroup, PodGroupPhase, Quota, Resource, Shape, TaskInfo
+from streams.kubetypes.policy import ResourceQuota
+from streams.model import NodeInfo, Quota, Resource, Shape, TaskInfo
 from streams.model.gpus import GpuUse, NodeGpus
 from streams.model.resource import GPUS, card_units
 from streams.settings.gpus import GpuSettings
 from streams.timestamps import parse_time
 
 _DEFAULT_POD_LIMIT = 110
-_PHASES = {
-    **{phase.value: phase for phase in PodGroupPhase},
-    "Scheduling": PodGroupPhase.INQUEUE,
-    "Finished": PodGroupPhase.COMPLETED,
-    "Failed": PodGroupPhase.COMPLETED,
-}
 
 
 def creation_time(metadata: Metadata) -> int:
@@ -58,6 +51,8 @@ def build_task(
         owner_kind=member.owner_kind,
         owner_uid=member.owner_uid,
         is_leader=is_leader(member.role, metadata.labels),
+        index=pod_index(metadata),
+        interrupted=life.terminating or life.preempted,
     )
 
 
@@ -67,7 +62,7 @@ def task_from_pod(manifest: Pod | Mapping[str, Any], gpus: GpuCatalog | None = N
     pod.metadata.uid = pod.metadata.uid or f"{pod.metadata.namespace}/{pod.metadata.name}"
     shape, life = Shapes(gpus).of(pod), read_lifetime(pod)
     use = gpus.use(pod, shape.gpu, None) if pod.spec.node_name else None
-    task = build_task(pod, shape, life, membership(pod.metadata, life.created, pod.spec.priority), use, "")
+    task = build_task(pod, shape, life, membership(pod.metadata, life.created, pod.spec), use, "")
     task.manifest = msgspec.json.encode(pod)
     return task
 
@@ -98,39 +93,6 @@ def update_node(
 def _with_gpus(amounts: Mapping[str, int], units: int, inventory: NodeGpus) -> Resource:
     names = (GPUS, f"{GPUS}/{inventory.model}") if inventory.model else (GPUS,)
     return Resource.of({**amounts, **dict.fromkeys(names if units else (), units)})
-
-
-def read_pod_group(kind: Kind, found: PodGroupObject) -> PodGroup:
-    metadata, spec = found.metadata, found.spec
-    problem = ""
-    if spec.network_topology and spec.network_topology.mode == "hard":
-        problem = f"a hard networkTopology is not supported; use the annotation {TOPOLOGY}"
-    elif spec.sub_group_policy:
-        problem = "subGroupPolicy is not supported"
-    # Volcano's controllers add quota keys such as `limits.cpu` and `count/pods`.
-    requests = {
-        name.removeprefix("requests."): quantity
-        for name, quantity in spec.min_resources.items()
-        if not name.startswith(("limits.", "count/"))
-    }
-    return PodGroup(
-        metadata.name,
-        metadata.namespace,
-        spec.min_member,
-        spec.queue or metadata.annotations.get(QUEUE) or metadata.labels.get(QUEUE, ""),
-        metadata.uid,
-        kind.name,
-        kind.versions[0],
-        creation_time(metadata),
-        spec.min_task_member,
-        Resource.of(read_amounts(requests)),
-        spec.priority_class_name,
-        _PHASES.get(found.status.phase, PodGroupPhase.PENDING),
-        metadata.annotations.get(TOPOLOGY, ""),
-        metadata.annotations.get(TOPOLOGY_MODE) == "preferred",
-        is_preemptable(metadata),
-        problem,
-    )
 
 
 def read_quota(found: ResourceQuota) -> Quota:

@@ -47,7 +47,12 @@ def effective_request(spec: PodSpec, status: PodStatus | None = None) -> Amounts
     if spec.resources:
         # A pod-level limit stands in only where no container asks, as the API server defaults it.
         limits = {name: amount for name, amount in spec.resources.limits.items() if name not in request}
-        for name, amount in read_amounts({**limits, **spec.resources.requests}).items():
+        own = read_amounts({**limits, **spec.resources.requests})
+        if status and status.resources:
+            actual = (read_amounts(status.resources.requests), read_amounts(status.allocated_resources))
+            held = _largest(actual if infeasible else (own, *actual))
+            own = {name: held.get(name, amount) for name, amount in own.items()}
+        for name, amount in own.items():
             if name in (CPU, MEMORY) or name.startswith("hugepages-"):
                 request[name] = amount
     request = _total((request, read_amounts(spec.overhead)))

@@ -10,6 +10,7 @@ from streams.kubetypes.pod import PodSpec, Toleration
 Labels = Mapping[str, str]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 def meets(requirement: Requirement, labels: Labels) -> bool:
@@ -82,11 +83,17 @@ def matches_node_affinity(spec: PodSpec, node_name: str, labels: Labels) -> bool
 
 def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or (each.operator in ("", "Equal") and each.value == taint.value))
+        each.effect in ("", taint.effect) and each.key in ("", taint.key) and _covers(each, taint.value)
         for each in tolerations
     )
+
+
+def _covers(toleration: Toleration, value: str) -> bool:
+    operator = toleration.operator
+    if operator in ("Gt", "Lt"):
+        numbers = all(_PLAIN_INTEGER.fullmatch(each) for each in (value, toleration.value))
+        return numbers and meets(Requirement("", operator, [toleration.value]), {"": value})
+    return operator == "Exists" or (operator in ("", "Equal") and toleration.value == value)
 
 
 def untolerated_taint(tolerations: Iterable[Toleration], taints: Iterable[Taint]) -> Taint | None:

@@ -10,6 +10,7 @@ import msgspec
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
+from streams.kube.newer_fields import required_node_features, unknown_requirement
 from streams.kube.requests import effective_request
 from streams.kubetypes.meta import Metadata
 from streams.kubetypes.pod import Pod, PodStatus
@@ -80,14 +81,16 @@ class Shapes:
             if name not in gpu.unadvertised and not is_physical(name)
         }
         node_affinity = spec.affinity.node_affinity if spec.affinity else None
+        features = required_node_features(spec)
         shape = Shape(
             spec,
             Resource.of(fitted),
             gpu,
-            node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations)),
+            node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations, features)),
             preemptable=is_preemptable(pod.metadata),
             priority=_task_priority(pod),
-            problem=excess or gpu.problem,
+            problem=excess or gpu.problem or unknown_requirement(spec),
+            node_features=features,
         )
         shape.fit_key = _encode((sorted(fitted.items()), gpu.dialect, gpu.raw)) + shape.node_rules
         limits = [spec.active_deadline_seconds * SECOND] if spec.active_deadline_seconds else []
@@ -126,6 +129,8 @@ def _sizes(status: PodStatus) -> list[object]:
     for each in status.container_statuses + status.init_container_statuses:
         if each.resources is not None:
             sizes.append((each.name, each.resources.requests, each.allocated_resources))
+    if status.resources is not None:
+        sizes.append((status.resources.requests, status.allocated_resources))
     for condition in status.conditions:
         if condition.reason == "Infeasible":
             sizes.append(condition.type)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from streams.kube.workloads.table import GENERATED_LABEL_PREFIXES
 from streams.kubetypes.meta import Metadata
 from streams.settings.accounting import AccountingSettings
 
@@ -16,22 +17,14 @@ _GENERATED_LABELS = frozenset(
         "pod-template-generation",
         "pod-template-hash",
         "rollouts-pod-template-hash",
-        "runai-gpu-group",
     )
 )
 _GENERATED_PREFIXES = (
     "slotstream/",
     "apps.kubernetes.io/",
-    "batch.kubernetes.io/",
-    "jobset.sigs.k8s.io/",
-    "kueue.x-k8s.io/managed",
-    "kueue.x-k8s.io/pod",
-    "ray.io/",
-    "runai-gpu-group/",
     "scheduling.x-k8s.io/",
     "statefulset.kubernetes.io/",
-    "training.kubeflow.org/",
-    "volcano.sh/",
+    *GENERATED_LABEL_PREFIXES,
 )
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from streams.messages.base import FormatVersion, Message
+from streams.messages.events import Suspension
 
 
 class Request(Message, kw_only=True):
@@ -60,6 +61,13 @@ class QueueStatus(Request, tag="queue-status", kw_only=True):
     allocated: dict[str, str]
 
 
-Control = Epoch | Relist | PodsStatus | GroupStatus | QueueStatus
+class ResumeJob(Request, tag="resume-job", kw_only=True):
+    """Asks the connector to undo its suspension of a job."""
+
+    namespace: str
+    job: Suspension
+
+
+Control = Epoch | Relist | PodsStatus | GroupStatus | QueueStatus | ResumeJob
 
 decode_control = msgspec.json.Decoder(Control).decode

@@ -24,7 +24,7 @@ class Description(JobData, kw_only=True):
     min_members: int
     pods: int
     gpus: float
-    """Requested by the pods seen so far, or by the whole job if its Kubeflow object is watched."""
+    """Requested by the most pods that it has at once. A pod that is yet to be made counts as the average one."""
     priority: int
     submitted: str
     """When the job's first object was created, which may be long before the event."""

@@ -55,6 +55,8 @@ class Synced(Message, tag="synced"):
     """Every kind has been listed or resumed: since this epoch's acknowledgement, or since the term began."""
 
     epoch: str | None = None
+    may_not_suspend: list[str] = []
+    """The kinds of job that the connector lacks the right to suspend."""
 
 
 class Refusal(Message):

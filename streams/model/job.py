@@ -31,6 +31,7 @@ class JobInfo:
         "admitted",
         "allocated",
         "blocker",
+        "closer_topology",
         "earlier_successes",
         "evicts_whole",
         "externally_managed",
@@ -83,6 +84,8 @@ class JobInfo:
         self.topology: tuple[str, ...] = ()
         """Node labels that all its pods must, or should, share the values of."""
         self.topology_preferred = False
+        self.closer_topology: tuple[str, ...] = ()
+        """Further labels that its pods should share within a required topology, the widest first."""
         self.blocker: tuple[str, str] | None = None
         """Reason and message, while the object that declares the job is missing or not understood."""
         self.admitted = False

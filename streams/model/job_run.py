@@ -16,8 +16,7 @@ class Announced(msgspec.Struct, array_like=True, frozen=True, gc=False):
     training_checksum: int
     """Of its Kubeflow object's summary; 0 without one."""
     spared_because: str = ""
-    pods: int = 0
-    """The most that it has had at once before it started."""
+    gpus: float = 0
 
 
 class JobRun(Message):
@@ -53,6 +52,9 @@ class JobRun(Message):
     revision: int = 0
     """The number of `updated` events."""
     announced_admission: bool = msgspec.field(default=False, name="admitted")
+    pods: int = 0
+    gpus: float = 0
+    """These two are the most pods that it has had at once, and what they asked for."""
     announced_start: bool = False
     finished: bool = False
     verdict: Literal["", "succeeded", "failed"] = ""

@@ -44,6 +44,8 @@ def explain_job(job: JobSummary) -> list[tuple[str, str]]:
     ]
     if job.preemptions:
         lines.append(("Preempted", _count(job.preemptions, "time")))
+    if job.spared_because and job.state != "finished":
+        lines.append(("Never evicted", job.spared_because))
     if job.holds_gpus_after_finishing:
         held = _count(job.allocated_gpus, "GPU")
         lines.append(("Warning", f"it has finished, yet its pods still hold {held}; delete the job"))
@@ -114,6 +116,8 @@ def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:
 
 
 def _unexplained(job: JobSummary) -> str:
+    if job.training and job.training.phase == "Suspended":
+        return "it is suspended, and has no pods to place until it is resumed"
     if job.mode == "observe":
         return "none is known: in observe mode another scheduler decides; `--mode shadow` would give reasons"
     return "none is recorded: its pods are yet to be tried, or they name another scheduler"

@@ -21,6 +21,7 @@ from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""
 
+_FINISHED_SEARCHED = 1000
 _NO_POSITION = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
@@ -76,6 +77,8 @@ class JobSummary(Message, kw_only=True):
     holds_gpus_after_finishing: bool
     waiting: Explanation | None
     """Why the job, or the rest of its pods, cannot start."""
+    spared_because: str = ""
+    """Why it is never evicted, if that is so."""
 
 
 def list_jobs(
@@ -93,6 +96,10 @@ def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | Non
     """Find the current run of `NAMESPACE/JOB`, else its last one."""
     namespace, job = split_job_name(name)
     runs = list_jobs(warehouse, JobFilter(cluster, namespace, job), at, finished=1)
+    if not runs:
+        # A Deployment, a CronJob or a LeaderWorkerSet has several jobs, none of its own name.
+        in_namespace = list_jobs(warehouse, JobFilter(cluster, namespace), at, finished=_FINISHED_SEARCHED)
+        runs = [run for run in in_namespace if run.workload == job]
     current = [run for run in runs if run.state != "finished"]
     if len(clusters := sorted({run.cluster for run in current})) > 1:
         raise InvalidInputError(f"{name} is in the clusters {', '.join(clusters)}: name one")
@@ -210,6 +217,7 @@ def _summary(row: Row, clock: int, positions: _QueuePositions) -> JobSummary:
         training=training,
         holds_gpus_after_finishing=bool(training and training.finished and held),
         waiting=waiting,
+        spared_because=job.spared_because,
     )
 
 

@@ -10,7 +10,14 @@ from typing import Literal, get_args
 
 from streams.connector import KubeClient
 from streams.connector.client.clock import local_time
-from streams.connector.client.permissions import denied, lease_permissions, needed_permissions, served_kinds
+from streams.connector.client.permissions import (
+    denied,
+    is_dispensable,
+    lease_permissions,
+    needed_permissions,
+    served_kinds,
+)
+from streams.connector.execute.volcano_queues import VOLCANO_QUEUE, missing_queues
 from streams.connector.leader_election import lease_name
 from streams.connector.watch.reflectors import ESSENTIAL_KINDS
 from streams.errors import SlotstreamError
@@ -96,11 +103,16 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
                 yield Finding(f"Mode {mode}", "ok", f"has all {len(needs)} permissions")
                 continue
             # Observe mode needs only the essential kinds. Without the others its reports hold less detail.
-            fatal = mode != "observe" or any(each.resource in vital for each in missing)
+            fatal = any(
+                each.resource in vital or not (mode == "observe" or is_dispensable(each)) for each in missing
+            )
             verdict: Verdict = "note" if mode != options.mode else "failed" if fatal else "warning"
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
             more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
+        if options.mode == "bind" and VOLCANO_QUEUE in served and (absent := await missing_queues(client)):
+            effect = "Volcano's controller makes no pods until `run`, or you, create them"
+            yield Finding("Volcano", "warning", f"the Queues {' and '.join(absent)} are missing: {effect}")
 
 
 def _clock(behind: int) -> Finding:

@@ -161,6 +161,10 @@ class Scheduler:
         self._queues.invalidate()
         self._wakeups.post(ClusterEvent.NODE_CHANGED)
 
+    def queues_changed(self) -> None:
+        self._queues.invalidate()
+        self._wakeups.post(ClusterEvent.QUEUE_CHANGED)
+
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
         self._wakeups.generation += 1
         for hook in self._policy.object_changed_hooks:

@@ -140,7 +140,7 @@ async def test_a_queues_status_is_replaced_not_merged(kube):
         await status_of(stream, kube, queue, pending=1)
         tell_queue(stream, {"running": 1}, {"cpu": "1"})
         written = await status_of(stream, kube, queue, running=1)
-    assert written == {"state": "Open", "running": 1, "allocated": {"cpu": "1"}}
+    assert written == {"running": 1, "allocated": {"cpu": "1"}}
 
 
 @pytest.fixture

@@ -49,3 +49,7 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}
+
+# In bind mode, the right to patch training jobs, which lets slotstream preempt them by suspension.
+# Without it, jobs that an evicted pod would fail are never evicted.
+suspendJobs: true

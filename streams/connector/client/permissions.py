@@ -7,6 +7,7 @@ from typing import NamedTuple
 from streams.connector.client.discovery import Served, discover
 from streams.connector.client.rest import KubeClient, api_path
 from streams.kube.kinds import KINDS
+from streams.kube.workloads.table import KAI_GROUP, SUSPENDABLE
 from streams.messages.base import Mode
 
 _REVIEWS = "authorization.k8s.io/v1"
@@ -31,6 +32,28 @@ class Permission(NamedTuple):
         return f"{self.verb} {qualified}" + (f" in {self.namespace}" if self.namespace else "")
 
 
+_TO_SUSPEND = {
+    row.name: [Permission(verb, row.group, row.resource) for verb in ("get", "patch")] for row in SUSPENDABLE
+}
+_CREATE_QUEUES = Permission("create", "scheduling.volcano.sh", "queues")
+
+
+def is_dispensable(permission: Permission) -> bool:
+    """Whether every mode runs without a permission, though it does less."""
+    api = (permission.group, permission.resource.partition("/")[0])
+    return (
+        permission == _CREATE_QUEUES
+        or any(permission in needed for needed in _TO_SUSPEND.values())
+        or any(kind.dispensable and (kind.group, kind.plural) == api for kind in KINDS.values())
+    )
+
+
+async def kinds_not_to_suspend(client: KubeClient) -> list[str]:
+    """Return the kinds of job that we lack the right to suspend and resume."""
+    missing = await denied(client, [each for needed in _TO_SUSPEND.values() for each in needed])
+    return [kind for kind, needed in _TO_SUSPEND.items() if any(each in missing for each in needed)]
+
+
 async def served_kinds(client: KubeClient) -> dict[str, Served]:
     found = await asyncio.gather(*(discover(client, kind) for kind in KINDS.values()))
     return {name: served for name, served in zip(KINDS, found, strict=True) if served}
@@ -44,7 +67,11 @@ def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Per
             yield from (
                 Permission(verb, kind.group, kind.plural, kind.namespace) for verb in ("list", "watch")
             )
-        if mode == "bind" and kind.kind in ("PodGroup", "Queue"):
+        if mode == "bind" and name in _TO_SUSPEND:
+            yield from _TO_SUSPEND[name]
+        if mode == "bind" and name == "Queue.scheduling.volcano.sh":
+            yield _CREATE_QUEUES
+        if mode == "bind" and kind.kind in ("PodGroup", "Queue") and name != KAI_GROUP.name:
             yield Permission("get", kind.group, kind.plural)
             yield Permission(
                 "update", kind.group, kind.plural + ("/status" if api.status_subresource else "")

@@ -1,9 +1,10 @@
-"""Turns `preempted` events into calls to the Eviction API, which upholds disruption budgets."""
+"""Turns `preempted` events into calls to the Eviction API, which upholds disruption budgets, or suspensions."""
 
 import asyncio
 
 from streams.connector.client.rest import api_path
 from streams.connector.execute.status_writer import StatusWriter
+from streams.connector.execute.suspender import Suspender
 from streams.connector.execute.writer import FencedWriter, abridged
 from streams.connector.watch.reflector import WatchContext
 from streams.messages.events import Placement, Preempted
@@ -14,7 +15,10 @@ _CONCURRENT_EVICTIONS = 8
 
 
 class Evictor:
-    def __init__(self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter) -> None:
+    def __init__(
+        self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter, suspender: Suspender
+    ) -> None:
+        self._suspender = suspender
         self._batcher = context.batcher
         self._evictions = context.metrics.evictions
         self._writer = writer
@@ -24,10 +28,17 @@ class Evictor:
     async def execute(self, event: Preempted) -> None:
         namespace, victims = event.subject.partition("/")[0], event.data.victims
         # A dry run comes first: evicting half a gang ruins it, and frees too little for the preemptor.
-        refused = await self._evict_all(namespace, victims, dry_run=True) if len(victims) > 1 else {}
+        # It is also what upholds disruption budgets against a suspension.
+        suspend = event.data.suspend
+        refused = (
+            await self._evict_all(namespace, victims, dry_run=True) if suspend or len(victims) > 1 else {}
+        )
         if refused:
             spared = "not tried: another victim cannot be evicted"
             refused |= {victim.uid: spared for victim in victims if victim.uid not in refused}
+        elif suspend:
+            if refusal := await self._suspender.suspend(namespace, suspend, event.data):
+                refused = {victim.uid: refusal for victim in victims}
         else:
             refused = await self._evict_all(namespace, victims, dry_run=False)
         for victim in victims:

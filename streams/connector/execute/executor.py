@@ -6,10 +6,11 @@ from collections import OrderedDict
 from streams.connector.execute.binder import Binder
 from streams.connector.execute.evictor import Evictor
 from streams.connector.execute.status_writer import WORKERS, StatusWriter
+from streams.connector.execute.suspender import Suspender
 from streams.connector.execute.writer import FencedWriter
 from streams.connector.watch.reflector import WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
-from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus
+from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, ResumeJob
 from streams.messages.events import Placed, Preempted
 
 _REMEMBERED_DECISIONS = 100_000
@@ -22,9 +23,10 @@ class Executor:
         self.epoch: str | None = None
         """The epoch whose decisions are executed; None while fenced."""
         self._tasks = tasks
-        self._status_writer = StatusWriter(context, writer, reflectors)
+        suspender = Suspender(writer, reflectors)
+        self._status_writer = StatusWriter(context, writer, reflectors, suspender)
         self._binder = Binder(context, writer, self._status_writer)
-        self._evictor = Evictor(context, writer, self._status_writer)
+        self._evictor = Evictor(context, writer, self._status_writer, suspender)
         self._seen = OrderedDict[str, None]()
         self._in_flight: set[asyncio.Task[None]] = set()
         self._abandoned = asyncio.Event()
@@ -46,7 +48,7 @@ class Executor:
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
-    def report(self, wanted: PodsStatus | GroupStatus | QueueStatus) -> None:
+    def report(self, wanted: PodsStatus | GroupStatus | QueueStatus | ResumeJob) -> None:
         if wanted.epoch == self.epoch:
             self._status_writer.report(wanted)
 

@@ -1,4 +1,4 @@
-"""Writes the statuses of pods, PodGroups and Queues, and Kubernetes Events. Bindings take precedence."""
+"""Writes the statuses of pods, PodGroups and Queues, Events and resumptions. Bindings take precedence."""
 
 import asyncio
 import time
@@ -11,19 +11,21 @@ from streams.connector.client.clock import timestamp
 from streams.connector.client.rest import ApiError, api_path
 from streams.connector.client.retries import is_transient, warn
 from streams.connector.execute.statuses import Fields, group_status, pod_status, queue_status
+from streams.connector.execute.suspender import Suspender
+from streams.connector.execute.volcano_queues import VOLCANO_QUEUE, without_our_claim_on_state
 from streams.connector.execute.writer import FencedWriter
 from streams.connector.watch.reflector import WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
-from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
+from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, ResumeJob, WaitingPod
 from streams.messages.events import Eviction, Placement
 
 Report = Callable[[], Awaitable[object]]
 
 WORKERS = 4
-# By urgency: operators create no pods until their PodGroup is admitted.
-_CAPACITY = {"PodGroup": 100_000, "Queue": 10_000, "Pod": 200_000, "Event": 20_000}
+# By urgency: operators create no pods until their job is resumed and its PodGroup admitted.
+_CAPACITY = {"Job": 100_000, "PodGroup": 100_000, "Queue": 10_000, "Pod": 200_000, "Event": 20_000}
 _MAX_DEFERRAL_SECONDS = 1
 _MAX_SERVER_ERRORS = 5
 _MAX_MESSAGE_CHARACTERS = 1024
@@ -32,7 +34,10 @@ _MAX_MESSAGE_CHARACTERS = 1024
 class StatusWriter:
     """Queues status writes. It keeps only the latest for each object, and drops the oldest when it is full."""
 
-    def __init__(self, context: WatchContext, writer: FencedWriter, reflectors: ReflectorSet) -> None:
+    def __init__(
+        self, context: WatchContext, writer: FencedWriter, reflectors: ReflectorSet, suspender: Suspender
+    ) -> None:
+        self._suspender = suspender
         self._settings = context.settings.kubernetes
         self._metrics = context.metrics
         self._writer = writer
@@ -45,8 +50,10 @@ class StatusWriter:
         self._no_binds.set()
         context.metrics.waiting_reports.set_function(lambda: sum(map(len, self._backlogs.values())))
 
-    def report(self, wanted: PodsStatus | GroupStatus | QueueStatus) -> None:
-        if isinstance(wanted, PodsStatus):
+    def report(self, wanted: PodsStatus | GroupStatus | QueueStatus | ResumeJob) -> None:
+        if isinstance(wanted, ResumeJob):
+            self._queue("Job", wanted.job.uid, partial(self._suspender.resume, wanted.namespace, wanted.job))
+        elif isinstance(wanted, PodsStatus):
             for pod in wanted.pods:
                 self._queue("Pod", pod.uid, partial(self._write_pod, pod, wanted))
         elif isinstance(wanted, GroupStatus):
@@ -156,6 +163,9 @@ class StatusWriter:
             return False
         path = api_path(served.api_version, KINDS[kind].plural, namespace, name)
         found = await self._writer.read(path, uid)
+        if found and kind == VOLCANO_QUEUE and (released := without_our_claim_on_state(found)):
+            await self._writer.write("PUT", path, released)
+            found = await self._writer.read(path, uid)
         if found is None or (status := status_for(found)) == found.get("status", {}):
             return False
         path += "/status" if served.status_subresource else ""

@@ -3,6 +3,8 @@
 from typing import Any
 
 from streams.connector.client.clock import timestamp
+from streams.connector.execute.volcano_queues import VOLCANO_QUEUE
+from streams.kube.workloads.table import NATIVE_GROUP
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 
 Fields = dict[str, Any]
@@ -33,6 +35,8 @@ def pod_status(pod: Fields, waiting: WaitingPod, wanted: PodsStatus) -> Fields:
 
 def group_status(group: Fields, wanted: GroupStatus) -> Fields:
     status: Fields = group.get("status") or {}
+    if wanted.kind == NATIVE_GROUP.name:
+        return _native_group_status(group, status, wanted)
     counts = {"running": wanted.running, "succeeded": wanted.succeeded, "failed": wanted.failed}
     if wanted.kind == _SCHEDULER_PLUGINS:
         enough = wanted.succeeded >= group.get("spec", {}).get("minMember", 1)
@@ -49,11 +53,33 @@ def group_status(group: Fields, wanted: GroupStatus) -> Fields:
 def queue_status(queue: Fields, wanted: QueueStatus) -> Fields:
     counts = {phase: wanted.groups.get(phase, 0) for phase in _GROUP_PHASES}
     status: Fields = queue.get("status") or {}
+    if wanted.kind == VOLCANO_QUEUE:
+        # The state belongs to Volcano's controller, which cannot open or close a queue once another has written it.
+        return _updated(status, allocated=wanted.allocated, **counts)
     asked = (queue.get("spec") or {}).get("state") or status.get("state")
     # The state is also how an administrator opens and closes a queue, which a late write must not undo.
     outdated = (asked in ("Closing", "Closed")) == (wanted.state == "Open")
     state = status.get("state") if outdated else wanted.state
     return _updated(status, state=state, allocated=wanted.allocated, **counts)
+
+
+def _native_group_status(group: Fields, status: Fields, wanted: GroupStatus) -> Fields:
+    """Kubernetes' own PodGroup has one condition, which stays true once the group has been placed."""
+    name = "PodGroupScheduled" if group["apiVersion"].endswith("v1alpha2") else "PodGroupInitiallyScheduled"
+    conditions = status.get("conditions") or []
+    if any((each.get("type"), each.get("status")) == (name, "True") for each in conditions):
+        return status
+    if wanted.phase in ("Running", "Completed"):
+        condition = {
+            "status": "True",
+            "reason": "Scheduled",
+            "message": "its minimum of pods has been placed",
+        }
+    elif wanted.message:
+        condition = {"status": "False", "reason": "Unschedulable", "message": wanted.message}
+    else:
+        return status
+    return _updated(status, conditions=_with_condition(conditions, {"type": name, **condition}))
 
 
 def _group_conditions(status: Fields, wanted: GroupStatus) -> list[Fields]:

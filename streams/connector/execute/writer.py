@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from streams.connector.client.rest import ApiError, KubeClient, Manifest
+from streams.connector.client.rest import JSON, ApiError, KubeClient, Manifest
 from streams.connector.client.retries import is_transient, retrying
 from streams.connector.leader_election import LeaderElector
 from streams.errors import UnreachableError
@@ -27,10 +27,12 @@ class FencedWriter:
         if self._lease:
             await self._lease.wait_until_valid()
 
-    async def write(self, method: str, path: str, body: Manifest) -> None:
+    async def write(self, method: str, path: str, body: Manifest, content_type: str = JSON) -> None:
         await self.wait_for_lease()
         timeout = self._seconds + _ANSWER_GRACE_SECONDS
-        await self._client.request(method, path, body, query=self._query, timeout=timeout)
+        await self._client.request(
+            method, path, body, query=self._query, content_type=content_type, timeout=timeout
+        )
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
         """Get an object. Return None if it is gone, or if its UID is not `uid`."""

@@ -27,7 +27,10 @@ class ReflectorSet:
         self._pods = PodReflector(context, versions.get("Pod"))
         self._others = {
             kind.name: Reflector(
-                context, kind, strict or kind.name in ESSENTIAL_KINDS, versions.get(kind.name)
+                context,
+                kind,
+                (strict and not kind.dispensable) or kind.name in ESSENTIAL_KINDS,
+                versions.get(kind.name),
             )
             for kind in kinds
             if kind.name != "Pod"

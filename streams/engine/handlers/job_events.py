@@ -6,12 +6,13 @@ from typing import Literal
 from msgspec.structs import asdict
 
 from streams.engine.handlers.job_state import JobState
+from streams.kube.workloads.sizes import pods_at_once
 from streams.messages.base import encode
 from streams.messages.events import Admitted, Description, Ending, Finished, Started, Submitted, Updated
 from streams.model import PodGroupPhase
 from streams.model.job_run import Announced
 from streams.model.resource import CARD, GPUS
-from streams.model.task import FAILED
+from streams.model.task import FAILED, RELEASING, SUCCEEDED
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.timestamps import format_time
 
@@ -21,7 +22,11 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     job, run, training = state.job, state.job.run, state.training
     before = len(recorder.events)
     checksum = zlib.crc32(encode(training.summary)) if training else 0
-    current = Announced(job.queue, run.user, job.min_available, checksum)
+    _note_size(state)
+    # The size of a gang is estimated until its pods are all there. That of other jobs goes out as they start.
+    estimated = job.min_available > 1 and not run.started and not training
+    gpus = _size(state)[1] if estimated else run.announced.gpus if run.announced else 0
+    current = Announced(job.queue, run.user, job.min_available, checksum, job.spared_because, gpus)
     if run.announced is None:
         recorder.emit(Submitted, job, _description(state, recorder), "submitted")
     elif run.announced != current and (not run.finished or run.announced.training_checksum != checksum != 0):
@@ -67,7 +72,7 @@ def _announce_end(state: JobState, recorder: EventRecorder, now: int, key: str) 
 
 def _has_finished(state: JobState) -> bool:
     if state.job.run.had_pods:
-        return not state.job.unfinished_task_num()
+        return not (state.job.unfinished_task_num() or state.expects_pods)
     group = state.job.pod_group
     if state.training:
         return state.training.finished
@@ -88,17 +93,39 @@ def _outcome(state: JobState) -> Literal["succeeded", "failed", "deleted", "pree
     return failure or "deleted"
 
 
+def _note_size(state: JobState) -> None:
+    """Remember the most pods that the run has had at once, and their GPUs."""
+    job, run = state.job, state.job.run
+    pods = job.unfinished_task_num() - job.count(RELEASING)
+    if pods > run.pods or (pods == run.pods and not run.started):
+        units = job.total_request.scalars.get(GPUS, 0)
+        units -= sum(task.resreq.get(GPUS) for task in job.tasks_in(SUCCEEDED, FAILED, RELEASING))
+        run.pods, run.gpus = pods, units / CARD
+
+
+def _size(state: JobState) -> tuple[int, float]:
+    """Return the job's pods and GPUs. Pods that its controller has yet to make count as the average one."""
+    job, run = state.job, state.job.run
+    if not run.pods:
+        return len(job.tasks), job.total_request.scalars.get(GPUS, 0) / CARD
+    expected = pods_at_once(state.batch_job.spec) if state.batch_job else 0
+    pods = run.pods if run.finished else max(run.pods, job.min_available, expected)
+    return pods, run.gpus * pods / run.pods
+
+
 def _description(state: JobState, recorder: EventRecorder) -> Description:
     job, run, training = state.job, state.job.run, state.training
+    pods, gpus = _size(state)
     return Description(
         **recorder.about(job),
         kind=run.kind,
         workload=run.workload,
         min_members=job.min_available,
-        pods=len(job.tasks),
-        gpus=float(training.gpus) if training else job.total_request.scalars.get(GPUS, 0) / CARD,
+        pods=pods,
+        gpus=float(training.gpus) if training else gpus,
         priority=job.priority,
         submitted=format_time(run.submitted),
         started=format_time(run.started) if run.started else None,
         training=dict(training.summary) if training else None,
+        spared_because=job.spared_because,
     )

@@ -1,103 +1,217 @@
 """Works out a job's queue, priority, minimum and topology from its pods and the objects that declare it."""
 
-import msgspec
+from collections.abc import Collection
 
-from streams.engine.store import Cursor
-from streams.kube.identity import GANG, GANG_SIZE, TOPOLOGY, TOPOLOGY_MODE, Membership, named_queue
-from streams.kube.kinds import KINDS
-from streams.kube.kubeflow import TrainingJob
+from streams.engine.context import Context
+from streams.engine.handlers.controllers import Controllers
+from streams.engine.handlers.job_state import JobState
+from streams.kube.identity import GANG_SIZE
 from streams.kube.limits import topology_keys
-from streams.kubetypes.meta import Metadata
-from streams.kubetypes.pod import PodSpec
+from streams.kube.requests import effective_request
+from streams.kube.workloads import sizes, table
+from streams.kube.workloads.hyper_nodes import HyperNodeTree
+from streams.kube.workloads.table import Evict, Gang, WorkloadKind
+from streams.kubetypes.controllers import BatchJob, Controller, JobSet, LeaderWorkerSet, RayCluster
+from streams.kubetypes.groups import KueueAdmission, NativeWorkload
+from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.policy import PriorityClass
-from streams.model import ClusterInfo, JobInfo
+from streams.messages.events import Suspension
+from streams.model import JobInfo, Resource
 from streams.model.job import DEFAULT_QUEUE
+from streams.model.pod_group import WholeGang
 from streams.scheduler.framework.reasons import Reason
-from streams.settings.scheduling import SchedulingSettings
+from streams.timestamps import MINUTE, SECOND
 
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 
-
-class PodDeclaredSpec(msgspec.Struct, gc=False):
-    """What a run's pods declare about their job. The first value wins; of sizes and priorities, the largest."""
-
-    queue: str = ""
-    """Applies where no PodGroup or Kubeflow object names a queue."""
-    priority: int | None = None
-    priority_class: str = ""
-    gang_size: int = 0
-    lacks_size: bool = False
-    needs_group: bool = False
-    kubeflow_kind: str = ""
-    topology: str = ""
-    topology_preferred: bool = False
-
-    def merge(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
-        """Add what one pod declares. An `edited` pod's queue, size and topology replace earlier ones."""
-        annotations = metadata.annotations
-        if edited:
-            self.queue, self.topology = "", ""
-            self.gang_size = 0 if GANG_SIZE in annotations else self.gang_size
-        self.queue = self.queue or named_queue(metadata)
-        self.priority_class = self.priority_class or spec.priority_class_name
-        if spec.priority is not None and (self.priority is None or spec.priority > self.priority):
-            self.priority = spec.priority
-        self.needs_group |= member.needs_group
-        if member.kubeflow:
-            self.kubeflow_kind = f"{member.workload_kind}.kubeflow.org"
-        if GANG in annotations or GANG_SIZE in annotations:
-            size = annotations.get(GANG_SIZE, "").strip()
-            self.gang_size = max(self.gang_size, int(size) if size.isdecimal() and len(size) < 8 else 0)
-            self.lacks_size = not self.gang_size
-        if TOPOLOGY in annotations and not self.topology:
-            self.topology = annotations[TOPOLOGY]
-            self.topology_preferred = annotations.get(TOPOLOGY_MODE) == "preferred"
+_VOLCANO_GROUP = "PodGroup.scheduling.volcano.sh"
+_SIZED_BY_OBJECT = (Gang.REPLICAS, Gang.STAGE, Gang.HEAD_AND_WORKERS)
+_GROUP_WAIT, _GROUP_WAIT_WITH_CONTROLLER = 5 * SECOND, MINUTE
 
 
 class JobSpecResolver:
-    """Sets a job's spec. A PodGroup outranks a Kubeflow object, which outranks the pods."""
+    """Sets a job's spec. A PodGroup outranks our annotations, which outrank the controller's object."""
 
-    def __init__(self, cluster: ClusterInfo, settings: SchedulingSettings, cursor: Cursor) -> None:
-        self._cluster = cluster
-        self._namespaces = settings.namespaces
-        self._cursor = cursor
+    def __init__(self, context: Context, controllers: Controllers) -> None:
+        self._cluster = context.cluster
+        self._namespaces = context.settings.scheduling.namespaces
+        self._cursor = context.store.cursor
+        self._mode = context.recorder.mode
+        self._controllers = controllers
+        self.hyper_nodes = HyperNodeTree()
+        self.may_not_suspend: Collection[str] = ()
+        """The kinds that the connector lacks the right to patch."""
+        self.volcano_makes_groups = False
+        """An automatic PodGroup has been seen, so Volcano's controller runs."""
 
-    def resolve(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> None:
-        """Set the job's minimum, blocker, topology, queue and priority."""
+    def resolve(self, state: JobState) -> None:
+        job, declared = state.job, state.declared
+        row, found = None, None
+        if declared.controller:
+            row = table.BY_NAME[declared.controller[0]]
+            found = self._controllers.find((row.name, job.namespace, declared.controller[1]), job.key)
+        top_row, top = self._top_owner(job, row, found)
+        admission, kueue_queue = self._kueue(state, top)
+        state.batch_job = found if isinstance(found, BatchJob) else None
+        self._set_minimum(state, found, admission)
+        job.blocker = self._set_topology(state) or self._obstacle(state, row, found)
+        self._set_eviction(state, top_row, top)
+        queue = self._queue(state, kueue_queue)
+        priority, may_preempt = self._priority(state)
         group = job.pod_group
-        job.min_available = group.min_member if group else declared.gang_size
-        if training and (training.late_members or not job.min_available):
-            job.min_available = min(job.min_available or training.min_members, training.min_members)
-            job.min_by_role = {}
-        job.min_available = max(1, job.min_available)
-        job.blocker = self._obstacle(job, declared, training)
-        source = group if group and group.topology else declared
-        if source.topology or job.topology:
-            job.topology = topology_keys(source.topology)
-            job.topology_preferred = source.topology_preferred
-        queue = self._queue(job, declared, training)
-        priority, job.may_preempt = self._priority(job, declared, training)
+        job.may_preempt = may_preempt and not job.externally_managed and (group is None or group.may_preempt)
         if queue != job.queue or priority != job.priority:
             self._cluster.move_job(job, queue, priority)
 
-    def _queue(self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None) -> str:
+    def _top_owner(
+        self, job: JobInfo, row: WorkloadKind | None, found: KubeObject | None
+    ) -> tuple[WorkloadKind | None, KubeObject | None]:
+        top = self._controllers.top_owner(found) if found else None
+        if top is None:
+            return row, found
+        return top[0], self._controllers.find((top[0].name, job.namespace, top[1]), job.key)
+
+    def _kueue(self, state: JobState, top: KubeObject | None) -> tuple[KueueAdmission | None, str]:
+        """Mark the job if Kueue manages it, and return what Kueue has granted and the queue to bill."""
+        job, declared, watched = state.job, state.declared, self._cursor.watched
+        queue = declared.kueue_queue or (
+            top.metadata.labels.get(f"{table.KUEUE}queue-name", "") if top else ""
+        )
+        admission = None
+        if queue or declared.kueue_workload:
+            owners = (top.metadata.uid,) if top else (job.uid,)
+            admission = self._controllers.admission(job.namespace, declared.kueue_workload, owners, job.key)
+        # Anyone can write Kueue's labels, so they free a job from our limits only where nothing is enforced.
+        trusts_labels = self._mode != "bind" and table.KUEUE_WORKLOAD.name not in watched
+        was_managed = job.externally_managed
+        job.externally_managed = bool(admission or (queue and trusts_labels))
+        if admission:
+            return admission, admission.cluster_queue or queue
+        if was_managed and not job.externally_managed:
+            # Kueue withdraws the admission as the job ends or is evicted, while its pods are still there.
+            job.externally_managed = bool(job.tasks)
+            return None, job.queue
+        return None, queue if job.externally_managed or table.KUEUE_WORKLOAD.name in watched else ""
+
+    def _set_minimum(
+        self, state: JobState, found: KubeObject | None, admission: KueueAdmission | None
+    ) -> None:
+        job, declared, training, group = state.job, state.declared, state.training, state.job.pod_group
+        own, has_late_pods, job.whole = declared.own_size, False, None
+        if training:
+            own, has_late_pods = training.min_members, bool(training.late_members)
+        elif isinstance(found, JobSet):
+            # A TrainJob's PodGroup also counts the pods of stages that have yet to begin.
+            own, has_late_pods = sizes.job_set_minimum(found, declared.roles), True
+        elif isinstance(found, RayCluster):
+            own = sizes.ray_minimum(found, started=bool(job.run.started))
+            if job.run.started and job.run.announced:
+                # Scaling up must not turn a running cluster into a gang that is short of members.
+                own = min(own, job.run.announced.min_available)
+        elif isinstance(found, NativeWorkload):
+            own = sizes.native_minimum(found, declared.native_group) or 1
+        elif isinstance(found, BatchJob) and admission and admission.pod_set_assignments:
+            own = min(
+                sum(each.count for each in admission.pod_set_assignments), sizes.pods_at_once(found.spec)
+            )
+        elif declared.workers_follow or (
+            isinstance(found, LeaderWorkerSet) and found.spec.startup_policy == "LeaderReady"
+        ):
+            job.whole = self._whole_group(state, found)
+            own = own if "worker" in declared.roles else 1
+        minimum = group.min_member if group else declared.gang_size
+        if own and (
+            has_late_pods or not minimum or (group and group.follows_pods and minimum == 1 and admission)
+        ):
+            minimum = min(minimum, own) if has_late_pods and minimum else own
+            job.min_by_role = {}
+        state.wave_size = job.min_available = max(1, minimum)
+        if state.batch_job and state.last_wave:
+            job.min_available = min(job.min_available, state.last_wave)
+        if group and minimum <= 1 and declared.has_leader and not group.min_resources.is_empty():
+            job.whole = WholeGang(group.min_resources)
+
+    def _whole_group(self, state: JobState, found: KubeObject | None) -> WholeGang | None:
+        """Add up a LeaderWorkerSet's group. Without its object, workers are taken to be like their leader."""
+        size, tasks = state.declared.own_size, state.job.tasks.values()
+        leader = next((task.init_resreq for task in tasks if task.is_leader), None)
+        if leader is None or size < 2:
+            return None
+        worker = leader
+        if isinstance(found, LeaderWorkerSet):
+            worker = Resource.of(effective_request(found.spec.leader_worker_template.worker_template.spec))
+        return WholeGang(worker.clone().multi(size - 1).add(leader), size)
+
+    def _set_topology(self, state: JobState) -> tuple[str, str] | None:
+        """Set the labels that bound the job's placement. Return a blocker if a hard limit has no HyperNodes."""
+        job, group = state.job, state.job.pod_group
+        source = group if group and group.topology else state.declared
+        if source.topology or job.topology:
+            job.topology = topology_keys(source.topology)
+            job.topology_preferred = source.topology_preferred
+        job.closer_topology = ()
+        if group is None or group.tier_limit is None:
+            return None
+        tiers, hard = self.hyper_nodes.allowed_labels(group.tier_limit), group.tier_limit.hard
+        if hard and not tiers:
+            return Reason.NO_MATCHING_NODES, "no HyperNode has a tier that its hard networkTopology allows"
+        if hard:
+            required = () if job.topology_preferred else job.topology
+            job.topology, job.topology_preferred, job.closer_topology = (
+                (*required, tiers[0]),
+                False,
+                tiers[1:],
+            )
+        elif not job.topology:
+            job.topology, job.topology_preferred = tiers, True
+        return None
+
+    def _set_eviction(self, state: JobState, row: WorkloadKind | None, top: KubeObject | None) -> None:
+        job, group = state.job, state.job.pod_group
+        evict = row.evict if row else Evict.PODS
+        if (state.training and state.training.survives_eviction) or state.batch_job:
+            evict = Evict.PODS
+        job.evicts_whole = evict in (Evict.WHOLE, Evict.SUSPEND) or bool(group and group.evicts_whole)
+        job.suspension, job.spared_because = None, ""
+        if job.externally_managed:
+            job.spared_because = "Kueue manages it, and decides on its eviction"
+        elif row and evict in (Evict.SUSPEND, Evict.SUSPEND_FOR_LEADER) and self._mode == "bind":
+            harm = f"evicting its pods would fail the {row.kind}"
+            if row.name in self.may_not_suspend:
+                job.spared_because = (
+                    f"{harm}, and slotstream may not patch {row.resource}.{row.group} to suspend it"
+                )
+            elif top is None and job.tasks and not job.blocker:
+                job.spared_because = f"{harm}, whose object slotstream does not see"
+            elif (
+                row is table.RAY_JOB
+                and isinstance(top, Controller)
+                and not top.spec.shutdown_after_job_finishes
+            ):
+                job.spared_because = f"{harm}, which cannot be suspended without shutdownAfterJobFinishes"
+            elif top:
+                job.suspension = Suspension(row.name, top.metadata.name, top.metadata.uid)
+
+    def _queue(self, state: JobState, kueue_queue: str) -> str:
+        job = state.job
+        if kueue_queue:
+            return kueue_queue
         # The CRDs fill in `default`, so there it cannot be told from naming no queue at all.
-        for source in (job.pod_group, training):
+        for source in (job.pod_group, state.training):
             if source and source.queue not in ("", DEFAULT_QUEUE):
                 return source.queue
         if job.blocker and job.queue != DEFAULT_QUEUE:
             # Operators delete a group as its job ends. The pods stay in the queue that they ran in.
             return job.queue
         mapping = self._namespaces.get(job.namespace)
-        return declared.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
+        return state.declared.queue or (mapping and mapping.default_queue) or DEFAULT_QUEUE
 
-    def _priority(
-        self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
-    ) -> tuple[int, bool]:
+    def _priority(self, state: JobState) -> tuple[int, bool]:
         """Return the job's priority and whether it may preempt.
 
         The API server copies both from the PriorityClass into pods, but not into PodGroups.
         """
+        job, declared, training = state.job, state.declared, state.training
         classes = self._cluster.objects[PRIORITY_CLASS]
         name = (job.pod_group and job.pod_group.priority_class_name) or (training and training.priority_class)
         job.priority_class = name or ""
@@ -117,18 +231,32 @@ class JobSpecResolver:
         return min(defaults, default=0), True
 
     def _obstacle(
-        self, job: JobInfo, declared: PodDeclaredSpec, training: TrainingJob | None
+        self, state: JobState, row: WorkloadKind | None, found: KubeObject | None
     ) -> tuple[str, str] | None:
         """Return the reason and message if what declares the job is missing or not understood."""
+        job, declared, watched = state.job, state.declared, self._cursor.watched
+        state.group_due = 0
         if job.pod_group:
             return (Reason.UNSUPPORTED, job.pod_group.problem) if job.pod_group.problem else None
-        if declared.needs_group:
-            return Reason.POD_GROUP_NOT_FOUND, f"the PodGroup {job.namespace}/{job.name} does not exist"
-        if training or declared.gang_size:
+        if declared.group:
+            return Reason.POD_GROUP_NOT_FOUND, f"the PodGroup {job.namespace}/{declared.group} does not exist"
+        if state.training or declared.gang_size:
             return None
         if declared.lacks_size:
             return Reason.UNSUPPORTED, f"the annotation {GANG_SIZE} must be a whole number above 0"
-        if declared.kubeflow_kind in self._cursor.watched:
-            kind = KINDS[declared.kubeflow_kind].kind
-            return Reason.POD_GROUP_NOT_FOUND, f"the {kind} {job.namespace}/{job.name} does not exist"
+        if row and declared.controller:
+            named = f"the {row.kind} {job.namespace}/{declared.controller[1]}"
+            if (
+                isinstance(found, NativeWorkload)
+                and sizes.native_minimum(found, declared.native_group) is None
+            ):
+                return Reason.POD_GROUP_NOT_FOUND, f"{named} has no group {declared.native_group}"
+            needed = row is table.NATIVE_WORKLOAD or (row.gang in _SIZED_BY_OBJECT and row.name in watched)
+            if needed and found is None:
+                return Reason.POD_GROUP_NOT_FOUND, f"{named} does not exist"
+        if declared.awaits_group and _VOLCANO_GROUP in watched:
+            due = job.created + (_GROUP_WAIT_WITH_CONTROLLER if self.volcano_makes_groups else _GROUP_WAIT)
+            if self._cluster.now < due:
+                state.group_due = due
+                return Reason.POD_GROUP_NOT_FOUND, "Volcano's controller has yet to make its PodGroup"
         return None

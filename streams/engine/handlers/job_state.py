@@ -10,12 +10,15 @@
 | Admission | `JobInfo.admitted` | The scheduler, or a PodGroup's phase | As last announced |
 """
 
+from typing import Literal
+
 from msgspec import Struct, field
 
-from streams.engine.handlers.job_spec import PodDeclaredSpec
+from streams.engine.handlers.declared import PodDeclaredSpec
 from streams.engine.store import Stamp, StoredObject
 from streams.kube.identity import Membership
 from streams.kube.kubeflow import TrainingJob
+from streams.kubetypes.controllers import BatchJob
 from streams.model import JobInfo
 
 
@@ -27,8 +30,29 @@ class JobState(Struct, eq=False):
     """The row of the `objects` table whose memo is `job.run`."""
     declared: PodDeclaredSpec = field(default_factory=PodDeclaredSpec)
     training: TrainingJob | None = None
+    batch_job: BatchJob | None = None
+    """The Job that makes its pods. It tells whether more are to come."""
+    wave_size: int = 1
+    """The minimum, before `last_wave` lowers it."""
+    last_wave: int = 0
+    """The completions that its Job had left when none of its pods last held a node."""
+    group_due: int = 0
+    """When it stops waiting for Volcano's controller to make its PodGroup."""
     recovered_until: Stamp = (0, 0, 0)
     """A recovered run already includes the events up to here, and must not count them again."""
     shared_labels: dict[str, str] | None = None
     shared_membership: Membership | None = None
     """These two are its latest pod's. The next pod reuses them if its own are equal, to save memory."""
+
+    @property
+    def batch_verdict(self) -> Literal["", "succeeded", "failed"]:
+        for each in self.batch_job.status.conditions if self.batch_job else ():
+            if each.status == "True" and each.type in ("Complete", "Failed"):
+                return "succeeded" if each.type == "Complete" else "failed"
+        return ""
+
+    @property
+    def expects_pods(self) -> bool:
+        """Whether its Job is still at work, and so will make pods although none may be left now."""
+        found = self.batch_job
+        return bool(found and not self.batch_verdict and not found.metadata.deletion_timestamp)

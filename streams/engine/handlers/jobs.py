@@ -6,19 +6,31 @@ from collections.abc import Iterable
 from msgspec.structs import astuple
 
 from streams.engine.context import Context
+from streams.engine.handlers.controllers import Controllers
+from streams.engine.handlers.declared import PodDeclaredSpec
 from streams.engine.handlers.job_events import announce_changes
-from streams.engine.handlers.job_spec import JobSpecResolver, PodDeclaredSpec
+from streams.engine.handlers.job_spec import JobSpecResolver
 from streams.engine.handlers.job_state import JobState
+from streams.engine.handlers.suspensions import Suspensions
 from streams.engine.store import RUN, StoredObject, read_memo
-from streams.kube.identity import Membership, gang_key, named_queue
+from streams.kube.identity import (
+    AUTOMATIC_GROUP,
+    Membership,
+    gang_key,
+    job_name_of_group,
+    membership,
+    named_queue,
+)
 from streams.kube.kubeflow import TrainingJob
 from streams.kube.readers import creation_time
-from streams.kubetypes.meta import Metadata
+from streams.kube.workloads.sizes import pods_at_once
+from streams.kubetypes.controllers import BatchJob
+from streams.kubetypes.meta import KubeObject, Metadata
 from streams.kubetypes.pod import Pod
 from streams.ledger.allocations import AllocationState
-from streams.model import JobInfo, PodGroup, PodGroupPhase, TaskInfo, job_terminated
+from streams.model import JobInfo, PodGroup, PodGroupPhase, QueueInfo, TaskInfo, job_terminated
 from streams.model.job_run import JobRun
-from streams.model.task import PENDING, SUCCEEDED
+from streams.model.task import ALLOCATED_STATUSES, PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
 
@@ -29,7 +41,12 @@ class JobHandler:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cluster = context.cluster
-        self._resolver = JobSpecResolver(context.cluster, context.settings.scheduling, context.store.cursor)
+        self._controllers = Controllers(context.cluster)
+        self._suspensions = Suspensions(context, self._controllers)
+        self.resolver = JobSpecResolver(context, self._controllers)
+        self._following: dict[str, PodGroup] = {}
+        """By job key, the PodGroups that stand for a job only while it has pods."""
+        self._awaiting_group: dict[str, JobState] = {}
         self.states: dict[str, JobState] = {}
         self.dirty: dict[str, JobState] = {}
         """The jobs that have changed since the last `flush`."""
@@ -42,6 +59,11 @@ class JobHandler:
         state.job.admitted = run.announced_admission
         if run.announced:
             state.job.queue = run.announced.queue
+
+    def membership(self, pod: Pod, created: int) -> Membership:
+        member = membership(pod.metadata, created, pod.spec)
+        self._controllers.bill_to_top_owner(member, pod.metadata.namespace)
+        return member
 
     def join(self, pod: Pod, member: Membership, created: int, *, unfinished: bool, edited: bool) -> JobState:
         """Find or create a pod's job, and merge in what the pod declares.
@@ -62,6 +84,8 @@ class JobHandler:
             )
             state = self._restart(state, run, member.owner_uid) if state else self._create(member.key, run)
         run = state.job.run
+        if state.job.pod_group is None and member.key in self._following:
+            self._attach(state, self._following[member.key])
         # The namespace's name is the user only until a pod names one.
         if not run.had_pods or run.user == run.namespace:
             run.user = context.user_of(metadata)
@@ -109,21 +133,46 @@ class JobHandler:
             run.lost_member = True
         self._save(state)
 
-    def set_group(self, metadata: Metadata, group: PodGroup) -> None:
-        state = self._job_declared_by(metadata, "PodGroup", finished=group.phase is PodGroupPhase.COMPLETED)
-        job = state.job
-        job.pod_group, job.min_by_role = group, group.min_by_role
-        job.admitted |= group.phase in _ADMITTED_PHASES
-        self.resolve_spec(state)
+    def set_group(self, key: str, metadata: Metadata, group: PodGroup) -> None:
+        if group.follows_pods:
+            self._following[key] = group
+            self.resolver.volcano_makes_groups |= group.name.startswith(AUTOMATIC_GROUP)
+            state = self.states.get(key)
+        else:
+            finished = group.phase is PodGroupPhase.COMPLETED
+            state = self._job_declared_by(
+                metadata, "PodGroup", job_name_of_group(metadata), finished=finished
+            )
+        if state:
+            self._attach(state, group)
 
-    def unset_group(self, metadata: Metadata) -> None:
-        state = self.states.get(gang_key(metadata.namespace, metadata.name))
+    def unset_group(self, key: str, metadata: Metadata) -> None:
+        self._following.pop(key, None)
+        state = self.states.get(key)
         if state and state.job.pod_group and state.job.pod_group.uid == metadata.uid:
             state.job.unset_pod_group()
             self._resolve_in_same_queue(state)
 
+    def controller_changed(self, kind: str, found: KubeObject, *, deleted: bool) -> list[JobInfo]:
+        """Update the jobs that depend on an object of the table of workloads. Return those that it held up."""
+        self._suspensions.changed(kind, found, deleted=deleted)
+        states = [self.states[key] for key in self._controllers.changed(kind, found, deleted=deleted)]
+        held_up = [state.job for state in states if state.job.blocker]
+        for state in states:
+            self.resolve_spec(state)
+        return held_up
+
+    def note_rights(self, may_not_suspend: list[str]) -> None:
+        if list(self.resolver.may_not_suspend) != may_not_suspend:
+            self.resolver.may_not_suspend = may_not_suspend
+            self.resolve_all()
+
+    def resolve_all(self) -> None:
+        for state in self.states.values():
+            self.resolve_spec(state)
+
     def set_training(self, metadata: Metadata, kind: str, training: TrainingJob) -> None:
-        state = self._job_declared_by(metadata, kind, finished=training.finished)
+        state = self._job_declared_by(metadata, kind, metadata.name, finished=training.finished)
         state.training = training
         state.job.run.kind = kind
         state.declared.queue = state.declared.queue or named_queue(metadata)
@@ -138,7 +187,14 @@ class JobHandler:
     def resolve_spec(self, state: JobState) -> None:
         """Work out the job's spec again. One that changes queue before it starts must be admitted anew."""
         job, queue = state.job, state.job.queue
-        self._resolver.resolve(job, state.declared, state.training)
+        self.resolver.resolve(state)
+        if state.group_due:
+            self._awaiting_group[job.key] = state
+        if job.externally_managed and job.queue not in self._cluster.queues:
+            # Kueue keeps this queue's limits. Here it is only a name to bill by and to order jobs in.
+            self._cluster.queues[job.queue] = QueueInfo(job.queue)
+            if self._context.scheduler:
+                self._context.scheduler.queues_changed()
         if job.queue != queue and job.run.announced and not job.run.started:
             job.admitted = False
         self.dirty[job.key] = state
@@ -147,20 +203,32 @@ class JobHandler:
     def flush(self) -> Iterable[JobInfo]:
         """Announce changes, forget the jobs of which nothing is left, and return all that changed."""
         context = self._context
+        for key, state in list(self._awaiting_group.items()):
+            if state.group_due <= self._cluster.now:
+                del self._awaiting_group[key]
+                if state.group_due and self.states.get(key) is state:
+                    self.resolve_spec(state)
         dirty, self.dirty = self.dirty, {}
         for key, state in dirty.items():
             job = state.job
+            if state.declared.controller or state.declared.owning_pod:
+                self._follow_pods(state)
             if job.min_available > 1:
                 if job.lost_member and job.ready():
                     job.run.lost_member = False
                     self._save(state)
-                self._split_off_next_run(state)
+                if not state.expects_pods:
+                    self._split_off_next_run(state)
             if announce_changes(state, context.recorder, self._cluster.now):
                 self._save(state)
-            if job_terminated(job) and state.training is None:
+            if job.pod_group and job.pod_group.follows_pods and not (job.tasks or state.expects_pods):
+                job.unset_pod_group()
+            if job_terminated(job) and state.training is None and not state.expects_pods:
                 del self.states[key], self._cluster.jobs[key]
+                self._controllers.forget(key)
                 self._cluster.changed_jobs[key] = job
                 context.store.delete(state.stored, context.stamp)
+        self._suspensions.resume_due()
         return (state.job for state in dirty.values())
 
     def announce(self, job: JobInfo) -> None:
@@ -168,6 +236,35 @@ class JobHandler:
         state = self.states[job.key]
         if announce_changes(state, self._context.recorder, self._cluster.now):
             self._save(state)
+
+    def _attach(self, state: JobState, group: PodGroup) -> None:
+        job = state.job
+        job.pod_group, job.min_by_role = group, group.min_by_role
+        job.admitted |= group.phase in _ADMITTED_PHASES
+        self.resolve_spec(state)
+
+    def _follow_pods(self, state: JobState) -> None:
+        """Update what depends on which pods a controller has made so far, and on whether they run."""
+        job, declared = state.job, state.declared
+        if owner := job.tasks.get(declared.owning_pod):
+            owner.is_leader = True
+        if state.batch_job:
+            if state.wave_size > 1 and not ALLOCATED_STATUSES & job.task_status_index.keys():
+                self._begin_wave(state, state.batch_job)
+        elif declared.controller and job.tasks:
+            self.resolver.resolve(state)
+
+    def _begin_wave(self, state: JobState, found: BatchJob) -> None:
+        """Have a Job's next pods start together, although earlier ones have succeeded or fewer are left."""
+        job, completions = state.job, found.spec.completions
+        # A gang that is larger than the Job has other owners too, whose pods the Job's count does not cover.
+        if completions is None or state.wave_size > pods_at_once(found.spec):
+            return
+        done = job.count(SUCCEEDED) + sum(job.departed_successes.values())
+        left = completions - max(done, found.status.succeeded)
+        if left > 0:
+            job.earlier_successes, state.last_wave = done, left
+            job.min_available = min(state.wave_size, left)
 
     def _split_off_next_run(self, state: JobState) -> None:
         """Start a new run for a gang's pending pods, if they arrived together with the end of the last one.
@@ -200,7 +297,7 @@ class JobHandler:
         state.declared.queue = state.job.queue
         self.resolve_spec(state)
 
-    def _job_declared_by(self, metadata: Metadata, kind: str, *, finished: bool) -> JobState:
+    def _job_declared_by(self, metadata: Metadata, kind: str, name: str, *, finished: bool) -> JobState:
         """Find or create the job of a PodGroup or Kubeflow object. One made after its end starts a new run."""
         key = gang_key(metadata.namespace, metadata.name)
         state, created = self.states.get(key), creation_time(metadata)
@@ -211,11 +308,11 @@ class JobHandler:
         run = JobRun(
             metadata.uid,
             metadata.namespace,
-            metadata.name,
+            name,
             created or self._cluster.now,
             self._context.user_of(metadata),
             kind,
-            metadata.name,
+            name,
         )
         return self._restart(state, run, None) if state else self._create(key, run)
 
@@ -245,6 +342,7 @@ class JobHandler:
         job.run = state.stored.memo = run
         job.admitted = job.admitted and job.pod_group is not None and owner_uid is not None
         state.declared = PodDeclaredSpec()
+        job.earlier_successes = state.last_wave = 0
         self._save(state)
         return state
 

@@ -12,10 +12,16 @@ from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
 from streams.kube.queues import QueueDefinitions
-from streams.kube.readers import creation_time, read_pod_group, read_quota, update_node
+from streams.kube.readers import creation_time, read_quota, update_node
+from streams.kube.requests import effective_request
+from streams.kube.workloads.hyper_nodes import HYPER_NODE, TIER_LABEL, HyperNodeTree, check_patterns
+from streams.kube.workloads.pod_groups import group_key, read_pod_group
+from streams.kube.workloads.table import BY_NAME
+from streams.kubetypes.controllers import LeaderWorkerSet
 from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
+from streams.kubetypes.groups import HyperNode, KaiPodGroup, NativePodGroup
 from streams.kubetypes.kubeflow import KubeflowJob
-from streams.kubetypes.meta import KubeObject, Metadata
+from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
 from streams.ledger.nodes import NodeMemo
@@ -46,16 +52,21 @@ class ObjectHandler:
         match found:
             case Node():
                 self._put_node(stored, found, manifest)
-            case PodGroupObject():
-                group = read_pod_group(kind, found)
-                pod_uids = self._pods_to_reattribute(metadata)
-                self._jobs.set_group(metadata, group)
+            case PodGroupObject() | NativePodGroup() | KaiPodGroup():
+                group, job_key = read_pod_group(kind, found), group_key(kind, found)
+                pod_uids = self._pods_to_reattribute(job_key)
+                self._jobs.set_group(job_key, metadata, group)
                 self._pods.resync(pod_uids)
             case KubeflowJob():
                 training = read_training_job(kind.kind, found, self._context.gpus)
-                pod_uids = self._pods_to_reattribute(metadata)
+                pod_uids = self._pods_to_reattribute(gang_key(*key))
                 self._jobs.set_training(metadata, kind.kind, training)
                 self._pods.resync(pod_uids)
+            case HyperNode():
+                check_patterns(found)
+            case LeaderWorkerSet():
+                # Refused here, since its jobs read the template later.
+                effective_request(found.spec.leader_worker_template.worker_template.spec)
             case Queue():
                 self._queues.put(kind.name, found)
             case ResourceQuota():
@@ -74,8 +85,8 @@ class ObjectHandler:
         match found := named.pop(key):
             case Node():
                 self._delete_node(self._cluster.nodes[metadata.name], moment)
-            case PodGroupObject():
-                self._jobs.unset_group(metadata)
+            case PodGroupObject() | NativePodGroup() | KaiPodGroup():
+                self._jobs.unset_group(group_key(kind, found), metadata)
             case KubeflowJob():
                 self._jobs.unset_training(metadata)
             case Queue():
@@ -90,8 +101,12 @@ class ObjectHandler:
         if kind.name == "Namespace" and not deleted:
             self._pods.namespace_added(found.metadata.name)
         elif kind.name == PRIORITY_CLASS:
-            for state in self._jobs.states.values():
-                self._jobs.resolve_spec(state)
+            self._jobs.resolve_all()
+        elif kind.name in BY_NAME:
+            for job in self._jobs.controller_changed(kind.name, found, deleted=deleted):
+                self._pods.resync(uid for uid, task in job.tasks.items() if task.node_name)
+        elif kind.name == HYPER_NODE:
+            self._hyper_nodes_changed()
         elif isinstance(found, ResourceQuota):
             self._quota_changed(found)
         elif isinstance(found, _DEVICE_OBJECTS):
@@ -116,14 +131,35 @@ class ObjectHandler:
                 if state.job.priority_class and state.job.namespace == name:
                     self._jobs.resolve_spec(state)
 
-    def _pods_to_reattribute(self, metadata: Metadata) -> Iterable[str]:
+    def _pods_to_reattribute(self, job_key: str) -> Iterable[str]:
         """Return the bound pods that were charged before their PodGroup or Kubeflow object was seen."""
-        job = self._cluster.jobs.get(gang_key(metadata.namespace, metadata.name))
+        job = self._cluster.jobs.get(job_key)
         return [uid for uid, task in job.tasks.items() if task.node_name] if job and job.blocker else ()
+
+    def _hyper_nodes_changed(self) -> None:
+        objects = self._cluster.objects[HYPER_NODE].values()
+        self._jobs.resolver.hyper_nodes = HyperNodeTree(
+            each for each in objects if isinstance(each, HyperNode)
+        )
+        for node in self._cluster.nodes.values():
+            if node.node and self._label_tiers(node.node):
+                self._node_changed(node)
+        for state in self._jobs.states.values():
+            if state.job.pod_group and state.job.pod_group.tier_limit:
+                self._jobs.resolve_spec(state)
+
+    def _label_tiers(self, found: Node) -> bool:
+        """Give our copy of a Node the labels of the HyperNodes above it. Return whether they changed."""
+        metadata = found.metadata
+        labels = {key: value for key, value in metadata.labels.items() if not key.startswith(TIER_LABEL)}
+        labels |= self._jobs.resolver.hyper_nodes.node_labels(metadata.name, labels)
+        changed, metadata.labels = labels != metadata.labels, labels
+        return changed
 
     def _put_node(self, stored: StoredObject, found: Node, manifest: bytes) -> None:
         context, name = self._context, found.metadata.name
         node = self._cluster.nodes.get(name) or NodeInfo(name)
+        self._label_tiers(found)
         history, now, memo = context.node_history, self._cluster.now, read_memo(stored, NodeMemo)
         held: Counter[str] = Counter()
         for task in node.tasks.values():

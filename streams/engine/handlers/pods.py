@@ -12,7 +12,7 @@ from streams.engine.handlers.jobs import JobHandler
 from streams.engine.handlers.recounts import Recounts
 from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
-from streams.kube.identity import Membership, membership
+from streams.kube.identity import Membership
 from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime, unreachable_since
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
@@ -72,7 +72,7 @@ class PodHandler:
         """Apply a pod. Raises InvalidInputError, before changing anything, if it cannot be read."""
         life, shape = read_lifetime(pod), self._shapes.of(pod)
         old = self._tasks.get(stored.uid)
-        member = membership(pod.metadata, life.created, pod.spec.priority)
+        member = self._jobs.membership(pod, life.created)
         allocation_state: AllocationState | None = stored.memo
         state = self._job_of(pod, life, member, old, allocation_state, resync)
         if state:
@@ -143,7 +143,7 @@ class PodHandler:
         if allocation_state and allocation_state.allocation.end is None:
             pod = decode_pod(stored.manifest)
             life = read_lifetime(pod)
-            member = membership(pod.metadata, life.created, pod.spec.priority)
+            member = self._jobs.membership(pod, life.created)
             job = state.job if state else None
             use = self._gpu_use(pod, task.shape)[0] or NO_USE
             seen = self._observation(pod, life, task.shape, member, job, use, last_seen)

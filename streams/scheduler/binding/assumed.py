@@ -100,6 +100,7 @@ class AssumeCache:
                     beneficiary=f"{beneficiary.namespace}/{beneficiary.name}",
                     reason=str(reason),
                     epoch=recorder.epoch,
+                    suspend=job.suspension if job.evicts_whole or any(t.is_leader for t in tasks) else None,
                 )
                 decision = recorder.emit(Preempted, job, eviction)
             for uid in uids:

@@ -40,6 +40,8 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
             return "node(s) were unschedulable"
         if not node.ready:
             return "node(s) were not ready"
+        if any(each not in node.node.status.declared_features for each in shape.node_features):
+            return "node(s) didn't declare the features that the pod needs"
         taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
         return f"node(s) had untolerated taint {taint.key}" if taint else ""
 

@@ -68,6 +68,7 @@ class EvictionEligibility:
             task.managed
             and (task.status is RUNNING or task.status is BOUND)
             and task.shape.preemptable
+            and job.evictable
             # Without its definition, nothing says how many pods a job can spare, or how important it is.
             and not (job.blocker and job.pod_group is None)
             and (job.pod_group is None or job.pod_group.preemptable)

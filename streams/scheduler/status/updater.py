@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from streams.kube.workloads.table import KAI_GROUP
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
-from streams.model import ClusterInfo, JobInfo, PodGroupPhase, TaskInfo
+from streams.model import ClusterInfo, JobInfo, PodGroup, PodGroupPhase, TaskInfo
 from streams.model.resource import is_physical, units_per_whole
 from streams.model.task import BOUND, FAILED, RUNNING, SUCCEEDED, UNKNOWN
 from streams.scheduler.framework.queues import Queues
@@ -15,6 +16,8 @@ from streams.timestamps import SECOND
 
 _PODS_PER_MESSAGE = 1000
 _QUEUES_EVERY = 5 * SECOND
+_CANNOT_BE_PLACED = NEW_NODES_WOULD_HELP | {Reason.QUEUE_LIMIT}
+_SCHEDULER_PLUGINS = "PodGroup.scheduling.x-k8s.io"
 
 
 class StatusUpdater:
@@ -97,17 +100,10 @@ class StatusUpdater:
 
     def _group_status(self, job: JobInfo) -> GroupStatus | None:
         group = job.pod_group
-        if group is None or not is_ours(job):
+        if group is None or group.kind == KAI_GROUP.name or not is_ours(job):
             return None
-        ended = job.count(SUCCEEDED) + job.count(FAILED)
-        if job.finished and (ended >= job.min_available or group.phase is PodGroupPhase.COMPLETED):
-            phase = PodGroupPhase.COMPLETED
-        elif job.count(BOUND) + job.count(RUNNING) + job.count(UNKNOWN) + ended >= job.min_available:
-            phase = PodGroupPhase.RUNNING
-        else:
-            # Never back to Pending: the training operator would stop replacing lost pods.
-            phase = PodGroupPhase.INQUEUE if job.admitted else PodGroupPhase.PENDING
         reason = "" if job.ready() else self._reasons.get(job.key, "")
+        phase = _group_phase(job, group, reason)
         return GroupStatus(
             **self._sender(),
             kind=group.kind,
@@ -151,6 +147,24 @@ class StatusUpdater:
 
     def _sender(self) -> dict[str, Any]:
         return {"cluster": self._recorder.name, "epoch": self._recorder.epoch}
+
+
+def _group_phase(job: JobInfo, group: PodGroup, reason: str) -> PodGroupPhase:
+    # A pod that was evicted or deleted ends too, but its controller will replace it.
+    ended = (
+        job.count(SUCCEEDED)
+        - job.earlier_successes
+        + sum(not task.interrupted for task in job.tasks_in(FAILED))
+    )
+    if job.finished and (ended >= job.min_available or group.phase is PodGroupPhase.COMPLETED):
+        return PodGroupPhase.COMPLETED
+    if job.count(BOUND) + job.count(RUNNING) + job.count(UNKNOWN) + ended >= job.min_available:
+        return PodGroupPhase.RUNNING
+    if job.count(RUNNING) and reason in _CANNOT_BE_PLACED and group.kind != _SCHEDULER_PLUGINS:
+        # Volcano's controller acts on this, where a Job has a policy for the event `Unknown`.
+        return PodGroupPhase.UNKNOWN
+    # Never back to Pending: the training operator would stop replacing lost pods.
+    return PodGroupPhase.INQUEUE if job.admitted else PodGroupPhase.PENDING
 
 
 def is_ours(job: JobInfo) -> bool:

@@ -1,5 +1,6 @@
 {{- $name := include "slotstream.globalName" . }}
 {{- $groupAPIs := "scheduling.volcano.sh, scheduling.sigs.dev, scheduling.incubator.k8s.io" }}
+{{- $kubeflowJobs := "pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,15 +15,22 @@ metadata:
   labels: {{- include "slotstream.labels" . | nindent 4 }}
 rules:
   - {verbs: [list, watch], apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas]}
-  - {verbs: [list, watch], apiGroups: [scheduling.k8s.io], resources: [priorityclasses]}
+  - {verbs: [list, watch], apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads]}
   - {verbs: [list, watch], apiGroups: [{{ $groupAPIs }}], resources: [podgroups, queues]}
-  - {verbs: [list, watch], apiGroups: [scheduling.x-k8s.io], resources: [podgroups]}
-  - {verbs: [list, watch], apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs]}
+  - {verbs: [list, watch], apiGroups: [scheduling.x-k8s.io, scheduling.run.ai], resources: [podgroups]}
+  - {verbs: [list, watch], apiGroups: [kubeflow.org], resources: [{{ $kubeflowJobs }}]}
+  - {verbs: [list, watch], apiGroups: [batch], resources: [jobs]}
+  - {verbs: [list, watch], apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
+  - {verbs: [list, watch], apiGroups: [trainer.kubeflow.org], resources: [trainjobs]}
+  - {verbs: [list, watch], apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets]}
+  - {verbs: [list, watch], apiGroups: [ray.io], resources: [rayclusters, rayjobs]}
+  - {verbs: [list, watch], apiGroups: [kueue.x-k8s.io], resources: [workloads]}
   - {verbs: [list, watch], apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims]}
   {{- if ne .Values.mode "observe" }}
   - {verbs: [list, watch], apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims]}
   - {verbs: [list, watch], apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]}
   - {verbs: [list, watch], apiGroups: [policy], resources: [poddisruptionbudgets]}
+  - {verbs: [list, watch], apiGroups: [topology.volcano.sh], resources: [hypernodes]}
   {{- end }}
   {{- if eq .Values.mode "bind" }}
   - {verbs: [create], apiGroups: [""], resources: [pods/binding, pods/eviction, events]}
@@ -31,8 +39,17 @@ rules:
   # Some versions of these CRDs have no status subresource.
   - {verbs: [get, update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups, queues]}
   - {verbs: [update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups/status, queues/status]}
-  - {verbs: [get, update], apiGroups: [scheduling.x-k8s.io], resources: [podgroups]}
-  - {verbs: [update], apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status]}
+  - {verbs: [get, update], apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups]}
+  - {verbs: [update], apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups/status]}
+  # Volcano's controller expects the Queues root and default.
+  - {verbs: [create], apiGroups: [scheduling.volcano.sh], resources: [queues]}
+  {{- if .Values.suspendJobs }}
+  # To suspend and resume the jobs that an evicted pod would fail.
+  - {verbs: [get, patch], apiGroups: [kubeflow.org], resources: [{{ $kubeflowJobs }}]}
+  - {verbs: [get, patch], apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
+  - {verbs: [get, patch], apiGroups: [trainer.kubeflow.org], resources: [trainjobs]}
+  - {verbs: [get, patch], apiGroups: [ray.io], resources: [rayjobs]}
+  {{- end }}
   {{- end }}
 ---
 {{ include "slotstream.binding" (dict "root" . "kind" "ClusterRole" "name" $name) }}

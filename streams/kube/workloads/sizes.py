@@ -1,0 +1,54 @@
+"""How many pods must start together, by their controller's object.
+
+A minimum counts only the pods that can exist before any of them is bound.
+"""
+
+from collections.abc import Collection
+
+from streams.kube.workloads.table import JOB_SET
+from streams.kubetypes.controllers import BatchJobSpec, JobSet, RayCluster, ReplicatedJob
+from streams.kubetypes.groups import NativeWorkload
+
+EXCLUSIVE_TOPOLOGY = f"alpha.{JOB_SET}exclusive-topology"
+
+
+def pods_at_once(spec: BatchJobSpec) -> int:
+    return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+
+
+def job_set_minimum(job_set: JobSet, begun: Collection[str]) -> int:
+    """Count the pods of each stage that has begun. `begun` names the replicated jobs that have made a pod."""
+    jobs = job_set.spec.replicated_jobs
+    in_order = job_set.spec.startup_policy.startup_policy_order == "InOrder"
+
+    def stage(job: ReplicatedJob) -> object:
+        return job.name if in_order else frozenset((each.name, each.status) for each in job.depends_on)
+
+    def size(job: ReplicatedJob) -> int:
+        pods = pods_at_once(job.template.spec)
+        if EXCLUSIVE_TOPOLOGY in job_set.metadata.annotations | job.template.metadata.annotations:
+            # A webhook refuses to create a Job's other pods until its first is bound.
+            pods = min(pods, 1)
+        return job.replicas * pods
+
+    stages = {stage(job) for job in jobs if job.name in begun}
+    return sum(size(job) for job in jobs if stage(job) in stages)
+
+
+def ray_minimum(cluster: RayCluster, *, started: bool) -> int:
+    """Count the head and the workers. A cluster that runs can do without those beyond `minReplicas`."""
+    elastic = started or cluster.spec.enable_in_tree_autoscaling
+    return 1 + sum(
+        group.num_of_hosts
+        * min(max(group.min_replicas, 0 if elastic else group.replicas or 0), group.max_replicas)
+        for group in cluster.spec.worker_group_specs
+        if not group.suspend
+    )
+
+
+def native_minimum(workload: NativeWorkload, group: str) -> int | None:
+    """Return the minimum of one of the Workload's groups, or None if it has no such group."""
+    for each in workload.spec.pod_groups:
+        if each.name == group:
+            return each.policy.gang.min_count if each.policy.gang else 1
+    return None
