@@ -210,7 +210,7 @@ class LeaderSession:
             await self._list_wanted.wait()
 
     async def _sync(self, relist: bool) -> None:
-        may_not_suspend = []
+        may_not_suspend: list[str] = []
         if self.executor:
             await create_missing_queues(self._client, self._writer)
             may_not_suspend = await retrying()(lambda: kinds_not_to_suspend(self._client))
