@@ -9,8 +9,8 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.kinds import Kind
 from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
-from streams.kube.shrinking import drop_details, fold_containers
 from streams.kube.newer_fields import unknown_fields
+from streams.kube.shrinking import drop_details, fold_containers
 from streams.kube.workloads.table import ANNOTATION_PREFIXES
 from streams.kubetypes.controllers import JobSet, JobTemplate, LeaderWorkerSet
 from streams.kubetypes.devices import TopologyConfigMap

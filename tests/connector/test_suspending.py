@@ -4,8 +4,8 @@ from streams.messages.events import Suspension
 from streams.messages.frames import EvictResult
 from tests.connector.test_evicting import is_leaving, running_pod
 from tests.support.connector import CLUSTER, connected, on
-from tests.support.servers.kubernetes import disruption_budget
-from tools.stack.manifests import definition, manifest, volcano_definitions
+from tests.support.servers.kubernetes import definition, disruption_budget
+from tools.stack.manifests import manifest, volcano_definitions
 
 JOB_SETS, VOLCANO = "jobset.x-k8s.io/v1alpha2", "scheduling.volcano.sh/v1beta1"
 

@@ -39,7 +39,7 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     ):
         run.failure = ""  # Unless its verdict says otherwise, its controller had got over that pod's failure.
     run.announced = current
-    verdict = run.verdict
+    verdict, run.verdict = run.verdict, state.batch_verdict or run.verdict
     if training and training.finished:
         run.verdict = "failed" if training.summary.get("phase") == "Failed" else "succeeded"
     if run.finished:

@@ -52,7 +52,9 @@ class JobSpecResolver:
             found = self._controllers.find((row.name, job.namespace, declared.controller[1]), job.key)
         top_row, top = self._top_owner(job, row, found)
         admission, kueue_queue = self._kueue(state, top)
-        state.batch_job = found if isinstance(found, BatchJob) else None
+        state.batch_job = (
+            found if isinstance(found, BatchJob) and found.metadata.uid == job.run.owner_uid else None
+        )
         self._set_minimum(state, found, admission)
         job.blocker = self._set_topology(state) or self._obstacle(state, row, found)
         self._set_eviction(state, top_row, top)
@@ -168,8 +170,12 @@ class JobSpecResolver:
 
     def _set_eviction(self, state: JobState, row: WorkloadKind | None, top: KubeObject | None) -> None:
         job, group = state.job, state.job.pod_group
+        declared_by = state.declared.controller
+        # A RayJob's submitter is a plain Job, which is retried.
         evict = row.evict if row else Evict.PODS
-        if (state.training and state.training.survives_eviction) or state.batch_job:
+        if (state.training and state.training.survives_eviction) or (
+            declared_by and declared_by[0] == table.JOB.name
+        ):
             evict = Evict.PODS
         job.evicts_whole = evict in (Evict.WHOLE, Evict.SUSPEND) or bool(group and group.evicts_whole)
         job.suspension, job.spared_because = None, ""

@@ -92,7 +92,10 @@ class PodHandler:
             allocation_state = self._account(stored, state, seen)
             if seen.unreachable_since is not None and allocation_state.allocation.end is None:
                 self._stranded[stored.uid] = max(life.deadline, seen.unreachable_since)
-            if task.status is SUCCEEDED and allocation_state.allocation.outcome != "succeeded":
+            stopped = (
+                life.terminating and last_seen is None and old is not None and old.status is not SUCCEEDED
+            )
+            if task.status is SUCCEEDED and (stopped or allocation_state.allocation.outcome != "succeeded"):
                 task.status = FAILED  # It exited with 0 because it was told to stop.
             task.started = task.started or allocation_state.allocation.start
             if use.provisional and old and old.node_name and allocation_state.gpus_are_known:

@@ -51,7 +51,7 @@ class Enqueue:
         if not path:
             fault = "has a parent that does not exist" if name in self._cluster.queues else "does not exist"
             return Blocker(Reason.QUEUE_NOT_FOUND, f"the queue {name} {fault}")
-        if self._namespaces and (denial := self._denial(job.namespace, path)):
+        if self._namespaces and not job.externally_managed and (denial := self._denial(job.namespace, path)):
             return Blocker(Reason.QUEUE_NOT_ALLOWED, denial)
         if tree.children.get(name):
             return Blocker(Reason.QUEUE_NOT_ALLOWED, f"the queue {name} has child queues; use one of them")
