@@ -213,7 +213,7 @@ class LeaderSession:
         may_not_suspend: list[str] = []
         if self.executor:
             await create_missing_queues(self._client, self._writer)
-            may_not_suspend = await retrying()(lambda: kinds_not_to_suspend(self._client))
+            may_not_suspend = await retrying()(kinds_not_to_suspend, self._client)
         await self.reflectors.sync(relist)
         if not self._list_wanted.is_set():
             self._batcher.resumable = True

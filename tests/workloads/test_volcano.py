@@ -123,5 +123,5 @@ def test_a_hard_topology_waits_until_there_are_hyper_nodes():
     cluster = Scenario(
         nodes(2), pod_group("g", 2, networkTopology={"highestTierAllowed": 1}), members("g", 2, 8)
     )
-    assert cluster.first.waiting == {"g": "NoMatchingNodes"}
+    assert cluster.first.waiting == {"g": "Unsupported"}
     assert len(cluster.apply(TREE).bindings) == 2

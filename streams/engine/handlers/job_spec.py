@@ -156,7 +156,7 @@ class JobSpecResolver:
             return None
         tiers, hard = self.hyper_nodes.allowed_labels(group.tier_limit), group.tier_limit.hard
         if hard and not tiers:
-            return Reason.NO_MATCHING_NODES, "no HyperNode has a tier that its hard networkTopology allows"
+            return Reason.UNSUPPORTED, "no HyperNode has a tier that its hard networkTopology allows"
         if hard:
             required = () if job.topology_preferred else job.topology
             job.topology, job.topology_preferred, job.closer_topology = (
