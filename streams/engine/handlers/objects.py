@@ -11,11 +11,11 @@ from streams.engine.store import StoredObject, read_memo
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
+from streams.kube.pod_groups import group_key, read_pod_group
 from streams.kube.queues import QueueDefinitions
 from streams.kube.readers import creation_time, read_quota, update_node
 from streams.kube.requests import effective_request
 from streams.kube.workloads.hyper_nodes import HYPER_NODE, TIER_LABEL, HyperNodeTree, check_patterns
-from streams.kube.workloads.pod_groups import group_key, read_pod_group
 from streams.kube.workloads.table import BY_NAME
 from streams.kubetypes.controllers import LeaderWorkerSet
 from streams.kubetypes.devices import ResourceClaim, ResourceSlice, TopologyConfigMap
