@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from streams.kube.kinds import KINDS
 from tests.support import constraints as rules
-from tests.support import training
+from tests.support import training, workloads
 from tests.support.builders import GPU, bound, finished, gang, manifest, members, node, pod, pod_group, queue
 from tests.support.constraints import DRIVER, HOST, PREFERRED, REQUIRED, ZONE
 from tests.support.gpus import DIALECTS
@@ -102,7 +102,53 @@ def _training(kind, roles, gang_scheduler):
     return [*_nodes(), job, *training.with_uids([*groups, *pods])]
 
 
+def _controllers():
+    train_job = manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", "set", "ml")
+    ray_job = manifest("ray.io/v1", "RayJob", "tune", "ml", spec={"shutdownAfterJobFinishes": True})
+    sweep = workloads.batch_job("sweep", 2, 3, labels={"kueue.x-k8s.io/queue-name": "lab"})
+    serving = {
+        "startupPolicy": "LeaderReady",
+        "leaderWorkerTemplate": {"workerTemplate": {"spec": pod("w")["spec"]}},
+    }
+    return [
+        *_nodes(),
+        train_job,
+        workloads.owned(workloads.job_set("set", workloads.replicated_job("node", 1, 2)), train_job),
+        *workloads.job_set_pods("set", "node", 2, 1),
+        ray_job,
+        workloads.owned(workloads.ray_cluster("ray", replicas=1), ray_job),
+        *workloads.ray_pods("ray", 1),
+        manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", "ml", spec=serving),
+        workloads.lws_pod(0, 0, gpus=1),
+        sweep,
+        workloads.kueue_workload(sweep, 2),
+        workloads.owned(pod("trial"), sweep),
+        *(manifest("kubeflow.org/v1", kind, kind.lower(), "ml") for kind in ("XGBoostJob", "PaddleJob")),
+        workloads.training_job("JAXJob", 1),
+    ]
+
+
+def _groups():
+    policy = {"gang": {"minCount": 1}}
+    leaf = {"tier": 1, "members": [{"type": "Node", "selector": {"regexMatch": {"pattern": "^[ab]$"}}}]}
+    groups = {"podGroups": [{"name": "all", "policy": policy}]}
+    return [
+        *_nodes(),
+        manifest("scheduling.k8s.io/v1beta1", "PodGroup", "native", "ml", spec={"schedulingPolicy": policy}),
+        pod("native", schedulingGroup={"podGroupName": "native"}),
+        manifest("scheduling.k8s.io/v1alpha1", "Workload", "first", "ml", spec=groups),
+        pod("first", workloadRef={"name": "first", "podGroup": "all"}),
+        manifest("scheduling.run.ai/v2alpha2", "PodGroup", "kai", "ml", spec={"minMember": 1}),
+        pod("kai", annotations={"pod-group-name": "kai"}),
+        manifest("topology.volcano.sh/v1alpha1", "HyperNode", "leaf", spec=leaf),
+        pod_group("near", 2, networkTopology={"highestTierAllowed": 1}),
+        *members("near", 2),
+    ]
+
+
 CLUSTERS = [
+    _controllers(),
+    _groups(),
     *map(_dialect, DIALECTS.values()),
     *(_queues(kind) for kind in KINDS.values() if kind.kind == "Queue"),
     _training("PyTorchJob", {"Master": 1, "Worker": 2}, None),
