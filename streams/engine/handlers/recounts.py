@@ -182,7 +182,7 @@ class Recounts:
         context.store.changed[stored] = None
         if context.scheduler:
             context.scheduler.note_allocation(before, state.allocation)
-        job_state = self._jobs.states.get(membership(pod.metadata, before.created, pod.spec.priority).key)
+        job_state = self._jobs.states.get(membership(pod.metadata, before.created, pod.spec).key)
         if job_state and job_state.job.uid == before.job_uid:
             self._jobs.note_allocation(job_state, state, False, hours)
 
