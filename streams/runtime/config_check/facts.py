@@ -26,11 +26,11 @@ _KINDS_READ = ("Namespace", "Queue", "ResourceSlice", "Node")
 _PAGE = 500
 _NODES = """
     SELECT pool, model, instance_type, capacity_type, gpus, object, end_ms IS NULL AS present
-    FROM node_capacity WHERE cluster = {cluster:String} ORDER BY start_ms DESC, present DESC LIMIT 1 BY node
+    FROM all_node_capacity WHERE cluster = {cluster:String} ORDER BY start_ms DESC, present DESC LIMIT 1 BY node
 """
 _OWNERS = """
-    SELECT DISTINCT namespace, user FROM allocations WHERE cluster = {cluster:String}
-    UNION DISTINCT SELECT DISTINCT namespace, user FROM jobs WHERE cluster = {cluster:String}
+    SELECT DISTINCT namespace, user FROM all_allocations WHERE cluster = {cluster:String}
+    UNION DISTINCT SELECT DISTINCT namespace, user FROM all_jobs WHERE cluster = {cluster:String}
 """
 
 
