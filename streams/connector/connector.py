@@ -145,7 +145,8 @@ class Connector:
         try:
             if session and session.executor and not serving.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(session.executor.drain(), _DRAIN_AT_EXIT_SECONDS)
+                    async with asyncio.timeout(_DRAIN_AT_EXIT_SECONDS):
+                        await session.executor.drain()
                     drained = not serving.done()
         finally:
             serving.cancel()
@@ -198,7 +199,8 @@ class LeaderSession:
         elif self.executor:
             # A list made before the epoch is acknowledged would have to be made again.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._list_wanted.wait(), _FIRST_EPOCH_SECONDS)
+                async with asyncio.timeout(_FIRST_EPOCH_SECONDS):
+                    await self._list_wanted.wait()
         while True:
             if self.executor and self._epoch not in (None, self.executor.epoch):
                 await self.executor.drain()

@@ -50,7 +50,9 @@ class ReflectorSet:
         # custom resource may delay the accounting, but not stop it.
         await _all_synced(reflector for reflector in others if reflector.kind.name in ESSENTIAL_KINDS)
         with suppress(TimeoutError):
-            await asyncio.wait_for(_all_synced(others), _OPTIONAL_KINDS_SECONDS)
+            # Not `wait_for`, which on Python 3.11 loses a cancellation that comes just as the wait ends.
+            async with asyncio.timeout(_OPTIONAL_KINDS_SECONDS):
+                await _all_synced(others)
         await self._restart(self._pods, relist)
         await _all_synced((*others, self._pods))
 
