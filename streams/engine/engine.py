@@ -132,7 +132,7 @@ class Engine:
         records: list[Record] = []
         if not cursor.live or cursor.time >= self._queues_reported_at + _REPORT_EVERY:
             self._queues_reported_at = cursor.time
-            records += self._queue_states.changes(context.cluster, context.scheduler, decided=self._decided)
+            records += self._queue_states.changes(context, decided=self._decided)
         if cursor.healthy not in (0, self._last_mark):
             self._last_mark = cursor.healthy
             records.append(

@@ -11,6 +11,7 @@ from streams.timestamps import DAY, MINUTE, SECOND
 GANG = "slotstream/gang"
 GANG_SIZE = "slotstream/gang-size"
 QUEUE = "slotstream/queue"
+MIX_MODELS = "slotstream/mix-gpu-models"
 TOPOLOGY = "slotstream/topology"
 TOPOLOGY_MODE = "slotstream/topology-mode"
 AUTOMATIC_GROUP = "podgroup-"
@@ -37,8 +38,6 @@ _ROLE_LABELS = (
 )
 _NO_OWNER = OwnerReference()
 _NO_SPEC = PodSpec()
-
-leads_its_job = table.is_leader
 
 
 class Membership(Struct, gc=False):

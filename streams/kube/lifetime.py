@@ -46,6 +46,7 @@ class Lifetime(Struct, gc=False):
     """Why the kubelet refused or ended it."""
     admitted: bool = False
     """The kubelet has accepted it."""
+    ready: bool = True
     restarts: bool = False
     """Its policy is to start containers again after exits such as these."""
     restarted_after: int = 0
@@ -126,7 +127,7 @@ def _read_condition(life: Lifetime, condition: Condition) -> None:
         life.drained = condition.reason in _DELETING_EVICTIONS and not 0 < life.finished < time
         life.admitted |= condition.reason == "TerminationByKubelet"
     elif condition.type == "Ready" and condition.status == "False":
-        life.last_sign = max(life.last_sign, time)
+        life.ready, life.last_sign = False, max(life.last_sign, time)
         # A kubelet that restarts writes this condition also on the pods that it once refused.
         life.admitted |= life.reason in _REASONS_AFTER_ADMISSION
     elif condition.type == "PodReadyToStartContainers" and condition.status == "False":

@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from streams.kube.identity import AUTOMATIC_GROUP, QUEUE, TOPOLOGY, TOPOLOGY_MODE, controller_of, gang_key
+from streams.kube.identity import (
+    AUTOMATIC_GROUP,
+    MIX_MODELS,
+    QUEUE,
+    TOPOLOGY,
+    TOPOLOGY_MODE,
+    controller_of,
+    gang_key,
+)
 from streams.kube.kinds import Kind
 from streams.kube.readers import creation_time
 from streams.kube.requests import read_amounts
@@ -45,6 +53,7 @@ def read_pod_group(kind: Kind, found: AnyPodGroup) -> PodGroup:
         topology=metadata.annotations.get(TOPOLOGY, ""),
         topology_preferred=metadata.annotations.get(TOPOLOGY_MODE) == "preferred",
         preemptable=is_preemptable(metadata),
+        mixes_models=metadata.annotations.get(MIX_MODELS) == "true",
         follows_pods=True,
     )
     if isinstance(found, PodGroupObject):

@@ -15,7 +15,7 @@ from streams.kube.workloads.table import ANNOTATION_PREFIXES
 from streams.kubetypes.controllers import JobSet, JobTemplate, LeaderWorkerSet
 from streams.kubetypes.devices import TopologyConfigMap
 from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
-from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.meta import Condition, KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod, Volume
 from streams.settings import Settings
@@ -135,7 +135,11 @@ def _trim_templates(templates: Iterable[PodTemplate | JobTemplate]) -> None:
 def _trim_pod(pod: Pod) -> None:
     spec, status = pod.spec, pod.status
     kept = _ENDED_POD_CONDITIONS if status.phase in ("Succeeded", "Failed") else _POD_CONDITIONS
+    unready = any(each.type == "Ready" and each.status != "True" for each in status.conditions)
     status.conditions = [each for each in status.conditions if (each.type, each.status) in kept]
+    if unready and status.phase == "Running":
+        # A disruption budget may let an unready pod go. Its time and reason would only add events.
+        status.conditions.append(Condition("Ready", "False"))
     for each in status.container_statuses + status.init_container_statuses:
         if each.resources:
             each.resources.limits = {}

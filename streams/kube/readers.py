@@ -48,6 +48,7 @@ def build_task(
         life.created,
         life.start,
         use.cards if use else (),
+        ready=life.ready,
         owner_kind=member.owner_kind,
         owner_uid=member.owner_uid,
         is_leader=is_leader(member.role, metadata.labels),

@@ -103,10 +103,13 @@ class PriorityClass(KubeObject):
 
 class DisruptionSpec(Fields):
     selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class DisruptionStatus(Fields):
     disruptions_allowed: Int32 = 0
+    current_healthy: Int32 = 0
+    desired_healthy: Int32 = 0
 
 
 class PodDisruptionBudget(KubeObject):

@@ -11,7 +11,7 @@ from streams.model.namespace import NamespaceCollection, NamespaceInfo
 from streams.model.node import NodeInfo
 from streams.model.queue import QueueInfo, QueueUse
 from streams.model.resource import Resource
-from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, TaskInfo
+from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, UNKNOWN, TaskInfo
 
 
 class TaskWatcher(Protocol):
@@ -56,6 +56,27 @@ class ClusterInfo:
         if node is None:
             node = self.nodes[name] = NodeInfo(name)
         return node
+
+    def counts_node(self, name: str) -> bool:
+        """Whether a node is part of `capacity`."""
+        return name in self._capacities
+
+    def placed_tasks(self, job: JobInfo) -> list[TaskInfo]:
+        """Return a job's tasks that are charged to a node at this moment."""
+        nodes = self.nodes
+        return [
+            each
+            for each in job.tasks.values()
+            if each.node_name in nodes and each.uid in nodes[each.node_name].tasks
+        ]
+
+    def start_watching(self, watcher: TaskWatcher) -> None:
+        """Add a watcher and tell it of every task. Starting on first need spares the clusters that have none."""
+        for job in self.jobs.values():
+            for task in job.tasks.values():
+                if task.status not in FINISHED_STATUSES:
+                    watcher.added(task, job)
+        self.watchers.append(watcher)
 
     def add_task(self, task: TaskInfo) -> None:
         """Add a task that is new or has been uncharged. Its job must exist."""
@@ -134,7 +155,8 @@ class ClusterInfo:
         if status is PENDING or status is PIPELINED:
             _count(use.waiting_jobs, job.key, change)
             return use.pending if status is PENDING else use.pipelined
-        if not task.node_name:
+        # A pod that is given up for lost would otherwise use up its queue's limit for ever.
+        if not task.node_name or status is UNKNOWN:
             return None
         if status is RELEASING:
             return use.releasing

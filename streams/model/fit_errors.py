@@ -51,7 +51,7 @@ class FitErrors(Exception):
 
     def __str__(self) -> str:
         nodes = len(self._reasons_by_node) + self._tallied.total()
-        prefix = self._prefix or f"0/{nodes} nodes are unavailable"
+        prefix = self._prefix or f"0/{nodes} nodes are available"
         return f"{prefix}: {histogram(self.counts())}." if nodes else prefix
 
 

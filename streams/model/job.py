@@ -40,6 +40,7 @@ class JobInfo:
         "may_preempt",
         "min_available",
         "min_by_role",
+        "mixes_models",
         "nodes_fit_delta",
         "nodes_fit_errors",
         "pod_group",
@@ -86,6 +87,8 @@ class JobInfo:
         self.topology_preferred = False
         self.closer_topology: tuple[str, ...] = ()
         """Further labels that its pods should share within a required topology, the widest first."""
+        self.mixes_models = False
+        """Members of one role may get different GPU models."""
         self.blocker: tuple[str, str] | None = None
         """Reason and message, while the object that declares the job is missing or not understood."""
         self.admitted = False

@@ -71,6 +71,7 @@ class PodGroup:
     sub_groups: tuple[SubGroupPolicy, ...] = ()
     evicts_whole: bool = False
     may_preempt: bool = True
+    mixes_models: bool = False
     follows_pods: bool = False
     """No controller waits for its admission to make pods, so without pods it stands for no job."""
 

@@ -102,6 +102,8 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     owner_kind: str = ""
     owner_uid: str = ""
     manifest: bytes = b"{}"
+    ready: bool = True
+    """False while it runs and its Ready condition is false."""
     is_leader: bool = False
     """Its loss ends its job, as that of a master, a Ray head or a Spark driver does. It is never surplus."""
     index: int = 0

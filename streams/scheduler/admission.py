@@ -3,15 +3,18 @@
 from dataclasses import dataclass, field
 
 from streams.model import JobInfo
-from streams.model.task import PENDING, PIPELINED
+from streams.model.task import PENDING, PIPELINED, RELEASING
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.binding.assumed import AssumeCache
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.statement import move, unplaced
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
-from streams.scheduler.pending.request import Blocker, JobRequests, has_placed_pods, split_into_requests
+from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
+from streams.scheduler.pending.split import JobRequests, split_into_requests
+from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
@@ -32,6 +35,7 @@ _ENDED_BY_AN_EVENT = (
 @dataclass(kw_only=True, slots=True)
 class Admission:
     fits: FitCache
+    queues: Entitlement
     wakeups: Wakeups
     pending: SchedulingQueue
     enqueue: Enqueue
@@ -39,6 +43,7 @@ class Admission:
     reservations: Reservations
     replacements: Replacements
     timeouts: TimeoutEvictor
+    stuck: StuckPods
     reporter: PendingReporter
     _unadmitted: dict[str, Blocker] = field(default_factory=dict)
 
@@ -68,6 +73,8 @@ class Admission:
             self.timeouts.forget(job)
         elif PENDING in statuses or PIPELINED in statuses or job.key in self._unadmitted:
             split = self._split(job)
+        if RELEASING in statuses and self._exists(job):
+            self.stuck.review(job)
         requests = split.requests
         self.replacements.review(job)
         # A repair is its job's only request, and the gang's time-out starts only if the repair fails.
@@ -97,13 +104,18 @@ class Admission:
         if blocker:
             tasks = [task for task in job.tasks_in(PENDING) if task.managed]
             return JobRequests([], {blocker: tasks} if tasks or not job.tasks else {})
-        split = split_into_requests(job, self.fits, back_off.blockers(job))
+        split = split_into_requests(
+            job, self.fits, back_off.blockers(job), by_labels=job.key in self.pending.split_by_labels
+        )
         may_evict = (
             job.may_preempt
             # Nobody is evicted for a pod that may never bind.
             and not back_off.was_refused(job)
+            # Nor for the rest of a gang that is itself on its way out.
+            and not (job.min_available > 1 and any(map(self.assumed.is_evicting, job.tasks_in(RELEASING))))
             and policy.job_starving(job)
             and not policy.goes_last(job)
+            and all(queue.open for queue in self.queues.tree.path(job.queue))
         )
         for request in split.requests:
             request.may_evict &= may_evict

@@ -13,6 +13,7 @@ from streams.scheduler.framework.statement import Statement, assignment
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.pending.request import pipelined_request
 from streams.scheduler.placement.attempt import Attempt
+from streams.scheduler.placement.confinement import Confinement
 
 _SURPLUS_PER_DECISION = 500
 
@@ -23,7 +24,6 @@ class PreemptionPlan:
     """Already marked as releasing, and given with their observed status."""
     beneficiary: JobInfo
     pipelined: list[TaskInfo]
-    reason: str
 
     @property
     def is_needed(self) -> bool:
@@ -62,13 +62,19 @@ class CycleDecisions:
                 self._assumed.cancel_eviction(list(each.victims))
                 self._wakeups.requeue(each.beneficiary)
             else:
-                self._assumed.publish_eviction(list(each.victims), each.beneficiary, each.reason)
+                self._publish(list(each.victims), each.beneficiary)
         gangs, self._gangs = self._gangs, {}
         for job, tasks in gangs.items():
             first = max(job.min_available, _SURPLUS_PER_DECISION)
             self._assumed.assume(job, tasks[:first])
             for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
                 self._assumed.assume(job, tasks[start : start + _SURPLUS_PER_DECISION])
+
+    def _publish(self, victims: list[TaskInfo], preemptor: JobInfo) -> None:
+        jobs = self._fits.cluster.jobs
+        for reason, own in ((EvictionReason.PREEMPTED, True), (EvictionReason.RECLAIMED, False)):
+            tasks = [task for task in victims if (jobs[task.job].queue == preemptor.queue) == own]
+            self._assumed.publish_eviction(tasks, preemptor, reason)
 
     def _cancel_or_hand_over(self, victims: dict[TaskInfo, TaskStatus], entitled: list[JobInfo]) -> None:
         """Cancel an eviction that its preemptor no longer needs, unless another does."""
@@ -83,10 +89,7 @@ class CycleDecisions:
                 preemptor = self._assumed.preemptor_of(job, besides=tasks)
             trial.roll_back()
             if preemptor:
-                reason = (
-                    EvictionReason.PREEMPTED if preemptor.queue == job.queue else EvictionReason.RECLAIMED
-                )
-                self._assumed.publish_eviction(tasks, preemptor, reason)
+                self._publish(tasks, preemptor)
             else:
                 self._assumed.cancel_eviction(tasks)
 
@@ -95,10 +98,11 @@ class CycleDecisions:
         fits, job, victims = self._fits, eviction.beneficiary, eviction.victims
         if job.topology or not victims:
             return False
-        attempt = Attempt(fits, pipelined_request(job, eviction.pipelined), ())
-        names = cleared.union(attempt.withdraw_nominations().values())
-        attempt.allowed = np.zeros(len(fits.table.nodes), np.bool_)
-        attempt.allowed[[fits.table.row_of[name] for name in names & fits.table.row_of.keys()]] = True
+        attempt = Attempt(fits, pipelined_request(fits.cluster, job, eviction.pipelined), ())
+        names = cleared.union(attempt.withdraw(attempt.request.mandatory).values())
+        rows = np.zeros(len(fits.table.nodes), np.bool_)
+        rows[[fits.table.row_of[name] for name in names & fits.table.row_of.keys()]] = True
+        attempt.confinement = Confinement(rows)
         for task, status in victims.items():
             attempt.statement.move(task, assignment(task)._replace(status=status))
         jobs, nodes = fits.cluster.jobs, fits.cluster.nodes
@@ -118,8 +122,8 @@ class CycleDecisions:
         return enough
 
     def _keeps_its_nodes(self, job: JobInfo) -> bool:
-        attempt = Attempt(self._fits, pipelined_request(job, job.tasks_in(PIPELINED)), ())
-        nominated = attempt.withdraw_nominations()
+        attempt = Attempt(self._fits, pipelined_request(self._fits.cluster, job, job.tasks_in(PIPELINED)), ())
+        nominated = attempt.withdraw(attempt.request.mandatory)
         keeps = all(attempt.put_on(task, node, future=True) for task, node in nominated.items())
         attempt.statement.roll_back()
         return keeps

@@ -13,8 +13,9 @@ from streams.scheduler.actions.evict import Evictor
 from streams.scheduler.actions.reserve import Reserver
 from streams.scheduler.binding.backoff import BackOff
 from streams.scheduler.commit import CycleDecisions, PreemptionPlan
+from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.filters.pod_affinity import must_follow_another_pod
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
@@ -32,7 +33,7 @@ _NOT_ONLY_ROOM = (Reason.PLUGIN_REFUSED, Reason.WAITING_FOR_RELEASE, Reason.QUEU
 @dataclass(kw_only=True, slots=True)
 class ScheduleOne:
     fits: FitCache
-    queues: Queues
+    queues: Entitlement
     wakeups: Wakeups
     pending: SchedulingQueue
     decisions: CycleDecisions
@@ -43,7 +44,8 @@ class ScheduleOne:
     evictor: Evictor
     timeouts: TimeoutEvictor
     backfills: bool
-    retries_periodically: bool
+    periodic_retry: ClusterEvent | None
+    """It is posted a minute after each failure."""
     _unresolvable: WeakKeyDictionary[EquivalenceClass, tuple[int, str]] = field(
         default_factory=WeakKeyDictionary
     )
@@ -63,25 +65,41 @@ class ScheduleOne:
         if request.pipelined:
             return self._promote(attempt)
         if allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups)) or pipeline(attempt):
-            self._commit(attempt, "")
+            self._commit(attempt)
             return True
         equivalents = self.pending.class_of(request)
-        reason = self._reason(attempt, equivalents)
-        if reason in EVICTION_MAY_HELP and (eviction_reason := self.evictor.make_room(attempt, equivalents)):
-            self._commit(attempt, eviction_reason)
+        reason, unplaced = self._reason(attempt, equivalents), attempt.unplaced
+        if reason in EVICTION_MAY_HELP and self.evictor.make_room(attempt, equivalents):
+            self._commit(attempt)
             return True
-        ruled_out = attempt.unresolvable and reason == Reason.NOT_ENOUGH_RESOURCES
+        ruled_out = reason == Reason.NOT_ENOUGH_RESOURCES and self._is_ruled_out(attempt, unplaced)
         self._fail(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
+
+    def unresolvable(self, equivalents: EquivalenceClass) -> str:
+        """Return why a class would not fit even an empty cluster, or "" if it may."""
+        position, known = self.fits.table.node_log.position, self._unresolvable.get(equivalents)
+        if known is None or known[0] != position:
+            known = self._unresolvable[equivalents] = (
+                position,
+                unresolvable_reason(self.fits, equivalents.sample),
+            )
+        return known[1]
+
+    def _is_ruled_out(self, attempt: Attempt, task: TaskInfo | None) -> bool:
+        """Whether filters keep a pod off every node, so that keeping room for it would not help."""
+        if task is None or not attempt.pod_specific_failure:
+            return False
+        follows = attempt.request.count > 1 and must_follow_another_pod(task, self.fits.cluster)
+        return not self.fits.feasible(task, future=True, filters=not follows).any()
 
     def _promote(self, attempt: Attempt) -> bool:
         """Start a pipelined request if room is free, on its nodes or elsewhere. Else keep its nodes if they will do."""
         request, statement = attempt.request, attempt.statement
-        self.timeouts.give_up_on_stuck_pods(request)
-        nominated = attempt.withdraw_nominations()
+        nominated = attempt.withdraw(request.mandatory)
         mark = statement.mark()
         if allocate(attempt) or self._start_where_nominated(attempt, nominated):
-            self._commit(attempt, "")
+            self._commit(attempt)
             return True
         if all(attempt.put_on(task, node, future=True) for task, node in nominated.items()):
             statement.roll_back()
@@ -100,15 +118,15 @@ class ScheduleOne:
             return False
         return True
 
-    def _commit(self, attempt: Attempt, eviction_reason: str) -> None:
+    def _commit(self, attempt: Attempt) -> None:
         request, job = attempt.request, attempt.request.job
         self.wakeups.generation += 1
         moved = attempt.statement.moved()
         placed = [task for task in moved if task.status is ALLOCATED]
-        if eviction_reason:
+        if len(moved) > len(placed):
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
             pipelined = [task for task in request.tasks if task in moved and task.status is PIPELINED]
-            self.decisions.evict(PreemptionPlan(victims, job, pipelined, eviction_reason))
+            self.decisions.evict(PreemptionPlan(victims, job, pipelined))
             for task in moved:
                 if task.status is PENDING:
                     self.wakeups.requeue(self.fits.cluster.jobs[task.job])
@@ -130,14 +148,8 @@ class ScheduleOne:
     def _reason(self, attempt: Attempt, equivalents: EquivalenceClass) -> str:
         if attempt.limit:
             return Reason.QUEUE_LIMIT
-        position, known = self.fits.table.node_log.position, self._unresolvable.get(equivalents)
-        if known is None or known[0] != position:
-            known = self._unresolvable[equivalents] = (
-                position,
-                unresolvable_reason(self.fits, attempt.request),
-            )
-        refused = attempt.pod_specific_failure and attempt.unplaced is None
-        return known[1] or (Reason.PLUGIN_REFUSED if refused else Reason.NOT_ENOUGH_RESOURCES)
+        refused = Reason.PLUGIN_REFUSED if attempt.refused_by_plugin else Reason.NOT_ENOUGH_RESOURCES
+        return self.unresolvable(equivalents) or refused
 
     def _fail(self, attempt: Attempt, reason: str) -> None:
         """Reserve nodes for the request if it may have them, and mark it unschedulable."""
@@ -149,21 +161,28 @@ class ScheduleOne:
             self.reservations.release(request.job)
         if request.is_repair:
             self.timeouts.watch_gang(request.job)
-        alone = reservation or attempt.pod_specific_failure
-        equivalents = self.pending.isolate(request) if alone else self.pending.class_of(request)
+        equivalents = shared = self.pending.class_of(request)
+        if reservation or attempt.pod_specific_failure:
+            equivalents = self.pending.isolate(request)
+            self.evictor.hand_over(shared, equivalents)
+        if attempt.pod_specific_failure and not request.is_gang:
+            self._tell_apart(request)
         equivalents.retry_on_any_change = attempt.pod_specific_failure or reason in _NOT_ONLY_ROOM
-        shapes = (
-            [shape for shape, _ in request.groups]
-            if request.is_rigid
-            else [task.shape for task in request.tasks]
-        )
-        least_room = np.minimum.reduce([fits.demand(shape).vector for shape in shapes])
+        least_room = np.minimum.reduce([fits.demand(shape).vector for shape in request.shapes])
         if reason == Reason.QUEUE_LIMIT:
             # Any pod that leaves may bring its queue under the limit.
             least_room = np.zeros_like(least_room)
         self.pending.mark_unschedulable(equivalents, reason, least_room)
-        if self.retries_periodically:
-            self.wakeups.post_at(ClusterEvent.RETRY_ALL, fits.cluster.now + MINUTE)
+        if self.periodic_retry:
+            self.wakeups.post_at(self.periodic_retry, fits.cluster.now + MINUTE)
+
+    def _tell_apart(self, request: PodSetRequest) -> None:
+        """Have a job's pods tried one by one if their labels differ, since a filter may reject only the first."""
+        if request.job.key not in self.pending.split_by_labels and any(
+            task.labels != request.first_task.labels for task in request.optional
+        ):
+            self.pending.split_by_labels.add(request.job.key)
+            self.wakeups.requeue(request.job)
 
     def _may_reserve(self, request: PodSetRequest, reason: str) -> bool:
         return (

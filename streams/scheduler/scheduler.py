@@ -1,6 +1,6 @@
 """Puts the scheduler together and runs its cycle, which looks only at the jobs that an event concerns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from streams.kube.gpu import GpuCatalog
@@ -9,6 +9,7 @@ from streams.kubetypes.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
+from streams.model.task import PENDING
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.actions.evict import Evictor
 from streams.scheduler.actions.reserve import Reserver
@@ -16,9 +17,10 @@ from streams.scheduler.admission import Admission
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.commit import CycleDecisions
+from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.entitlement.limits import exceeds_a_capability
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.policy import Policy
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.session import Session
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
@@ -28,6 +30,7 @@ from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
 from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
+from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.replacements import Replacements
@@ -67,7 +70,9 @@ class Scheduler:
         policy = self._policy = Policy(cluster)
         wakeups = self._wakeups = Wakeups(cluster)
         fits = self._fits = FitCache(cluster, table, policy, gpus, binding=recorder.binding)
-        queues = self._queues = Queues(cluster, policy, wakeups, reclaims="reclaim" in settings.actions)
+        queues = self.queues = Entitlement(
+            cluster, table, fits.large_enough, reclaims="reclaim" in settings.actions
+        )
         self.session = Session(cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder)
         tiers = build_plugins(self.session)
         self.rejecting_nodes = RejectingNodes(cluster, table, recorder)
@@ -77,18 +82,28 @@ class Scheduler:
         assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
         reservations = self._reservations = Reservations(fits, queues, wakeups)
         replacements = self._replacements = Replacements(cluster, table, wakeups)
-        planner = ReservationPlanner(fits)
+        planner = ReservationPlanner(fits, settings.reservation.timeout.ms)
         eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
         timeouts = TimeoutEvictor(fits, assumed, eligibility, wakeups, settings.gang_timeout.ms)
-        evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
+        self._stuck = StuckPods(cluster, assumed, wakeups, settings.gang_timeout.ms)
+        evictor = self._evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
         self._reserver = Reserver(settings, fits, reservations, planner, wakeups)
         self._decisions = CycleDecisions(fits, assumed, wakeups)
         self._statuses = StatusUpdater(cluster, queues, recorder, wakeups)
         self._reporter = PendingReporter(
-            fits, pending, reservations, planner, self._statuses, recorder, wakeups
+            fits=fits,
+            queues=queues,
+            pending=pending,
+            reservations=reservations,
+            planner=planner,
+            statuses=self._statuses,
+            recorder=recorder,
+            wakeups=wakeups,
+            no_eviction=evictor.verdict,
         )
         self._admission = Admission(
             fits=fits,
+            queues=queues,
             wakeups=wakeups,
             pending=pending,
             enqueue=Enqueue(cluster, settings, queues, policy, wakeups),
@@ -96,9 +111,9 @@ class Scheduler:
             reservations=reservations,
             replacements=replacements,
             timeouts=timeouts,
+            stuck=self._stuck,
             reporter=self._reporter,
         )
-        self._has_outside_plugins = any(name not in BUILT_IN for tier in tiers for name in tier)
         self._schedule_one = ScheduleOne(
             fits=fits,
             queues=queues,
@@ -112,9 +127,12 @@ class Scheduler:
             evictor=evictor,
             timeouts=timeouts,
             backfills="backfill" in settings.actions,
-            # Shares drift, and other packages' plugins change their minds, without an event to say so.
-            retries_periodically=recorder.binding or self._has_outside_plugins,
+            periodic_retry=ClusterEvent.RETRY_DUE if recorder.binding else None,
         )
+        if any(name not in BUILT_IN for tier in tiers for name in tier):
+            self._schedule_one.periodic_retry = ClusterEvent.PLUGINS_MAY_DIFFER
+        queues.cannot_run = self._pods_that_cannot_run
+        self._shares_of_generation = -1
         self._waker = Waker(wakeups, pending, table, evictor.may_evict)
         self._layout = table.layout
         self._renewal_due = False
@@ -135,11 +153,12 @@ class Scheduler:
 
     def retry_only_on_events(self) -> None:
         """Drop bind mode's retry of every waiting job each minute, which over months of virtual time is dear."""
-        self._schedule_one.retries_periodically = self._has_outside_plugins
+        if self._schedule_one.periodic_retry is ClusterEvent.RETRY_DUE:
+            self._schedule_one.periodic_retry = None
 
-    def line(self, queue: str) -> list[Waiter]:
-        """Return a queue's first waiting jobs. Call it right after a cycle, while the requests are current."""
-        return self._reporter.line(queue)
+    def lines(self) -> dict[str, list[Waiter]]:
+        """Return each queue's first waiting jobs. Call it right after a cycle, while the requests are current."""
+        return self._reporter.lines()
 
     def history(self, queue: str) -> dict[str, Any]:
         return {key: value for hook in self._policy.history_hooks for key, value in hook(queue).items()}
@@ -154,15 +173,16 @@ class Scheduler:
 
     def pod_deleted(self, task: TaskInfo) -> None:
         self.assumed.forget(task)
+        self._stuck.forget(task)
         self._replacements.note_deletion(task)
 
     def node_changed(self, node: NodeInfo) -> None:
         self._table.node_changed(node)
-        self._queues.invalidate()
+        self.queues.refresh()
         self._wakeups.post(ClusterEvent.NODE_CHANGED)
 
     def queues_changed(self) -> None:
-        self._queues.invalidate()
+        self.queues.queues_changed()
         self._wakeups.post(ClusterEvent.QUEUE_CHANGED)
 
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
@@ -170,7 +190,7 @@ class Scheduler:
         for hook in self._policy.object_changed_hooks:
             hook(kind, found)
         if kind.kind == "Queue":
-            self._queues.invalidate()
+            self.queues.queues_changed()
         if kind.kind in _EVENT_OF_KIND:
             self._wakeups.post(_EVENT_OF_KIND[kind.kind])
 
@@ -204,6 +224,10 @@ class Scheduler:
 
     def cycle(self) -> None:
         """Try the active requests in order, and publish what was decided."""
+        if self._shares_of_generation != self._wakeups.generation:
+            self._shares_of_generation = self._wakeups.generation
+            self.queues.refresh()
+        self._evictor.begin_cycle()
         some_untried = True
         for _ in range(_PASSES):
             if some_untried:
@@ -222,18 +246,37 @@ class Scheduler:
             self._reporter.report()
         self._statuses.send()
 
+    def _pods_that_cannot_run(self) -> Iterator[TaskInfo]:
+        """Yield the pending pods of blocked jobs, and of gangs that are too large for the cluster or for a limit."""
+        pending = self._pending
+        jobs = [job for key, (job, _) in pending.blocked.items() if key not in pending.requests]
+        for equivalents in pending.classes.values():
+            sample = equivalents.sample
+            if sample.pipelined:
+                continue
+            too_large = sample.is_gang and self._schedule_one.unresolvable(equivalents)
+            if too_large or exceeds_a_capability(self.queues, sample.job, sample.charge(self._fits)):
+                entries = (entry for each in equivalents.sub_queues.values() for entry in each.current())
+                yield from (
+                    task for *_, request in entries for task in request.tasks if self._is_pending(task)
+                )
+        yield from (task for job in jobs for task in job.tasks_in(PENDING) if self._is_pending(task))
+
+    def _is_pending(self, task: TaskInfo) -> bool:
+        """Between cycles, a request may hold a task that has since been replaced."""
+        job = self._cluster.jobs.get(task.job)
+        return task.status is PENDING and task.managed and job is not None and job.tasks.get(task.uid) is task
+
     def _run_pass(self) -> bool:
         """Try every active request. Return whether some were set aside untried, as their room had gone."""
         wakeups, some_untried = self._wakeups, False
-        order = FairIterator(self._pending, self._queues, self._fits)
+        order = FairIterator(self._pending, self.queues, self._fits)
         while request := order.next():
             if self._policy.validate(request.job):
                 wakeups.requeue(request.job)
-            elif self._schedule_one.run(request):
-                order.note_placement()
-                if deactivated := self._pending.deactivate_without_room():
-                    some_untried = True
-                    order.note_deactivated(deactivated)
+            elif self._schedule_one.run(request) and (deactivated := self._pending.deactivate_without_room()):
+                some_untried = True
+                order.note_deactivated(deactivated)
             if wakeups.jobs or wakeups.events:
                 self._requeue_changed()
                 if Retry.LARGE in self._waker.due:

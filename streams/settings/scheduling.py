@@ -49,6 +49,8 @@ class PluginSettings(Section, frozen=True):
 class ReservationSettings(Section, frozen=True):
     after: DurationField = Duration("0")
     """How long a large job waits before it reserves."""
+    timeout: DurationField = Duration("2d")
+    """How long a job keeps a node behind a pod that has no time limit."""
     max_multi_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 4
     max_single_node: Annotated[int, msgspec.Meta(ge=0, le=64)] = 1
     """How many jobs may reserve among the same nodes: those larger than any node, and the others."""

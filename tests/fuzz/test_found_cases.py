@@ -29,8 +29,11 @@ def test_a_node_that_claims_countless_gpus_stops_nothing():
 def test_a_running_pod_cannot_escape_its_bill_by_being_too_large_to_read(ballast):
     cluster = Scenario(node("a"), bound(pod("large", 8, **ballast), "a", "07:00"), pod("next"))
     assert (cluster.gpu_hours(), cluster.first.bindings) == (8, {})
-    with pytest.raises(InvalidInputError, match="256 KiB"):
-        cluster.apply(pod("waiting", **ballast))
+    if "tolerations" in ballast:
+        assert cluster.apply(pod("waiting", **ballast)).waiting == {"waiting": "Unsupported"}
+    else:
+        with pytest.raises(InvalidInputError, match="256 KiB"):
+            cluster.apply(pod("waiting", **ballast))
 
 
 def test_two_nodes_with_one_uid_leave_nothing_behind():

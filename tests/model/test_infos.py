@@ -124,11 +124,11 @@ def test_messages_read_as_volcanos():
 
     assert job.fit_error() == "pod group is not ready, 1 Running, 3 Pending, 4 minAvailable."
     assert str(error) == "task ml/w-0 on node n1 fit failed: reason a, reason b"
-    assert str(errors) == "0/0 nodes are unavailable"
+    assert str(errors) == "0/0 nodes are available"
     for index in range(12):
         errors.set_node_error(f"n{index}", error)
         errors.set_node_error(f"n{index}", ValueError("full" if index < 10 else "cordoned"))
-    assert str(errors) == "0/12 nodes are unavailable: 10 full, 2 cordoned."
+    assert str(errors) == "0/12 nodes are available: 10 full, 2 cordoned."
     errors.set_error("all nodes are unavailable")
     assert str(errors) == "all nodes are unavailable: 10 full, 2 cordoned."
     assert str(merge_errors(ValueError("a"), None, ValueError("b"))) == "errors:  1: a, 2: b"

@@ -32,7 +32,7 @@ def test_the_reason_speaks_of_the_nodes_that_the_job_could_use():
     assert "cpu" not in wait.message
     job = cluster.job("p")
     assert job.nodes_fit_delta["b"].get(GPU) == -2000
-    assert "Origin reason is p: 0/22 nodes are unavailable" in job.fit_error()
+    assert "Origin reason is p: 0/22 nodes are available" in job.fit_error()
 
 
 def test_a_gang_is_told_how_much_of_it_fits_and_all_of_it_is_marked_unschedulable():

@@ -1,8 +1,7 @@
 import pytest
 
 from streams.messages import controls, events
-from streams.model.resource import CARD
-from streams.scheduler.cache.queue_tree import QueueTree
+from streams.messages.records import QueueState
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
 
@@ -21,9 +20,9 @@ def phases(outcome):
     ("queues", "deserved"),
     [
         ([(1, 10, 0), (2, 80, 0), (1, 80, 0)], [10, 60, 30]),
-        ([(1, 10, 40), (1, 100, 0)], [40, 60]),
+        ([(1, 10, 40), (1, 100, 0)], [10, 90]),
         ([(1, 100, 60), (1, 100, 0), (1, 100, 0)], [60, 20, 20]),
-        ([(1, 100, 150), (1, 100, 50)], [75, 25]),
+        ([(1, 100, 90), (1, 100, 30)], [75, 25]),
     ],
 )
 def test_guarantees_come_first_and_weights_divide_the_rest(queues, deserved):
@@ -35,9 +34,10 @@ def test_guarantees_come_first_and_weights_divide_the_rest(queues, deserved):
             pod(name, request, queue=name),
         )
 
-    shares = QueueTree(cluster.cluster).deserved()
+    cluster.advance(10)
+    shares = {each.queue: each.deserved for each in cluster.records if isinstance(each, QueueState)}
 
-    assert [shares[f"q{index}"]["gpus"] / CARD for index in range(len(queues))] == deserved
+    assert [shares[f"q{index}"]["gpus"] for index in range(len(queues))] == deserved
 
 
 def test_a_gang_above_its_share_starts_on_an_idle_cluster():

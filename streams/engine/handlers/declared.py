@@ -5,6 +5,7 @@ import msgspec
 from streams.kube.identity import (
     GANG,
     GANG_SIZE,
+    MIX_MODELS,
     TOPOLOGY,
     TOPOLOGY_MODE,
     Membership,
@@ -42,6 +43,7 @@ class PodDeclaredSpec(msgspec.Struct, gc=False):
     kueue_workload: str = ""
     topology: str = ""
     topology_preferred: bool = False
+    mixes_models: bool = False
 
     def merge(self, metadata: Metadata, spec: PodSpec, member: Membership, *, edited: bool) -> None:
         """Add what one pod declares. An `edited` pod's queue, size and topology replace earlier ones."""
@@ -66,6 +68,7 @@ class PodDeclaredSpec(msgspec.Struct, gc=False):
         if GANG in annotations or GANG_SIZE in annotations:
             self.gang_size = max(self.gang_size, whole_number(annotations.get(GANG_SIZE, "")))
             self.lacks_size = not self.gang_size
+        self.mixes_models |= annotations.get(MIX_MODELS) == "true"
         if TOPOLOGY in annotations and not self.topology:
             self.topology = annotations[TOPOLOGY]
             self.topology_preferred = annotations.get(TOPOLOGY_MODE) == "preferred"

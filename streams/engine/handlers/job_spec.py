@@ -61,6 +61,7 @@ class JobSpecResolver:
         queue = self._queue(state, kueue_queue)
         priority, may_preempt = self._priority(state)
         group = job.pod_group
+        job.mixes_models = declared.mixes_models or bool(group and group.mixes_models)
         job.may_preempt = may_preempt and not job.externally_managed and (group is None or group.may_preempt)
         if queue != job.queue or priority != job.priority:
             self._cluster.move_job(job, queue, priority)

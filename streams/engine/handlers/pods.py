@@ -130,7 +130,7 @@ class PodHandler:
         cluster, status = self._cluster, seen.life.status
         state = self._jobs.dirty[task.job] = self._jobs.states[task.job]
         self._account(stored, state, seen)
-        task.manifest = manifest
+        task.manifest, task.ready = manifest, seen.life.ready
         if status in FINISHED_STATUSES:
             cluster.uncharge(task)
         state.job.update_task_status(task, status)

@@ -8,8 +8,8 @@ from streams.model.gpu_models import matching_models
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.resource import GPUS, card_units, is_physical
 from streams.scheduler.actions.enqueue_quota import PriorityClassQuotas, excess, over_quota
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.policy import Policy
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.pending.request import Blocker
@@ -21,7 +21,7 @@ class Enqueue:
         self,
         cluster: ClusterInfo,
         settings: SchedulingSettings,
-        queues: Queues,
+        queues: Entitlement,
         policy: Policy,
         wakeups: Wakeups,
     ) -> None:

@@ -1,18 +1,42 @@
-"""Runs `preempt` and `reclaim`, in the configured order, for a request that found no room."""
+"""The actions `preempt` and `reclaim`: one search over both grounds, for a request that found no room."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from streams.scheduler.actions import preempt, reclaim
+from streams.scheduler.entitlement.allowance import TOLERANCE
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.queues import Queues
-from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, EvictionReason
-from streams.scheduler.framework.wakeups import Wakeups
+from streams.scheduler.framework.reasons import NoEviction
+from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass
 from streams.scheduler.placement.attempt import Attempt
+from streams.scheduler.placement.place import place
+from streams.scheduler.preemption.candidates import Candidates
+from streams.scheduler.preemption.claim import Claim, Footprint
 from streams.scheduler.preemption.eligibility import EvictionEligibility
-from streams.scheduler.preemption.evaluator import Evaluator, FailedSearches, VictimPolicy
+from streams.scheduler.preemption.evaluator import Evaluator
+from streams.scheduler.preemption.node_options import SearchMemory
+from streams.scheduler.preemption.trial import Trial
+from streams.scheduler.reservation.reservations import Reservation
+from streams.timestamps import MINUTE, SECOND
+
+_FAILED_STEPS_PER_CYCLE = 5000
+_LONG_SEARCH = 200
+
+
+@dataclass(slots=True)
+class _Searches:
+    """How the searches for one equivalence class have gone."""
+
+    memory: SearchMemory = field(default_factory=SearchMemory)
+    failed_at: int = -1
+    """The generation at which the last one failed for good."""
+    not_before: int = 0
+    next_pause: int = 0
+    cycle: int = 0
+    verdict: NoEviction | None = None
 
 
 class Evictor:
@@ -20,38 +44,172 @@ class Evictor:
         self,
         actions: Sequence[str],
         fits: FitCache,
-        queues: Queues,
+        queues: Entitlement,
         eligibility: EvictionEligibility,
         wakeups: Wakeups,
     ) -> None:
-        self._actions = [name for name in actions if name in ("preempt", "reclaim")]
+        self._preempts = "preempt" in actions
         self._fits = fits
         self._queues = queues
         self._eligibility = eligibility
         self._wakeups = wakeups
-        self._failed: WeakKeyDictionary[EquivalenceClass, FailedSearches] = WeakKeyDictionary()
+        self._candidates = Candidates(fits, queues)
+        self._searches: WeakKeyDictionary[EquivalenceClass, _Searches] = WeakKeyDictionary()
+        self._cycle = 0
+        self._preemptors: set[str] = set()
+        """The jobs for which this cycle has evicted."""
+        self._failed_steps = 0.0
 
-    def may_evict(self, equivalents: EquivalenceClass) -> bool:
-        if not self._actions or equivalents.reason not in EVICTION_MAY_HELP:
+    def begin_cycle(self) -> None:
+        self._cycle, self._failed_steps = self._cycle + 1, 0
+        self._preemptors = set()
+
+    def may_evict(self, request: PodSetRequest) -> bool:
+        """Whether a search could find anything, as far as can be told without one."""
+        return self._may_preempt(request) or (self._may_reclaim(request) and _is_owed(self._claim(request)))
+
+    def verdict(self, equivalents: EquivalenceClass) -> NoEviction | None:
+        """Return why nobody was evicted for a class, if anyone might have been."""
+        searches = self._searches.get(equivalents)
+        return searches.verdict if searches else None
+
+    def hand_over(self, old: EquivalenceClass, new: EquivalenceClass) -> None:
+        """Keep what is known of a request that has moved to a class of its own."""
+        if old is not new and old in self._searches:
+            self._searches[new] = self._searches.pop(old)
+
+    def make_room(self, attempt: Attempt, equivalents: EquivalenceClass) -> bool:
+        """On success the attempt's statement holds the victims as releasing, and the request as pipelined or placed."""
+        request, now = attempt.request, self._fits.cluster.now
+        if not (self._may_preempt(request) or self._may_reclaim(request)):
+            self._searches.pop(equivalents, None)
             return False
-        return any(True for _ in self._policies(equivalents.sample))
+        searches = self._searches.setdefault(equivalents, _Searches())
+        if searches.failed_at == self._wakeups.generation:
+            return False
+        if now < searches.not_before or self._failed_steps > _FAILED_STEPS_PER_CYCLE:
+            self._wakeups.post_at(ClusterEvent.RETRY_DUE, max(searches.not_before, now + SECOND))
+            return False
+        if searches.cycle != self._cycle:
+            searches.cycle, searches.memory.harms = self._cycle, {}
+        respected, limit = attempt.reservations, attempt.limit
+        exhausted = len(searches.memory.exhausted)
+        evaluators: list[Evaluator] = []
+        if self._search(attempt, searches, evaluators):
+            searches.memory.exhausted.clear()
+            searches.next_pause, searches.verdict = 0, None
+            self._preemptors.add(request.job.key)
+            return True
+        attempt.reservations, attempt.limit = respected, limit
+        steps = sum(each.steps_taken for each in evaluators)
+        self._failed_steps += steps
+        if any(each.ran_out for each in evaluators) and len(searches.memory.exhausted) > exhausted:
+            searches.not_before = now + SECOND
+            self._wakeups.post_at(ClusterEvent.RETRY_DUE, searches.not_before)
+            return False
+        searches.failed_at = self._wakeups.generation
+        searches.memory.exhausted.clear()
+        if steps > _LONG_SEARCH:
+            searches.not_before = now + searches.next_pause
+            searches.next_pause = min(max(2 * searches.next_pause, SECOND), MINUTE)
+        return False
 
-    def make_room(self, attempt: Attempt, equivalents: EquivalenceClass) -> str:
-        """Pipeline the request onto its victims' room. Return the reason for evicting them, or "" on failure."""
+    def _search(self, attempt: Attempt, searches: _Searches, evaluators: list[Evaluator]) -> bool:
+        request, candidates = attempt.request, self._candidates
+        claim, may_preempt, may_reclaim = (
+            self._claim(request),
+            self._may_preempt(request),
+            self._may_reclaim(request),
+        )
+        if not may_preempt and not _is_owed(claim):
+            searches.verdict = NoEviction.NOT_OWED
+            return False
+        below_priority = request.priority if may_preempt else None
+        own = candidates.own(request.job.queue, below_priority)
+        if may_reclaim and may_preempt:
+            gpus, others = candidates.sum_up(own, claim.resources)
+            claim.own_freeable = Footprint(sum(gpus), tuple(gpus), tuple(others))
+        guaranteed, within_share = (
+            may_reclaim and claim.may_be_guaranteed(),
+            may_reclaim and claim.may_be_within_share(),
+        )
+        if may_reclaim and self._overrule_reservations(attempt, claim) and place(attempt, future=False):
+            return True
+        for typed_only in (False, True) if guaranteed and self._is_crowded_out(claim) else (False,):
+            claim.typed_only, slots = typed_only, own
+            if guaranteed or within_share:
+                slots = own | candidates.borrowed(claim, guaranteed=guaranteed)
+            trial = Trial(attempt, claim, candidates, self._eligibility, reclaims=guaranteed or within_share)
+            trial.below_priority, trial.preemptors = below_priority, self._preemptors
+            memory = SearchMemory() if claim.typed_only else searches.memory
+            evaluators.append(Evaluator(trial, self._queues, candidates, candidates.select(slots), memory))
+            if evaluators[-1].run():
+                return True
+            searches.verdict = _verdict(
+                evaluators[-1], trial, is_owed=guaranteed or within_share, may_reclaim=may_reclaim
+            )
+        return False
+
+    def _overrule_reservations(self, attempt: Attempt, claim: Claim) -> bool:
+        """For a job within its guarantee, drop other queues' reservations. Return whether there were any."""
         respected = attempt.reservations
-        for policy in self._policies(attempt.request):
-            if policy.reason == EvictionReason.RECLAIMED:
-                # A queue that borrows may not reserve what another deserves.
-                attempt.reservations = [each for each in respected if not policy.yields(each.job)]
-            failed = self._failed.setdefault(equivalents, FailedSearches())
-            if Evaluator(attempt, policy, failed, self._eligibility, self._queues, self._wakeups).run():
-                return policy.reason.value
-            attempt.reservations = respected
-        return ""
+        if respected and claim.may_be_guaranteed(without_own_victims=True):
+            attempt.reservations = [
+                each
+                for each in respected
+                if each.job.queue == claim.queue or not isinstance(each, Reservation)
+            ]
+        return len(attempt.reservations) < len(respected)
 
-    def _policies(self, request: PodSetRequest) -> Iterator[VictimPolicy]:
-        for action in self._actions if request.may_evict else ():
-            if action == "preempt":
-                yield from preempt.victim_policies(self._fits, request)
-            else:
-                yield from reclaim.victim_policies(self._fits, self._queues, request)
+    def _is_crowded_out(self, claim: Claim) -> bool:
+        """Whether guarantees of any type cover so many cards of the claimant's types that its own cannot be met."""
+        queues = self._queues
+        typed = [
+            pools
+            for queue in queues.tree.path(claim.queue)
+            for pools, _ in queues.guarantee(queue.name).by_type.values()
+            if not pools.isdisjoint(claim.reach)
+        ]
+        for pools in typed:
+            promised = 0.0
+            for queue in queues.tree.children[""]:
+                guarantee, held = queues.guarantee(queue.name), queues.held_gpus(queue.name)
+                beyond_typed, borrowed = guarantee.uncovered(held, typed_only=True), guarantee.uncovered(held)
+                promised += sum(amount for named, amount in guarantee.by_type.values() if named <= pools)
+                promised += sum(beyond_typed[pool] - borrowed[pool] for pool in pools)
+            if promised > sum(queues.shares.capacity[pool] for pool in pools) + TOLERANCE:
+                return True
+        return False
+
+    def _claim(self, request: PodSetRequest) -> Claim:
+        fits = self._fits
+        reach = self._queues.reach(request.shapes)
+        return Claim(self._queues, request.job, request.charge(fits), reach, list(fits.cluster.gpu_resources))
+
+    def _may_preempt(self, request: PodSetRequest) -> bool:
+        if not (self._preempts and request.may_evict):
+            return False
+        use, priority = self._fits.cluster.queue_use[request.job.queue], request.priority
+        return min(use.priorities, default=priority) < priority or not use.pipelined.is_empty()
+
+    def _may_reclaim(self, request: PodSetRequest) -> bool:
+        fits, job = self._fits, request.job
+        if not (self._queues.reclaims and request.may_evict):
+            return False
+        if not any(use.has_jobs for name, use in fits.cluster.queue_use.items() if name != job.queue):
+            return False
+        return fits.policy.preemptive(job, request.charge(fits))
+
+
+def _is_owed(claim: Claim) -> bool:
+    return claim.may_be_guaranteed() or claim.may_be_within_share()
+
+
+def _verdict(evaluator: Evaluator, trial: Trial, *, is_owed: bool, may_reclaim: bool) -> NoEviction:
+    if evaluator.ran_out:
+        return NoEviction.GAVE_UP
+    if trial.met_protection:
+        return NoEviction.PROTECTED
+    if not is_owed:
+        return NoEviction.NOT_OWED if may_reclaim else NoEviction.TOO_FEW_BELOW
+    return NoEviction.TOO_LITTLE_BORROWED if evaluator.too_few else NoEviction.WOULD_BE_UNFAIR

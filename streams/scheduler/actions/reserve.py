@@ -7,6 +7,7 @@ import numpy as np
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.placement.confinement import confinements
 from streams.scheduler.placement.topology import domains_large_enough
 from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.reservations import Claimant, Reservation, Reservations
@@ -47,17 +48,21 @@ class Reserver:
         if (
             isinstance(claimant, Reservation)
             and claimant.basis == basis
+            and (claimant.expires is None or fits.cluster.now < claimant.expires)
             and self._planner.is_still_best(request, claimant.plan)
         ):
-            return claimant
+            return self._with_timer(claimant)
         if self._has_too_many_rivals(request, claimant, ahead):
             return None
         free = table.present.copy()
         for earlier in ahead:
             free[earlier.rows] = False
         taken = len(table.row_of) - np.count_nonzero(free)
-        for domain in domains_large_enough(fits, request):
-            plan = self._planner.plan(request, free if domain is None else free & domain)
+        for confinement in confinements(fits, request, domains_large_enough(fits, request)):
+            plan = self._planner.plan(
+                request,
+                [free if rows is None else free & rows for rows in confinement.rows_by_group(request)],
+            )
             if plan is None:
                 continue
             if ahead and taken + len(plan.rows) > self._settings.max_share * len(table.row_of):
@@ -71,9 +76,10 @@ class Reserver:
                 row_set=frozenset(plan.rows.tolist()),
                 plan=plan,
                 basis=basis,
+                expires=self._planner.expiry(request.job, plan),
             )
             self._reservations.set(reservation)
-            return reservation
+            return self._with_timer(reservation)
         return None
 
     def renew(self, pending: Container[PodSetRequest], *, multi_node: bool) -> None:
@@ -82,6 +88,11 @@ class Reserver:
         for each in [each for each in held if each.multi_node == multi_node and each.request in pending]:
             if not self.reserve(each.request):
                 self._reservations.release(each.job)
+
+    def _with_timer(self, reservation: Reservation) -> Reservation:
+        if reservation.expires is not None:
+            self._wakeups.post_at(ClusterEvent.RETRY_DUE, reservation.expires)
+        return reservation
 
     def _has_too_many_rivals(
         self, request: PodSetRequest, claimant: Claimant, ahead: list[Reservation]
@@ -98,5 +109,5 @@ class Reserver:
         after = self._settings.after.ms
         due, now = request.job.created + after if after else 0, self._fits.cluster.now
         if due > now:
-            self._wakeups.post_at(ClusterEvent.RETRY_ALL, due)
+            self._wakeups.post_at(ClusterEvent.RETRY_DUE, due)
         return due <= now

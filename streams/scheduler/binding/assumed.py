@@ -1,5 +1,6 @@
 """Decisions in flight. Pods are assumed bound or evicted until the watch shows it, or the request definitely fails."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -61,9 +62,12 @@ class AssumeCache:
         self._published: set[str] = set()
         """These two serve shadow mode, where a victim stays and may be chosen again."""
 
-    @property
-    def victims(self) -> list[TaskInfo]:
-        return [victim.task for victim in self._victims.values()]
+    def victims(self) -> Iterator[tuple[TaskInfo, TaskStatus]]:
+        """Yield the pods that are assumed evicted, each with its observed status."""
+        return ((victim.task, victim.status) for victim in self._victims.values())
+
+    def is_evicting(self, task: TaskInfo) -> bool:
+        return task.uid in self._victims
 
     def assume(self, job: JobInfo, tasks: list[TaskInfo]) -> None:
         """Publish allocated tasks as one decision, and assume them bound."""

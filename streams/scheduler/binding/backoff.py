@@ -34,7 +34,7 @@ class BackOff:
 
     def note_refused_eviction(self, uid: str) -> None:
         until = self.spared[uid] = self._cluster.now + _SPARED_AFTER_REFUSAL
-        self._wakeups.post_at(ClusterEvent.RETRY_ALL, until)
+        self._wakeups.post_at(ClusterEvent.PROTECTION_ENDED, until)
 
     def forget(self, uid: str) -> None:
         self._bindings.pop(uid, None)

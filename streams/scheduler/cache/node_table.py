@@ -94,6 +94,7 @@ class NodeTable:
         self._known_loads: dict[tuple[Any, ...], _Load] = {}
         self._free_rows: list[int] = []
         self._domains: dict[tuple[str, ...], tuple[int, Ints]] = {}
+        self._models: tuple[int, dict[str, Mask]] = (-1, {})
         self._reshape(16, 0)
 
     def column(self, name: str) -> int:
@@ -127,6 +128,16 @@ class NodeTable:
                     )
             cached = self._domains[labels] = (self.node_log.position, domains)
         return cached[1]
+
+    def models(self) -> dict[str, Mask]:
+        """Return the rows of each GPU model that some node has."""
+        if self._models[0] != self.node_log.position:
+            models: dict[str, Mask] = {}
+            for index in np.unique(self.inventory).tolist():
+                if (gpus := self.inventories[index]).total:
+                    models[gpus.model] = (self.inventory == index) | models.get(gpus.model, False)
+            self._models = (self.node_log.position, models)
+        return self._models[1]
 
     def node_changed(self, node: NodeInfo) -> None:
         row = self.row_of.get(node.name)

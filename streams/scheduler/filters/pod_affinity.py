@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streams.kubetypes.pod import Affinity, PodTerm
-from streams.model import ClusterInfo, JobInfo, TaskInfo
-from streams.model.task import PENDING
+from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
+from streams.model.task import PENDING, RELEASING
 from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.filters.gang_domains import domains_too_small
 from streams.scheduler.filters.index.counts import Rejections, add_up, effective
@@ -53,15 +53,32 @@ class PodAffinity:
             found.append((_NOT_NEAR, self._far_from(task, terms, future)))
         if task.job in self._followers:
             found += self._too_small_to_lead(task, future)
+        for cause, groups in ((_TOO_NEAR, self._shunned(task)), (_UNWELCOME, self._existing.about(task))):
+            if groups:
+                found.append((cause, self._near(groups, future)))
+        return effective(self._fits.table, found)
+
+    def conflicts(self, task: TaskInfo, node: NodeInfo) -> list[TaskInfo]:
+        """Return the pods whose anti-affinity with this one, in either direction, keeps it off a node."""
+        cluster, found = self._fits.cluster, dict[TaskInfo, None]()
+        for groups in (self._shunned(task), self._existing.about(task)):
+            for key, counts in groups.items():
+                names = {name for each, _ in counts for name in each.node_names}
+                for other in (cluster.nodes[name] for name in sorted(names) if key in node.labels):
+                    if other.labels.get(key) == node.labels[key]:
+                        found.update(
+                            {each: None for each in other.tasks.values() if _repel(task, each, key, cluster)}
+                        )
+        return [each for each in found if each.status is not RELEASING]
+
+    def _shunned(self, task: TaskInfo) -> ByTopologyKey:
+        affinity = task.shape.spec.affinity
         shunned: ByTopologyKey = {}
         for term, weight in _anti_affinity_terms(affinity) if affinity else ():
             shunned.setdefault(term.topology_key, []).append(
                 (self._pod_index.of(term_pods(task, term)), weight)
             )
-        for cause, groups in ((_TOO_NEAR, shunned), (_UNWELCOME, self._existing.about(task))):
-            if groups:
-                found.append((cause, self._near(groups, future)))
-        return effective(self._fits.table, found)
+        return shunned
 
     def _near(self, groups: ByTopologyKey, future: bool) -> Mask:
         table = self._fits.table
@@ -117,6 +134,29 @@ def must_follow_another_pod(task: TaskInfo, cluster: ClusterInfo) -> bool:
     """Whether it can be placed only after some other pod."""
     terms = _affinity_terms(task)
     return bool(terms) and not term_pods(task, *terms).matches(task, cluster)
+
+
+def keeps_apart_by(tasks: Sequence[TaskInfo], cluster: ClusterInfo) -> tuple[str, ...]:
+    """Return the topology keys of which the anti-affinity of these pods lets no two of them share a value."""
+    first, keys = tasks[0], []
+    affinity = first.shape.spec.affinity
+    if affinity and all(task.shape.spec.affinity == affinity for task in tasks):
+        for term, _ in _anti_affinity_terms(affinity):
+            # With label keys, each pod's term is about other pods.
+            owners = tasks if term.match_label_keys or term.mismatch_label_keys else [first]
+            selectors = {(pods := term_pods(owner, term)).key: pods for owner in owners}
+            if all(pods.matches(task, cluster) for pods in selectors.values() for task in tasks):
+                keys.append(term.topology_key)
+    return tuple(dict.fromkeys(keys))
+
+
+def _repel(one: TaskInfo, other: TaskInfo, key: str, cluster: ClusterInfo) -> bool:
+    return any(
+        term.topology_key == key and term_pods(owner, term).matches(subject, cluster)
+        for owner, subject in ((one, other), (other, one))
+        if owner.shape.spec.affinity
+        for term, _ in _anti_affinity_terms(owner.shape.spec.affinity)
+    )
 
 
 def _affinity_terms(task: TaskInfo) -> list[PodTerm]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streams.kubetypes.pod import PodSpec
 from streams.model import JobInfo, TaskInfo
 from streams.scheduler.cache.node_table import Mask
-from streams.scheduler.filters.index.counts import Counts, add_up, effective, start_watching
+from streams.scheduler.filters.index.counts import Counts, add_up, effective
 from streams.scheduler.framework.fit_cache import FitCache
 
 _EVERY_ADDRESS = "0.0.0.0"
@@ -40,7 +40,7 @@ class HostPorts:
             return ()
         cluster, table = self._fits.cluster, self._fits.table
         if self not in cluster.watchers:
-            start_watching(cluster, self)
+            cluster.start_watching(self)
         rivals = [
             (counts, 1)
             for port, address in wanted

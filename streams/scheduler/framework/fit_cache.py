@@ -1,4 +1,4 @@
-"""Where a shape fits and how well, cached by shape and refreshed for the nodes that changed."""
+"""Whether a pod can go on a node, and how well. Placing, reserving, evicting and explaining all ask here."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from streams.kube.gpu import GpuCatalog
-from streams.model import ClusterInfo, Shape
+from streams.model import ClusterInfo, FitError, Shape, TaskInfo
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 from streams.scheduler.framework.policy import Policy
@@ -43,7 +43,7 @@ class Fit:
 
 
 class FitCache:
-    """Answers where a pod fits, from the cluster, its node table and the plugins' policy."""
+    """What depends on a pod's shape alone is cached, and refreshed for the nodes that changed."""
 
     def __init__(
         self, cluster: ClusterInfo, table: NodeTable, policy: Policy, gpus: GpuCatalog, *, binding: bool
@@ -85,6 +85,35 @@ class FitCache:
             fit.usable = (fit.static.scores > UNFIT) & fit.demand.served[self.table.inventory]
             fit.usable_at = self.table.node_log.position
         return fit.usable.copy()
+
+    def large_enough(self, shape: Shape) -> Mask:
+        """Return the rows on which the pod would fit if they were empty."""
+        rows: Mask = self.usable(shape) & (self.demand(shape).slots(self.table.allocatable) > 0)
+        return rows
+
+    def rejections(self, task: TaskInfo, *, future: bool) -> list[tuple[str, Mask]]:
+        """Return what the filters on other pods and on volumes rule out: each cause with its rows."""
+        return [
+            rejection for each in self.policy.filters for rejection in each.rejections(task, future=future)
+        ]
+
+    def refusal(self, task: TaskInfo, row: int) -> FitError | None:
+        """Ask the `predicate` hooks about one row. They are slow, so placement asks about its best row first."""
+        try:
+            for predicate in self.policy.predicate_hooks:
+                predicate(task, self.table.node_at(row))
+        except FitError as error:
+            return error
+        return None
+
+    def feasible(self, task: TaskInfo, *, future: bool, filters: bool = True) -> Mask:
+        """Return the rows on which nothing but a lack of room keeps the pod."""
+        rows = self.usable(task.shape)
+        for _, rejected in self.rejections(task, future=future) if filters else ():
+            rows &= ~rejected
+        for row in np.flatnonzero(rows).tolist() if self.policy.predicate_hooks else ():
+            rows[row] = self.refusal(task, row) is None
+        return rows
 
     def future_scores(self, fit: Fit) -> Floats:
         """Score the rows with releasing pods as they will be once those have gone."""

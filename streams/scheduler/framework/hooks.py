@@ -122,6 +122,8 @@ class Hooks:
     node_rule: NodeRuleFn | None = None
     node_preference: NodePreferenceFn | None = None
     filters: Sequence[Filter] = ()
+    conflicts: Callable[[TaskInfo, NodeInfo], Sequence[TaskInfo]] | None = None
+    """The pods that must all go before a filter lets a task onto a node. Needed only for pods on other nodes."""
     load_score: LoadScoreFn | None = None
     placement_score: PlacementScoreFn | None = None
     card_choice: CardChoiceFn | None = None

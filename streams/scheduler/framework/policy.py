@@ -60,6 +60,7 @@ class Policy:
         self.usage_hooks = [each.usage for each in plugins if each.usage]
         self.allocation_hooks = [each.allocation for each in plugins if each.allocation]
         self.history_hooks = [each.history for each in plugins if each.history]
+        self.conflicts_hooks = [each.conflicts for each in plugins if each.conflicts]
         self.filters = [one for each in plugins for one in each.filters]
         self.scores_each_node = any(
             each.node_order or each.batch_node_order or each.node_map for each in plugins
@@ -82,6 +83,10 @@ class Policy:
 
     def queue_key(self, queue: QueueInfo) -> list[Any]:
         return [key(queue) for key in self._queue_keys]
+
+    def path_key(self, path: Sequence[QueueInfo]) -> list[Any]:
+        """Return the key of a queue, given from the top down. The lower one is served first."""
+        return [self.queue_key(each) for each in path]
 
     def job_key(self, job: JobInfo) -> list[Any]:
         parts = [key(job) for key in self._job_keys]

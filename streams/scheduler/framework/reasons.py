@@ -32,5 +32,16 @@ class EvictionReason(StrEnum):
     TIME_LIMIT_EXCEEDED = "TimeLimitExceeded"
 
 
+class NoEviction(StrEnum):
+    """Why no room was made for a job. Each value ends the words "nobody is evicted, because"."""
+
+    NOT_OWED = "the job would take its queue beyond what it is owed"
+    TOO_FEW_BELOW = "the jobs of lower priority in its queue do not hold enough of what it needs"
+    TOO_LITTLE_BORROWED = "other queues have not borrowed enough of what it needs, where it could run"
+    WOULD_BE_UNFAIR = "making room would take another queue too far below its share, or below its guarantee"
+    PROTECTED = "pods in its way are protected, as by a disruption budget or minRunTime"
+    GAVE_UP = "the search for victims ran out of steps"
+
+
 EVICTION_MAY_HELP = frozenset((Reason.NOT_ENOUGH_RESOURCES, Reason.QUEUE_LIMIT))
 NEW_NODES_WOULD_HELP = frozenset((Reason.NOT_ENOUGH_RESOURCES, Reason.NO_MATCHING_NODES, Reason.TOO_LARGE))

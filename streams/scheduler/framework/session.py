@@ -10,10 +10,10 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo
 from streams.scheduler.cache.node_table import NodeTable
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.policy import Policy
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.settings.scheduling import SchedulingSettings
@@ -35,7 +35,7 @@ class Session:
     policy: Policy
     """All plugins' hooks combined. It answers as if there were none until the last plugin has been built."""
     fits: FitCache
-    queues: Queues
+    queues: Entitlement
     wakeups: Wakeups
     recorder: EventRecorder
 

@@ -21,8 +21,14 @@ class ClusterEvent(Enum):
     """The room of a gang's lost member is no longer kept."""
     STATE_CHANGED = auto()
     """Anything at all has changed."""
-    RETRY_ALL = auto()
-    """A pause has ended, such as `minRunTime`, or it is time to ask the plugins again."""
+    PROTECTION_ENDED = auto()
+    """A pod may now be evicted, as after `minRunTime`."""
+    POD_GIVEN_UP = auto()
+    """A terminating pod is taken to be stuck."""
+    PLUGINS_MAY_DIFFER = auto()
+    """It is time to ask other packages' plugins again, which may change their minds without an event."""
+    RETRY_DUE = auto()
+    """Only time has passed, as in a pause or until a reservation may begin or must end."""
     TICK = auto()
     """A plugin wants a cycle to run."""
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from streams.model.task import PIPELINED
 from streams.scheduler.cache.node_table import NodeTable
-from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
+from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 
 
@@ -29,6 +30,8 @@ class Hint(NamedTuple):
     """Blocked jobs with one of these reasons are requeued."""
     requeues_all: bool = False
     """Every waiting job is requeued, whether it is blocked or not."""
+    is_news: bool = True
+    """With `Retry.ALL`: a search for victims that has failed may now succeed."""
 
 
 HINTS = {
@@ -41,7 +44,10 @@ HINTS = {
     ClusterEvent.RESERVATION_RELEASED: Hint(Retry.LARGE),
     ClusterEvent.REPLACEMENT_RELEASED: Hint(Retry.ALL),
     ClusterEvent.STATE_CHANGED: Hint(Retry.OLDEST),
-    ClusterEvent.RETRY_ALL: Hint(Retry.ALL),
+    ClusterEvent.PROTECTION_ENDED: Hint(Retry.ALL),
+    ClusterEvent.POD_GIVEN_UP: Hint(Retry.ALL),
+    ClusterEvent.PLUGINS_MAY_DIFFER: Hint(Retry.ALL),
+    ClusterEvent.RETRY_DUE: Hint(Retry.ALL, is_news=False),
     ClusterEvent.TICK: Hint(),
 }
 
@@ -54,7 +60,7 @@ class Waker:
         wakeups: Wakeups,
         queue: SchedulingQueue,
         table: NodeTable,
-        may_evict: Callable[[EquivalenceClass], bool],
+        may_evict: Callable[[PodSetRequest], bool],
     ) -> None:
         self._wakeups = wakeups
         self._queue = queue
@@ -69,6 +75,8 @@ class Waker:
         events, wakeups.events = wakeups.events, {}
         for event, rows in events.items():
             hint = HINTS[event]
+            if hint.retry is Retry.ALL and hint.is_news:
+                wakeups.generation += 1
             if hint.retry:
                 self.due.setdefault(hint.retry, []).extend(rows)
             for job, blocker in queue.blocked.values() if hint.unblocks or hint.requeues_all else ():
@@ -82,7 +90,6 @@ class Waker:
         self.requeue()
         due, self.due, queue = self.due, {}, self._queue
         if Retry.ALL in due:
-            self._wakeups.generation += 1
             queue.activate_all()
         if rows := due.get(Retry.THAT_FIT):
             self._activate_pipelined(rows)
@@ -90,7 +97,9 @@ class Waker:
         if Retry.LARGE in due:
             queue.activate_all(_may_reserve)
         if Retry.OLDEST in due:
-            queue.activate_oldest(self._may_evict)
+            queue.activate_oldest(
+                lambda each: each.reason in EVICTION_MAY_HELP and self._may_evict(each.sample)
+            )
 
     def _activate_pipelined(self, rows: list[int]) -> None:
         for node in map(self._table.nodes.__getitem__, rows):

@@ -2,17 +2,18 @@
 
 import heapq
 from collections.abc import Hashable
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 from streams.model.resource import GPUS
-from streams.scheduler.cache.queue_tree import Amounts
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue, SubQueue
 
-_REPAIRS = ""
+_TOP = ""
+_REPAIRS = "(repairs)"
+_UNKNOWN_KEY = ()
 
 _Peers = list[tuple[int, int, int, SubQueue]]
 """A heap of sub-queues that every plugin leaves in their order of arrival, so that only the first needs a key."""
@@ -21,7 +22,7 @@ _Peers = list[tuple[int, int, int, SubQueue]]
 class FairIterator:
     """Serves one pass. A key only gets worse as its owner is served, so it is renewed when it reaches the top."""
 
-    def __init__(self, pending: SchedulingQueue, queues: Queues, fits: FitCache) -> None:
+    def __init__(self, pending: SchedulingQueue, queues: Entitlement, fits: FitCache) -> None:
         self._pending = pending
         self._queues = queues
         self._fits = fits
@@ -29,31 +30,18 @@ class FairIterator:
         self._by_queue: dict[str, list[tuple[list[Any], int, _Peers]]] = {}
         self._peers: dict[Hashable, _Peers] = {}
         self._listed: set[SubQueue] = set()
-        self._queue_keys: dict[str, list[Any]] = {}
-        self._deserved: dict[str, Amounts] = {}
+        self._children: dict[str, list[tuple[tuple[Any, ...], int, str]]] = {}
+        """By parent, a heap of the child queues that have something active."""
+        self._current: dict[str, int] = {}
+        """The number of each queue's latest entry there."""
         self._numbers = count()
 
     def next(self) -> PodSetRequest | None:
         """Return the best request. It is the same one again until that has been placed or has failed."""
         if self._pending.active:
             self._take_up_active()
-        best: tuple[Any, SubQueue] | None = None
-        for name in list(self._by_queue):
-            sub_queue = self._best_of(name)
-            if sub_queue is None:
-                del self._by_queue[name]
-            elif name == _REPAIRS or len(self._by_queue) == 1:
-                return sub_queue.head
-            else:
-                first = sub_queue.first
-                last = (self._policy.goes_last(first[3].job), self._borrows(first[3]))
-                key = (last, self._queue_key(name), first[:2])
-                if best is None or key < best[0]:
-                    best = (key, sub_queue)
-        return best[1].head if best else None
-
-    def note_placement(self) -> None:
-        self._queue_keys.clear()
+        best = (_REPAIRS in self._by_queue and self._best_of(_REPAIRS)) or self._best_below(_TOP)
+        return best.head if best else None
 
     def note_deactivated(self, classes: int) -> None:
         """Drop the inactive sub-queues at once if they are many, which is quicker than meeting them one by one."""
@@ -84,8 +72,31 @@ class FairIterator:
         for (name, *_), peers in with_new_first.items():
             entry = (self._key(peers[0][3]), next(self._numbers), peers)
             heapq.heappush(self._by_queue.setdefault(name, []), entry)
-        if _REPAIRS in self._by_queue:
-            self._by_queue = {_REPAIRS: self._by_queue[_REPAIRS], **self._by_queue}
+        for name in dict.fromkeys(owner[0] for owner in with_new_first):
+            # A job's queue may have gone since it was queued. It is tried all the same, as a top queue.
+            path = [each.name for each in self._queues.tree.path(name)] or [name]
+            for parent, child in pairwise((_TOP, *path)) if name != _REPAIRS else ():
+                self._current[child] = next(self._numbers)
+                heapq.heappush(
+                    self._children.setdefault(parent, []), (_UNKNOWN_KEY, self._current[child], child)
+                )
+
+    def _best_below(self, parent: str) -> SubQueue | None:
+        heap = self._children.get(parent)
+        while heap:
+            stored, number, name = heap[0]
+            is_current = number == self._current[name]
+            best = is_current and (self._best_below(name) if name in self._children else self._best_of(name))
+            if not best:
+                heapq.heappop(heap)
+            elif len(heap) == 1:
+                return best
+            else:
+                key = self._queue_key(name, best)
+                heapq.heapreplace(heap, (key, number, name))
+                if key <= stored or heap[0][1] == number:
+                    return best
+        return None
 
     def _best_of(self, name: str) -> SubQueue | None:
         heap = self._by_queue[name]
@@ -118,18 +129,15 @@ class FairIterator:
         key.append(arrival)
         return key
 
-    def _borrows(self, request: PodSetRequest) -> bool:
-        """Whether it would exceed its queue's share. Going first would then only get it reclaimed a moment later."""
-        if not self._queues.is_reclaimable(request.job.queue):
-            return False
-        # Placing a pod leaves its queue's demand as it was, so one answer lasts the pass.
-        self._deserved = self._deserved or self._queues.deserved()
-        return self._queues.would_borrow(
-            request.job.queue, request.charge(self._fits).get(GPUS), self._deserved
+    def _queue_key(self, name: str, best: SubQueue) -> tuple[Any, ...]:
+        created, arrival, _, request = best.first
+        job, queue = request.job, self._queues.tree.queues.get(name)
+        # Going first with more than its queue is owed would only get it reclaimed a moment later.
+        borrows = self._queues.would_borrow(job.queue, request.shapes, request.charge(self._fits).get(GPUS))
+        return (
+            self._policy.goes_last(job),
+            borrows,
+            self._policy.queue_key(queue) if queue else [],
+            created,
+            arrival,
         )
-
-    def _queue_key(self, name: str) -> list[Any]:
-        key = self._queue_keys.get(name)
-        if key is None:
-            key = self._queue_keys[name] = self._queues.sort_key(name)
-        return key

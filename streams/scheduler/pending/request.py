@@ -1,17 +1,17 @@
 """What a job asks for: the pods that must be placed together."""
 
-from collections import deque
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from streams.kube.identity import leads_its_job
-from streams.model import JobInfo, Resource, Shape, TaskInfo
+from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.resource import CARD, GPUS
-from streams.model.task import ALLOCATED_STATUSES, PENDING, PIPELINED
-from streams.scheduler.filters.pod_affinity import must_follow_another_pod
+from streams.model.task import ALLOCATED_STATUSES
+from streams.scheduler.filters.pod_affinity import keeps_apart_by
+from streams.scheduler.filters.ports import host_ports
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.reasons import Reason
 
 
 class Blocker(NamedTuple):
@@ -19,6 +19,21 @@ class Blocker(NamedTuple):
 
     reason: str
     message: str
+
+
+class PodKind(NamedTuple):
+    """A request's pods that have the same resources and selectors."""
+
+    task: TaskInfo
+    """One of them."""
+    least: int
+    """How many of them every choice of members has."""
+    most: int
+    roles: tuple[str, ...] = ()
+    """Their roles, if they ask for GPUs."""
+    apart_by: tuple[str, ...] = ()
+    """Topology keys of which no two of them may share a value."""
+    has_host_ports: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -30,13 +45,14 @@ class PodSetRequest:
     optional: deque[TaskInfo]
     count: int
     """How many must be placed at once, the mandatory ones included."""
-    groups: list[tuple[Shape, int]]
-    """The shapes of the pods that are tried first, with their numbers."""
     is_gang: bool = False
     is_repair: bool = False
     """It repairs a gang whose other members already hold nodes."""
     pipelined: bool = False
     may_evict: bool = True
+    wanted_by_role: Mapping[str, int] = field(default_factory=dict)
+    """How many of the optional pods each role needs."""
+    gang_kinds: dict[bytes, PodKind] = field(default_factory=dict)
 
     @property
     def first_task(self) -> TaskInfo:
@@ -47,9 +63,33 @@ class PodSetRequest:
         return [*self.mandatory, *self.optional]
 
     @property
+    def first_choice(self) -> list[TaskInfo]:
+        """The members that are tried first."""
+        return [*self.mandatory, *islice(self.optional, self.count - len(self.mandatory))]
+
+    @property
+    def kinds(self) -> dict[bytes, PodKind]:
+        """By fit key."""
+        task = self.first_task
+        roles = (task.role,) if task.shape.gpu.dialect else ()
+        return self.gang_kinds or {task.shape.fit_key: PodKind(task, 1, 1, roles)}
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [kind.task.shape for kind in self.kinds.values()]
+
+    @property
+    def groups(self) -> list[tuple[Shape, int]]:
+        """The shapes of the first choice, with their numbers."""
+        if self.is_rigid:
+            return [(kind.task.shape, kind.least) for kind in self.kinds.values() if kind.least]
+        counts = Counter(task.shape.fit_key for task in self.first_choice)
+        return [(self.kinds[key].task.shape, count) for key, count in counts.items()]
+
+    @property
     def is_rigid(self) -> bool:
-        """Whether `groups` is the only way to meet it."""
-        return not self.is_gang or all(task.shape is self.optional[0].shape for task in self.optional)
+        """Whether every choice of members asks for the same."""
+        return not self.is_gang or sum(kind.least for kind in self.gang_kinds.values()) == self.count
 
     @property
     def is_large(self) -> bool:
@@ -63,13 +103,32 @@ class PodSetRequest:
         limits = [task.shape.time_limit for task in self.tasks]
         return None if None in limits else max(filter(None, limits))
 
+    @property
+    def priority(self) -> int:
+        """The priority with which it evicts: its group's, or else the lowest of its own pods'."""
+        job = self.job
+        own = (task.shape.spec.priority for task in (self.tasks if self.is_gang else (self.first_task,)))
+        return (
+            job.priority
+            if job.priority_class
+            else min([job.priority, *(each for each in own if each is not None)])
+        )
+
     def charge(self, fits: FitCache) -> Resource:
-        """Return the least that it adds to its queue."""
-        if self.count == 1:
+        """Return the least of each resource that any choice of members adds to the queue."""
+        if not self.is_gang:
             return fits.demand(self.first_task.shape).least
-        total = Resource()
-        for shape, count in self.groups:
-            total.add(fits.demand(shape).least.clone().multi(count))
+        total, choices = Resource(), []
+        for kind in self.gang_kinds.values():
+            least = fits.demand(kind.task.shape).least
+            total.add(least.clone().multi(kind.least))
+            choices.append((least, kind.most - kind.least))
+        open_places = self.count - sum(kind.least for kind in self.gang_kinds.values())
+        for name in {name for least, _ in choices for name in least.amounts()} if open_places else ():
+            amounts = sorted(
+                least.get(name) for least, spare in choices for _ in range(min(spare, open_places))
+            )
+            total.add(Resource.of({name: sum(amounts[:open_places])}))
         return total
 
     def equivalence_key(self) -> Hashable:
@@ -77,10 +136,12 @@ class PodSetRequest:
         job = self.job
         shapes: Hashable = self.first_task.shape.fit_key
         if self.is_gang:
-            shapes = (*[(shape.fit_key, count) for shape, count in self.groups], self.is_rigid or job.key)
+            kinds = [(key, *kind[1:]) for key, kind in self.gang_kinds.items()]
+            shapes = (*kinds, self.count, job.mixes_models, (self.is_rigid and len(kinds) == 1) or job.key)
         return (
             job.queue,
             job.priority,
+            self.may_evict and self.priority,
             shapes,
             self.time_limit,
             self.may_evict,
@@ -88,175 +149,42 @@ class PodSetRequest:
             job.topology_preferred,
         )
 
-    def fill(self, put: Callable[[TaskInfo], bool], enough: Callable[[JobInfo], bool]) -> bool:
-        """Place tasks with `put` until there are `count` and the job has `enough`."""
-        if not all(map(put, self.mandatory)):
-            return False
-        wanted = self.count - len(self.mandatory)
-        unfit: set[Shape] = set()
-        for task in self.optional:
-            if wanted <= 0 and enough(self.job):
-                return True
-            if task.shape in unfit:
-                continue
-            if put(task):
-                wanted -= 1
-            elif self.is_gang:
-                unfit.add(task.shape)
-            else:
-                return False
-        return wanted <= 0 and enough(self.job)
 
-
-@dataclass(slots=True)
-class JobRequests:
-    requests: list[PodSetRequest]
-    blocked: dict[Blocker, list[TaskInfo]]
-    """Pending pods that are in no request."""
-
-
-def split_into_requests(job: JobInfo, fits: FitCache, backing_off: Mapping[str, Blocker]) -> JobRequests:
-    """Split a job's unplaced pods into requests. `backing_off` is by pod UID."""
-    blocked: dict[Blocker, list[TaskInfo]] = {}
-    groups = _eligible_groups(job, fits, backing_off, blocked)
-    pipelined = job.tasks_in(PIPELINED)
-    if job.min_available > 1 and not job.ready():
-        if pipelined:
-            return JobRequests([pipelined_request(job, pipelined)], blocked)
-        candidates = [task for group in groups for task in group]
-        request = _gang_request(job, candidates, fits)
-        if request is None:
-            cause = next(
-                iter(blocked), Blocker(Reason.NOT_ENOUGH_TASKS, "other schedulers hold some of its pods")
-            )
-            blocked.setdefault(cause, []).extend(candidates)
-        return JobRequests([request] if request else [], blocked)
-    if len(groups) > 1:
-        groups.sort(key=lambda group: fits.policy.task_key(group[0]))
-    requests = [pipelined_request(job, [task]) for task in pipelined]
-    for group in groups:
-        shape = group[0].shape
-        requests.append(PodSetRequest(job, [], deque(group), 1, [(shape, 1)], may_evict=_may_evict(shape)))
-    return JobRequests(requests, blocked)
-
-
-def _eligible_groups(
-    job: JobInfo,
-    fits: FitCache,
-    backing_off: Mapping[str, Blocker],
-    blocked: dict[Blocker, list[TaskInfo]],
-) -> list[list[TaskInfo]]:
-    by_shape: dict[Shape, list[TaskInfo]] = {}
-    for task in job.task_status_index.get(PENDING, {}).values():
-        by_shape.setdefault(task.shape, []).append(task)
-    groups = []
-    for shape, tasks in by_shape.items():
-        if not tasks[0].managed:
-            continue
-        if backing_off:
-            for task in tasks:
-                if task.uid in backing_off:
-                    blocked.setdefault(backing_off[task.uid], []).append(task)
-            tasks = [task for task in tasks if task.uid not in backing_off]
-        for group in _interchangeable(shape, tasks):
-            blocker = _blocker(group[0], fits)
-            if blocker:
-                blocked.setdefault(blocker, []).extend(group)
-            else:
-                groups.append(group)
-    return groups
-
-
-def _interchangeable(shape: Shape, tasks: list[TaskInfo]) -> list[list[TaskInfo]]:
-    """Group pods of one shape, which may still differ by a claim of their own or by labels that they select on."""
-    spec = shape.spec
-    if spec.volumes and any(volume.ephemeral for volume in spec.volumes):
-        return [[task] for task in tasks]
-    affinity = spec.affinity
-    if not (
-        spec.topology_spread_constraints
-        or (affinity and (affinity.pod_affinity or affinity.pod_anti_affinity))
-    ):
-        return [tasks] if tasks else []
-    by_labels: dict[Hashable, list[TaskInfo]] = {}
-    for task in tasks:
-        by_labels.setdefault(frozenset(task.labels.items()), []).append(task)
-    return list(by_labels.values())
-
-
-def _blocker(task: TaskInfo, fits: FitCache) -> Blocker | None:
-    shape = task.shape
-    if shape.spec.scheduling_gates:
-        gates = ", ".join(gate.name for gate in shape.spec.scheduling_gates)
-        return Blocker(Reason.SCHEDULING_GATED, f"held by the scheduling gates {gates}")
-    if shape.problem:
-        return Blocker(Reason.UNSUPPORTED, shape.problem)
-    if shape.spec.resource_claims:
-        return Blocker(Reason.UNSUPPORTED, "slotstream does not allocate DRA resource claims")
-    if fits.binding and not shape.gpu.bindable:
-        return Blocker(
-            Reason.UNSUPPORTED, f"slotstream does not bind pods that ask for {shape.gpu.dialect} GPUs"
+def gang_request(
+    cluster: ClusterInfo, job: JobInfo, mandatory: list[TaskInfo], optional: list[TaskInfo], count: int
+) -> PodSetRequest:
+    """Make the request for `count` pods at once: all the mandatory ones, and the rest from among the optional."""
+    by_key: dict[bytes, list[TaskInfo]] = {}
+    for task in (*mandatory, *optional):
+        by_key.setdefault(task.shape.fit_key, []).append(task)
+    required, spare = (
+        Counter(task.shape.fit_key for task in mandatory),
+        len(mandatory) + len(optional) - count,
+    )
+    kinds = {}
+    for key, tasks in by_key.items():
+        shape = tasks[0].shape
+        kinds[key] = PodKind(
+            tasks[0],
+            max(required[key], len(tasks) - spare),
+            min(len(tasks), required[key] + count - len(mandatory)),
+            tuple(dict.fromkeys(task.role for task in tasks)) if shape.gpu.dialect else (),
+            keeps_apart_by(tasks, cluster) if len(tasks) > 1 else (),
+            bool(host_ports(shape.spec)) and all(task.shape is shape for task in tasks),
         )
-    for each in fits.policy.filters:
-        if blocker := each.obstacle(task):
-            return Blocker(*blocker)
-    return None
+    return PodSetRequest(job, mandatory, deque(optional), count, is_gang=True, gang_kinds=kinds)
 
 
-def _gang_request(job: JobInfo, candidates: list[TaskInfo], fits: FitCache) -> PodSetRequest | None:
-    candidates.sort(key=fits.policy.task_key)
-    missing = job.min_available - job.ready_task_num()
-    margins = job.role_margins()
-    mandatory, optional = [], []
-    for task in candidates:
-        if margins.get(task.role, 0) < 0:
-            margins[task.role] += 1
-            mandatory.append(task)
-        elif len(candidates) <= missing or leads_its_job(task.role, task.labels):
-            mandatory.append(task)
-        else:
-            optional.append(task)
-    if len(candidates) < missing or any(margin < 0 for margin in margins.values()):
-        return None
-    # Placement is greedy, and small pods fit into what the large ones leave.
-    mandatory.sort(
-        key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.resreq.memory), reverse=True
-    )
-    for tasks in (mandatory, optional):
-        tasks.sort(key=lambda task: must_follow_another_pod(task, fits.cluster))
-    first = mandatory + optional[: max(0, missing - len(mandatory))]
-    may_evict = all(_may_evict(task.shape) for task in first)
-    return PodSetRequest(
-        job,
-        mandatory,
-        deque(optional),
-        len(first),
-        _grouped(first),
-        True,
-        has_placed_pods(job),
-        False,
-        may_evict,
-    )
+def pipelined_request(cluster: ClusterInfo, job: JobInfo, tasks: list[TaskInfo]) -> PodSetRequest:
+    tasks = sorted(tasks, key=lambda task: (*size_of(task), task.name), reverse=True)
+    request = gang_request(cluster, job, tasks, [], len(tasks))
+    request.pipelined = True
+    return request
 
 
-def pipelined_request(job: JobInfo, tasks: list[TaskInfo]) -> PodSetRequest:
-    tasks = sorted(
-        tasks, key=lambda task: (task.resreq.get(GPUS), task.resreq.milli_cpu, task.name), reverse=True
-    )
-    return PodSetRequest(job, tasks, deque(), len(tasks), _grouped(tasks), is_gang=True, pipelined=True)
+def size_of(task: TaskInfo) -> tuple[int, int, int]:
+    return task.resreq.get(GPUS), task.resreq.milli_cpu, task.resreq.memory
 
 
 def has_placed_pods(job: JobInfo) -> bool:
     return any(status in job.task_status_index for status in ALLOCATED_STATUSES)
-
-
-def _grouped(tasks: list[TaskInfo]) -> list[tuple[Shape, int]]:
-    groups: dict[bytes, tuple[Shape, int]] = {}
-    for task in tasks:
-        shape, count = groups.get(task.shape.fit_key, (task.shape, 0))
-        groups[shape.fit_key] = (shape, count + 1)
-    return list(groups.values())
-
-
-def _may_evict(shape: Shape) -> bool:
-    return shape.spec.preemption_policy != "Never"

@@ -65,6 +65,18 @@ class SubQueue(Struct, eq=False):
     def head(self) -> PodSetRequest:
         return self.first[3]
 
+    def earliest(self, most: int) -> list[Entry]:
+        """Return the first entries in order, by walking only the top of the heap."""
+        found: list[Entry] = []
+        frontier = [(self.first, 0)]
+        while frontier and len(found) < most:
+            entry, index = heapq.heappop(frontier)
+            if entry[3] in self.members:
+                found.append(entry)
+            for child in range(2 * index + 1, min(2 * index + 3, len(self.entries))):
+                heapq.heappush(frontier, (self.entries[child], child))
+        return found
+
     def current(self) -> list[Entry]:
         return [entry for entry in self.entries if entry[3] in self.members]
 
@@ -82,6 +94,8 @@ class SchedulingQueue:
         self.active: dict[SubQueue, None] = {}
         """The sub-queues that the cycle has yet to take up."""
         self.unreported: dict[EquivalenceClass, None] = {}
+        self.split_by_labels: set[str] = set()
+        """The jobs whose pods a filter has told apart although they have one shape."""
         self._sub_queue_of: dict[PodSetRequest, SubQueue] = {}
         self._arrivals: dict[str, int] = {}
         self._numbers = count()
@@ -108,6 +122,7 @@ class SchedulingQueue:
             self._arrivals.setdefault(job.key, next(self._numbers))
         else:
             self._arrivals.pop(job.key, None)
+            self.split_by_labels.discard(job.key)
         for request in requests:
             pinned = bool(job.topology) and (has_placed_pods(job) or len(request.optional) > 1)
             unique = alone or request.pipelined or request.is_repair or pinned
@@ -131,8 +146,7 @@ class SchedulingQueue:
             equivalents.unreported = {
                 entry[3]: None for each in equivalents.sub_queues.values() for entry in each.current()
             }
-        if equivalents.unreported:
-            self.unreported[equivalents] = None
+        self.unreported[equivalents] = None
         if self._least_room.shape[1] != len(least_room):
             self.activate_all()
             self._least_room = np.zeros((len(self._slots), len(least_room)), np.int64)

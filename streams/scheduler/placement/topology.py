@@ -27,16 +27,20 @@ def domains_with_room(fits: FitCache, request: PodSetRequest, room: Ints) -> Ite
         yield None
 
 
-def domains_large_enough(fits: FitCache, request: PodSetRequest) -> list[Mask | None]:
-    """Return the domains that would hold the request if they were empty, the emptiest first."""
+def domains_large_enough(
+    fits: FitCache, request: PodSetRequest, room: Ints | None = None
+) -> Iterator[Mask | None]:
+    """Yield the domains that would hold the request if they were empty, or had that room; the emptiest first."""
     if not request.job.topology or request.job.topology_preferred:
-        return [None]
+        yield None
+        return
     table = fits.table
     table.sync()
     domains = table.domains(*request.job.topology)
-    fitting, _ = _survey(fits, request, domains, table.allocatable)
+    fitting, _ = _survey(fits, request, domains, table.allocatable if room is None else room)
     _, slots = _survey(fits, request, domains, table.future_idle)
-    return [domains == domain for domain in sorted(fitting, key=lambda each: -slots[each])]
+    for domain in sorted(fitting, key=lambda each: -slots[each]):
+        yield domains == domain
 
 
 def _survey(fits: FitCache, request: PodSetRequest, domains: Ints, room: Ints) -> tuple[list[int], list[int]]:

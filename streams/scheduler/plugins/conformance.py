@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streams.model import TaskInfo
+from streams.model.protection import is_critical
 from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
-
-_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
@@ -17,10 +16,4 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
 
 
 def _ordinary(task: TaskInfo, candidates: Sequence[TaskInfo]) -> list[TaskInfo]:
-    return [
-        each
-        for each in candidates
-        if each.namespace != "kube-system"
-        and each.shape.spec.priority_class_name not in _CRITICAL_CLASSES
-        and each.owner_kind not in ("DaemonSet", "Node")
-    ]
+    return [each for each in candidates if not is_critical(each)]

@@ -39,10 +39,12 @@ class _DecayedUse(UsageTracker):
     def __init__(self, session: Session, half_life: int) -> None:
         super().__init__(session.cluster)
         self._mean_life = half_life / log(2)
+        self.changes = 0
         self.queues: defaultdict[str, _Meter] = defaultdict(_Meter)
         self.users: defaultdict[str, defaultdict[str, _Meter]] = defaultdict(lambda: defaultdict(_Meter))
 
     def restart(self, until: int, uses: Iterable[PastUse]) -> None:
+        self.changes += 1
         self.queues.clear()
         self.users.clear()
         for use in uses:
@@ -50,6 +52,7 @@ class _DecayedUse(UsageTracker):
                 meter.time, meter.decayed = until, meter.decayed + use.decayed
 
     def step(self, queue: str, user: str, gpus: int, time: int) -> None:
+        self.changes += 1
         ago = self.now - time
         missed = gpus / CARD * self._mean_life * (1 - exp(-ago / self._mean_life)) if ago else 0
         for meter in (self.queues[queue], self.users[queue][user]):
@@ -73,6 +76,8 @@ class _FairShare:
         self._cluster = session.cluster
         self.past = _DecayedUse(session, half_life)
         self._held: dict[tuple[str, str], Resource] = {}
+        self._summed_at: tuple[object, ...] = ()
+        self._sums: dict[str, float] = {}
         self._holders: dict[str, tuple[str, str]] = {}
         """By pod UID, since a job's user can change while it runs."""
 
@@ -87,9 +92,9 @@ class _FairShare:
             del self._held[key]
 
     def rank_queue(self, queue: QueueInfo) -> tuple[int, bool, float]:
-        held = self._session.queues.tree.total(queue.name, "allocated", "pipelined")
+        held = self._session.queues.held(queue.name)
         use = self._queue_use(queue.name) + self._ahead(held)
-        return *precedence(queue, held), use / queue.weight
+        return *precedence(self._session.queues, queue), use / queue.weight
 
     def rank_user(self, job: JobInfo) -> float:
         use = self.past.read(self.past.users[job.queue].get(job.run.user))
@@ -110,8 +115,15 @@ class _FairShare:
         return dict(msgspec.to_builtins(History(fair_share=share)))
 
     def _queue_use(self, name: str) -> float:
-        past = self.past
-        return sum([past.read(past.queues.get(each)) for each in self._session.queues.tree.subtree(name)])
+        past, tree = self.past, self._session.queues.tree
+        if name not in tree.children:
+            return past.read(past.queues.get(name))
+        # A parent may have thousands of children, so its sum is kept for as long as none of theirs can differ.
+        if self._summed_at != (past.now, past.changes, tree):
+            self._summed_at, self._sums = (past.now, past.changes, tree), {}
+        if name not in self._sums:
+            self._sums[name] = sum([past.read(past.queues.get(each)) for each in tree.subtree(name)])
+        return self._sums[name]
 
     def _ahead(self, held: Resource) -> float:
         """Weigh what is held now by its dominant share, so that without a past the order is that of DRF."""

@@ -17,16 +17,15 @@ from streams.scheduler.filters.volume.binding import Volumes
 from streams.scheduler.filters.volume.capacity import StorageCapacity
 from streams.scheduler.filters.volume.claims import VolumeClaims
 from streams.scheduler.filters.volume.limits import AttachLimits
-from streams.scheduler.framework.hooks import Hooks
+from streams.scheduler.framework.hooks import Hooks, NodeRuleFn
 from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
-def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
-    read_arguments(arguments, Section)
-    own_pool = session.settings.node_selector.items()
+def node_rule(pool: Mapping[str, str]) -> NodeRuleFn:
+    own_pool = pool.items()
 
     def rule(shape: Shape, node: NodeInfo) -> str:
         """Return why a node is ruled out. Selectors come first, so that unwanted nodes get no other cause."""
@@ -45,11 +44,17 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         taint = untolerated_taint(spec.tolerations, node.node.spec.taints)
         return f"node(s) had untolerated taint {taint.key}" if taint else ""
 
+    return rule
+
+
+def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
+    read_arguments(arguments, Section)
     cluster, table, fits = session.cluster, session.table, session.fits
     node_labels, pod_index = NodeLabels(table), PodIndex(cluster, table)
     claims = VolumeClaims(cluster, table, session.wakeups)
     capacity, limits = StorageCapacity(cluster, table, node_labels), AttachLimits(cluster, table, claims)
     volumes = Volumes(fits, node_labels, claims, capacity)
+    affinity = PodAffinity(fits, node_labels, pod_index)
     layouts = Layouts(table, node_labels, session.settings.node_selector, hard=True)
 
     def object_changed(kind: Kind, found: KubeObject) -> None:
@@ -57,14 +62,15 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
             each.object_changed(kind, found)
 
     return Hooks(
-        node_rule=rule,
+        node_rule=node_rule(session.settings.node_selector),
         filters=(
             HostPorts(fits),
             volumes,
             limits,
             TopologySpread(cluster, table, layouts, pod_index),
-            PodAffinity(fits, node_labels, pod_index),
+            affinity,
         ),
+        conflicts=affinity.conflicts,
         volumes_to_provision=volumes.to_provision,
         object_changed=object_changed,
     )

@@ -5,45 +5,66 @@ from collections.abc import Iterable
 
 from streams.kube.selectors import selects
 from streams.kubetypes.policy import PodDisruptionBudget
-from streams.model import ClusterInfo, TaskInfo
-from streams.model.task import BOUND, RUNNING
+from streams.model import ClusterInfo, JobInfo, TaskInfo
+from streams.model.protection import has_opted_out
+from streams.model.task import BOUND, RUNNING, TaskStatus
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
+from streams.timestamps import MINUTE
+
+_GROUP_MAY_BE_LATE = MINUTE
+
+Disruptions = Counter[tuple[str, str]]
+"""Evictions by the namespace and name of the budget that they cost."""
 
 
 class DisruptionBudgets:
-    """The PodDisruptionBudgets as they were when this was made, less the evictions under way."""
+    """The PodDisruptionBudgets as the Eviction API reads them, less the evictions under way."""
 
-    def __init__(self, cluster: ClusterInfo, under_way: Iterable[TaskInfo]) -> None:
+    def __init__(self, cluster: ClusterInfo, under_way: Iterable[tuple[TaskInfo, TaskStatus]]) -> None:
         self._budgets: dict[str, list[PodDisruptionBudget]] = {}
-        for (namespace, _), budget in cluster.objects["PodDisruptionBudget"].items():
+        self._left: Disruptions = Counter()
+        self._covering: dict[TaskInfo, list[PodDisruptionBudget]] = {}
+        for key, budget in cluster.objects["PodDisruptionBudget"].items():
             assert isinstance(budget, PodDisruptionBudget)
-            self._budgets.setdefault(namespace, []).append(budget)
+            self._budgets.setdefault(key[0], []).append(budget)
+            self._left[key] = budget.status.disruptions_allowed
         # A budget's status does not show our evictions until they have been carried out.
-        self._spent = self._tally(under_way) if self._budgets else Counter()
+        for task, status in under_way if self._budgets else ():
+            if status is not BOUND:
+                self._left.subtract(self.tally([task]))
 
-    def allow(self, victims: Iterable[TaskInfo]) -> bool:
+    def tally(self, victims: Iterable[TaskInfo]) -> Disruptions:
         if not self._budgets:
-            return True
-        return all(count + self._spent[key] <= key[2] for key, count in self._tally(victims).items())
-
-    def conflict_over(self, task: TaskInfo) -> bool:
-        """Whether two budgets cover a pod. The API server refuses to evict such a one."""
-        return task.status is not BOUND and len(self._covering(task)) > 1
-
-    def _tally(self, victims: Iterable[TaskInfo]) -> Counter[tuple[str, str, int]]:
-        """Victims by namespace, name and allowance of their budget. Pods that have not started cost nothing."""
+            return Counter()
         return Counter(
-            (task.namespace, budget.metadata.name, budget.status.disruptions_allowed)
+            (task.namespace, budget.metadata.name)
             for task in victims
-            if task.status is not BOUND
-            for budget in self._covering(task)
+            for budget in self._budgets_of(task)
+            if task.ready or not _lets_unready_go(budget)
         )
 
-    def _covering(self, task: TaskInfo) -> list[PodDisruptionBudget]:
-        return [
-            each for each in self._budgets.get(task.namespace, ()) if selects(each.spec.selector, task.labels)
-        ]
+    def allow(self, disruptions: Disruptions) -> bool:
+        return all(count <= self._left[key] for key, count in disruptions.items())
+
+    def conflict_over(self, task: TaskInfo) -> bool:
+        """Whether two budgets cover a running pod. The API server refuses to evict such a one."""
+        return bool(self._budgets) and len(self._budgets_of(task)) > 1
+
+    def _budgets_of(self, task: TaskInfo) -> list[PodDisruptionBudget]:
+        """Return the budgets that cover a pod. None covers one whose containers have yet to start."""
+        if task not in self._covering:
+            budgets = self._budgets.get(task.namespace, ()) if task.status is not BOUND else ()
+            self._covering[task] = [each for each in budgets if selects(each.spec.selector, task.labels)]
+        return self._covering[task]
+
+
+def _lets_unready_go(budget: PodDisruptionBudget) -> bool:
+    status = budget.status
+    return (
+        budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        or status.current_healthy >= status.desired_healthy > 0
+    )
 
 
 class EvictionEligibility:
@@ -56,30 +77,32 @@ class EvictionEligibility:
         self._min_run_time = min_run_time
 
     def budgets(self) -> DisruptionBudgets:
-        return DisruptionBudgets(self._cluster, self._assumed.victims)
+        return DisruptionBudgets(self._cluster, self._assumed.victims())
 
     def is_removable(self, task: TaskInfo, budgets: DisruptionBudgets) -> bool:
-        cluster = self._cluster
-        job, spared_until = cluster.jobs[task.job], self._assumed.back_off.spared.get(task.uid, 0)
-        if spared_until > cluster.now:
-            self._wakeups.post_at(ClusterEvent.RETRY_ALL, spared_until)
-            return False
+        """Whether a pod may be evicted for any reason at all."""
+        job = self._cluster.jobs[task.job]
         return (
             task.managed
             and (task.status is RUNNING or task.status is BOUND)
-            and task.shape.preemptable
-            and job.evictable
-            # Without its definition, nothing says how many pods a job can spare, or how important it is.
-            and not (job.blocker and job.pod_group is None)
-            and (job.pod_group is None or job.pod_group.preemptable)
+            and not has_opted_out(task, job)
             and not budgets.conflict_over(task)
+            and self._has_passed(max(self._assumed.back_off.spared.get(task.uid, 0), _undeclared_until(job)))
         )
 
     def is_preemptable(self, task: TaskInfo, budgets: DisruptionBudgets) -> bool:
-        if not self.is_removable(task, budgets):
-            return False
-        ripe_at = task.started + self._min_run_time
-        if self._min_run_time and ripe_at > self._cluster.now:
-            self._wakeups.post_at(ClusterEvent.RETRY_ALL, ripe_at)
-            return False
-        return True
+        """Whether a pod may be evicted for another job's sake."""
+        return self.is_removable(task, budgets) and (
+            not self._min_run_time or self._has_passed(task.started + self._min_run_time)
+        )
+
+    def _has_passed(self, time: int) -> bool:
+        if time > self._cluster.now:
+            self._wakeups.post_at(ClusterEvent.PROTECTION_ENDED, time)
+        return time <= self._cluster.now
+
+
+def _undeclared_until(job: JobInfo) -> int:
+    """Return until when a job's PodGroup may still arrive, and say how many pods it can spare."""
+    undeclared = job.blocker and job.pod_group is None and not job.run.announced_admission
+    return job.created + _GROUP_MAY_BE_LATE if undeclared else 0

@@ -1,17 +1,16 @@
 """Evictions that nobody asks for: of a gang that stays short of members, and of pods past their limit."""
 
-from streams.kube.identity import leads_its_job
 from streams.model import JobInfo, TaskInfo
-from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING, UNKNOWN
+from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.reasons import EvictionReason, Reason
 from streams.scheduler.framework.statement import assignment, move
 from streams.scheduler.framework.wakeups import Wakeups
-from streams.scheduler.pending.request import Blocker, PodSetRequest, has_placed_pods
+from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.preemption.eligibility import EvictionEligibility
-from streams.scheduler.preemption.victims import VictimGroup, keeps_gangs_whole
-from streams.timestamps import MINUTE, SECOND
+from streams.scheduler.preemption.victims import can_spare
+from streams.timestamps import MINUTE
 
 _BACK_OFF = MINUTE
 
@@ -69,27 +68,14 @@ class TimeoutEvictor:
         for key in dict.fromkeys(task.job for task in late):
             job = self._cluster.jobs[key]
             tasks = [task for task in late if task.job == key and task.status in ALLOCATED_STATUSES]
-            spare = keeps_gangs_whole([VictimGroup(job, [task]) for task in tasks])
-            if not spare or any(leads_its_job(task.role, task.labels) for task in tasks):
+            if not can_spare(job, tasks):
                 tasks = job.tasks_in(*sorted(ALLOCATED_STATUSES))
             self._evict(tasks, beneficiary, EvictionReason.TIME_LIMIT_EXCEEDED)
-
-    def give_up_on_stuck_pods(self, request: PodSetRequest) -> None:
-        """Stop counting on the room of pods that terminate for too long, as on a dead node."""
-        for name in {task.node_name for task in request.mandatory} if self._fits.binding else ():
-            for task in list(self._cluster.nodes[name].tasks.values()):
-                if task.status is RELEASING:
-                    grace = task.shape.spec.termination_grace_period_seconds * SECOND
-                    deadline = request.first_task.started + grace + self._timeout
-                    if deadline <= self._cluster.now:
-                        move(self._cluster, task, assignment(task)._replace(status=UNKNOWN))
-                    else:
-                        self._wakeups.requeue_at(request.job.key, deadline)
 
     def _evict(self, tasks: list[TaskInfo], beneficiary: JobInfo, reason: str) -> bool:
         budgets = self._eligibility.budgets()
         removable = all(self._eligibility.is_removable(task, budgets) for task in tasks)
-        if not (tasks and removable and budgets.allow(tasks)):
+        if not (tasks and removable and budgets.allow(budgets.tally(tasks))):
             return False
         if len(self._fits.policy.preemptable(tasks[0], tasks)) < len(tasks):
             return False

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from streams.model import NodeInfo
 from streams.model.resource import GPUS
 from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Floats, NodeTable
 
 _DEMANDS_KEPT = 64
 _TIE_BREAK = 1e-3
-_SERVICES = frozenset(("DaemonSet", "ReplicaSet", "StatefulSet"))
-_HOPELESS = 1e4
 
 
 class DrainCosts:
@@ -50,20 +47,4 @@ class DrainCosts:
         if node is None or not of_used:
             return 0
         pods = sum([GPUS in task.resreq.scalars for task in node.tasks.values()])
-        cost = of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)
-        return cost + _HOPELESS if self._services_are_in_the_way(node, sizes, wanted) else cost
-
-    def _services_are_in_the_way(
-        self, node: NodeInfo, sizes: list[int], wanted: list[tuple[int, int]]
-    ) -> bool:
-        """Such pods may never leave."""
-        held = [
-            task.resreq
-            for task in node.tasks.values()
-            if task.owner_kind in _SERVICES and not task.shape.time_limit
-        ]
-        names = self._table.names
-        return bool(held) and any(
-            sizes[column] - sum([each.get(names[column]) for each in held]) < amount
-            for column, amount in wanted
-        )
+        return of_used * max(pods, 1) + _TIE_BREAK * (1 - of_size if alone else of_size)

@@ -1,6 +1,9 @@
 """Where and when a blocked request will have room, as far as time limits tell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from streams.kube.selectors import selects
 from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Floats, Ints, Mask
-from streams.scheduler.filters.feasible import feasible_rows
+from streams.scheduler.filters.pod_affinity import must_follow_another_pod
 from streams.scheduler.filters.ports import host_ports
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.pending.request import PodSetRequest
@@ -17,6 +20,7 @@ from streams.timestamps import SECOND
 
 _SHORTLIST_PER_POD = 4
 _SHORTLIST_LEAST = 32
+_SERVICES = frozenset(("DaemonSet", "ReplicaSet", "StatefulSet"))
 
 
 @dataclass(slots=True)
@@ -29,14 +33,32 @@ class ReservationPlan:
     """The other rows that its first pods could use."""
 
 
+class Booking(NamedTuple):
+    """Room on one row that is taken until a time, or for good."""
+
+    end: int | None
+    row: int
+    amounts: Ints
+
+
+def never_ends(task: TaskInfo) -> bool:
+    """Whether nothing suggests that a pod will leave: it is a service's, or another scheduler's, without a limit."""
+    return (
+        (not task.managed or task.owner_kind in _SERVICES)
+        and not task.shape.time_limit
+        and task.status is not RELEASING
+    )
+
+
 def went_ahead(cluster: ClusterInfo, task: TaskInfo, job: JobInfo) -> bool:
     """Whether a pod was placed while the job waited, without a higher priority."""
     return task.started >= job.created and cluster.jobs[task.job].priority <= job.priority
 
 
 class ReservationPlanner:
-    def __init__(self, fits: FitCache) -> None:
+    def __init__(self, fits: FitCache, timeout: int) -> None:
         self._fits = fits
+        self._timeout = timeout
         self._limited: dict[str, TaskInfo] = {}
         self._lasting: Ints = np.zeros((0, 0), np.int64)
         self._drain_costs = DrainCosts(fits.table)
@@ -47,29 +69,25 @@ class ReservationPlanner:
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.shape.time_limit and task.node_name and task.status is not RELEASING:
             self._limited[task.uid] = task
-        if not task.managed and task.node_name in self._fits.table.row_of:
+        if never_ends(task) and task.node_name in self._fits.table.row_of:
             self._unmeasured.add(task.node_name)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
         self._limited.pop(task.uid, None)
-        if not task.managed and task.node_name in self._fits.table.row_of:
+        if never_ends(task) and task.node_name in self._fits.table.row_of:
             self._unmeasured.add(task.node_name)
 
     @property
     def has_limits(self) -> bool:
         return bool(self._limited)
 
-    def plan(self, request: PodSetRequest, allowed: Mask) -> ReservationPlan | None:
-        """Choose the rows that will hold the request soonest. Return None if they never can."""
-        fits = self._fits
-        table = fits.table
-        table.sync()
-        allowed = allowed & feasible_rows(fits, request.tasks)
-        usable = [fits.usable(shape) & allowed for shape, _ in request.groups]
+    def plan(self, request: PodSetRequest, confined: Sequence[Mask | None]) -> ReservationPlan | None:
+        """Choose the rows that will hold the request soonest, or return None if none will. `confined` is by group."""
+        table, usable = self._fits.table, self._usable(request, confined)
         room, start = table.future_idle, None
         if self._limited:
             room = room.copy()
-            start = self._run_clock(request, usable, room)
+            start = self._run_clock(request, usable, room, ())
         everywhere = [np.flatnonzero(rows) for rows in usable]
         # Time limits can free a node that is far from empty now.
         shortlists = (
@@ -85,13 +103,61 @@ class ReservationPlanner:
                 )
         return None
 
+    def first_start(
+        self, request: PodSetRequest, confined: Sequence[Mask | None], bookings: Sequence[Booking]
+    ) -> ReservationPlan | None:
+        """Return where time limits first make room for the request beside these bookings, if they do."""
+        usable, room = self._usable(request, confined), self._fits.table.future_idle.copy()
+        for booking in bookings:
+            room[booking.row] -= booking.amounts
+        start = self._run_clock(request, usable, room, bookings)
+        claims = start is not None and self._assign(
+            request, [np.flatnonzero(rows) for rows in usable], room, drain=False
+        )
+        return (
+            ReservationPlan(np.array([*claims]), np.array([*claims.values()]), start, np.zeros(0, np.int64))
+            if claims
+            else None
+        )
+
+    def expiry(self, job: JobInfo, plan: ReservationPlan) -> int | None:
+        """Return when a pod on the plan's rows will next have been in the job's way for too long."""
+        nodes, now = map(self._fits.table.node_at, plan.rows.tolist()), self._fits.cluster.now
+        times = (
+            self._too_long_at(task, job)
+            for node in nodes
+            for task in node.tasks.values()
+            if not task.shape.time_limit
+        )
+        return min((time for time in times if time > now), default=None)
+
     def is_still_best(self, request: PodSetRequest, plan: ReservationPlan) -> bool:
         """Whether no other node has since come closer to holding the request. Far cheaper than choosing again."""
         if self._limited or plan.start is not None or request.job.topology:
             return False
         self._fits.table.sync()
-        costs = self._costs_for(request, request.groups[0][0])
-        return bool(costs[plan.passed_over].min(initial=np.inf) >= costs[plan.rows].max())
+        shape = request.groups[0][0]
+        costs = self._costs_for(request, shape)
+        closer = plan.passed_over[costs[plan.passed_over] < costs[plan.rows].max()]
+        return not self._fits.demand(shape).slots(self._lasting_size(request.job, closer)).any()
+
+    def _usable(self, request: PodSetRequest, confined: Sequence[Mask | None]) -> list[Mask]:
+        """Return, for each group, the rows on which only a lack of room keeps its pods."""
+        fits, usable = self._fits, []
+        fits.table.sync()
+        for (shape, _), allowed in zip(request.groups, confined, strict=True):
+            task = request.kinds[shape.fit_key].task
+            # A member that must be near another has nowhere to go until that one is placed.
+            rows = fits.feasible(
+                task,
+                future=True,
+                filters=not (request.count > 1 and must_follow_another_pod(task, fits.cluster)),
+            )
+            usable.append(rows if allowed is None else rows & allowed)
+        return usable
+
+    def _too_long_at(self, task: TaskInfo, job: JobInfo) -> int:
+        return max(task.started, job.created) + self._timeout
 
     def _costs_for(self, request: PodSetRequest, shape: Shape) -> Floats:
         return self._drain_costs.of(self._fits.demand(shape), alone=request.count == 1)
@@ -106,26 +172,33 @@ class ReservationPlanner:
         soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + costs, most)[:most])]
         return soonest
 
-    def _run_clock(self, request: PodSetRequest, usable: list[Mask], room: Ints) -> int | None:
-        """Add the room of limited pods in the order of their deadlines, until the request fits."""
-        table, now = self._fits.table, self._fits.cluster.now
-        lead = self._fits.demand(request.groups[0][0])
-        slots = np.where(usable[0], lead.slots(room), 0)
-        total, start = int(slots.sum()), now
+    def _run_clock(
+        self, request: PodSetRequest, usable: list[Mask], room: Ints, bookings: Sequence[Booking]
+    ) -> int | None:
+        """Give back the room of limited pods and of bookings in the order of their ends, until the request fits."""
+        table, (first_shape, wanted) = self._fits.table, request.groups[0]
+        first = self._fits.demand(first_shape)
+        slots = np.where(usable[0], first.slots(room), 0)
+        total, start = int(slots.sum()), self._fits.cluster.now
         anywhere, candidates = np.logical_or.reduce(usable), [np.flatnonzero(rows) for rows in usable]
-        leaving = (task for task in self._limited.values() if self._will_leave(task, request.job))
-        for task in (*sorted(leaving, key=lambda each: each.deadline or 0), None):
+        ends: list[tuple[int, int, Ints | Resource]] = [
+            (each.end, each.row, each.amounts) for each in bookings if each.end
+        ]
+        for task in self._limited.values():
             if (
-                total >= request.groups[0][1]
-                and self._assign(request, candidates, room, drain=False) is not None
+                task.node_name in table.row_of
+                and task.status is not PIPELINED
+                and self._will_leave(task, request.job)
             ):
+                ends.append((task.deadline or 0, table.row_of[task.node_name], task.resreq))
+        for end, row, held in (*sorted(ends, key=itemgetter(0)), (0, -1, Resource())):
+            if total >= wanted and self._assign(request, candidates, room, drain=False) is not None:
                 return start
-            row = table.row_of.get(task.node_name) if task else None
-            if task and row is not None and anywhere[row] and task.status is not PIPELINED:
-                start = max(start, task.deadline or 0)
-                room[row] += table.vector(task.resreq.amounts())
+            if row >= 0 and anywhere[row]:
+                start = max(start, end)
+                room[row] += table.vector(held.amounts()) if isinstance(held, Resource) else held
                 if usable[0][row]:
-                    gained = int(lead.slots(room[row : row + 1])[0] - slots[row])
+                    gained = int(first.slots(room[row : row + 1])[0] - slots[row])
                     slots[row], total = slots[row] + gained, total + gained
         return None
 
@@ -151,7 +224,7 @@ class ReservationPlanner:
             taken = _take_in_order(free, np.argsort(-free, kind="stable"), members)
             missing = members - int(taken.sum())
             if missing and drain:
-                size = self._lasting_size()[rows]
+                size = self._lasting_size(request.job, rows)
                 more = np.maximum(np.minimum(demand.slots(size - claimed), most) - free, 0)
                 taken += _take_in_order(
                     more, np.argsort(self._costs_for(request, shape)[rows], kind="stable"), missing
@@ -162,8 +235,22 @@ class ReservationPlanner:
                 claims[rows.item(index)] = claimed[index] + taken[index] * demand.vector
         return claims
 
-    def _lasting_size(self) -> Ints:
-        """Allocatable, less what other schedulers' pods hold without a time limit."""
+    def _lasting_size(self, job: JobInfo, rows: Ints) -> Ints:
+        """Return what these rows will have once all pods have left that can be expected to."""
+        size: Ints = self._without_services()[rows]
+        table, now = self._fits.table, self._fits.cluster.now
+        for index, row in enumerate(rows.tolist()) if job.created + self._timeout <= now else ():
+            held = Resource()
+            for task in table.node_at(row).tasks.values():
+                if self._too_long_at(task, job) <= now and not (
+                    task.shape.time_limit or never_ends(task) or task.status is RELEASING
+                ):
+                    held.add(task.resreq)
+            if not held.is_empty():
+                size[index] -= table.vector(held.amounts(), pods=0)
+        return size
+
+    def _without_services(self) -> Ints:
         table = self._fits.table
         changed = table.node_log.since(self._measured_at)
         if changed is None or self._lasting.shape != table.allocatable.shape:
@@ -171,7 +258,7 @@ class ReservationPlanner:
         for row in {*changed, *(table.row_of[name] for name in self._unmeasured if name in table.row_of)}:
             node, held = table.nodes[row], Resource()
             for task in node.tasks.values() if node else ():
-                if not task.managed and not task.shape.time_limit:
+                if never_ends(task):
                     held.add(task.resreq)
             self._lasting[row] = table.allocatable[row] - table.vector(held.amounts(), pods=0)
         self._measured_at = table.node_log.position

@@ -6,12 +6,13 @@ from typing import Any
 
 from streams.model import JobInfo
 from streams.model.resource import GPUS
+from streams.model.task import ALLOCATED, BINDING
 from streams.scheduler.cache.node_table import Ints
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.queues import Queues
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
-from streams.scheduler.reservation.planner import ReservationPlan
+from streams.scheduler.reservation.planner import ReservationPlan, never_ends
 from streams.timestamps import DAY
 
 # After this long, a reservation on one node no longer gives way to those that span several.
@@ -23,6 +24,7 @@ class Claimant:
     """What decides between two jobs that want the same nodes."""
 
     job: JobInfo
+    request: PodSetRequest
     gpus: int
     multi_node: bool
     """It asks for more GPUs than any one node has."""
@@ -31,11 +33,11 @@ class Claimant:
 
 @dataclass(slots=True, eq=False)
 class Reservation(Claimant):
-    request: PodSetRequest
     row_set: frozenset[int]
     plan: ReservationPlan
     basis: tuple[Any, ...]
     """What limited the choice of nodes."""
+    expires: int | None
 
     @property
     def rows(self) -> Ints:
@@ -50,11 +52,20 @@ class Reservation(Claimant):
         """When the pods in its way will have reached their time limits, if they all have one."""
         return self.plan.start
 
+    def left_over(self, fits: FitCache, row: int) -> Ints:
+        """Return what the job will not need of a row, less what services and later pods have taken of that."""
+        table = fits.table
+        left: Ints = table.allocatable[row] - self.claims[self.rows == row][0]
+        for task in table.node_at(row).tasks.values():
+            if never_ends(task) or task.started > self.since or task.status in (ALLOCATED, BINDING):
+                left -= table.vector(task.resreq.amounts())
+        return left
+
 
 class Reservations:
     """The earlier one has precedence, unless the later one overtakes it."""
 
-    def __init__(self, fits: FitCache, queues: Queues, wakeups: Wakeups) -> None:
+    def __init__(self, fits: FitCache, queues: Entitlement, wakeups: Wakeups) -> None:
         self._fits = fits
         self._queues = queues
         self._wakeups = wakeups
@@ -70,7 +81,7 @@ class Reservations:
             return held
         gpus = request.charge(fits).get(GPUS)
         multi_node = request.count > 1 and gpus > self._most_gpus_on_a_node()
-        return Claimant(request.job, gpus, multi_node, held.since if held else fits.cluster.now)
+        return Claimant(request.job, request, gpus, multi_node, held.since if held else fits.cluster.now)
 
     def ahead_of(self, request: PodSetRequest) -> list[Reservation]:
         """Return the reservations that the request must keep clear of."""
@@ -122,10 +133,11 @@ class Reservations:
             return False
         if one.queue == other.queue:
             return fits.policy.job_key(one) < fits.policy.job_key(other)
-        return self._queues.sort_key(one.queue) < self._queues.sort_key(other.queue)
+        first, second = (fits.policy.path_key(self._queues.tree.path(job.queue)) for job in (one, other))
+        return first < second
 
     def _borrows(self, claimant: Claimant) -> bool:
-        return self._queues.would_borrow(claimant.job.queue, claimant.gpus)
+        return self._queues.would_borrow(claimant.job.queue, claimant.request.shapes, claimant.gpus)
 
     def _most_gpus_on_a_node(self) -> int:
         table = self._fits.table

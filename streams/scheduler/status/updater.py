@@ -8,7 +8,7 @@ from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, Wait
 from streams.model import ClusterInfo, JobInfo, PodGroup, PodGroupPhase, TaskInfo
 from streams.model.resource import is_physical, units_per_whole
 from streams.model.task import BOUND, FAILED, RUNNING, SUCCEEDED, UNKNOWN
-from streams.scheduler.framework.queues import Queues
+from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.reasons import NEW_NODES_WOULD_HELP, Reason
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.wakeups import Wakeups
@@ -22,7 +22,7 @@ _SCHEDULER_PLUGINS = "PodGroup.scheduling.x-k8s.io"
 
 class StatusUpdater:
     def __init__(
-        self, cluster: ClusterInfo, queues: Queues, recorder: EventRecorder, wakeups: Wakeups
+        self, cluster: ClusterInfo, queues: Entitlement, recorder: EventRecorder, wakeups: Wakeups
     ) -> None:
         self._cluster = cluster
         self._queues = queues

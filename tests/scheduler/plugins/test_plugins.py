@@ -141,7 +141,7 @@ def test_a_job_waits_until_a_plugin_changes_its_mind(with_plugin, point, refusal
 def test_any_plugin_can_veto_an_eviction(with_plugin, hooks, queue_name):
     def victims(**chosen):
         cluster = with_plugin(node("n"), queue("q"), bound(pod("low", 8), "n"), **chosen)
-        return cluster.apply(pod("high", priority=9, queue=queue_name)).victims
+        return cluster.apply(pod("high", 4, priority=9, queue=queue_name)).victims
 
     assert (victims(), victims(**hooks)) == ({"low"}, set())
 

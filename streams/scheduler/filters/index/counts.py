@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streams.model import ClusterInfo, TaskInfo
-from streams.model.cluster import TaskWatcher
-from streams.model.task import FINISHED_STATUSES, PIPELINED, RELEASING
+from streams.model import TaskInfo
+from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Ints, Mask, NodeTable
 
 Rejections = list[tuple[str, Mask]]
@@ -28,6 +27,10 @@ class Counts:
 
     def __bool__(self) -> bool:
         return bool(self._by_node)
+
+    @property
+    def node_names(self) -> Iterable[str]:
+        return self._by_node.keys()
 
     def change(self, task: TaskInfo, by: int) -> None:
         name, status = task.node_name, task.status
@@ -86,12 +89,3 @@ def add_up(table: NodeTable, weighted: Iterable[tuple[Counts, int]], *, leaving:
 def effective(table: NodeTable, rejections: Rejections) -> Rejections:
     """Those that rule out some node. Any other would only have the pod tried again more often."""
     return [(cause, rows) for cause, rows in rejections if (rows & table.present).any()]
-
-
-def start_watching(cluster: ClusterInfo, watcher: TaskWatcher) -> None:
-    """Catch a watcher up. Starting on first need spares a cluster in which no pod has the constraint."""
-    for job in cluster.jobs.values():
-        for task in job.tasks.values():
-            if task.status not in FINISHED_STATUSES:
-                watcher.added(task, job)
-    cluster.watchers.append(watcher)

@@ -18,7 +18,7 @@ from streams.kubetypes.storage import (
 )
 from streams.model import ClusterInfo, JobInfo, TaskInfo
 from streams.scheduler.cache.node_table import NodeTable
-from streams.scheduler.filters.index.counts import Counts, start_watching
+from streams.scheduler.filters.index.counts import Counts
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import Wakeups
 
@@ -81,7 +81,7 @@ class VolumeClaims:
     def of(self, task: TaskInfo) -> list[Bound | Unprovisioned]:
         """Raises UnusableError if one of the pod's volumes keeps it off every node."""
         if self not in self._cluster.watchers:
-            start_watching(self._cluster, self)
+            self._cluster.start_watching(self)
         found = {}
         for volume in task.shape.spec.volumes:
             key = claim_key(task, volume)

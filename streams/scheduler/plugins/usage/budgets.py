@@ -8,6 +8,7 @@ from streams.messages.frames import PastUse
 from streams.messages.history import budget_owner
 from streams.model.resource import CARD
 from streams.periods import find_zone, period_start, period_starts
+from streams.scheduler.cache.queue_tree import QueueTree
 from streams.scheduler.framework.session import Session
 from streams.scheduler.plugins.usage.tracker import UsageTracker
 from streams.settings.scheduling import EACH_USER, BudgetSettings
@@ -52,7 +53,7 @@ class BudgetTracker(UsageTracker):
         self._charged: dict[tuple[str, str], list[Account]] = {}
         self._held: Counter[tuple[str, str]] = Counter()
         """Both by queue and user."""
-        self._tree = session.queues.tree
+        self._tree: QueueTree | None = None
 
     def accounts_of(self, queue: str, user: str) -> list[Account]:
         """Those that this user's use of this queue is charged to."""
@@ -60,7 +61,7 @@ class BudgetTracker(UsageTracker):
             self._follow_tree()
         accounts = self._charged.get((queue, user))
         if accounts is None:
-            queues = {"", queue, *(each.name for each in self._tree.path(queue))}
+            queues = {"", queue, *(each.name for each in self._session.queues.tree.path(queue))}
             budgets = [each for each in enumerate(self._session.settings.budgets) if each[1].queue in queues]
             named = not user or any(budget.user == user for _, budget in budgets)
             accounts = self._charged[queue, user] = [

@@ -1,0 +1,1 @@
+"""What each queue is owed, and what limits it. docs/shares.md gives the rules."""

@@ -1,0 +1,89 @@
+"""When the first waiting jobs can be expected to start, without promising the same room twice."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.pending.scheduling_queue import Entry, SchedulingQueue
+from streams.scheduler.placement.confinement import confinements
+from streams.scheduler.placement.topology import domains_large_enough
+from streams.scheduler.reservation.planner import Booking, ReservationPlanner
+from streams.scheduler.reservation.reservations import Reservations
+
+_JOBS = 32
+_CONFINEMENTS_COMPARED = 8
+
+
+class StartTimes:
+    """Plans the waiting requests one after another, as far as it is asked to. It holds for one state of the cluster."""
+
+    def __init__(
+        self,
+        fits: FitCache,
+        queues: Entitlement,
+        pending: SchedulingQueue,
+        reservations: Reservations,
+        planner: ReservationPlanner,
+    ) -> None:
+        self._fits = fits
+        self._reservations = reservations
+        self._planner = planner
+        reserving = {each.job: place for place, each in enumerate(reservations.held)}
+        queue_keys: dict[str, list[Any]] = {}
+
+        def order(entry: Entry) -> tuple[Any, ...]:
+            job = entry[3].job
+            if job.queue not in queue_keys:
+                queue_keys[job.queue] = fits.policy.path_key(queues.tree.path(job.queue))
+            return (
+                reserving.get(job, len(reserving)),
+                queue_keys[job.queue],
+                fits.policy.job_key(job),
+                entry[1:3],
+            )
+
+        waiting = (
+            entry
+            for equivalents in pending.classes.values()
+            if equivalents.reason == Reason.NOT_ENOUGH_RESOURCES
+            for sub_queue in equivalents.sub_queues.values()
+            for entry in sub_queue.earliest(_JOBS)
+        )
+        self._requests = [entry[3] for entry in heapq.nsmallest(_JOBS, waiting, key=order)]
+        self._starts: dict[PodSetRequest, int | None] = {}
+        self._plans = self._plan_in_order()
+
+    def of(self, request: PodSetRequest) -> int | None:
+        while request not in self._starts and request in self._requests:
+            next(self._plans)
+        return self._starts.get(request)
+
+    def _plan_in_order(self) -> Iterator[None]:
+        fits, bookings = self._fits, list[Booking]()
+        for request in self._requests:
+            # Each further pod of a job that is no gang takes room too.
+            for turn in range(1 if request.is_gang else min(len(request.optional), _JOBS)):
+                places = islice(
+                    confinements(fits, request, domains_large_enough(fits, request)), _CONFINEMENTS_COMPARED
+                )
+                plans = (
+                    self._planner.first_start(request, each.rows_by_group(request), bookings)
+                    for each in places
+                )
+                plan = min(filter(None, plans), key=lambda each: each.start or 0, default=None)
+                start, limit = plan.start if plan else None, request.time_limit
+                self._starts.setdefault(request, start)
+                if plan is None and not turn and (reservation := self._reservations.of(request.job)):
+                    plan = reservation.plan
+                if plan:
+                    end = None if start is None or limit is None else start + limit
+                    bookings += [
+                        Booking(end, row, claim)
+                        for row, claim in zip(plan.rows.tolist(), plan.claims, strict=True)
+                    ]
+            yield
