@@ -16,6 +16,7 @@ from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.pending.split import JobRequests, split_into_requests
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.status.pending_reporter import PendingReporter
@@ -42,6 +43,7 @@ class Admission:
     assumed: AssumeCache
     reservations: Reservations
     replacements: Replacements
+    heads: HeadFirstGangs
     timeouts: TimeoutEvictor
     stuck: StuckPods
     reporter: PendingReporter
@@ -69,6 +71,7 @@ class Admission:
         """Replace a job's entries in the scheduling queue by those that its pods now call for."""
         split = JobRequests([], {})
         statuses = job.task_status_index
+        self.heads.review(job)
         if not self._exists(job):
             self.timeouts.forget(job)
         elif PENDING in statuses or PIPELINED in statuses or job.key in self._unadmitted:
@@ -87,7 +90,7 @@ class Admission:
             self.reservations.release(job)
         if not self.fits.binding and PIPELINED not in statuses:
             self.assumed.drop_assumed_evictions(job)
-        self.pending.replace(job, requests, alone=reserved)
+        self.pending.replace(job, requests, alone=reserved or self.heads.holds_room(job))
         self.pending.blocked.pop(job.key, None)
         if split.blocked:
             self.pending.blocked[job.key] = (job, next(iter(split.blocked)))
@@ -135,4 +138,4 @@ class Admission:
             blocker.reason == Reason.PLUGIN_REFUSED or (invalid and invalid.reason not in _ENDED_BY_AN_EVENT)
         ):
             self.wakeups.requeue_at(job.key, self.fits.cluster.now + _ASK_PLUGINS_AGAIN)
-        return blocker
+        return blocker or self.heads.blocker(job)

@@ -22,6 +22,7 @@ from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.replacements import ReplacementReservation, Replacements
 from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.scheduler.status.diagnosis import unresolvable_reason
@@ -40,6 +41,7 @@ class ScheduleOne:
     back_off: BackOff
     reservations: Reservations
     replacements: Replacements
+    heads: HeadFirstGangs
     reserver: Reserver
     evictor: Evictor
     timeouts: TimeoutEvictor
@@ -58,6 +60,7 @@ class ScheduleOne:
         if not (request.is_repair or request.pipelined):
             reserved += self.reservations.ahead_of(request)
             reserved += self.replacements.reservations()
+            reserved += self.heads.reservations(ahead_of=request.job)
         attempt = Attempt(self.fits, request, reserved)
         if policy.overused_hooks and any(map(policy.overused, self.queues.tree.path(request.job.queue))):
             self._fail(attempt, Reason.PLUGIN_REFUSED)

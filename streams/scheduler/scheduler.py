@@ -32,6 +32,7 @@ from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
@@ -82,6 +83,7 @@ class Scheduler:
         assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
         reservations = self._reservations = Reservations(fits, queues, wakeups)
         replacements = self._replacements = Replacements(cluster, table, wakeups)
+        heads = HeadFirstGangs(cluster, table, queues, wakeups, settings.gang_timeout.ms)
         planner = ReservationPlanner(fits, settings.reservation.timeout.ms)
         eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
         timeouts = TimeoutEvictor(fits, assumed, eligibility, wakeups, settings.gang_timeout.ms)
@@ -110,6 +112,7 @@ class Scheduler:
             assumed=assumed,
             reservations=reservations,
             replacements=replacements,
+            heads=heads,
             timeouts=timeouts,
             stuck=self._stuck,
             reporter=self._reporter,
@@ -123,6 +126,7 @@ class Scheduler:
             back_off=assumed.back_off,
             reservations=reservations,
             replacements=replacements,
+            heads=heads,
             reserver=self._reserver,
             evictor=evictor,
             timeouts=timeouts,

@@ -89,6 +89,17 @@ def test_a_preempted_gang_is_never_completed():
     assert set(phases(cluster)) == {"Running", "Inqueue"}
 
 
+def test_surplus_pods_are_placed_in_the_order_of_their_index():
+    pods = members("g", 5, 8)
+    for index, each in enumerate(pods):
+        each["metadata"]["annotations"]["volcano.sh/task-index"] = str(index)
+    cluster = Scenario(pod_group("g", 2))
+    for each in reversed(pods):
+        cluster.apply(each, time=cluster.now + 1000)
+
+    assert set(cluster.apply(nodes(3)).bindings) == {"g-0", "g-1", "g-2"}
+
+
 def hyper_node(name, tier, member_type, selector, **spec):
     spec = {"tier": tier, "members": [{"type": member_type, "selector": each} for each in selector], **spec}
     return manifest("topology.volcano.sh/v1alpha1", "HyperNode", name, spec=spec)
@@ -105,6 +116,7 @@ TREE = [
     ("free", "limit", "expected"),
     [
         ("123", {"highestTierAllowed": 1}, "23"),
+        ("123", {"highestTierAllowed": 2}, "23"),
         ("12", {"highestTierAllowed": 1}, ""),
         ("12", {"highestTierName": "leaf"}, ""),
         ("12", {"highestTierAllowed": 2}, "12"),

@@ -70,7 +70,12 @@ class Enqueue:
         for queue in path:
             if not queue.open:
                 return Blocker(Reason.QUEUE_CLOSED, f"the queue {queue.name} is closed")
-        if job.pod_group and (blocker := self._over_capability(job, path) or self._over_quota(job)):
+        # Once a group's pods exist, they say what it needs, and the API server has counted them against quotas.
+        if (
+            job.pod_group
+            and len(job.tasks) < job.min_available
+            and (blocker := self._over_capability(job, path) or self._over_quota(job))
+        ):
             return blocker
         if not self._policy.job_enqueueable(job):
             return Blocker(Reason.PLUGIN_REFUSED, "a plugin voted against admitting it")
@@ -131,8 +136,7 @@ class Enqueue:
                 wanted, left, beside = self._minimum(job, name), limit, ""
                 # Which model it will get is not known yet, so a model's limit never refuses it for good.
                 too_large = wanted > limit and not name.startswith(f"{GPUS}/")
-                # Once its pods exist, keeping it out spares nothing.
-                if wanted and not too_large and len(job.tasks) < job.min_available:
+                if wanted and not too_large:
                     ahead = self._admitted_ahead(job, path[depth:], name, wanted)
                     too_large, left = bool(ahead) and wanted + ahead > limit, limit - ahead
                     beside = ", beside the jobs admitted before it"

@@ -95,7 +95,7 @@ class Policy:
 
     def task_key(self, task: TaskInfo) -> list[Any]:
         # Shorter names first, so that `worker-2` precedes `worker-10`.
-        return [*[key(task) for key in self._task_keys], task.created, len(task.name), task.name]
+        return [*[key(task) for key in self._task_keys], task.index, task.created, len(task.name), task.name]
 
     def goes_last(self, job: JobInfo) -> bool:
         hooks = self.goes_last_hooks

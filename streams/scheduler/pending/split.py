@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from streams.model import JobInfo, Shape, TaskInfo
 from streams.model.task import ALLOCATED_STATUSES, PENDING, PIPELINED
@@ -54,6 +55,8 @@ def split_into_requests(
     requests = [pipelined_request(fits.cluster, job, [task]) for task in pipelined]
     for group in groups:
         shape = group[0].shape
+        if group[-1].index or group[0].index:
+            group.sort(key=attrgetter("index"))
         requests.append(PodSetRequest(job, [], deque(group), 1, may_evict=_may_evict(shape)))
     return JobRequests(requests, blocked)
 

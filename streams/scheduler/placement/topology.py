@@ -16,7 +16,9 @@ def domains_with_room(fits: FitCache, request: PodSetRequest, room: Ints) -> Ite
     if job.topology:
         # A preference gives up its narrowest label first.
         labels = sorted(job.topology, key=lambda label: fits.table.domains(label).max())
-        for kept in range(len(labels), 0 if job.topology_preferred else len(labels) - 1, -1):
+        least = 1 if job.topology_preferred else len(labels)
+        labels += job.closer_topology
+        for kept in range(len(labels), least - 1, -1):
             domains = fits.table.domains(*labels[:kept])
             fitting, slots = _survey(fits, request, domains, room)
             # Of those that also hold the job's further pods the fullest; of the others the emptiest.

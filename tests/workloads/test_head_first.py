@@ -1,0 +1,59 @@
+"""Gangs whose head makes the other pods once it runs."""
+
+from tests.support.builders import GPU, members, node, pod, pod_group, queue
+from tests.support.scenario import Scenario
+from tests.support.workloads import LWS, lws_pod, nodes
+
+
+def spark(name, role, gpus=1, **options):
+    marks = {"scheduling.k8s.io/group-name": name}
+    return pod(f"{name}-{role}", gpus, labels={"spark-role": role}, annotations=marks, **options)
+
+
+def leader(group, **options):
+    return lws_pod(group, 0, annotations={f"{LWS}exclusive-topology": "rack"}, **options)
+
+
+def test_two_spark_jobs_that_each_need_the_whole_queue_run_one_after_the_other():
+    groups = [pod_group(name, 1, queue="etl", minResources={GPU: "2"}) for name in "ab"]
+    cluster = Scenario(nodes(1), queue("etl", capability={GPU: "2"}))
+    assert list(cluster.start(groups, spark("a", "driver"), spark("b", "driver")).bindings) == ["a-driver"]
+    assert list(cluster.start(spark("a", "executor"), time="08:01").bindings) == ["a-executor"]
+
+    assert list(cluster.finish("a-driver", "a-executor", time="09:00").bindings) == ["b-driver"]
+
+
+def test_only_as_many_leaders_start_as_have_room_for_their_workers():
+    cluster = Scenario(nodes(4))
+    assert set(cluster.start([leader(group) for group in range(4)]).bindings) == {"llm-0", "llm-1"}
+    assert cluster.apply(pod("other", 8)).bindings == {}
+
+    workers = [lws_pod(group, 1) for group in range(2)]
+    assert set(cluster.apply(workers, time="08:01").bindings) == {"llm-0-1", "llm-1-1"}
+
+
+def test_room_is_held_for_a_heads_workers_only_until_the_gang_timeout():
+    cluster = Scenario(nodes(2), gangTimeout="5m")
+    cluster.start(leader(0))
+    assert cluster.apply(pod("other", 8), time="08:04").bindings == {}
+    assert list(cluster.advance("08:05").bindings) == ["other"]
+
+
+def test_a_head_starts_if_its_workers_could_preempt():
+    cluster = Scenario(node("n", 2), pod_group("a", 1, minResources={GPU: "2"}))
+    cluster.start(pod("low", 2))
+    assert list(cluster.start(spark("a", "driver", 0, priority=9), time="09:00").bindings) == ["a-driver"]
+
+
+def test_real_pods_outrank_a_stale_minimum_of_resources():
+    stale = pod_group("g", 2, queue="etl", minResources={GPU: "64"})
+    assert (
+        len(Scenario(nodes(1), queue("etl", capability={GPU: "8"}), stale, members("g", 2)).first.bindings)
+        == 2
+    )
+
+
+def test_executors_do_not_evict_on_the_strength_of_their_drivers_priority():
+    cluster = Scenario(node("n", 1), pod_group("a", 1))
+    cluster.start(pod("serving", priority=50), spark("a", "driver", 0, priority=100))
+    assert cluster.apply(spark("a", "executor", priority=0), time="10:00").victims == set()
