@@ -3,7 +3,19 @@
 import pytest
 
 from streams.messages import events
-from tests.support.builders import bound, finished, gang, manifest, members, node, pod, pod_group, terminating
+from tests.support.builders import (
+    GPU,
+    bound,
+    finished,
+    gang,
+    manifest,
+    members,
+    node,
+    pod,
+    pod_group,
+    queue,
+    terminating,
+)
 from tests.support.scenario import Scenario
 from tests.support.workloads import (
     KUEUE,
@@ -195,3 +207,12 @@ def test_kueues_labels_alone_do_not_protect_a_pod():
     cluster = Scenario(nodes(1))
     cluster.start(pod("p", 8, labels={f"{KUEUE}cluster-queue-name": "mine"}))
     assert cluster.apply(pod("urgent", 8, priority=100), time="10:00").victims == {"p"}
+
+
+@pytest.mark.parametrize("name", ["research", "another"])
+def test_our_queues_neither_limit_nor_lose_a_job_that_kueue_admits(name):
+    job = batch_job("sweep", 1, labels={f"{KUEUE}queue-name": "lab"})
+    cluster = Scenario(job, kueue_workload(job, 1), owned(pod("p", 8), job))
+    cluster.apply(queue(name, capability={GPU: "1"}))
+
+    assert cluster.apply(nodes(1)).bindings == {"p": "n0"}

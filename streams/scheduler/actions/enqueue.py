@@ -13,6 +13,7 @@ from streams.scheduler.framework.policy import Policy
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.pending.request import Blocker
+from streams.scheduler.reservation.heads import is_lone_head
 from streams.settings.scheduling import EVERY_NAMESPACE, SchedulingSettings
 
 
@@ -70,11 +71,8 @@ class Enqueue:
         for queue in path:
             if not queue.open:
                 return Blocker(Reason.QUEUE_CLOSED, f"the queue {queue.name} is closed")
-        # Once a group's pods exist, they say what it needs, and the API server has counted them against quotas.
-        if (
-            job.pod_group
-            and len(job.tasks) < job.min_available
-            and (blocker := self._over_capability(job, path) or self._over_quota(job))
+        if _is_bound_by_minimum(job) and (
+            blocker := self._over_capability(job, path) or self._over_quota(job)
         ):
             return blocker
         if not self._policy.job_enqueueable(job):
@@ -136,7 +134,8 @@ class Enqueue:
                 wanted, left, beside = self._minimum(job, name), limit, ""
                 # Which model it will get is not known yet, so a model's limit never refuses it for good.
                 too_large = wanted > limit and not name.startswith(f"{GPUS}/")
-                if wanted and not too_large:
+                # Once its pods exist, keeping it out spares nothing.
+                if wanted and not too_large and len(job.tasks) < job.min_available:
                     ahead = self._admitted_ahead(job, path[depth:], name, wanted)
                     too_large, left = bool(ahead) and wanted + ahead > limit, limit - ahead
                     beside = ", beside the jobs admitted before it"
@@ -174,3 +173,13 @@ class Enqueue:
         rates = self._cluster.gpu_resources
         spelt = (card_units(amount * rates[name] / 1000) for name, amount in amounts.items() if name in rates)
         return amounts.get(GPUS) or sum(spelt)
+
+
+def _is_bound_by_minimum(job: JobInfo) -> bool:
+    """Whether a group's `minResources` decide its admission. Pods that exist and ask for less outrank them."""
+    if job.pod_group is None or job.externally_managed:
+        return False
+    if len(job.tasks) < job.min_available or is_lone_head(job):
+        return True
+    stated = job.pod_group.min_resources.amounts()
+    return all(amount <= job.total_request.get(name) for name, amount in stated.items() if name != "pods")

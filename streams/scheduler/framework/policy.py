@@ -126,6 +126,8 @@ class Policy:
         return any(overused(queue) for overused in self.overused_hooks)
 
     def limit(self, job: JobInfo, charge: Resource, *, future: bool) -> Shortfall | None:
+        if job.externally_managed:
+            return None
         for allocatable in self.allocatable_hooks:
             shortfall = allocatable(job, charge, future)
             if shortfall:
