@@ -69,11 +69,14 @@ def _volcano(common: PodGroup, found: PodGroupObject) -> PodGroup:
         for name, quantity in spec.min_resources.items()
         if not name.startswith(("limits.", "count/"))
     }
+    in_sub_groups = sum(
+        max(0, each.min_sub_groups) * max(1, each.sub_group_size) for each in spec.sub_group_policy
+    )
     suffix = common.name.removeprefix(AUTOMATIC_GROUP)
     automatic = suffix != common.name and (suffix == owner.uid or len(suffix) == _UID_LENGTH)
     return replace(
         common,
-        min_member=spec.min_member,
+        min_member=max(spec.min_member, in_sub_groups),
         queue=spec.queue or common.queue,
         min_task_member=spec.min_task_member,
         min_resources=Resource.of(read_amounts(requests)),
@@ -85,12 +88,13 @@ def _volcano(common: PodGroup, found: PodGroupObject) -> PodGroup:
                 each.label_selector,
                 tuple(each.match_label_keys),
                 max(1, each.sub_group_size),
-                each.min_sub_groups,
+                max(0, each.min_sub_groups),
                 _tier_limit(each.network_topology),
             )
             for each in spec.sub_group_policy
         ),
-        problem="subGroupPolicy is not supported" if spec.sub_group_policy else "",
+        # Evicting single pods would leave subgroups in part.
+        evicts_whole=any(each.sub_group_size > 1 for each in spec.sub_group_policy),
         follows_pods=automatic or owner.kind == "ReplicaSet",
     )
 

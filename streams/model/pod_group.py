@@ -7,6 +7,9 @@ from enum import StrEnum
 from streams.kubetypes.meta import LabelSelector
 from streams.model.resource import Resource
 
+SUB_GROUP = "slotstream/sub-group"
+"""A label on our copy of a pod: the index of its `SubGroupPolicy`, a colon, and what tells its subgroup apart."""
+
 
 class PodGroupPhase(StrEnum):
     PENDING = "Pending"

@@ -137,3 +137,28 @@ def test_a_hard_topology_waits_until_there_are_hyper_nodes():
     )
     assert cluster.first.waiting == {"g": "Unsupported"}
     assert len(cluster.apply(TREE).bindings) == 2
+
+
+@pytest.mark.parametrize(
+    ("free", "minimum", "expected"),
+    [
+        ("0123", 4, [["n0", "n1"], ["n2", "n3"]]),
+        ("0123", 2, [["n0", "n1"], ["n2", "n3"]]),
+        ("123", 2, [["n2", "n3"]]),
+        ("123", 4, []),
+        ("12", 2, []),
+    ],
+)
+def test_each_subgroup_is_placed_whole_under_one_hyper_node(free, minimum, expected):
+    policy = {"name": "part", "matchLabelKeys": ["part"], "subGroupSize": 2, "minSubGroups": minimum // 2}
+    policy["networkTopology"] = {"highestTierAllowed": 1}
+    group = pod_group("g", minimum, networkTopology={"highestTierAllowed": 2}, subGroupPolicy=[policy])
+    pods = members("g", 4, 8)
+    for index, each in enumerate(pods):
+        each["metadata"]["labels"]["part"] = str(index % 2)
+
+    placed = Scenario([node(f"n{each}") for each in free], pods, group, TREE).first.bindings
+    parts = [
+        sorted(placed[name] for name in part if name in placed) for part in (("g-0", "g-2"), ("g-1", "g-3"))
+    ]
+    assert sorted(filter(None, parts)) == expected

@@ -153,11 +153,12 @@ class JobSpecResolver:
             job.topology = topology_keys(source.topology)
             job.topology_preferred = source.topology_preferred
         job.closer_topology = ()
+        limits = (group.tier_limit, *(each.tier_limit for each in group.sub_groups)) if group else ()
+        if any(each and each.hard and not self.hyper_nodes.allowed_labels(each) for each in limits):
+            return Reason.UNSUPPORTED, "no HyperNode has a tier that its hard networkTopology allows"
         if group is None or group.tier_limit is None:
             return None
         tiers, hard = self.hyper_nodes.allowed_labels(group.tier_limit), group.tier_limit.hard
-        if hard and not tiers:
-            return Reason.UNSUPPORTED, "no HyperNode has a tier that its hard networkTopology allows"
         if hard:
             required = () if job.topology_preferred else job.topology
             job.topology, job.topology_preferred, job.closer_topology = (

@@ -24,6 +24,7 @@ from streams.kube.identity import (
 from streams.kube.kubeflow import TrainingJob
 from streams.kube.readers import creation_time
 from streams.kube.workloads.sizes import pods_at_once
+from streams.kube.workloads.sub_groups import mark_sub_group
 from streams.kubetypes.controllers import BatchJob
 from streams.kubetypes.meta import KubeObject, Metadata
 from streams.kubetypes.pod import Pod
@@ -61,8 +62,13 @@ class JobHandler:
             state.job.queue = run.announced.queue
 
     def membership(self, pod: Pod, created: int) -> Membership:
+        """Work out a pod's job, and mark the pod with its subgroup if it has one."""
         member = membership(pod.metadata, created, pod.spec)
         self._controllers.bill_to_top_owner(member, pod.metadata.namespace)
+        state = self.states.get(member.key) if member.group else None
+        group = (state and state.job.pod_group) or self._following.get(member.key)
+        if group and group.sub_groups:
+            mark_sub_group(pod, member.key, group.sub_groups, self.resolver.hyper_nodes)
         return member
 
     def join(self, pod: Pod, member: Membership, created: int, *, unfinished: bool, edited: bool) -> JobState:

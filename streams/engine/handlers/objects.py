@@ -26,6 +26,7 @@ from streams.kubetypes.node import Node
 from streams.kubetypes.policy import PodGroupObject, Queue, ResourceQuota
 from streams.ledger.nodes import NodeMemo
 from streams.model import NamespaceCollection, NodeInfo
+from streams.model.task import PENDING
 
 _DEVICE_OBJECTS = (TopologyConfigMap, ResourceSlice, ResourceClaim)
 
@@ -55,6 +56,9 @@ class ObjectHandler:
             case PodGroupObject() | NativePodGroup() | KaiPodGroup():
                 group, job_key = read_pod_group(kind, found), group_key(kind, found)
                 pod_uids = self._pods_to_reattribute(job_key)
+                job = self._cluster.jobs.get(job_key)
+                if job and group.sub_groups != (job.pod_group.sub_groups if job.pod_group else ()):
+                    pod_uids = list(job.tasks)
                 self._jobs.set_group(job_key, metadata, group)
                 self._pods.resync(pod_uids)
             case KubeflowJob():
@@ -144,9 +148,12 @@ class ObjectHandler:
         for node in self._cluster.nodes.values():
             if node.node and self._label_tiers(node.node):
                 self._node_changed(node)
-        for state in self._jobs.states.values():
-            if state.job.pod_group and state.job.pod_group.tier_limit:
+        for state in list(self._jobs.states.values()):
+            group = state.job.pod_group
+            if group and (group.tier_limit or group.sub_groups):
                 self._jobs.resolve_spec(state)
+                if group.sub_groups:
+                    self._pods.resync(task.uid for task in state.job.tasks_in(PENDING))
 
     def _label_tiers(self, found: Node) -> bool:
         """Give our copy of a Node the labels of the HyperNodes above it. Return whether they changed."""

@@ -70,9 +70,10 @@ class PodHandler:
         self, stored: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, resync: bool = False
     ) -> None:
         """Apply a pod. Raises InvalidInputError, before changing anything, if it cannot be read."""
-        life, shape = read_lifetime(pod), self._shapes.of(pod)
+        life = read_lifetime(pod)
         old = self._tasks.get(stored.uid)
         member = self._jobs.membership(pod, life.created)
+        shape = self._shapes.of(pod)
         allocation_state: AllocationState | None = stored.memo
         state = self._job_of(pod, life, member, old, allocation_state, resync)
         if state:

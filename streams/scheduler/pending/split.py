@@ -18,6 +18,7 @@ from streams.scheduler.pending.request import (
     pipelined_request,
     size_of,
 )
+from streams.scheduler.pending.sub_groups import SubGroups
 
 MOST_KINDS_IN_A_GANG = 256
 
@@ -36,6 +37,9 @@ def split_into_requests(
     blocked: dict[Blocker, list[TaskInfo]] = {}
     groups = _eligible_groups(job, fits, backing_off, blocked, by_labels)
     pipelined = job.tasks_in(PIPELINED)
+    if job.pod_group and job.pod_group.sub_groups:
+        pending = sorted((task for group in groups for task in group), key=fits.policy.task_key)
+        return _split_by_sub_group(job, SubGroups(job, job.pod_group.sub_groups, pending), fits, blocked)
     if job.min_available > 1 and not job.ready():
         if pipelined:
             return JobRequests([pipelined_request(fits.cluster, job, pipelined)], blocked)
@@ -58,6 +62,27 @@ def split_into_requests(
         if group[-1].index or group[0].index:
             group.sort(key=attrgetter("index"))
         requests.append(PodSetRequest(job, [], deque(group), 1, may_evict=_may_evict(shape)))
+    return JobRequests(requests, blocked)
+
+
+def _split_by_sub_group(
+    job: JobInfo, sub_groups: SubGroups, fits: FitCache, blocked: dict[Blocker, list[TaskInfo]]
+) -> JobRequests:
+    too_few = Blocker(Reason.NOT_ENOUGH_TASKS, "too few of its subgroups have all their pods")
+    if sub_groups.incomplete:
+        blocked[too_few] = sub_groups.incomplete
+    if pipelined := job.tasks_in(PIPELINED):
+        return JobRequests([pipelined_request(fits.cluster, job, pipelined)], blocked)
+    units = sub_groups.units
+    if not job.ready():
+        minimum = sub_groups.minimum()
+        if minimum is None and units:
+            blocked.setdefault(too_few, []).extend(task for unit in units for task in unit)
+        units = [minimum] if minimum else []
+    requests = [gang_request(fits.cluster, job, unit, [], len(unit)) for unit in units]
+    for request in requests:
+        request.is_repair = not job.ready() and has_placed_pods(job)
+        request.may_evict = all(_may_evict(task.shape) for task in request.mandatory)
     return JobRequests(requests, blocked)
 
 
