@@ -1,6 +1,7 @@
 """As much of ClickHouse's HTTP interface as the client uses, in front of chDB, which has none."""
 
 import base64
+import email
 import re
 import tempfile
 from contextlib import closing
@@ -45,6 +46,16 @@ class ClickHouseFront(QuietHandler):
     def do_POST(self):
         options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         body = self.body()
+        if self.headers.get_content_type() == "multipart/form-data":
+            # The client sends long parameters, and then the query too, as a form.
+            form = email.message_from_bytes(
+                f"Content-Type: {self.headers['Content-Type']}\n\n".encode() + body
+            )
+            for part in form.get_payload():
+                options[part.get_param("name", header="Content-Disposition")] = part.get_payload(
+                    decode=True
+                ).decode()
+            body = b""
         if (
             self.headers.get("Authorization")
             != f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}"
