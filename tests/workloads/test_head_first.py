@@ -57,3 +57,8 @@ def test_executors_do_not_evict_on_the_strength_of_their_drivers_priority():
     cluster = Scenario(node("n", 1), pod_group("a", 1))
     cluster.start(pod("serving", priority=50), spark("a", "driver", 0, priority=100))
     assert cluster.apply(spark("a", "executor", priority=0), time="10:00").victims == set()
+
+
+def test_a_resource_that_no_node_advertises_does_not_hold_a_head_back():
+    group = pod_group("a", 1, minResources={GPU: "2", "nvidia.com/gpumem": "8000", "pods": "2"})
+    assert list(Scenario(nodes(1), group, spark("a", "driver")).first.bindings) == ["a-driver"]

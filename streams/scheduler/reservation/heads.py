@@ -106,10 +106,11 @@ class HeadFirstGangs:
         used = Resource()
         for task in placed:
             used.add(task.init_resreq)
-        wanted = job.whole.resources.amounts()
-        # Volcano's controllers count pods among the resources.
+        # Volcano's controllers also list the number of pods, and resources that only a device plugin reads.
         owed = {
-            name: n - used.get(name) for name, n in wanted.items() if name != "pods" and n > used.get(name)
+            name: amount - used.get(name)
+            for name, amount in job.whole.resources.amounts().items()
+            if name != "pods" and amount > used.get(name) and self._cluster.capacity.get(name)
         }
         rates = self._cluster.gpu_resources
         if gpus := sum(card_units(n * rates[name] / 1000) for name, n in owed.items() if name in rates):
