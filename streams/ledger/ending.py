@@ -125,7 +125,8 @@ def _outcome(life: Lifetime, witnessed: Witnessed, deletion: int) -> Outcome:
     by_itself = _ended_with_its_containers(life, witnessed, deletion) and not life.killed
     if (deletion and not (by_itself and life.finished < deletion)) or life.drained:
         return "deleted"
-    if life.terminating and (life.restarts or (life.killed and life.deadline - life.finished < _WATCH_DELAY)):
+    removed_at_once = life.deadline - (life.finished or life.sandbox_stopped) < _WATCH_DELAY
+    if life.terminating and (life.restarts or (life.killed and removed_at_once)):
         return "deleted"  # The request was missed, and the kubelet has since overwritten its time.
     return "succeeded" if life.status is SUCCEEDED else "failed"
 
