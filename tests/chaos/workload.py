@@ -42,6 +42,8 @@ class Workload:
 
     async def submit(self, name, size, gpus, team=_TEAMS[0], priority="urgent"):
         marks = {"slotstream/user": f"{team}-{size}", "slotstream/queue": team}
+        # The last gang needs every node, whatever its model.
+        marks["slotstream/mix-gpu-models"] = "true"
         pods = gang(name, size, marks, gpus=gpus, namespace=team, priorityClassName=priority)
         for pod in pods:
             await self._client.request("POST", api_path("v1", "pods", team), pod)
