@@ -27,6 +27,8 @@ class Queue:
     deserved: dict = field(default_factory=dict)
     capability: dict = field(default_factory=dict)
     reclaimable: bool = True
+    names_part: bool = False
+    """Whether its settings name a model by a part of the label, as in `gpus/H100`."""
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class Pod:
     tolerates: bool = False
     app: str = ""
     avoids: tuple = ()
+    host_port: int = 0
     protected: bool = False
     ready: bool = True
     job: "Job" = field(default=None, repr=False)
@@ -146,7 +149,9 @@ def suits(pod, node):
 
 
 def clash(pod, node, other, other_node):
-    """Whether the anti-affinity of either pod forbids these two places."""
+    """Whether a host port, or the anti-affinity of either pod, forbids these two places."""
+    if pod.host_port and pod.host_port == other.host_port and node is other_node:
+        return True
     for one, two in ((pod, other), (other, pod)):
         if one.avoids and one.avoids[1] == two.app:
             key = one.avoids[0]
@@ -164,7 +169,7 @@ def obstacle(pod, node, placed):
         if there is node:
             gpus, cpu = gpus + other.gpus, cpu + other.cpu
         if clash(pod, node, other, there):
-            return f"anti-affinity with {other.name}"
+            return f"a host port or anti-affinity clashes with {other.name}"
         same_role = other.job is pod.job and other.role == pod.role
         if same_role and pod.gpus and other.gpus and there.model != node.model:
             return f"{other.name} has another GPU model"

@@ -109,6 +109,8 @@ class Driver:
             priority=pod.job.priority,
             **_given(spec),
         )
+        if pod.host_port:
+            made["spec"]["containers"][0]["ports"] = [{"containerPort": 8000, "hostPort": pod.host_port}]
         if pod.node:
             made = builders.bound(made, pod.node.name, since)
             made["status"]["conditions"].append({"type": "Ready", "status": str(pod.ready)})
@@ -143,6 +145,7 @@ def _node(node):
 
 def _queue(queue):
     fields = dict(vars(queue))
+    prefix = "gpus/" if fields.pop("names_part") else "gpus/NVIDIA-"
     for name in ("guarantee", "deserved", "capability"):
-        fields[name] = {f"gpus/NVIDIA-{key}" if key in MODELS else key: n for key, n in fields[name].items()}
+        fields[name] = {prefix + key if key in MODELS else key: n for key, n in fields[name].items()}
     return fields

@@ -61,6 +61,7 @@ def _queues(dice):
         queue.weight = dice.choice((1, 1, 2, 3))
         queue.priority = dice.choice((0, 0, 0, 1, 2))
         queue.reclaimable = dice.random() > 0.07
+        queue.names_part = dice.random() < 0.5
     return queues
 
 
@@ -103,6 +104,7 @@ def _pod(dice, cluster):
         tolerates=dice.random() < 0.5,
         app=app,
         avoids=(dice.choice(("name", "name", "rack")), dice.choice(APPS)) if dice.random() < 0.15 else (),
+        host_port=dice.choice((80, 80, 443)) if dice.random() < 0.15 else 0,
     )
 
 

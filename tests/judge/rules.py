@@ -9,7 +9,7 @@ from enum import IntEnum
 from itertools import chain, combinations, groupby, islice, permutations, product
 
 from tests.judge.cluster import MODELS, names, obstacle
-from tests.judge.entitlement import Entitlement
+from tests.judge.entitlement import CPU, Entitlement, total
 
 
 class Reading(IntEnum):
@@ -27,7 +27,8 @@ class Rules:
         self.owed = Entitlement(cluster)
         self.path = self.owed.paths[claimant.queue]
         self.running = cluster.running
-        self.pools = self.owed.usable(claimant.pods)
+        self.reaches = {job: self.owed.reach(job.pods) for job in cluster.jobs}
+        self.reach = self.reaches[claimant]
 
     def fault(self, plan, reading=Reading.LENIENT):
         """The placement may hold surplus pods, so long as some minimum among them justifies the victims."""
@@ -142,9 +143,9 @@ class Rules:
             return self.owed.borrowed(name, held + gain) == self.owed.borrowed(name, held)
         return held["cpu"] + gain["cpu"] <= self.owed.guarantee[name]["cpu"]
 
-    def excess(self, name, held, keys):
+    def excess(self, name, held, reach):
         """How far the queue is above its share."""
-        return sum(held[key] for key in keys) - sum(self.owed.share[name][key] for key in keys)
+        return total(held, reach) - self.owed.share(name, reach)
 
     def ground_fault(self, gain, victims, reading):
         taken = defaultdict(list)
@@ -184,10 +185,11 @@ class Claim:
             ours, theirs = self.rules.sides(unit[0].job)
             loss = self.owed.amounts({pod: pod.node for pod in unit})
             side = {name: self.owed.held[name] - gone[name] for name in theirs}
+            its_reach = self.rules.reaches[unit[0].job]
             if not self.gain["gpus"]:
-                allowed = self._without_gpus(ours, side, loss)
+                allowed = self._without_gpus(ours, side, loss, its_reach)
             else:
-                allowed = self._by_guarantee(ours, side, loss) or self._by_share(ours, side, loss)
+                allowed = self._by_guarantee(ours, side, loss) or self._by_share(ours, side, loss, its_reach)
             if not allowed:
                 return f"no ground to evict {names(unit)}"
             for name in theirs:
@@ -197,11 +199,20 @@ class Claim:
     def _guaranteed(self, ours):
         return any(self.rules.guarantee_covers(name, self.held[name], self.gain) for name in ours)
 
-    def _within_share(self, ours, keys):
-        return all(self.rules.excess(name, self.held[name] + self.gain, keys) <= 0 for name in ours)
+    def _within_share(self, ours, reach):
+        return all(self.rules.excess(name, self.held[name] + self.gain, reach) <= 0 for name in ours)
 
-    def _above_cpu_share(self, side):
-        return all(held["cpu"] > self.owed.share[name]["cpu"] for name, held in side.items())
+    def _above_share(self, side, reach):
+        return all(self.rules.excess(name, held, reach) > 0 for name, held in side.items())
+
+    def _ends_no_lower(self, ours, side, our_reach, their_reach):
+        """Whether the victim's side ends no further below its share than the claimant's was."""
+        rules, theirs = self.rules, list(side)
+        return all(
+            rules.excess(theirs[end], rules.after(theirs[end], self.victims), their_reach)
+            >= min(0, rules.excess(ours[end], self.held[ours[end]], our_reach))
+            for end in (0, -1)
+        )
 
     def _beyond_cpu_guarantee(self, side):
         return all(held["cpu"] > self.owed.guarantee[name]["cpu"] for name, held in side.items())
@@ -239,37 +250,38 @@ class Claim:
         )
         return self.reading is Reading.LENIENT or spoken_for > cluster.capacity(model)
 
-    def _by_share(self, ours, side, loss):
-        rules, pools = self.rules, self.rules.pools
-        if not self._within_share(ours, pools):
+    def _by_share(self, ours, side, loss, its_reach):
+        reach = self.rules.reach
+        if not self._within_share(ours, reach):
             return False
         if not loss["gpus"]:
-            return self.gain["cpu"] and self._above_cpu_share(side) and self._within_share(ours, ["cpu"])
-        where = [
-            pool for pool in (self.owed.pools if self.reading is Reading.LENIENT else pools) if loss[pool]
-        ]
-        theirs = list(side)
+            return self.gain["cpu"] and self._above_share(side, CPU) and self._within_share(ours, CPU)
+        wider = reach | {pool for pool in self.owed.pools if loss[pool]}
+        # The manual does not say whether the claimant too is measured with the victim's other pools.
+        fair = (self._ends_no_lower(ours, side, each, wider) for each in (reach, wider))
         return (
-            self._keeps_guarantee(side, loss)
-            and all(
-                rules.excess(name, held, pools) > 0 and any(rules.excess(name, held, [p]) > 0 for p in where)
-                for name, held in side.items()
+            self._above_share(side, reach)
+            and (
+                reach <= its_reach
+                or self._above_share(side, its_reach)
+                or self._within_share(ours, its_reach)
             )
-            and all(
-                rules.excess(theirs[end], rules.after(theirs[end], self.victims), pools)
-                >= rules.excess(ours[end], self.held[ours[end]], pools)
-                for end in (0, -1)
-            )
+            and self._keeps_guarantee(side, loss)
+            and (any(fair) if self.reading is Reading.LENIENT else all(fair))
         )
 
-    def _without_gpus(self, ours, side, loss):
+    def _without_gpus(self, ours, side, loss, its_reach):
         guaranteed = self._guaranteed(ours)
-        if not guaranteed and not self._within_share(ours, ["cpu"]):
+        if not guaranteed and not self._within_share(ours, CPU):
+            return False
+        # The manual does not say whether a claim by guarantee must be fair too.
+        excused = guaranteed and self.reading is Reading.LENIENT
+        if not excused and not self._ends_no_lower(ours, side, CPU, CPU):
             return False
         if not loss["gpus"]:
-            return (guaranteed and self._beyond_cpu_guarantee(side)) or self._above_cpu_share(side)
+            return (guaranteed and self._beyond_cpu_guarantee(side)) or self._above_share(side, CPU)
         return (
-            self._above_cpu_share(side)
+            self._above_share(side, CPU)
             and self._keeps_guarantee(side, loss)
-            and all(self.rules.excess(name, held - loss, self.owed.pools) >= 0 for name, held in side.items())
+            and all(self.rules.excess(name, held - loss, its_reach) >= 0 for name, held in side.items())
         )

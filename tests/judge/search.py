@@ -96,4 +96,6 @@ def _placements(rules, gone):
 
 
 def _key(placement):
-    return tuple(sorted((n.name, p.gpus, p.cpu, p.role, p.app, p.avoids) for p, n in placement.items()))
+    return tuple(
+        sorted((n.name, p.gpus, p.cpu, p.role, p.app, p.avoids, p.host_port) for p, n in placement.items())
+    )

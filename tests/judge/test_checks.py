@@ -7,7 +7,7 @@ import pytest
 
 from tests.judge.cluster import Budget, Cluster, Job, Node, Plan, Pod, Queue
 from tests.judge.driver import Driver
-from tests.judge.entitlement import Entitlement
+from tests.judge.entitlement import Entitlement, divide
 from tests.judge.generator import generate
 from tests.judge.rules import Reading, Rules
 from tests.judge.search import plans
@@ -105,8 +105,51 @@ def test_a_share_does_not_push_a_queue_far_below_its_own():
     queues = [Queue("a", deserved={"gpus": 2}), Queue("b", deserved={"gpus": 23})]
     cluster = Cluster([node], queues, [*jobs, Job("claim", "a", [Pod("new", 2)])])
 
-    assert Entitlement(cluster).share["b"][0] == 23
+    assert Entitlement(cluster).share("b", frozenset({0})) == 23
     assert "no ground" in faults(cluster, node, "g")["illegal"]
+
+
+def test_a_floor_is_part_of_the_weighted_share():
+    assert divide(12, [12, 12], [[4, 0]], [1, 1]) == [6, 6]
+    assert divide(12, [12, 12, 1], [[8, 0, 4]], [1, 1, 1]) == [8, 3, 1]
+    assert divide(6, [12, 12], [[8, 4]], [1, 5]) == [4, 2]
+
+
+def test_each_reach_is_divided_by_itself():
+    cluster = full()
+    cluster.queues[0].guarantee = {}
+    cluster.jobs[-1] = Job("claim", "a", [Pod("new", 4, model="H100")])
+    owed = Entitlement(cluster)
+
+    assert [owed.share("a", frozenset(pools)) for pools in ({0}, {1}, {0, 1})] == [2, 0, 4]
+
+
+@pytest.mark.parametrize(("deserved", "legal"), [(4, True), (0, False)])
+def test_a_victim_that_could_claim_its_room_back_is_spared(deserved, legal):
+    """Queue b is above its share of both nodes, but the claimant would take all of the one that p can use."""
+    jobs = [
+        Job("narrow", "b", [Pod("p", 2, node=ONE, model="H100")]),
+        Job("ours", "a", [Pod("q", 2, node=ONE)]),
+        Job("wide", "b", [Pod("r", 4, node=TWO)]),
+        Job("claim", "a", [Pod("new", 2)]),
+    ]
+    queues = [Queue("a", deserved={"gpus": deserved}), Queue("b")]
+
+    assert ("illegal" not in faults(Cluster([ONE, TWO], queues, jobs), ONE, "p")) == legal
+
+
+def test_a_claim_for_cpu_does_not_push_a_queue_far_below_its_share():
+    jobs = [Job("j", "b", [Pod("p", 0, 16, ONE)]), Job("claim", "a", [Pod("new", 0, 2)])]
+
+    assert "no ground" in faults(Cluster([ONE], [Queue("a"), Queue("b")], jobs), ONE, "p")["illegal"]
+
+
+def test_a_host_port_is_freed_by_its_holder_only():
+    cluster = full()
+    cluster.pods[1].host_port = cluster.pods[-1].host_port = 80
+
+    assert "host port" in faults(cluster, ONE, "p0")["illegal"]
+    assert faults(cluster, ONE, "p1") == {}
 
 
 def test_a_guarantee_unmet_at_rest_is_a_fault():

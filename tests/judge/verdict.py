@@ -1,10 +1,10 @@
 """Compares what the scheduler did with what the search finds."""
 
-from collections import Counter
 from dataclasses import MISSING, dataclass, field, fields
 
 from tests.judge.cluster import Plan, obstacle
 from tests.judge.driver import Driver
+from tests.judge.entitlement import CPU, total
 from tests.judge.generator import generate
 from tests.judge.rules import Reading, Rules
 from tests.judge.search import plans
@@ -63,7 +63,7 @@ def judge_rest(cluster):
         if not job.running and cluster.queue(job.queue).guarantee:
             rules = Rules(cluster, job)
             # With several jobs waiting, only the guarantee is certain: shares depend on who counts as blocked.
-            rules.owed.share = {name: Counter(rules.owed.held[name]) for name in rules.owed.paths}
+            rules.owed.share = lambda name, reach, held=rules.owed.held: total(held[name], reach)
             if plan := next(plans(rules, guaranteed_by=[job.queue]), None):
                 faults["guarantee"] = f"at rest: {plan}"
     return faults
@@ -93,10 +93,13 @@ def describe(case):
     cluster = case.cluster
     owed = Rules(cluster, case.claimant).owed
     lines = [f"{node} pool {owed.pool_of.get(node)}" for node in cluster.nodes]
+    reaches = dict.fromkeys(filter(None, (*(owed.reach(job.pods) for job in cluster.jobs), CPU)))
     for queue in cluster.queues:
-        held = owed.held[queue.name]
-        shares = ", ".join(f"{key}: {held[key]}/{float(n):.4g}" for key, n in owed.share[queue.name].items())
-        lines.append(f"queue {queue.name} {_settings(queue)} held/share by pool {{{shares}}}")
+        shares = ", ".join(
+            f"{sorted(reach)}: {total(owed.held[queue.name], reach)}/{float(owed.share(queue.name, reach)):.4g}"
+            for reach in reaches
+        )
+        lines.append(f"queue {queue.name} {_settings(queue)} held/share by reach {{{shares}}}")
     for job in (*cluster.jobs, *case.rivals):
         lines.append(f"job {job.name} in {job.queue} {_settings(job)}")
         for pod in job.pods:
