@@ -36,7 +36,7 @@ class Driver:
     def __init__(self, nodes: int) -> None:
         self._engine = Engine("bench", Settings(), "shadow")
         self._pruner = Pruner(Settings())
-        self._sequence = 0
+        self._sequence, self.now = 0, 1_800_000_000_000
         self.step([*self.events(Put, (node(f"node-{index}", 8) for index in range(nodes))), Synced()])
 
     def events(self, shape: type[Put | Delete], manifests: Iterable[Manifest]) -> list[FrameEvent]:
@@ -45,10 +45,10 @@ class Driver:
             for each in manifests
         ]
 
-    def step(self, events: list[FrameEvent]) -> tuple[Outputs, float, float]:
+    def step(self, events: list[FrameEvent], after: int = 1) -> tuple[Outputs, float, float]:
         """A frame and its cycle, with the CPU seconds of each."""
         self._sequence += 1
-        now = 1_800_000_000_000 + self._sequence
+        now = self.now = self.now + after
         frame = Frame(cluster="bench", term=1, sequence=self._sequence, time=now, healthy=now, events=events)
         began = time.process_time()
         self._engine.apply(frame)

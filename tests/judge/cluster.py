@@ -170,7 +170,7 @@ def obstacle(pod, node, placed):
             gpus, cpu = gpus + other.gpus, cpu + other.cpu
         if clash(pod, node, other, there):
             return f"a host port or anti-affinity clashes with {other.name}"
-        same_role = other.job is pod.job and other.role == pod.role
+        same_role = other.job is pod.job and pod.job.minimum > 1 and other.role == pod.role
         if same_role and pod.gpus and other.gpus and there.model != node.model:
             return f"{other.name} has another GPU model"
     return "no room" if gpus > node.gpus or cpu > node.cpu else None

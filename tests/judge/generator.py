@@ -30,6 +30,9 @@ def generate(seed):
         while count and dice.random() < 0.2:
             cluster.budgets.append(Budget(app, dice.randint(1, count), dice.random() < 0.3))
     claimant = _claimant(dice, cluster, "claim", needy)
+    if claimant.minimum == 1:
+        # Each pod of such a job is a claimant of its own, and one claim is judged at a time.
+        claimant.pods = claimant.pods[:1]
     cluster.jobs.append(claimant)
     rivals = [_claimant(dice, cluster, f"rival{n}", dice.choice(leaves)) for n in range(dice.randint(0, 2))]
     return Case(cluster, claimant, rivals)

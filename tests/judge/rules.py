@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from enum import IntEnum
 from itertools import chain, combinations, groupby, islice, permutations, product
 
-from tests.judge.cluster import MODELS, names, obstacle
+from tests.judge.cluster import LEADER, MODELS, names, obstacle, suits
 from tests.judge.entitlement import CPU, Entitlement, total
 
 
@@ -44,7 +44,7 @@ class Rules:
         ):
             return found
         gains = [self.owed.amounts({pod: plan.placement[pod] for pod in pods}) for pods in minimums]
-        faults = [self.ground_fault(gain, plan.victims, reading) for gain in gains]
+        faults = [self.ground_fault(gain, plan, reading) for gain in gains]
         return faults[0] if all(faults) else None
 
     def minimums(self, pods):
@@ -127,7 +127,10 @@ class Rules:
         """The larger of the queue's guarantee and what it holds for good."""
         below = sum(self._committed(each, key, victims, gain) for each in self.cluster.children(queue.name))
         kept = [
-            p for p in self.running if p not in victims and (not queue.reclaimable or self._for_good(p.job))
+            p
+            for p in self.running
+            if p not in victims
+            and (not queue.reclaimable or p.protected or (p.job.minimum > 1 and self._for_good(p.job)))
         ]
         held = self.owed.amounts(self.owed.within(queue.name, kept))[key]
         if queue.name in self.path and (not queue.reclaimable or self._for_good(self.claimant)):
@@ -147,8 +150,29 @@ class Rules:
         """How far the queue is above its share."""
         return total(held, reach) - self.owed.share(name, reach)
 
-    def ground_fault(self, gain, victims, reading):
-        taken = defaultdict(list)
+    def only_moved(self, plan):
+        """The claimant's own victims that would find room again at once: a whole job, or a surplus pod."""
+        placed = {pod: pod.node for pod in self.running if pod not in plan.victims} | plan.placement
+
+        def fits(pod, node):
+            here = [pod, *(other for other, there in placed.items() if there is node)]
+            return (
+                suits(pod, node) and _gpus(here) <= node.gpus and sum(each.cpu for each in here) <= node.cpu
+            )
+
+        own = [pod for pod in plan.victims if pod.job.queue == self.claimant.queue]
+        fitting = {pod for pod in own if any(fits(pod, node) for node in self.cluster.nodes)}
+        stuck = {
+            pod.job
+            for pod in own
+            if pod not in fitting
+            and plan.victims.issuperset(pod.job.running)
+            and (pod.job.minimum > 1 or any(each.role == LEADER for each in pod.job.pods))
+        }
+        return {pod for pod in fitting if pod.job not in stuck}
+
+    def ground_fault(self, gain, plan, reading):
+        taken, victims = defaultdict(list), plan.victims
         for pod in self.running:
             if pod in victims and pod.job.queue != self.claimant.queue:
                 taken[pod.job].append(pod)
@@ -156,8 +180,12 @@ class Rules:
             return None
         units = []
         for job, pods in taken.items():
-            units += [pods] if len(pods) == len(job.running) else [[pod] for pod in pods]
-        claim = Claim(self, gain, victims, reading)
+            units += (
+                [pods]
+                if job.minimum > 1 or any(pod.role == LEADER for pod in pods)
+                else [[pod] for pod in pods]
+            )
+        claim = Claim(self, gain, victims - self.only_moved(plan), reading)
         ascending = sorted(units, key=_gpus)
         if reading is not Reading.LENIENT:
             units.reverse()  # The manual gives equal sizes no order, so both must pass.
@@ -172,7 +200,7 @@ def _gpus(pods):
 
 
 class Claim:
-    """The grounds of guarantee and share for one plan. A unit is a whole job or one surplus pod."""
+    """The grounds of guarantee and share for one plan. A unit is all that a gang loses, or one other pod."""
 
     def __init__(self, rules, gain, victims, reading):
         self.rules, self.owed = rules, rules.owed
@@ -185,7 +213,8 @@ class Claim:
             ours, theirs = self.rules.sides(unit[0].job)
             loss = self.owed.amounts({pod: pod.node for pod in unit})
             side = {name: self.owed.held[name] - gone[name] for name in theirs}
-            its_reach = self.rules.reaches[unit[0].job]
+            job = unit[0].job
+            its_reach = self.rules.reaches[job] if job.minimum > 1 or len(unit) > 1 else self.owed.reach(unit)
             if not self.gain["gpus"]:
                 allowed = self._without_gpus(ours, side, loss, its_reach)
             else:
@@ -257,8 +286,6 @@ class Claim:
         if not loss["gpus"]:
             return self.gain["cpu"] and self._above_share(side, CPU) and self._within_share(ours, CPU)
         wider = reach | {pool for pool in self.owed.pools if loss[pool]}
-        # The manual does not say whether the claimant too is measured with the victim's other pools.
-        fair = (self._ends_no_lower(ours, side, each, wider) for each in (reach, wider))
         return (
             self._above_share(side, reach)
             and (
@@ -267,16 +294,14 @@ class Claim:
                 or self._within_share(ours, its_reach)
             )
             and self._keeps_guarantee(side, loss)
-            and (any(fair) if self.reading is Reading.LENIENT else all(fair))
+            and all(self._ends_no_lower(ours, side, reach, each) for each in (reach, wider))
         )
 
     def _without_gpus(self, ours, side, loss, its_reach):
         guaranteed = self._guaranteed(ours)
         if not guaranteed and not self._within_share(ours, CPU):
             return False
-        # The manual does not say whether a claim by guarantee must be fair too.
-        excused = guaranteed and self.reading is Reading.LENIENT
-        if not excused and not self._ends_no_lower(ours, side, CPU, CPU):
+        if not guaranteed and not self._ends_no_lower(ours, side, CPU, CPU):
             return False
         if not loss["gpus"]:
             return (guaranteed and self._beyond_cpu_guarantee(side)) or self._above_share(side, CPU)

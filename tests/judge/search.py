@@ -26,9 +26,11 @@ def plans(rules, reading=Reading.STRICT, among=None, guaranteed_by=()):
 
     def descend(depth, victims, gone, spots):
         if depth == len(choices):
-            for spot in {spot.key: spot for spot in spots}.values():
+            # Where the claimant goes matters only if that decides whether its own victims find room again.
+            has_own = any(pod.job.queue == rules.claimant.queue for pod in victims)
+            for spot in spots if has_own else {spot.key: spot for spot in spots}.values():
                 if covered(spot.gain, victims) and not (
-                    rules.ground_fault(spot.gain, victims, reading)
+                    rules.ground_fault(spot.gain, Plan(spot.placement, victims), reading)
                     or rules.limit_fault(spot.gain, victims, reading)
                 ):
                     yield Plan(spot.placement, victims)

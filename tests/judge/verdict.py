@@ -58,15 +58,32 @@ def judge_rest(cluster):
             faults["illegal"] = f"at rest, {pod.name} on {pod.node.name}: {reason}"
         placed[pod] = pod.node
     for job in cluster.jobs:
-        if job.running and not job.can_run_with(job.running):
+        if job.minimum > 1 and job.running and not job.can_run_with(job.running):
             faults["illegal"] = f"at rest, gang {job.name} runs without its minimum"
-        if not job.running and cluster.queue(job.queue).guarantee:
+        if (
+            not job.running
+            and cluster.queue(job.queue).guarantee
+            and not _is_behind_a_reservation(cluster, job)
+        ):
             rules = Rules(cluster, job)
             # With several jobs waiting, only the guarantee is certain: shares depend on who counts as blocked.
             rules.owed.share = lambda name, reach, held=rules.owed.held: total(held[name], reach)
             if plan := next(plans(rules, guaranteed_by=[job.queue]), None):
                 faults["guarantee"] = f"at rest: {plan}"
     return faults
+
+
+def _is_behind_a_reservation(cluster, job):
+    """Whether a large job of its own queue waits ahead of it. Such a one may keep the nodes."""
+    return any(
+        other is not job
+        and other.queue == job.queue
+        and other.priority >= job.priority
+        and any(
+            pod.gpus > 1 if other.minimum == 1 else not other.running for pod in other.pods if not pod.node
+        )
+        for other in cluster.jobs
+    )
 
 
 def try_seed(seed, say=None):

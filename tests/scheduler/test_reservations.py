@@ -1,4 +1,7 @@
+import pytest
+
 from streams.messages import events, frames
+from streams.timestamps import DAY, MINUTE, SECOND
 from tests.support.builders import bound, gang, node, pod, stamp
 from tests.support.scenario import Scenario
 
@@ -185,3 +188,42 @@ def test_a_node_is_not_reserved_if_a_service_would_have_to_leave_it():
     cluster = Scenario(node("a"), node("b"), service, batch, pod("large", 8, cpu=60))
 
     assert cluster.apply(pod("small")).bindings == {"small": "a"}
+
+
+@pytest.mark.parametrize(("owner", "from_time"), [(("ReplicaSet", "web"), 0), (None, 2 * DAY)])
+def test_no_node_is_kept_for_good_behind_a_pod_that_may_never_end(owner, from_time):
+    cluster = Scenario(node("n"), bound(pod("lasting", owner=owner), "n", "07:00"), pod("large", 8))
+    small = cluster.apply([pod(f"small-{index}") for index in range(7)])
+
+    if from_time:
+        assert small.bindings == cluster.advance((from_time - MINUTE) / SECOND).bindings == {}
+        small = cluster.advance(MINUTE / SECOND)
+
+    assert len(small.bindings) == 7
+
+
+def test_a_pod_that_is_tied_to_a_reserved_node_may_use_what_the_job_will_not_need():
+    cluster = Scenario(
+        node("n", cpu=96), node("cpu", 0), bound(pod("running", 4, cpu=40), "n"), pod("large", 8, cpu=80)
+    )
+    tied = {"owner": ("DaemonSet", "agent"), "nodeSelector": {"kubernetes.io/hostname": "n"}}
+
+    assert cluster.start(pod("small", 0, cpu=10, **tied)).bindings == {"small": "n"}
+    assert cluster.apply(pod("too-much", 0, cpu=10, **tied)).bindings == {}
+
+
+@pytest.mark.parametrize(("limit", "third"), [(None, None), ("2h", stamp("11:00"))])
+def test_expected_starts_do_not_promise_the_same_gpus_twice(limit, third):
+    hour = {"slotstream/time-limit": "1h"}
+    cluster = Scenario([node(f"n{index}") for index in range(4)])
+    cluster.start(gang("running", 4, 8, annotations=hour))
+
+    cluster.apply(
+        *(gang(name, 2, 8, annotations=limit and {"slotstream/time-limit": limit}) for name in "abc")
+    )
+
+    assert [cluster.last_wait(name).expected_start for name in "abc"] == [
+        stamp("09:00"),
+        stamp("09:00"),
+        third,
+    ]

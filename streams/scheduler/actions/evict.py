@@ -133,7 +133,7 @@ class Evictor:
             may_reclaim and claim.may_be_guaranteed(),
             may_reclaim and claim.may_be_within_share(),
         )
-        if may_reclaim and self._overrule_reservations(attempt, claim) and place(attempt, future=False):
+        if guaranteed and _overrule_reservations(attempt) and place(attempt, future=False):
             return True
         for typed_only in (False, True) if guaranteed and self._is_crowded_out(claim) else (False,):
             claim.typed_only, slots = typed_only, own
@@ -149,17 +149,6 @@ class Evictor:
                 evaluators[-1], trial, is_owed=guaranteed or within_share, may_reclaim=may_reclaim
             )
         return False
-
-    def _overrule_reservations(self, attempt: Attempt, claim: Claim) -> bool:
-        """For a job within its guarantee, drop other queues' reservations. Return whether there were any."""
-        respected = attempt.reservations
-        if respected and claim.may_be_guaranteed(without_own_victims=True):
-            attempt.reservations = [
-                each
-                for each in respected
-                if each.job.queue == claim.queue or not isinstance(each, Reservation)
-            ]
-        return len(attempt.reservations) < len(respected)
 
     def _is_crowded_out(self, claim: Claim) -> bool:
         """Whether guarantees of any type cover so many cards of the claimant's types that its own cannot be met."""
@@ -199,6 +188,15 @@ class Evictor:
         if not any(use.has_jobs for name, use in fits.cluster.queue_use.items() if name != job.queue):
             return False
         return fits.policy.preemptive(job, request.charge(fits))
+
+
+def _overrule_reservations(attempt: Attempt) -> bool:
+    """Drop other queues' reservations, which do not hold against a guarantee. Return whether there were any."""
+    respected, queue = attempt.reservations, attempt.request.job.queue
+    attempt.reservations = [
+        each for each in respected if each.job.queue == queue or not isinstance(each, Reservation)
+    ]
+    return len(attempt.reservations) < len(respected)
 
 
 def _is_owed(claim: Claim) -> bool:

@@ -9,6 +9,8 @@ from streams.model.resource import GPUS, units_per_whole
 from streams.model.task import RELEASING, UNKNOWN
 from streams.scheduler.entitlement.entitlement import Entitlement
 
+_LENDING_LIMIT = "the room for pods that cannot be evicted"
+
 
 def over_capability(queues: Entitlement, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
     """Return the capability that a charge would exceed: now, or once releasing pods have gone."""
@@ -36,8 +38,11 @@ def exceeds_a_capability(queues: Entitlement, job: JobInfo, charge: Resource) ->
     )
 
 
-def tightest(queues: Entitlement, job: JobInfo, resource: str) -> str:
-    """Of a job's queue and its ancestors, return the one whose capability leaves the least of a resource."""
+def limiting_queue(queues: Entitlement, job: JobInfo, limit: Shortfall) -> str:
+    """Return the queue, of a job's and its ancestors, in or below which pods must leave to lift a limit."""
+    resource = limit.resource
+    if limit.limit == _LENDING_LIMIT:
+        return next((each.name for each in queues.tree.path(job.queue) if not each.reclaimable), job.queue)
     left = {
         queue.name: queue.capability[resource] - queues.amount(queues.held(queue.name), resource)
         for queue in reversed(queues.tree.path(job.queue))
@@ -79,7 +84,7 @@ class LendingLimit:
             for name, most in bounds.items():
                 if after[name] > max(most, before[name]):
                     left = wanted - (after[name] - max(most, before[name]))
-                    return _shortfall(resource, wanted, left, "the room for pods that cannot be evicted")
+                    return _shortfall(resource, wanted, left, _LENDING_LIMIT)
         return None
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:

@@ -74,6 +74,13 @@ class Shares:
                 self._pending.append((key[0], reach, pending))
             for queue in self._tree.path(key[0]) if pending > 0 or (kind.placed and known) else ():
                 self._reach.setdefault(queue.name, set()).update(reach)
+        self._wanted = {
+            name: use.allocated.clone().add(use.pipelined).add(use.pending)
+            for name, use in cluster.queue_use.items()
+            if use.has_jobs
+        }
+        for (name, _), idle in self._cannot_run.items():
+            self._wanted[name].sub(idle)
         self._by_reach: dict[Reach, dict[str, float]] = {}
 
     def of(self, reach: Reach) -> Mapping[str, float]:
@@ -99,16 +106,11 @@ class Shares:
     def others(self) -> dict[str, dict[str, float]]:
         """The shares of the resources that do not count GPUs: by resource, then by queue."""
         cluster, terms = self._cluster, self._terms
-        demands: dict[str, Resource] = {}
-        for name, use in cluster.queue_use.items():
-            demands[name] = use.allocated.clone().add(use.pipelined).add(use.pending)
-        for (name, _), idle in self._cannot_run.items():
-            demands[name].sub(idle)
         shares = {}
         for resource, capacity in cluster.capacity.clone().sub(cluster.foreign).amounts().items():
             if capacity <= 0 or is_physical(resource) or resource in cluster.gpu_resources:
                 continue
-            wanted = Counter({name: demand.get(resource) for name, demand in demands.items()})
+            wanted = Counter({name: demand.get(resource) for name, demand in self._wanted.items()})
             for queue in self._tree.bottom_up if any(wanted.values()) else ():
                 wanted[queue.name] = min(
                     wanted[queue.name], queue.capability.get(resource, wanted[queue.name])
@@ -149,8 +151,7 @@ class Shares:
         return demands
 
     def _promised(self, name: str, allowance: Allowance, reach: Reach) -> float:
-        """Return how much of an allowance a queue uses in a reach, or could yet use there."""
+        """Return what an allowance has left for a reach, after what the queue holds elsewhere."""
         held = self._held.get(name) or [0] * len(self.capacity)
-        uncovered = allowance.uncovered(held)
-        in_use = sum(held[pool] - uncovered[pool] for pool in reach)
-        return in_use + allowance.spare(held, self._reach.get(name, set()).intersection(reach))
+        elsewhere = [0 if pool in reach else gpus for pool, gpus in enumerate(held)]
+        return allowance.spare(elsewhere, self._reach.get(name, set()).intersection(reach))

@@ -173,7 +173,7 @@ class Attempt:
         uniform = len(request.kinds) == 1 and len({task.role for task in request.optional}) < 2
         if uniform and not self.pod_specific_failure:
             return False
-        self._steps = self._steps or Steps(_STEPS + _STEPS_PER_POD * len(request.tasks))
+        self._steps = self._steps or Steps(_STEPS, _STEPS_PER_POD)
 
         def run(order: Sequence[TaskInfo], ways: Callable[[TaskInfo], Iterator[int]], steps: Steps) -> bool:
             self._ruled_out, self._trying = {}, []

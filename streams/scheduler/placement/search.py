@@ -11,16 +11,22 @@ _State = tuple[int, int, Counter[str]]
 """The index of the next task, how many optional ones are still wanted, and how many of them by role."""
 
 
-@dataclass(slots=True)
 class Steps:
     """A search's budget. Counting steps, and not time, keeps the engine deterministic."""
 
-    left: float
+    def __init__(self, budget: float, per_pod: float = 0) -> None:
+        """Each pod by which the search gets further than before earns up to `per_pod` steps back."""
+        self.left = self._budget = budget
+        self._per_pod = per_pod
+        self.taken = 0.0
 
     def spend(self, steps: float = 1) -> bool:
         """Return whether there were any left."""
-        self.left -= steps
+        self.left, self.taken = self.left - steps, self.taken + steps
         return self.left + steps > 0
+
+    def note_progress(self) -> None:
+        self.left = min(self._budget, self.left + self._per_pod)
 
 
 @dataclass(slots=True)
@@ -28,15 +34,18 @@ class MemberSearch:
     request: PodSetRequest
     ways: Callable[[TaskInfo], Iterator[object]]
     """Places a task in one way after another. Each time that it is resumed, it first undoes the last."""
-    is_done: Callable[[], bool]
-    """Whether the tasks that are placed will do."""
+    is_ready: Callable[[], bool]
+    """Whether the plugins find that enough tasks are placed. If not, more are added."""
     are_alike: Callable[[TaskInfo, TaskInfo], bool]
     steps: Steps
+    finish: Callable[[], bool] = lambda: True
+    """The last word on a placement that is ready."""
 
     def run(self, order: Sequence[TaskInfo]) -> bool:
         """Try the tasks in an order that has the mandatory ones first. After a failure the caller must roll back."""
         request = self.request
         start = (0, request.count - len(request.mandatory), Counter(request.wanted_by_role))
+        fewest_wanted = request.count
         stack: list[Iterator[_State]] = [iter([start])]
         while stack:
             state = next(stack[-1], None)
@@ -44,8 +53,13 @@ class MemberSearch:
                 stack.pop()
                 continue
             index, wanted, by_role = state
-            if index >= len(request.mandatory) and wanted <= 0 and not by_role and self.is_done():
-                return True
+            if index >= len(request.mandatory) and wanted <= 0 and not by_role and self.is_ready():
+                if self.finish():
+                    return True
+                continue
+            if fewest_wanted > (missing := wanted + max(0, len(request.mandatory) - index)):
+                fewest_wanted = missing
+                self.steps.note_progress()
             if not self.steps.spend():
                 return False
             if index < len(order):

@@ -1,6 +1,7 @@
 """The pods that might be evicted, as NumPy columns, so that a search looks closely at few nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ _PRIORITIES = 2**33
 T = TypeVar("T", int, Ints)
 
 
-@dataclass(slots=True)
+@dataclass
 class Selection:
     """The candidates of one search.
 
@@ -42,8 +43,9 @@ class Selection:
     data: Ints
     ranks: Ints
     now: int
+    _rooms: dict[int, Ints] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def lowest_levels(self) -> Ints:
         levels: Ints = 2 * self.ranks + (self.data[:, _KIND] == _NEEDED)
         return levels
@@ -56,10 +58,13 @@ class Selection:
 
     def room_at(self, level: int) -> Ints:
         """Return each row's room if all candidates up to a level were gone."""
-        self.table.sync()
-        data, room = self.data[self.lowest_levels <= level], self.table.future_idle.copy()
-        np.add.at(room, data[:, _ROW], data[:, _AMOUNTS:])
-        return room
+        if level not in self._rooms:
+            self.table.sync()
+            data, room = self.data[self.lowest_levels <= level], self.table.future_idle.copy()
+            for column in range(room.shape[1]):
+                np.add.at(room[:, column], data[:, _ROW], data[:, _AMOUNTS + column])
+            self._rooms[level] = room
+        return self._rooms[level]
 
     def held(self, queues: list[int], level: int, column: int) -> int:
         """Return how much the candidates of some queues hold, up to a level."""

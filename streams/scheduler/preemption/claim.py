@@ -90,9 +90,8 @@ class Claim:
     def reach_of(self, tasks: Iterable[TaskInfo]) -> Reach:
         return self._queues.reach(dict.fromkeys(task.shape for task in tasks))
 
-    def may_be_guaranteed(self, *, without_own_victims: bool = False) -> bool:
-        freed = self.nothing if without_own_victims else self.own_freeable
-        return any(self._is_guaranteed(queue.name, freed, self.nothing) for queue in self._path)
+    def may_be_guaranteed(self) -> bool:
+        return any(self._is_guaranteed(queue.name, self.own_freeable, self.nothing) for queue in self._path)
 
     def may_be_within_share(self) -> bool:
         return self._is_within_share(self.queue, self.own_freeable, self.nothing)

@@ -11,7 +11,7 @@ from streams.model.resource import units_per_whole
 from streams.model.task import PIPELINED
 from streams.scheduler.cache.node_table import Ints
 from streams.scheduler.entitlement.entitlement import Entitlement
-from streams.scheduler.entitlement.limits import tightest
+from streams.scheduler.entitlement.limits import limiting_queue
 from streams.scheduler.placement.bounds import may_fit
 from streams.scheduler.placement.confinement import ANYWHERE, Confinement, confinements
 from streams.scheduler.placement.place import place
@@ -51,7 +51,6 @@ class Evaluator:
         self._candidates = candidates
         self._selection = selection
         self._memory = memory
-        self._budget = _STEPS + _STEPS_PER_POD * self._attempt.request.count
         self.steps_taken = 0.0
         self.ran_out = False
         """A search ended for want of steps, and not of choices."""
@@ -75,13 +74,13 @@ class Evaluator:
             return None
         lowest = bisect_left(levels, True, hi=len(levels) - 1, key=self._may_suffice)
         if lowest == len(levels) - 1:
-            return self._search(levels[-1], self._budget)
-        if plan := self._search(levels[lowest], self._budget / 2):
+            return self._search(levels[-1], _STEPS)
+        if plan := self._search(levels[lowest], _STEPS / 2):
             return plan
-        plan = self._search(levels[-1], self._budget)
+        plan = self._search(levels[-1], _STEPS)
         for _ in range(_IMPROVEMENTS):
             lower = [level for level in levels[lowest + 1 :] if plan and level < plan.level]
-            better = self._search(lower[-1], self._budget) if lower else None
+            better = self._search(lower[-1], _STEPS) if lower else None
             if better is None:
                 break
             plan = better
@@ -91,7 +90,7 @@ class Evaluator:
         fits, request = self._fits, self._attempt.request
         limit = fits.policy.limit(request.job, request.charge(fits), future=True)
         if limit and limit.resource in fits.table.names:
-            below = self._queues.tree.subtree(tightest(self._queues, request.job, limit.resource))
+            below = self._queues.tree.subtree(limiting_queue(self._queues, request.job, limit))
             held = self._selection.held(
                 [self._candidates.numbers[each] for each in below], level, fits.table.column(limit.resource)
             )
@@ -105,7 +104,7 @@ class Evaluator:
         return (each for each in possible if may_fit(fits, request, each, room))
 
     def _search(self, level: int, budget: float) -> _Plan | None:
-        steps, self._trial.level = Steps(budget), level
+        steps, self._trial.level = Steps(budget, _STEPS_PER_POD), level
         plans = (
             self._search_in(each, steps)
             for each in self._confinements(self._selection.room_at(level))
@@ -114,7 +113,7 @@ class Evaluator:
         best = min(
             islice(filter(None, plans), _CONFINEMENTS_COMPARED), key=lambda plan: plan.harm, default=None
         )
-        self.steps_taken += budget - steps.left
+        self.steps_taken += steps.taken
         self.ran_out |= steps.left <= 0
         return best
 
@@ -137,7 +136,7 @@ class Evaluator:
         ]
         for trial.unbroken in elastic[:_IMPROVEMENTS]:
             trial.only = frozenset(task for group in plan.victims for task in group.tasks)
-            plan = self._search(plan.level, self._budget / 4) or plan
+            plan = self._search(plan.level, _STEPS / 4) or plan
         trial.only = trial.unbroken = None
         return plan
 

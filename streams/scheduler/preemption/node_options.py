@@ -18,7 +18,7 @@ from streams.scheduler.preemption.node_victims import NodeDryRun, NodeVictims
 from streams.scheduler.preemption.trial import Trial
 from streams.scheduler.preemption.victims import Harm, VictimGroup
 
-_NODES_COMPARED = 16
+_NODES_COMPARED = 8
 
 
 class _Option(NamedTuple):
@@ -48,13 +48,12 @@ class NodeOptions:
         self._hopeless: dict[tuple[Shape, int], int] = {}
         """The row's version when it was found too full."""
         self._rankings: dict[bytes, list[int]] = {}
-        self._rejected_at_first: dict[Shape, Mask] = {}
+        self._rejected_at_first: dict[TaskInfo, Mask] = {}
         request, open_rows = self._attempt.request, fits.table.present.copy()
         for reservation in self._attempt.reservations:
             open_rows[reservation.rows] = False
         for task in request.tasks if request.is_gang else [request.first_task]:
-            if task.shape not in self._rejected_at_first:
-                self._rejected_at_first[task.shape] = self._rejected(task)
+            self._rejected_at_first[task] = self._rejected(task)
         for key, kind in request.kinds.items():
             shape = kind.task.shape
             rows, confined = (
@@ -65,7 +64,7 @@ class NodeOptions:
                 fits.demand(shape),
                 rows if confined is None else rows & confined,
                 trial.level,
-                self._rejected_at_first[shape],
+                self._rejected_at_first[kind.task],
             )
 
     def for_task(self, task: TaskInfo) -> Iterator[tuple[int, list[VictimGroup]]]:
@@ -73,9 +72,7 @@ class NodeOptions:
         rejected, allowed = self._rejected(task), self._attempt.allowed_rows(task)
         # A filter that the gang's own members have brought about is not lifted by evicting others.
         closed = (
-            rejected & ~self._rejected_at_first[task.shape]
-            if self._trial.state.placed
-            else np.zeros_like(rejected)
+            rejected & ~self._rejected_at_first[task] if self._trial.state.placed else np.zeros_like(rejected)
         )
         ranking = np.array(self._rankings[task.shape.fit_key], np.int64)
         rows = iter(ranking[~(closed if allowed is None else closed | ~allowed)[ranking]].tolist())

@@ -8,6 +8,7 @@ import numpy as np
 
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import PIPELINED, RELEASING
+from streams.scheduler.entitlement.pools import Reach
 from streams.scheduler.framework.statement import Assignment, assignment, unplaced
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption.candidates import Candidates
@@ -15,12 +16,17 @@ from streams.scheduler.preemption.claim import Claim, Footprint
 from streams.scheduler.preemption.eligibility import Disruptions, EvictionEligibility
 from streams.scheduler.preemption.victims import Harm, VictimGroup, harm_of, victim_groups
 
+Unit = JobInfo | TaskInfo
+"""What needs one ground: all that a gang loses, or one pod of any other job."""
+
 
 class State(NamedTuple):
     """It is replaced and never changed, so that keeping one is enough to return to it."""
 
     groups: Mapping[JobInfo, tuple[VictimGroup, ...]]
+    units: Mapping[Unit, Footprint]
     tally: Counter[tuple[str, Footprint]]
+    """The units by queue and footprint."""
     disruptions: Disruptions
     placed: tuple[TaskInfo, ...]
     footprint: Footprint
@@ -47,8 +53,10 @@ class Trial:
         self._cluster = attempt.fits.cluster
         self._budgets = eligibility.budgets()
         self._evictable: dict[TaskInfo, bool] = {}
+        self._lenders: dict[str, bool] = {}
+        self._reaches: dict[Unit, Reach] = {}
         self._before: dict[TaskInfo, Assignment] = {}
-        self.state = State({}, Counter(), Counter(), (), claim.nothing)
+        self.state = State({}, {}, Counter(), Counter(), (), claim.nothing)
         self.below_priority: int | None = None
         """Its own queue's jobs yield if they are below this."""
         self.preemptors: Container[str] = ()
@@ -117,7 +125,7 @@ class Trial:
             return False
         foreign = {group.job.queue for group in groups} - {self.claim.queue}
         return not foreign or self.claim.allows(
-            self._merged(groups)[1], self.state.footprint.plus(self.next_pod), final=False, only=foreign
+            self._recount(groups, 1)[1], self.state.footprint.plus(self.next_pod), final=False, only=foreign
         )
 
     def harm(self, groups: Sequence[VictimGroup], gained: int = 1) -> Harm:
@@ -133,39 +141,40 @@ class Trial:
 
     def has_grounds(self) -> bool:
         """Whether the victims may all go for the tasks that are placed."""
-        tally, own = self.state.tally, [each for each in self.victims if each.job.queue == self.claim.queue]
+        tally = self.state.tally
+        own = [groups for job, groups in self.state.groups.items() if job.queue == self.claim.queue]
         if own and any(queue != self.claim.queue for queue, _ in tally):
             # Such a victim would only move, and its queue would hold as much as before.
-            tally = tally - Counter(
-                self._key(each) for each in own if all(map(self._fits_elsewhere, each.tasks))
-            )
+            moving = [each for groups in own for each in groups if all(map(self._fits_elsewhere, each.tasks))]
+            tally = self._recount(moving, -1)[1]
         return self.claim.allows(tally, self.state.footprint, final=True)
 
     def take(self, groups: Sequence[VictimGroup]) -> None:
-        state, statement = self.state, self.attempt.statement
+        state, by_job = self.state, dict(self.state.groups)
         self._before.update({task: assignment(task) for group in groups for task in group.tasks})
-        changed, tally = self._merged(groups)
+        for group in groups:
+            by_job[group.job] = _joined(by_job.get(group.job, ()), group)
+        units, tally = self._recount(groups, 1)
+        disruptions = state.disruptions + self._disruptions(groups)
         self.state = state._replace(
-            groups={**state.groups, **changed},
-            tally=tally,
-            disruptions=state.disruptions + self._disruptions(groups),
+            groups=by_job, units={**state.units, **units}, tally=tally, disruptions=disruptions
         )
         for group in groups:
             for task in group.tasks:
-                statement.move(
-                    task, unplaced(task) if group.nominated else assignment(task)._replace(status=RELEASING)
-                )
+                to = unplaced(task) if group.nominated else assignment(task)._replace(status=RELEASING)
+                self.attempt.statement.move(task, to)
 
     def give_back(self, group: VictimGroup) -> None:
         for task in group.tasks:
             self.attempt.statement.move(task, self._before[task])
-        state = self.state
+        state, (units, tally) = self.state, self._recount([group], -1)
         self.state = state._replace(
             groups={
                 **state.groups,
                 group.job: tuple(each for each in state.groups[group.job] if each is not group),
             },
-            tally=state.tally - Counter([self._key(group)]),
+            units={**state.units, **units},
+            tally=tally,
             disruptions=state.disruptions - self._disruptions([group]),
         )
 
@@ -183,32 +192,41 @@ class Trial:
     def _yields(self, job: JobInfo) -> bool:
         if job.queue == self.claim.queue:
             return self.below_priority is not None and job.priority < self.below_priority
-        return (
-            self._reclaims and job.queue in self._candidates.numbers and self.claim.may_take_from(job.queue)
-        )
+        if job.queue not in self._lenders:
+            known = self._reclaims and job.queue in self._candidates.numbers
+            self._lenders[job.queue] = known and self.claim.may_take_from(job.queue)
+        return self._lenders[job.queue]
 
     def _disruptions(self, groups: Iterable[VictimGroup]) -> Disruptions:
         return self._budgets.tally(task for group in groups if not group.nominated for task in group.tasks)
 
-    def _merged(
-        self, groups: Iterable[VictimGroup]
-    ) -> tuple[dict[JobInfo, tuple[VictimGroup, ...]], Counter[tuple[str, Footprint]]]:
-        """Return the changed jobs' groups and the new tally. A job that goes whole takes its earlier surplus along."""
-        changed: dict[JobInfo, tuple[VictimGroup, ...]] = {}
-        tally = self.state.tally.copy()
+    def _recount(
+        self, groups: Iterable[VictimGroup], sign: int
+    ) -> tuple[dict[Unit, Footprint], Counter[tuple[str, Footprint]]]:
+        """Return the units that change, and the new tally, if groups are added or taken away."""
+        claim, changed, tally = self.claim, dict[Unit, Footprint](), self.state.tally.copy()
         for group in groups:
-            earlier = changed.get(group.job) or self.state.groups.get(group.job, ())
-            if group.whole and (surplus := [each for each in earlier if not each.nominated]):
-                tally -= Counter(map(self._key, surplus))
-                earlier = tuple(each for each in earlier if each.nominated)
-                group = VictimGroup(
-                    group.job, [task for each in (*surplus, group) for task in each.tasks], whole=True
+            job = group.job
+            is_gang = job.min_available > 1 or group.breaks_gang
+            for unit, tasks in [(job, group.tasks)] if is_gang else [(task, [task]) for task in group.tasks]:
+                stood = (task if task.node_name else self._before[task] for task in tasks)
+                held = claim.footprint((each.resreq, each.node_name) for each in stood)
+                before = changed.get(unit) or self.state.units.get(unit)
+                if unit not in self._reaches:
+                    self._reaches[unit] = claim.reach_of(job.tasks.values() if is_gang else tasks)
+                after = changed[unit] = (
+                    (before or claim.nothing).plus(held, sign)._replace(reach=self._reaches[unit])
                 )
-            changed[group.job] = (*earlier, group)
-            tally[self._key(group)] += 1
-        return changed, tally
+                for footprint, change in ((before, -1), (after, 1)):
+                    if footprint and (sign > 0 or footprint is before or footprint[:3] != claim.nothing[:3]):
+                        tally[job.queue, footprint] += change
+        return changed, +tally
 
-    def _key(self, group: VictimGroup) -> tuple[str, Footprint]:
-        stood = (task if task.node_name else self._before[task] for task in group.tasks)
-        footprint = self.claim.footprint((each.resreq, each.node_name) for each in stood)
-        return group.job.queue, footprint._replace(reach=self.claim.reach_of(group.tasks))
+
+def _joined(earlier: tuple[VictimGroup, ...], group: VictimGroup) -> tuple[VictimGroup, ...]:
+    """Add a group to a job's earlier ones. A job that goes whole takes its earlier surplus along."""
+    surplus = [task for each in earlier if not each.nominated for task in each.tasks]
+    if not (group.whole and surplus):
+        return (*earlier, group)
+    whole = VictimGroup(group.job, [*surplus, *group.tasks], whole=True)
+    return (*(each for each in earlier if each.nominated), whole)

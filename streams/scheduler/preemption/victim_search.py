@@ -1,6 +1,7 @@
 """Searches, at one level and in one confinement, for victims that let a whole request start."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from streams.model import TaskInfo
 from streams.model.resource import GPUS
 from streams.scheduler.entitlement.entitlement import Entitlement
-from streams.scheduler.entitlement.limits import tightest
+from streams.scheduler.entitlement.limits import limiting_queue
 from streams.scheduler.placement.search import MemberSearch, Steps
 from streams.scheduler.preemption.candidates import Candidates, Selection
 from streams.scheduler.preemption.node_options import NodeOptions, SearchMemory
@@ -44,7 +45,10 @@ class VictimSearch:
         """On success the trial holds the plan. On failure the caller must roll it back."""
         attempt, request = self._attempt, self._attempt.request
         order = request.tasks if request.is_gang else [request.first_task]
-        return MemberSearch(request, self._ways, self._is_done, attempt.are_alike, self._steps).run(order)
+        is_ready = partial(self._fits.policy.job_pipelined, request.job)
+        return MemberSearch(
+            request, self._ways, is_ready, attempt.are_alike, self._steps, self._gain_grounds
+        ).run(order)
 
     def _ways(self, task: TaskInfo) -> Iterator[None]:
         trial, attempt, table = self._trial, self._attempt, self._fits.table
@@ -78,7 +82,7 @@ class VictimSearch:
         passed_over = list(passed_over)
         trial.next_pod = trial.claim.footprint([(charge, self._fits.table.node_at(row).name)])
         for holder, groups in self._holders(
-            tightest(self._queues, job, limit.resource), limit.resource, passed_over
+            limiting_queue(self._queues, job, limit), limit.resource, passed_over
         ):
             trial.take(groups)
             if self._attempt.admits(task, row, True, limits=False):
@@ -86,11 +90,7 @@ class VictimSearch:
             trial.roll_back(mark)
             passed_over.append(holder)
 
-    def _is_done(self) -> bool:
-        ready = self._fits.policy.job_pipelined(self._attempt.request.job)
-        return ready and self._gain_grounds(())
-
-    def _gain_grounds(self, passed_over: Sequence[TaskInfo]) -> bool:
+    def _gain_grounds(self, passed_over: Sequence[TaskInfo] = ()) -> bool:
         """Evict more of the claimant's own queue, until what it would hold is within what it is owed."""
         trial, claim, mark = self._trial, self._trial.claim, self._trial.mark()
         if trial.has_grounds():

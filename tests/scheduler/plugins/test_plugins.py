@@ -181,3 +181,14 @@ def test_an_invalid_policy_is_refused_with_the_key_at_fault(tmp_path, policy, fa
 
     with pytest.raises(InvalidInputError, match=fault):
         Engine("test", read_yaml(path, Settings), "shadow")
+
+
+def test_a_job_reserves_no_node_that_a_predicate_refuses_it(with_plugin):
+    def licensed(task, each):
+        if task.name == "large" and "licensed" not in each.labels:
+            raise FitError(task, each.name, "node(s) had no licence")
+
+    nodes = [node("licensed", labels={"licensed": "yes"}), node("empty")]
+    cluster = with_plugin(nodes, bound(pod("busy", 8), "licensed"), pod("large", 8), predicate=licensed)
+
+    assert cluster.apply(pod("small")).bindings == {"small": "empty"}

@@ -1,0 +1,293 @@
+"""What queues are owed, and who is evicted for it."""
+
+import pytest
+
+from streams.messages import events
+from streams.messages.records import QueueState
+from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group, queue
+from tests.support.scenario import Scenario
+
+PRODUCT = "nvidia.com/gpu.product"
+FENCE = [{"key": "dedicated", "effect": "NoSchedule"}]
+PROTECTED = {"volcano.sh/preemptable": "false"}
+
+
+def running(name, gpus, on, **options):
+    return bound(pod(name, gpus, **options), on, "07:00")
+
+
+def ones(owner, on, count=8, **options):
+    return [running(f"{owner}-{on}-{index}", 1, on, queue=owner, **options) for index in range(count)]
+
+
+def of_model(name, model, gpus=8):
+    return node(name, gpus, labels={PRODUCT: model})
+
+
+def guaranteed(name, gpus, **spec):
+    return queue(name, guarantee={"resource": {GPU: gpus}}, **spec)
+
+
+def state(cluster, name):
+    cluster.advance(10)
+    return [each for each in cluster.records if isinstance(each, QueueState) and each.queue == name][-1]
+
+
+@pytest.mark.parametrize(
+    ("part", "bound_pods"), [("H100", 2), ("h100", 2), ("NVIDIA-H100-80GB-HBM3", 2), ("H10", 8)]
+)
+def test_a_limit_may_name_a_model_by_a_word_of_its_name(part, bound_pods):
+    cluster = Scenario(
+        of_model("n", "NVIDIA-H100-80GB-HBM3"), queues=[{"name": "q", "capability": {f"gpus/{part}": 2}}]
+    )
+
+    assert len(cluster.apply([pod(f"p{index}", queue="q") for index in range(8)]).bindings) == bound_pods
+
+
+def test_a_limit_that_matches_two_models_holds_for_both_together():
+    nodes = [of_model("a", "NVIDIA-H100-PCIe", 2), of_model("b", "NVIDIA-H100-NVL", 2)]
+    cluster = Scenario(nodes, queues=[{"name": "q", "capability": {"gpus/H100": 3}}])
+
+    assert len(cluster.apply([pod(f"p{index}", queue="q") for index in range(4)]).bindings) == 3
+
+
+def test_the_root_queues_capability_binds_every_queue_and_its_other_amounts_bind_none():
+    root = queue("root", capability={GPU: 4}, reclaimable=False, guarantee={"resource": {GPU: 99}})
+    cluster = Scenario(node("n"), root, queue("a", parent="root"), queue("b"))
+
+    outcome = cluster.start(pod("a", 4, queue="a"), pod("b", 4, queue="b"))
+
+    assert (set(outcome.bindings), outcome.waiting) == ({"a"}, {"b": "QueueLimit"})
+    assert state(cluster, "root").allocated["gpus"] == 4
+
+
+def test_a_gang_that_borrows_any_part_goes_whole_for_a_guarantee():
+    nodes = [node(f"n{index}") for index in range(12)]
+    cluster = Scenario(nodes, guaranteed("big", 32), guaranteed("small", 24))
+    cluster.start(gang("all", 12, 8, queue="big"))
+
+    assert len(cluster.apply(pod("mine", 8, queue="small")).victims) == 12
+
+
+def test_a_gang_within_its_guarantee_stays():
+    cluster = Scenario(node("a"), node("b"), guaranteed("big", 16), guaranteed("small", 8))
+    cluster.start(gang("all", 2, 8, queue="big"))
+
+    assert cluster.apply(pod("mine", 8, queue="small")).victims == set()
+
+
+def test_a_childs_guarantee_holds_when_its_parent_states_none():
+    tree = [{"name": "lab"}, {"name": "vision", "parent": "lab", "guarantee": {"gpus": 6}}, {"name": "other"}]
+    cluster = Scenario(node("n"), ones("other", "n"), queues=tree)
+
+    assert len(cluster.apply(pod("mine", 6, queue="vision")).victims) == 6
+    assert state(cluster, "lab").guarantee == {"gpus": 6}
+
+
+def test_a_borrowers_cpu_pod_gives_way_to_a_guarantee():
+    cluster = Scenario(
+        node("n"), guaranteed("mine", 8), queue("other"), running("hog", 0, "n", cpu=60, queue="other")
+    )
+
+    assert cluster.apply(pod("p", 8, cpu=8, queue="mine")).victims == {"hog"}
+
+
+def test_cards_of_one_type_do_not_pass_for_those_of_another():
+    nodes = [node(name, 0, resources={f"nvidia.com/{name}": "4"}) for name in ("a100", "t4")]
+    queues = [queue(name, guarantee={"resource": {f"nvidia.com/{name}": 4}}) for name in ("a100", "t4")]
+    asks = {"resources": {"nvidia.com/a100": 4}}
+    config = {"gpus": {"resources": ["nvidia.com/a100", "nvidia.com/t4"]}}
+    cluster = Scenario(nodes, queues, running("borrower", 0, "a100", queue="t4", **asks), config=config)
+
+    assert cluster.apply(pod("mine", 0, queue="a100", **asks)).victims == {"borrower"}
+
+
+def test_a_guarantee_of_one_model_outranks_one_of_any_model_that_sits_on_it():
+    queues = [{"name": "any", "guarantee": {"gpus": 8}}, {"name": "exact", "guarantee": {"gpus/A100": 8}}]
+    cluster = Scenario(
+        of_model("a", "A100"), of_model("t", "T4"), running("sitter", 8, "a", queue="any"), queues=queues
+    )
+
+    assert cluster.apply(pod("mine", 8, queue="exact", nodeSelector={PRODUCT: "A100"})).victims == {"sitter"}
+
+
+@pytest.mark.parametrize(
+    ("guest", "options", "actions"),
+    [
+        ({"reclaimable": False}, {}, {}),
+        ({}, {"annotations": PROTECTED}, {}),
+        ({}, {"priorityClassName": "system-cluster-critical"}, {}),
+        ({}, {}, {"actions": ["enqueue", "allocate"]}),
+    ],
+)
+def test_a_guarantee_is_lent_only_to_what_can_be_evicted(guest, options, actions):
+    cluster = Scenario(node("n"), guaranteed("owner", 6), queue("guest", **guest), **actions)
+
+    outcome = cluster.apply([pod(f"p{index}", queue="guest", **options) for index in range(3)])
+
+    assert (len(outcome.bindings), outcome.waiting) == (2, {"p2": "QueueLimit"})
+    assert len(cluster.apply(pod("own", 6, queue="owner", **options)).bindings) == 1
+
+
+def test_one_protected_member_makes_its_whole_gang_count_as_held_for_good():
+    cluster = Scenario(node("n"), guaranteed("owner", 4), queue("guest"))
+    workers, launcher = (
+        gang("g", 3, 2, queue="guest"),
+        gang("g", 3, 0, queue="guest", annotations=PROTECTED)[0],
+    )
+    assert len(cluster.start(launcher, workers[1:]).bindings) == 3
+
+    assert cluster.apply(pod("more", queue="guest", annotations=PROTECTED)).waiting == {"more": "QueueLimit"}
+
+
+@pytest.mark.parametrize(
+    ("idle", "selector"),
+    [
+        (node("idle", taints=FENCE), {}),
+        (of_model("idle", "T4"), {PRODUCT: "A100"}),
+        (node("idle", labels={PRODUCT: "A100", "pool": "other"}), {"pool": "main"}),
+        (of_model("idle", "A100", 2), {}),
+    ],
+    ids=["taint", "model", "pool", "size"],
+)
+def test_gpus_that_a_job_cannot_use_do_not_switch_reclaim_off(idle, selector):
+    busy = node("n", labels={PRODUCT: "A100", "pool": "main"})
+    cluster = Scenario(busy, idle, queue("a"), queue("b"), ones("a", "n"))
+
+    assert len(cluster.apply(pod("b", 4, queue="b", nodeSelector=selector)).victims) == 4
+
+
+def test_queues_with_equal_halves_of_two_models_do_not_swap():
+    held = [*ones("a", "x"), *ones("b", "y")]
+    cluster = Scenario(of_model("x", "A100"), of_model("y", "T4"), queue("a"), queue("b"), held)
+
+    assert (
+        cluster.apply([pod(f"{name}{index}", queue=name) for name in "ab" for index in range(4)]).victims
+        == set()
+    )
+
+
+@pytest.mark.parametrize(
+    "idle_demand",
+    [
+        lambda: pod("gated", 8, queue="c", schedulingGates=[{"name": "later"}]),
+        lambda: pod("elsewhere", 8, queue="c", nodeSelector={"no": "such"}),
+        lambda: gang("huge", 9, queue="c"),
+    ],
+    ids=["gated", "no node", "too large"],
+)
+def test_demand_that_cannot_run_takes_no_share(idle_demand):
+    cluster = Scenario(node("n"), [queue(name) for name in "abc"], ones("a", "n"), idle_demand())
+
+    assert len(cluster.apply(pod("b", 4, queue="b")).victims) == 4
+
+
+def test_reclaim_for_a_share_never_takes_a_queue_far_below_its_own():
+    nodes = [*(node(f"n{index}") for index in range(3)), node("small", 1), node("spare", 1)]
+    cluster = Scenario(
+        nodes, queue("owner", deserved={GPU: 20}), queue("guest"), running("nb", 1, "small", queue="owner")
+    )
+    cluster.start(gang("train", 3, 8, queue="owner"))
+
+    assert cluster.apply(pod("visitor", 2, queue="guest")).victims == set()
+    assert cluster.last_wait("visitor").message.endswith(
+        "the queue guest is guaranteed 0 GPUs, and of those that this job could use it deserves 2 and holds 0; "
+        "nobody is evicted, because making room would take another queue too far below its share, "
+        "or below its guarantee"
+    )
+
+
+def test_a_pod_without_gpus_never_costs_a_queue_gpus_within_its_share():
+    owed = queue("cpu", deserved={"cpu": 2}, guarantee={"resource": {"cpu": 2}})
+    cluster = Scenario(node("n", 1, cpu=4), queue("gpu"), owed, running("train", 1, "n", cpu=4, queue="gpu"))
+
+    assert cluster.apply(pod("p", 0, cpu=1, queue="cpu")).victims == set()
+
+
+def test_a_pod_without_gpus_reclaims_its_share_of_cpu():
+    held = [running(f"h{index}", 0, "n", cpu=1, queue="a") for index in range(4)]
+    cluster = Scenario(node("n", 0, cpu=4), queue("a"), queue("b"), held)
+
+    assert len(cluster.apply(pod("p", 0, cpu=2, queue="b")).victims) == 2
+
+
+def test_the_queue_of_lower_priority_loses_first():
+    held = [*ones("high", "n", 2), *ones("low", "n", 2, priority=50)]
+    cluster = Scenario(node("n", 4), queue("high", priority=10), queue("low", priority=5), queue("new"), held)
+
+    (victim,) = cluster.apply(pod("p", queue="new")).victims
+
+    assert victim.startswith("low")
+
+
+def test_a_job_of_a_closed_queue_starts_on_free_room_and_evicts_nobody():
+    group = pod_group("g", 1, queue="shut") | {"status": {"phase": "Inqueue"}}
+    cluster = Scenario(node("n"), queue("a"), queue("shut", state="Closed"), ones("a", "n"), group)
+
+    assert cluster.apply(members("g", 1)).victims == set()
+    assert cluster.delete("a-n-0").bindings == {"g-0": "n"}
+
+
+def test_one_plan_preempts_and_reclaims():
+    held = [running("own", 4, "n", queue="owner"), running("borrower", 4, "n", queue="guest")]
+    cluster = Scenario(node("n"), guaranteed("owner", 8), queue("guest"), held)
+
+    decided = cluster.apply(pod("urgent", 8, queue="owner", priority=100)).of(events.Preempted)
+
+    assert {each.subject: each.data.reason for each in decided} == {
+        "ml/own": "Preempted",
+        "ml/borrower": "Reclaimed",
+    }
+
+
+def test_a_queue_does_not_get_under_its_guarantee_by_moving_its_own_pods():
+    held = [running("own", 2, "side", queue="owner"), running("borrower", 2, "main", queue="guest")]
+    nodes = [node("main", 2, labels={"pool": "main"}), node("side", 2)]
+    cluster = Scenario(nodes, guaranteed("owner", 2), queue("guest"), held)
+
+    assert (
+        cluster.apply(pod("urgent", 2, queue="owner", priority=9, nodeSelector={"pool": "main"})).victims
+        == set()
+    )
+
+
+def test_another_queues_reservation_does_not_hold_against_a_guarantee():
+    held = [running("keeps", 4, "n", queue="a", annotations=PROTECTED)]
+    cluster = Scenario(
+        node("n"), guaranteed("a", 12, priority=5), guaranteed("b", 2), held, pod("large", 8, queue="a")
+    )
+
+    assert cluster.apply(pod("mine", 2, queue="b")).bindings == {"mine": "n"}
+
+
+@pytest.mark.parametrize("mode", ["observe", "bind"])
+def test_top_queue_shows_the_share_of_what_a_queue_can_use(mode):
+    cluster = Scenario(
+        node("n"), node("fenced", taints=FENCE), queue("a"), queue("b"), mode=mode, actions=["allocate"]
+    )
+    cluster.apply(ones("a", "n"), [pod(f"b{index}", queue="b") for index in range(8)])
+
+    assert [state(cluster, name).deserved["gpus"] for name in "ab"] == [4, 4]
+
+
+def test_a_pod_stuck_on_a_dead_node_stops_using_its_queues_limit():
+    cluster = Scenario(
+        node("dead"), node("alive"), queue("q", capability={GPU: 8}), running("old", 8, "dead", queue="q")
+    )
+    stuck = cluster.pod("old")
+    stuck["metadata"]["deletionTimestamp"] = "2026-03-02T08:00:30Z"
+
+    assert cluster.apply(node("dead", ready=False), stuck, pod("new", 8, queue="q")).bindings == {}
+    assert "alive" not in cluster.last_wait("new").message
+    assert cluster.advance("08:06").bindings == {"new": "alive"}
+
+
+def test_a_groups_class_is_the_priority_with_which_all_its_pods_evict():
+    high = manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=100)
+    cluster = Scenario(node("n"), high, running("middle", 8, "n", priority=50))
+
+    assert (
+        cluster.apply(pod_group("plain", 2), members("plain", 1, 0, role="a", priority=100)).victims == set()
+    )
+    assert cluster.apply(members("plain", 1, role="b", priority=0)).victims == set()
+    assert cluster.apply(pod_group("plain", 2, priorityClassName="high")).victims == {"middle"}
