@@ -86,6 +86,12 @@ def billed_kind(owner: OwnerReference) -> str:
     return row.billed_as if row else owner.kind
 
 
+def job_kind_of_group(metadata: Metadata) -> str:
+    """Return the kind of a PodGroup's job until a pod tells it: its owner's, if that is in the table."""
+    kind = billed_kind(controller_of(metadata))
+    return kind if kind in table.BY_BILLED_KIND else "PodGroup"
+
+
 def job_name_of_group(metadata: Metadata) -> str:
     """Return the name of a PodGroup's job: its owner's, where a controller made up the group's own."""
     owner = controller_of(metadata)

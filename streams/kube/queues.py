@@ -128,9 +128,11 @@ def _merge(configured: QueueInfo, kind: str, found: Queue) -> QueueInfo:
     rules = (affinity.node_group_affinity, affinity.node_group_anti_affinity) if affinity else ()
     confined = any(rule and rule.required for rule in rules)
     object_open = (spec.state or found.status.state) not in ("Closing", "Closed")
+    # The Queue `default` is made for Volcano's controller with the weight 1, which nobody has chosen.
+    weight = None if (configured.name, spec.weight) == (DEFAULT_QUEUE, 1) else spec.weight
     return QueueInfo(
         configured.name,
-        configured.weight if spec.weight is None else max(1, spec.weight),
+        configured.weight if weight is None else max(1, weight),
         # Volcano fills in `root`, so it cannot be told from naming no parent.
         configured.parent if spec.parent in ("", ROOT_QUEUE) else spec.parent,
         configured.priority if spec.priority is None else spec.priority,

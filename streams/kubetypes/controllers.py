@@ -14,6 +14,7 @@ class ControllerSpec(Fields):
 class ControllerStatus(Fields):
     conditions: list[Condition] = []
     job_deployment_status: str = ""
+    job_status: str = ""
 
 
 class Controller(KubeObject):
@@ -86,7 +87,12 @@ class LeaderWorkerSet(KubeObject):
     spec: LeaderWorkerSetSpec = msgspec.field(default_factory=LeaderWorkerSetSpec)
 
 
+class HeadGroup(Fields):
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
+
+
 class WorkerGroup(Fields):
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
     replicas: Count | None = None
     min_replicas: Count = 0
     max_replicas: Count = 2**31 - 1
@@ -96,6 +102,7 @@ class WorkerGroup(Fields):
 
 class RayClusterSpec(Fields):
     enable_in_tree_autoscaling: bool = False
+    head_group_spec: HeadGroup = msgspec.field(default_factory=HeadGroup)
     worker_group_specs: list[WorkerGroup] = []
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from streams.kubetypes.meta import Fields, Int32, KubeObject, LabelSelector
+from streams.kubetypes.meta import Condition, Fields, Int32, KubeObject, LabelSelector
 
 
 class GangPolicy(Fields):
@@ -85,6 +85,7 @@ class KueueAdmission(Fields):
 
 class KueueWorkloadStatus(Fields):
     admission: KueueAdmission | None = None
+    conditions: list[Condition] = []
 
 
 class KueueWorkload(KubeObject):

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from streams.kubetypes.meta import LabelSelector
 from streams.model.resource import Resource
+from streams.model.task import Shape
 
 SUB_GROUP = "slotstream/sub-group"
 """A label on our copy of a pod: the index of its `SubGroupPolicy`, a colon, and what tells its subgroup apart."""
@@ -27,6 +28,8 @@ class WholeGang:
     """The requests of all its pods, the head's included."""
     members: int = 0
     """The number of its pods, or 0 if only their sum is known."""
+    worker: Shape | None = None
+    """The shape of the pods that the head will make, if a template tells it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,3 +55,9 @@ def test_hierarchy_annotations_become_parents_and_weights():
 def test_annotations_that_cannot_be_followed_say_why(path, weights, problem):
     scenario = Scenario(annotated("a", "root/x/a", "1/2/1"), annotated("b", path, weights))
     assert problem in scenario.cluster.queues["b"].problem
+
+
+@pytest.mark.parametrize(("stated", "weight"), [(1, 3), (2, 2)])
+def test_the_weight_that_the_default_queue_is_created_with_overrides_nothing(stated, weight):
+    scenario = Scenario(queue("default", weight=stated), queues=[{"name": "default", "weight": 3}])
+    assert scenario.cluster.queues["default"].weight == weight

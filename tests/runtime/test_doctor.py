@@ -8,7 +8,9 @@ from click.testing import CliRunner
 from streams.cli import slotstream
 from streams.messages.records import DeadLetter
 from tests.support.servers.helm import installed
+from tests.support.servers.kubernetes import definition
 from tests.support.warehouse import mark, node_change
+from tools.stack.manifests import VOLCANO, manifest, volcano_definitions
 from tools.stack.processes import wait_until
 
 
@@ -34,6 +36,23 @@ def test_permissions_are_judged_by_the_mode_asked_for(kube, tmp_path):
     assert "update leases.coordination.k8s.io in kube-system" in detail
     assert watching["History"][0] == "note"
     assert not (tmp_path / "new").exists()
+
+
+def test_missing_queues_are_a_warning_only_beside_volcanos_controller(kube, tmp_path):
+    options = ("--kubeconfig", kube.kubeconfig, "--data", tmp_path, "--mode", "bind")
+    jobs = definition("batch.volcano.sh/v1alpha1", "Job")
+    kube.install(*volcano_definitions())
+    assert "Volcano" not in doctor(*options)
+
+    kube.install(jobs)
+    try:
+        verdict, detail = doctor(*options)["Volcano"]
+        assert verdict == "warning" and "root and default are missing" in detail
+        for name in ("root", "default"):
+            kube.create(manifest(VOLCANO, "Queue", name, spec={"weight": 1}))
+        assert "Volcano" not in doctor(*options)
+    finally:
+        kube.uninstall(jobs["metadata"]["name"])
 
 
 @pytest.mark.parametrize(("error", "verdict", "words"), [(0, "ok", "agrees"), (600, "warning", "s ahead of")])

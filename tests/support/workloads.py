@@ -75,6 +75,11 @@ def training_pods(kind, workers):
     return [pod(f"train-{index}", 8, labels=labels, owner=(kind, "train")) for index in range(workers)]
 
 
+def ray_job(name, *, shuts_down=True, suspend=False, annotations=None, **status):
+    spec = {"shutdownAfterJobFinishes": shuts_down, "suspend": suspend}
+    return manifest("ray.io/v1", "RayJob", name, "ml", annotations=annotations, spec=spec, status=status)
+
+
 def kueue_workload(owner, count, cluster_queue="research"):
     admission = {"clusterQueue": cluster_queue, "podSetAssignments": [{"count": count}]}
     made = manifest("kueue.x-k8s.io/v1beta1", "Workload", "job-x", "ml", status={"admission": admission})

@@ -1,6 +1,9 @@
 """Gangs whose head makes the other pods once it runs."""
 
-from tests.support.builders import GPU, members, node, pod, pod_group, queue
+import pytest
+
+from streams.messages import events
+from tests.support.builders import GPU, manifest, members, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
 from tests.support.workloads import LWS, lws_pod, nodes
 
@@ -62,3 +65,52 @@ def test_executors_do_not_evict_on_the_strength_of_their_drivers_priority():
 def test_a_resource_that_no_node_advertises_does_not_hold_a_head_back():
     group = pod_group("a", 1, minResources={GPU: "2", "nvidia.com/gpumem": "8000", "pods": "2"})
     assert list(Scenario(nodes(1), group, spark("a", "driver")).first.bindings) == ["a-driver"]
+
+
+@pytest.mark.parametrize(("priority", "placed"), [(0, ["small"]), (9, ["large"])])
+def test_a_queues_capability_is_held_for_a_heads_workers_unless_a_job_outranks_it(priority, placed):
+    group = pod_group("a", 1, queue="etl", minResources={GPU: "3"})
+    cluster = Scenario(nodes(2), queue("etl", capability={GPU: "4"}))
+    cluster.start(group, spark("a", "driver"))
+    labels = {"slotstream/queue": "etl"}
+    pods = [pod("large", 3, labels=labels, priority=priority), pod("small", 1, labels=labels)]
+    assert list(cluster.start(pods).bindings) == placed
+
+
+def test_capability_is_given_back_if_the_workers_do_not_come():
+    group = pod_group("a", 1, queue="etl", minResources={GPU: "3"})
+    cluster = Scenario(nodes(2), queue("etl", capability={GPU: "4"}), gangTimeout="5m")
+    cluster.start(group, spark("a", "driver"))
+    assert cluster.apply(pod("large", 3, labels={"slotstream/queue": "etl"})).waiting == {
+        "large": "QueueLimit"
+    }
+    assert "holds for the workers of a" in cluster.last_wait("large").message
+    assert list(cluster.advance("08:05").bindings) == ["large"]
+
+
+def leader_worker_set(**spec):
+    template = {"spec": {"containers": [{"name": "main", "resources": {"limits": {GPU: "8"}}}], **spec}}
+    spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"workerTemplate": template}}
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", "ml", spec=spec)
+
+
+def test_room_is_counted_and_held_only_on_nodes_that_the_workers_can_use():
+    pool = {"pool": "serving"}
+    cluster = Scenario(nodes(2), node("s0", labels=pool), leader_worker_set(nodeSelector=pool))
+    assert cluster.apply(lws_pod(0, 0, size=3, gpus=0)).bindings == {}
+
+    cluster.apply(node("s1", labels=pool))
+    cluster.confirm(cluster.advance(10))
+    assert cluster.pod("llm-0")["spec"]["nodeName"]
+    assert set(cluster.apply([pod(f"p{index}", 8) for index in range(3)]).bindings.values()) == {"n0", "n1"}
+
+
+def test_scattered_gpus_are_no_room_for_a_worker():
+    assert Scenario(nodes(4, gpus=4), leader_worker_set(), lws_pod(0, 0, gpus=0)).first.bindings == {}
+
+
+def test_a_group_is_submitted_with_the_workers_that_its_leader_will_make():
+    (event,) = Scenario(nodes(2), leader_worker_set(), lws_pod(0, 0, size=3, gpus=0)).first.of(
+        events.Submitted
+    )
+    assert (event.data.pods, event.data.gpus) == (3, 16)

@@ -2,9 +2,11 @@
 
 import pytest
 
-from streams.messages import events
+from streams.connector.execute.statuses import group_status
+from streams.messages import controls, events
 from tests.support.builders import (
     GPU,
+    at,
     bound,
     finished,
     gang,
@@ -27,6 +29,7 @@ from tests.support.workloads import (
     nodes,
     owned,
     ray_cluster,
+    ray_job,
     ray_pods,
     replicated_job,
     training_job,
@@ -216,3 +219,71 @@ def test_our_queues_neither_limit_nor_lose_a_job_that_kueue_admits(name):
     cluster.apply(queue(name, capability={GPU: "1"}))
 
     assert cluster.apply(nodes(1)).bindings == {"p": "n0"}
+
+
+@pytest.mark.parametrize(
+    ("deployment", "status", "outcome"),
+    [
+        ("Complete", "SUCCEEDED", "succeeded"),
+        ("Complete", "FAILED", "failed"),
+        ("Failed", "RUNNING", "failed"),
+        ("Complete", "STOPPED", "deleted"),
+        ("Retrying", "FAILED", "deleted"),
+    ],
+)
+def test_a_ray_job_ends_as_it_says_although_its_pods_are_deleted(deployment, status, outcome):
+    job, cluster = ray_job("tune"), Scenario(nodes(1))
+    pods = cluster.start(job, owned(ray_cluster("ray", replicas=1), job), ray_pods("ray", 1)).bindings
+    cluster.apply(ray_job("tune", jobDeploymentStatus=deployment, jobStatus=status), time="09:00")
+    assert [each.data.outcome for each in cluster.delete(set(pods)).of(events.Finished)] == [outcome]
+
+
+@pytest.mark.parametrize(("condition", "outcome"), [("Completed", "succeeded"), ("Failed", "failed")])
+def test_a_job_set_ends_as_it_says(condition, outcome):
+    made, cluster = job_set("set", replicated_job("w", 2, 1)), Scenario(nodes(2))
+    cluster.start(made, job_set_pods("set", "w", 2))
+    cluster.finish("set-w-0", time="09:00")
+    cluster.apply(made | {"status": {"conditions": [{"type": condition, "status": "True"}]}})
+    assert [each.data.outcome for each in cluster.delete("set-w-1").of(events.Finished)] == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [("v1alpha2", "PodGroupScheduled"), ("v1beta1", "PodGroupInitiallyScheduled")]
+)
+def test_a_native_group_is_unschedulable_until_it_is_placed_and_then_stays_scheduled(version, name):
+    group, *pods = native(version, schedulingPolicy={"gang": {"minCount": 4}})
+    cluster = Scenario(nodes(3), group, pods)
+
+    def conditions():
+        cluster.advance(60)
+        wanted = [each for each in cluster.controls if isinstance(each, controls.GroupStatus)][-1]
+        group["status"] = group_status(group, wanted)
+        return [(each["type"], each["status"], each["reason"]) for each in group["status"]["conditions"]]
+
+    assert conditions() == [(name, "False", "Unschedulable")]
+    cluster.start(node("n3"))
+    assert conditions() == [(name, "True", "Scheduled")]
+    cluster.delete("p0", "p1", "p2", "p3")
+    assert conditions() == [(name, "True", "Scheduled")]
+
+
+@pytest.mark.parametrize(
+    ("workflow", "billed"),
+    [("etl-x7k2p", ("Workflow", "etl-x7k2p")), (f"etl-{at('08:00') // 1000}", ("CronWorkflow", "etl"))],
+)
+def test_argos_steps_are_no_gang_and_one_workload(workflow, billed):
+    owner = manifest("argoproj.io/v1alpha1", "Workflow", workflow, "ml")
+    labels = {"workflows.argoproj.io/workflow": workflow, "team": "data"}
+    cluster = Scenario(nodes(2))
+    steps = [owned(pod(f"step-{index}", 8, labels=labels), owner) for index in range(3)]
+
+    assert len(cluster.start(steps).bindings) == 2
+    assert {(each.workload_kind, each.workload) for each in cluster.allocations()} == {billed}
+    assert [each.labels for each in cluster.allocations()] == [["team=data"]] * 2
+
+
+@pytest.mark.parametrize(("limit", "gpus"), [("8", 16), ("many", 0)])
+def test_a_ray_cluster_is_submitted_with_the_gpus_of_its_templates_if_they_can_be_read(limit, gpus):
+    template = {"spec": {"containers": [{"name": "main", "resources": {"limits": {GPU: limit}}}]}}
+    cluster = Scenario(ray_cluster("ray", replicas=2, template=template), ray_pods("ray", 0))
+    assert [each.data.gpus for each in cluster.first.of(events.Submitted)] == [gpus]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from streams.kube.identity import Membership, controller_of
 from streams.kube.workloads import table
-from streams.kubetypes.groups import KueueAdmission, KueueWorkload
+from streams.kubetypes.groups import KueueWorkload
 from streams.kubetypes.meta import KubeObject
 from streams.model import ClusterInfo
 
@@ -43,21 +43,23 @@ class Controllers:
         kind, name = member.controller
         found = self._objects[kind].get((namespace, name))
         if found and (top := self.top_owner(found)):
-            if member.name == member.workload:
+            if kind == table.JOB.name and top[0] is table.RAY_JOB:
+                member.name = f"{top[1]}-submitter"
+            elif member.name == member.workload:
                 member.name = top[1]
             member.workload_kind, member.workload = top[0].billed_as, top[1]
         elif found and kind == table.JOB_SET_KIND.name:
             member.workload_kind = table.JOB_SET_KIND.billed_as
 
-    def admission(
+    def kueue_workload(
         self, namespace: str, name: str, owner_uids: Iterable[str], job_key: str
-    ) -> KueueAdmission | None:
-        """Return what Kueue has granted to the Workload of that name, or else of one of these owners."""
+    ) -> KueueWorkload | None:
+        """Return Kueue's Workload of that name, or else that of one of these owners."""
         found = self.find((_KUEUE, namespace, name), job_key) if name else None
         for uid in owner_uids:
             self._depend((_BY_OWNER, namespace, uid), job_key)
             found = found or self._workloads_by_owner.get(uid)
-        return found.status.admission if isinstance(found, KueueWorkload) else None
+        return found if isinstance(found, KueueWorkload) else None
 
     def changed(self, kind: str, found: KubeObject, *, deleted: bool) -> list[str]:
         """Note a change to an object, and return the keys of the jobs that depend on it."""

@@ -39,7 +39,7 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     ):
         run.failure = ""  # Unless its verdict says otherwise, its controller had got over that pod's failure.
     run.announced = current
-    verdict, run.verdict = run.verdict, state.batch_verdict or run.verdict
+    verdict, run.verdict = run.verdict, state.verdict or run.verdict
     if training and training.finished:
         run.verdict = "failed" if training.summary.get("phase") == "Failed" else "succeeded"
     if run.finished:
@@ -104,12 +104,18 @@ def _note_size(state: JobState) -> None:
 
 
 def _size(state: JobState) -> tuple[int, float]:
-    """Return the job's pods and GPUs. Pods that its controller has yet to make count as the average one."""
+    """Return the job's pods and GPUs. Pods yet to be made count as its objects state, or else as the average."""
     job, run = state.job, state.job.run
     if not run.pods:
+        if state.stated_gpus and not job.tasks:
+            return job.min_available, state.stated_gpus
         return len(job.tasks), job.total_request.scalars.get(GPUS, 0) / CARD
-    expected = pods_at_once(state.batch_job.spec) if state.batch_job else 0
+    expected = (
+        pods_at_once(state.batch_job.spec) if state.batch_job else job.whole.members if job.whole else 0
+    )
     pods = run.pods if run.finished else max(run.pods, job.min_available, expected)
+    if pods > run.pods and state.stated_gpus:
+        return pods, max(run.gpus, state.stated_gpus)
     return pods, run.gpus * pods / run.pods
 
 

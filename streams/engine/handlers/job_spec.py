@@ -2,23 +2,30 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from streams.engine.context import Context
 from streams.engine.handlers.controllers import Controllers
 from streams.engine.handlers.job_state import JobState
+from streams.errors import InvalidInputError
 from streams.kube.identity import GANG_SIZE
 from streams.kube.limits import topology_keys
-from streams.kube.requests import effective_request
+from streams.kube.shapes import Shapes
 from streams.kube.workloads import sizes, table
 from streams.kube.workloads.hyper_nodes import HyperNodeTree
 from streams.kube.workloads.table import Evict, Gang, WorkloadKind
+from streams.kube.workloads.verdicts import is_preempted, verdict_of
 from streams.kubetypes.controllers import BatchJob, Controller, JobSet, LeaderWorkerSet, RayCluster
 from streams.kubetypes.groups import KueueAdmission, NativeWorkload
-from streams.kubetypes.meta import KubeObject
+from streams.kubetypes.kubeflow import PodTemplate
+from streams.kubetypes.meta import KubeObject, Metadata
+from streams.kubetypes.pod import Pod, Toleration
 from streams.kubetypes.policy import PriorityClass
 from streams.messages.events import Suspension
-from streams.model import JobInfo, Resource
+from streams.model import JobInfo, Shape
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.pod_group import WholeGang
+from streams.model.resource import CARD
 from streams.scheduler.framework.reasons import Reason
 from streams.timestamps import MINUTE, SECOND
 
@@ -38,6 +45,7 @@ class JobSpecResolver:
         self._cursor = context.store.cursor
         self._mode = context.recorder.mode
         self._controllers = controllers
+        self._shapes = Shapes(context.gpus)
         self.hyper_nodes = HyperNodeTree()
         self.may_not_suspend: Collection[str] = ()
         """The kinds that the connector lacks the right to patch."""
@@ -55,7 +63,10 @@ class JobSpecResolver:
         state.batch_job = (
             found if isinstance(found, BatchJob) and found.metadata.uid == job.run.owner_uid else None
         )
+        # A Job speaks only for its own pods, and not for those of an earlier Job of its name.
+        state.verdict = verdict_of(state.batch_job if isinstance(found, BatchJob) else top)
         self._set_minimum(state, found, admission)
+        state.stated_gpus = 0 if job.run.started else self._stated_gpus(job, found)
         job.blocker = self._set_topology(state) or self._obstacle(state, row, found)
         self._set_eviction(state, top_row, top)
         queue = self._queue(state, kueue_queue)
@@ -80,10 +91,14 @@ class JobSpecResolver:
         queue = declared.kueue_queue or (
             top.metadata.labels.get(f"{table.KUEUE}queue-name", "") if top else ""
         )
-        admission = None
+        workload = None
         if queue or declared.kueue_workload:
             owners = (top.metadata.uid,) if top else (job.uid,)
-            admission = self._controllers.admission(job.namespace, declared.kueue_workload, owners, job.key)
+            workload = self._controllers.kueue_workload(
+                job.namespace, declared.kueue_workload, owners, job.key
+            )
+        admission = workload.status.admission if workload else None
+        state.preempted_by_kueue = workload is not None and is_preempted(workload)
         # Anyone can write Kueue's labels, so they free a job from our limits only where nothing is enforced.
         trusts_labels = self._mode != "bind" and table.KUEUE_WORKLOAD.name not in watched
         was_managed = job.externally_managed
@@ -140,10 +155,35 @@ class JobSpecResolver:
         leader = next((task.init_resreq for task in tasks if task.is_leader), None)
         if leader is None or size < 2:
             return None
-        worker = leader
+        shape = None
         if isinstance(found, LeaderWorkerSet):
-            worker = Resource.of(effective_request(found.spec.leader_worker_template.worker_template.spec))
-        return WholeGang(worker.clone().multi(size - 1).add(leader), size)
+            shape = self._shape(found.spec.leader_worker_template.worker_template)
+        worker = shape.request if shape else leader
+        return WholeGang(worker.clone().multi(size - 1).add(leader), size, shape)
+
+    def _shape(self, template: PodTemplate) -> Shape | None:
+        """Return the shape of a pod that is yet to be made, or None if its template cannot be read.
+
+        It tolerates every taint, since admission may add any toleration.
+        """
+        spec = replace(template.spec, tolerations=[Toleration(operator="Exists")])
+        metadata = Metadata(name="template", annotations=template.metadata.annotations)
+        try:
+            return self._shapes.of(Pod(metadata=metadata, spec=spec))
+        except InvalidInputError:
+            return None
+
+    def _stated_gpus(self, job: JobInfo, found: KubeObject | None) -> float:
+        """Return the GPUs of the job's minimum, as far as its objects tell them."""
+        if isinstance(found, RayCluster):
+            groups = [(found.spec.head_group_spec.template, 1), *sizes.ray_workers(found, started=False)]
+            return (
+                sum(n * shape.gpu.nominal_units for each, n in groups if (shape := self._shape(each))) / CARD
+            )
+        stated = job.whole.resources if job.whole else job.pod_group and job.pod_group.min_resources
+        amounts = stated.amounts() if stated else {}
+        rates = self._cluster.gpu_resources
+        return sum(float(amount * rates[name]) / 1000 for name, amount in amounts.items() if name in rates)
 
     def _set_topology(self, state: JobState) -> tuple[str, str] | None:
         """Set the labels that bound the job's placement. Return a blocker if a hard limit has no HyperNodes."""
@@ -175,9 +215,10 @@ class JobSpecResolver:
         declared_by = state.declared.controller
         # A RayJob's submitter is a plain Job, which is retried.
         evict = row.evict if row else Evict.PODS
-        if (state.training and state.training.survives_eviction) or (
-            declared_by and declared_by[0] == table.JOB.name
-        ):
+        is_plain_job = declared_by and declared_by[0] == table.JOB.name
+        # An operator does not suspend a job that has ended, and the pods that it has left cannot fail it.
+        has_ended = state.verdict or (state.training and state.training.finished)
+        if is_plain_job or has_ended or (state.training and state.training.survives_eviction):
             evict = Evict.PODS
         job.evicts_whole = evict in (Evict.WHOLE, Evict.SUSPEND) or bool(group and group.evicts_whole)
         job.suspension, job.spared_because = None, ""

@@ -10,14 +10,13 @@
 | Admission | `JobInfo.admitted` | The scheduler, or a PodGroup's phase | As last announced |
 """
 
-from typing import Literal
-
 from msgspec import Struct, field
 
 from streams.engine.handlers.declared import PodDeclaredSpec
 from streams.engine.store import Stamp, StoredObject
 from streams.kube.identity import Membership
 from streams.kube.kubeflow import TrainingJob
+from streams.kube.workloads.verdicts import Verdict
 from streams.kubetypes.controllers import BatchJob
 from streams.model import JobInfo
 
@@ -32,6 +31,11 @@ class JobState(Struct, eq=False):
     training: TrainingJob | None = None
     batch_job: BatchJob | None = None
     """The Job that makes its pods. It tells whether more are to come."""
+    verdict: Verdict = ""
+    """How its Job, JobSet, TrainJob or RayJob says that it ended."""
+    preempted_by_kueue: bool = False
+    stated_gpus: float = 0
+    """The GPUs of its minimum according to its objects. It stands in until the pods exist."""
     wave_size: int = 1
     """The minimum, before `last_wave` lowers it."""
     last_wave: int = 0
@@ -45,14 +49,7 @@ class JobState(Struct, eq=False):
     """These two are its latest pod's. The next pod reuses them if its own are equal, to save memory."""
 
     @property
-    def batch_verdict(self) -> Literal["", "succeeded", "failed"]:
-        for each in self.batch_job.status.conditions if self.batch_job else ():
-            if each.status == "True" and each.type in ("Complete", "Failed"):
-                return "succeeded" if each.type == "Complete" else "failed"
-        return ""
-
-    @property
     def expects_pods(self) -> bool:
         """Whether its Job is still at work, and so will make pods although none may be left now."""
         found = self.batch_job
-        return bool(found and not self.batch_verdict and not found.metadata.deletion_timestamp)
+        return bool(found and not self.verdict and not found.metadata.deletion_timestamp)

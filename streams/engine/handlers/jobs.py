@@ -17,6 +17,7 @@ from streams.kube.identity import (
     AUTOMATIC_GROUP,
     Membership,
     gang_key,
+    job_kind_of_group,
     job_name_of_group,
     membership,
     named_queue,
@@ -118,6 +119,9 @@ class JobHandler:
             run.started = record.start
             self._save(state)
         if record.end is None and not record.segment:
+            if run.failure == "preempted" and record.start >= run.ended:
+                run.failure = ""  # The run has come back, so the preemption is not what ends it.
+                self._save(state)
             return
         run.gpu_hours += allocation_state.closed_gpu_hours - hours_before
         run.ended = max(run.ended, record.end or 0)
@@ -146,9 +150,8 @@ class JobHandler:
             state = self.states.get(key)
         else:
             finished = group.phase is PodGroupPhase.COMPLETED
-            state = self._job_declared_by(
-                metadata, "PodGroup", job_name_of_group(metadata), finished=finished
-            )
+            kind = job_kind_of_group(metadata)
+            state = self._job_declared_by(metadata, kind, job_name_of_group(metadata), finished=finished)
         if state:
             self._attach(state, group)
 

@@ -108,13 +108,9 @@ class PodHandler:
         if state is None:
             return
         scheduler = self._context.scheduler
-        if (
-            scheduler
-            and old
-            and scheduler.assumed.carry_over(old, task)
-            and allocation_state
-            and names is not None
-        ):
+        by_kueue = state.preempted_by_kueue and task.status is RELEASING
+        by_us = scheduler and old and scheduler.assumed.carry_over(old, task) and names is not None
+        if allocation_state and (by_us or by_kueue):
             allocation_state.preempted = True
         self._cluster.add_task(task)
         self._jobs.dirty[member.key] = state

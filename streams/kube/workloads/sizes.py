@@ -3,11 +3,12 @@
 A minimum counts only the pods that can exist before any of them is bound.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from streams.kube.workloads.table import JOB_SET
 from streams.kubetypes.controllers import BatchJobSpec, JobSet, RayCluster, ReplicatedJob
 from streams.kubetypes.groups import NativeWorkload
+from streams.kubetypes.kubeflow import PodTemplate
 
 EXCLUSIVE_TOPOLOGY = f"alpha.{JOB_SET}exclusive-topology"
 
@@ -35,15 +36,18 @@ def job_set_minimum(job_set: JobSet, begun: Collection[str]) -> int:
     return sum(size(job) for job in jobs if stage(job) in stages)
 
 
-def ray_minimum(cluster: RayCluster, *, started: bool) -> int:
-    """Count the head and the workers. A cluster that runs can do without those beyond `minReplicas`."""
+def ray_workers(cluster: RayCluster, *, started: bool) -> Iterator[tuple[PodTemplate, int]]:
+    """Yield each group's template and minimum. A cluster that runs can do without those beyond `minReplicas`."""
     elastic = started or cluster.spec.enable_in_tree_autoscaling
-    return 1 + sum(
-        group.num_of_hosts
-        * min(max(group.min_replicas, 0 if elastic else group.replicas or 0), group.max_replicas)
-        for group in cluster.spec.worker_group_specs
-        if not group.suspend
-    )
+    for group in cluster.spec.worker_group_specs:
+        replicas = min(max(group.min_replicas, 0 if elastic else group.replicas or 0), group.max_replicas)
+        if not group.suspend:
+            yield group.template, group.num_of_hosts * replicas
+
+
+def ray_minimum(cluster: RayCluster, *, started: bool) -> int:
+    """Count the head and the workers."""
+    return 1 + sum(count for _, count in ray_workers(cluster, started=started))
 
 
 def native_minimum(workload: NativeWorkload, group: str) -> int | None:

@@ -1,12 +1,17 @@
 """Gangs whose head comes first. The head starts only if there is room for the whole, which is then held for a time."""
 
+from itertools import takewhile
+
 import numpy as np
 
-from streams.model import ClusterInfo, JobInfo, Resource
+from streams.messages.records import Shortfall
+from streams.model import JobInfo, Resource, Shape
 from streams.model.resource import GPUS, card_units, format_amount, units_per_whole
 from streams.model.task import ALLOCATED_STATUSES, PENDING, PIPELINED
-from streams.scheduler.cache.node_table import NodeTable
+from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import Blocker, has_placed_pods
@@ -19,11 +24,11 @@ _LOOK_AGAIN = 10 * SECOND
 class HeadFirstGangs:
     """Counts in sums of resources, since the pods that a head will make are not known one by one."""
 
-    def __init__(
-        self, cluster: ClusterInfo, table: NodeTable, queues: Entitlement, wakeups: Wakeups, timeout: int
-    ) -> None:
-        self._cluster = cluster
-        self._table = table
+    def __init__(self, fits: FitCache, queues: Entitlement, wakeups: Wakeups, timeout: int) -> None:
+        self.hooks = Hooks(allocatable=self._promised_capability)
+        self._fits = fits
+        self._cluster = fits.cluster
+        self._table = fits.table
         self._queues = queues
         self._wakeups = wakeups
         self._timeout = timeout
@@ -87,9 +92,10 @@ class HeadFirstGangs:
                 table.sync()
                 free = np.maximum(table.idle, 0) * table.present[:, None]
             owed = table.vector(self._owed(job), pods=0)
+            usable = np.flatnonzero(self._workers_rows(job))
             # Rows are taken by the scarcest resource, and the others on the same rows.
-            lead = int(np.argmax(owed / np.maximum(free.sum(axis=0), 1)))
-            order = np.argsort(-free[:, lead], kind="stable")
+            lead = int(np.argmax(owed / np.maximum(free[usable].sum(axis=0), 1)))
+            order = usable[np.argsort(-free[usable, lead], kind="stable")]
             before = np.cumsum(free[order], axis=0) - free[order]
             claims = np.clip(owed - before, 0, free[order])
             rows, claims = order[claims.any(axis=1)], claims[claims.any(axis=1)]
@@ -97,6 +103,43 @@ class HeadFirstGangs:
             if len(rows):
                 held.append(ReplacementReservation(job, rows, frozenset(rows.tolist()), claims))
         return held
+
+    def _promised_capability(self, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
+        """Keep a job out of the capability that started heads hold. One of higher priority could evict them anyway."""
+        if not self._promised:
+            return None
+        earlier = takewhile(lambda each: each is not job, (each for each, _ in self._promised.values()))
+        ahead = [each for each in earlier if each.priority >= job.priority and has_placed_pods(each)]
+        tree = self._queues.tree
+        for queue in tree.path(job.queue):
+            below = [each for each in ahead if queue in tree.path(each.queue)]
+            for name, limit in queue.capability.items():
+                wanted, owed = charge.get(name), sum(self._owed(each).get(name, 0) for each in below)
+                if (
+                    wanted
+                    and owed
+                    and wanted > (left := limit - owed - self._queues.held(queue.name).get(name))
+                ):
+                    units = units_per_whole(name)
+                    cause = f"the queue {queue.name}, beside what it holds for the workers of {below[0].name}"
+                    return Shortfall(name, wanted / units, max(left, 0) / units, limit=cause)
+        return None
+
+    def _workers_rows(self, job: JobInfo) -> Mask:
+        """Return the nodes that a head's workers could use: all of them, unless a template says otherwise."""
+        worker = job.whole.worker if job.whole else None
+        return self._fits.usable(worker) if worker else self._table.present
+
+    def _gpus_within_reach(self, job: JobInfo, free: int) -> int:
+        """Leave out of the free GPUs those on nodes that have no room for a whole worker."""
+        worker = job.whole.worker if job.whole else None
+        if worker is None:
+            return free
+        demand = self._fits.demand(worker)
+        slots = int(demand.slots(self._table.future_idle)[self._workers_rows(job)].sum())
+        # A head that is like its workers needs one of their places.
+        own = sum(task.resreq.get(GPUS) for task in job.tasks_in(PENDING) if not _is_like(task.shape, worker))
+        return min(free, slots * demand.least.get(GPUS) + own)
 
     def _owed(self, job: JobInfo) -> dict[str, int]:
         """Return what the job's placed pods leave of the whole."""
@@ -133,9 +176,15 @@ class HeadFirstGangs:
         table, queues, owed = self._table, self._queues, self._owed(job)
         table.sync()
         shapes = [task.shape for task in job.tasks.values()]
+        rows = self._workers_rows(job)
+        rivals = [each for each in others if (rows & self._workers_rows(each)).any()]
+        rows = np.logical_or.reduce([rows, *map(self._fits.usable, shapes)])
         for name, wanted in owed.items():
-            left = int(np.maximum(table.future_idle[table.present, table.column(name)], 0).sum())
-            left -= sum(self._owed(each).get(name, 0) for each in others)
+            column = table.column(name)
+            left = int(np.maximum(table.future_idle[rows, column], 0).sum())
+            if name == GPUS:
+                left = self._gpus_within_reach(job, left)
+            left -= sum(self._owed(each).get(name, 0) for each in rivals)
             if wanted > left:
                 left += self._evictable(job, name)
             if wanted > left and job.may_preempt and queues.reclaims:
@@ -171,6 +220,10 @@ def is_lone_head(job: JobInfo) -> bool:
         return False
     waiting = job.tasks_in(PENDING, PIPELINED)
     return bool(waiting) and all(task.is_leader for task in waiting)
+
+
+def _is_like(head: Shape, worker: Shape) -> bool:
+    return (head.spec.node_selector, head.gpu) == (worker.spec.node_selector, worker.gpu)
 
 
 def _shortage(resource: str, wanted: int, left: int) -> str:
