@@ -249,7 +249,7 @@ class Ledger:
         ending = find_ending(
             seen, state.witnessed, preempted=state.preempted, first_sight=is_new, earlier=earlier
         )
-        state.witnessed.note(seen.life, seen.now)
+        state.witnessed.note(seen)
         if ending:
             state.closure = ending.closure
             changes.update(end=ending.end, estimated=ending.closure is ESTIMATED, outcome=ending.outcome)

@@ -24,7 +24,8 @@ class Witnessed(Message, omit_defaults=True, gc=False):
     finished: int = 0
     """The containers' end that has already been weighed."""
 
-    def note(self, life: Lifetime, now: int) -> None:
+    def note(self, seen: "Sighting") -> None:
+        life = seen.life
         if life.status in FINISHED_STATUSES:
             self.finished = life.finished
             return
@@ -32,7 +33,9 @@ class Witnessed(Message, omit_defaults=True, gc=False):
         if life.restarted_after > self.restarted_after:
             self.restarted_after = life.restarted_after
         if life.deadline and not self.deletion:
-            self.deletion = min(life.deletion, now // SECOND * SECOND)
+            # Without its grace period, the request is dated by the sighting, which proves nothing if it is late.
+            latest = seen.last_seen if life.grace is None and seen.last_seen is not None else seen.now
+            self.deletion = min(life.deletion, latest // SECOND * SECOND)
 
 
 class Sighting(Struct, gc=False):

@@ -83,7 +83,7 @@ class World:
 
     def evict(self, uid):
         if uid in self.held and self.held[uid][2] is None and not self._is_leaving(uid):
-            self._show(terminating(self.objects[uid], self.now + 30 * TICK))
+            self._show(terminating(self.objects[uid], self.now + 30 * TICK, grace=30))
             self._due.append((self.now + self.chance.randint(1, 3) * TICK, uid))
 
     def delete(self, uid):

@@ -4,7 +4,7 @@ import pytest
 
 from streams.messages import events, frames
 from streams.messages.records import Gap
-from tests.support.builders import at, bound, finished, gang, manifest, node, pod, stamp
+from tests.support.builders import at, bound, finished, gang, manifest, node, pod, stamp, terminating
 from tests.support.scenario import Scenario
 
 WEEKEND = 48 * 3600
@@ -35,8 +35,7 @@ def condition(name, status, when, reason=""):
 
 
 def deleting(made, when, grace=30):
-    marks = {"deletionTimestamp": stamp(at(when) + grace * 1000), "deletionGracePeriodSeconds": grace}
-    return {**made, "metadata": made["metadata"] | marks}
+    return terminating(made, at(when) + grace * 1000, grace)
 
 
 def unreachable(since):
@@ -125,6 +124,17 @@ def test_a_deletion_heard_of_after_an_outage_is_dated_by_the_api_server():
     assert [(each.start, each.end) for each in cluster.records if isinstance(each, Gap)] == [
         (at("10:00"), at("12:00"))
     ]
+
+
+def test_a_late_deadline_without_a_grace_period_is_no_proof_of_use():
+    leaving = terminating(running(), "11:00")
+    cluster = observed(node("n"), running())
+    cluster.advance("10:00")
+    cluster.new_connector()
+    cluster.now = at("12:00")
+    cluster.send(cluster.event(frames.Delete, leaving), healthy=at("10:00"))
+
+    assert ending(cluster) == ("10:00:00", "deleted", True)
 
 
 @pytest.mark.parametrize("restart", [False, True])

@@ -108,5 +108,8 @@ def finished(made, when, phase="Succeeded"):
     return {**made, "status": {**made["status"], "phase": phase, "containerStatuses": statuses}}
 
 
-def terminating(made, deadline):
-    return {**made, "metadata": {**made["metadata"], "deletionTimestamp": stamp(deadline)}}
+def terminating(made, deadline, grace=None):
+    marks = {"deletionTimestamp": stamp(deadline)}
+    if grace is not None:
+        marks["deletionGracePeriodSeconds"] = grace
+    return {**made, "metadata": made["metadata"] | marks}
