@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from streams.model import Resource
+from streams.model.resource import GPUS
 from streams.scheduler.entitlement.allowance import TOLERANCE
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
@@ -66,7 +68,9 @@ class Evictor:
 
     def may_evict(self, request: PodSetRequest) -> bool:
         """Whether a search could find anything, as far as can be told without one."""
-        return self._may_preempt(request) or (self._may_reclaim(request) and _is_owed(self._claim(request)))
+        return self._may_preempt(request) or (
+            self._may_reclaim(request) and any(map(_is_owed, self._claims(request)))
+        )
 
     def verdict(self, equivalents: EquivalenceClass) -> NoEviction | None:
         """Return why nobody was evicted for a class, if anyone might have been."""
@@ -116,39 +120,45 @@ class Evictor:
 
     def _search(self, attempt: Attempt, searches: _Searches, evaluators: list[Evaluator]) -> bool:
         request, candidates = attempt.request, self._candidates
-        claim, may_preempt, may_reclaim = (
-            self._claim(request),
+        claims, may_preempt, may_reclaim = (
+            self._claims(request),
             self._may_preempt(request),
             self._may_reclaim(request),
         )
-        if not may_preempt and not _is_owed(claim):
+        if not may_preempt and not any(map(_is_owed, claims)):
             searches.verdict = NoEviction.NOT_OWED
             return False
         below_priority = request.priority if may_preempt else None
         own = candidates.own(request.job.queue, below_priority)
-        if may_reclaim and may_preempt:
+        for claim in claims if may_reclaim and may_preempt else ():
             gpus, others = candidates.sum_up(own, claim.resources)
             claim.own_freeable = Footprint(sum(gpus), tuple(gpus), tuple(others))
-        guaranteed, within_share = (
-            may_reclaim and claim.may_be_guaranteed(),
-            may_reclaim and claim.may_be_within_share(),
-        )
+        owed = list(filter(_is_owed, claims)) if may_reclaim else []
+        guaranteed = [claim for claim in owed if claim.may_be_guaranteed()]
         if guaranteed and _overrule_reservations(attempt) and place(attempt, future=False):
             return True
-        for typed_only in (False, True) if guaranteed and self._is_crowded_out(claim) else (False,):
-            claim.typed_only, slots = typed_only, own
-            if guaranteed or within_share:
-                slots = own | candidates.borrowed(claim, guaranteed=guaranteed)
-            trial = Trial(attempt, claim, candidates, self._eligibility, reclaims=guaranteed or within_share)
+
+        def search(claimed: Sequence[Claim], memory: SearchMemory, *, typed_only: bool = False) -> bool:
+            slots = own
+            for claim in claimed:
+                claim.typed_only = typed_only
+                slots = slots | candidates.borrowed(claim, guaranteed=claim in guaranteed)
+            trial = Trial(attempt, claims[0], claimed, candidates, self._eligibility)
             trial.below_priority, trial.preemptors = below_priority, self._preemptors
-            memory = SearchMemory() if claim.typed_only else searches.memory
             evaluators.append(Evaluator(trial, self._queues, candidates, candidates.select(slots), memory))
-            if evaluators[-1].run():
-                return True
-            searches.verdict = _verdict(
-                evaluators[-1], trial, is_owed=guaranteed or within_share, may_reclaim=may_reclaim
-            )
-        return False
+            found = evaluators[-1].run()
+            if len(evaluators) == 1 or typed_only:
+                searches.verdict = _verdict(
+                    evaluators[-1], trial, is_owed=bool(owed), may_reclaim=may_reclaim
+                )
+            return found
+
+        if search(owed, searches.memory):
+            return True
+        if any(map(self._is_crowded_out, guaranteed)) and search(owed, SearchMemory(), typed_only=True):
+            return True
+        # The steps may all have gone on other queues' pods, while the queue's own would do.
+        return bool(owed) and may_preempt and evaluators[0].ran_out and search([], SearchMemory())
 
     def _is_crowded_out(self, claim: Claim) -> bool:
         """Whether guarantees of any type cover so many cards of the claimant's types that its own cannot be met."""
@@ -170,10 +180,17 @@ class Evictor:
                 return True
         return False
 
-    def _claim(self, request: PodSetRequest) -> Claim:
-        fits = self._fits
-        reach = self._queues.reach(request.shapes)
-        return Claim(self._queues, request.job, request.charge(fits), reach, list(fits.cluster.gpu_resources))
+    def _claims(self, request: PodSetRequest) -> list[Claim]:
+        """Return its claim; or two, if it can start with members that ask for GPUs and also without any."""
+        fits, shapes = self._fits, request.shapes
+        reach, least = self._queues.reach(shapes), request.charge(fits)
+        names = dict.fromkeys(name for shape in shapes for name in shape.request.amounts())
+        asked = [name for name in names if name not in fits.cluster.gpu_resources]
+        charges = [least]
+        gpus = [units for shape in shapes if (units := fits.demand(shape).least.get(GPUS))]
+        if gpus and not least.get(GPUS):
+            charges.append(least.clone().add(Resource(scalars={GPUS: min(gpus)})))
+        return [Claim(self._queues, request.job, charge, reach, asked) for charge in charges]
 
     def _may_preempt(self, request: PodSetRequest) -> bool:
         if not (self._preempts and request.may_evict):

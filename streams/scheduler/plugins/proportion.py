@@ -29,8 +29,5 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     def limit(job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
         return over_capability(queues, job, charge, future) or lending.check(job, charge)
 
-    def may_reclaim(job: JobInfo, charge: Resource) -> bool:
-        """A pod that asks for nothing is owed nothing. The victim search weighs every other claim."""
-        return not charge.is_empty()
-
-    return Hooks(queue_order=ByKey(rank), allocatable=limit, preemptive=may_reclaim)
+    # Without a `preemptive` hook no job reclaims. What each may take is for the victim search to weigh.
+    return Hooks(queue_order=ByKey(rank), allocatable=limit, preemptive=lambda job, charge: True)

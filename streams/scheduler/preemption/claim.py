@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
-from streams.model.resource import GPUS, is_physical
+from streams.model.resource import GPUS
 from streams.scheduler.entitlement.allowance import TOLERANCE
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.entitlement.pools import Reach
@@ -41,9 +41,9 @@ class Claim:
     """One request's right to room. It judges by what the queues held before the search moved anything."""
 
     def __init__(
-        self, queues: Entitlement, job: JobInfo, charge: Resource, reach: Reach, on_gpus: Sequence[str]
+        self, queues: Entitlement, job: JobInfo, charge: Resource, reach: Reach, asked: Sequence[str]
     ) -> None:
-        """`charge` is the least that the request takes, and `on_gpus` are the resources that count GPUs."""
+        """`charge` is the least that the request takes, and `asked` are its resources besides GPUs."""
         self._queues = queues
         self._tree = queues.tree
         self._pool_of = queues.terms.pools.of_node
@@ -51,7 +51,6 @@ class Claim:
         self.reach = reach
         self._path = self._tree.path(job.queue)
         guaranteed = {name for each in queues.terms.guarantees.values() for name in each.others}
-        asked = [name for name in charge.amounts() if not is_physical(name) and name not in on_gpus]
         self.resources = [*asked, *sorted(guaranteed.difference(asked))]
         """Those besides GPUs that matter to the claim: what it asks for, then what any queue is guaranteed."""
         self._asked = range(len(asked))
@@ -121,6 +120,8 @@ class Claim:
         for name in {name for name, _ in victims} if only is None else only:
             if name == self.queue:
                 continue
+            if bool(placed.total_gpus) != self.asks_for_gpus and (final or placed.total_gpus):
+                return False
             ours, theirs = self._sides(name)
             freed = {queue.name: self._freed(queue.name, victims, final) for queue in ours}
             if any(self._is_guaranteed(each, freed[each], placed) for each in freed) and all(
@@ -148,6 +149,12 @@ class Claim:
             ):
                 return False
         return True
+
+    def _wanted(self, placed: Footprint) -> Sequence[int]:
+        """Return the resources that the chosen members ask for, or those that any might if none is chosen yet."""
+        return [
+            index for index in self._asked if placed.others[index] or self._least.others[index]
+        ] or self._asked
 
     def _needs_others(self, victims: Tally) -> bool:
         return not self.asks_for_gpus or any(not footprint.total_gpus for _, footprint in victims)
@@ -181,7 +188,7 @@ class Claim:
             return False
         base = self._before[name].plus(freed, -1)
         if not self.asks_for_gpus:
-            named = [index for index in self._asked if self.resources[index] in guarantee.others]
+            named = [index for index in self._wanted(placed) if self.resources[index] in guarantee.others]
             return bool(named) and all(
                 base.others[index] + max(placed.others[index], self._least.others[index])
                 <= guarantee.others[self.resources[index]]
@@ -197,8 +204,9 @@ class Claim:
 
     def _is_within_share(self, name: str, freed: Footprint, placed: Footprint) -> bool:
         if not self.asks_for_gpus:
-            return bool(self._asked) and all(
-                self._has_room(name, index, freed, placed) for index in self._asked
+            wanted_now = self._wanted(placed)
+            return bool(wanted_now) and all(
+                self._has_room(name, index, freed, placed) for index in wanted_now
             )
         wanted = max(placed.total_gpus, self._least.total_gpus)
         return (

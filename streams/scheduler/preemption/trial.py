@@ -1,7 +1,7 @@
 """The victims and placements that a search has made so far, each of which can be undone."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from streams.scheduler.entitlement.pools import Reach
 from streams.scheduler.framework.statement import Assignment, assignment, unplaced
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption.candidates import Candidates
-from streams.scheduler.preemption.claim import Claim, Footprint
+from streams.scheduler.preemption.claim import Claim, Footprint, Tally
 from streams.scheduler.preemption.eligibility import Disruptions, EvictionEligibility
 from streams.scheduler.preemption.victims import Harm, VictimGroup, harm_of, victim_groups
 
@@ -40,16 +40,16 @@ class Trial:
         self,
         attempt: Attempt,
         claim: Claim,
+        owed: Sequence[Claim],
         candidates: Candidates,
         eligibility: EvictionEligibility,
-        *,
-        reclaims: bool,
     ) -> None:
+        """`claim` measures footprints. Another queue's pod can be taken under any of the claims that are `owed`."""
         self.attempt = attempt
         self.claim = claim
+        self._owed = owed
         self._candidates = candidates
         self._eligibility = eligibility
-        self._reclaims = reclaims
         self._cluster = attempt.fits.cluster
         self._budgets = eligibility.budgets()
         self._evictable: dict[TaskInfo, bool] = {}
@@ -124,7 +124,7 @@ class Trial:
             self.met_protection = True
             return False
         foreign = {group.job.queue for group in groups} - {self.claim.queue}
-        return not foreign or self.claim.allows(
+        return not foreign or self._has_ground(
             self._recount(groups, 1)[1], self.state.footprint.plus(self.next_pod), final=False, only=foreign
         )
 
@@ -147,7 +147,11 @@ class Trial:
             # Such a victim would only move, and its queue would hold as much as before.
             moving = [each for groups in own for each in groups if all(map(self._fits_elsewhere, each.tasks))]
             tally = self._recount(moving, -1)[1]
-        return self.claim.allows(tally, self.state.footprint, final=True)
+        return self._has_ground(tally, self.state.footprint, final=True)
+
+    def may_gain_grounds(self) -> bool:
+        """Whether the victims could all go if enough of the claimant's own queue went too."""
+        return self._has_ground(self.state.tally, self.state.footprint, final=False)
 
     def take(self, groups: Sequence[VictimGroup]) -> None:
         state, by_job = self.state, dict(self.state.groups)
@@ -184,6 +188,11 @@ class Trial:
             placed=(*state.placed, *tasks), footprint=state.footprint.plus(self.claim.footprint_of(tasks))
         )
 
+    def _has_ground(
+        self, tally: Tally, placed: Footprint, *, final: bool, only: Collection[str] | None = None
+    ) -> bool:
+        return any(each.allows(tally, placed, final=final, only=only) for each in self._owed or [self.claim])
+
     def _fits_elsewhere(self, task: TaskInfo) -> bool:
         fits = self.attempt.fits
         fits.table.sync()
@@ -193,8 +202,10 @@ class Trial:
         if job.queue == self.claim.queue:
             return self.below_priority is not None and job.priority < self.below_priority
         if job.queue not in self._lenders:
-            known = self._reclaims and job.queue in self._candidates.numbers
-            self._lenders[job.queue] = known and self.claim.may_take_from(job.queue)
+            known = job.queue in self._candidates.numbers
+            self._lenders[job.queue] = known and True in [
+                each.may_take_from(job.queue) for each in self._owed
+            ]
         return self._lenders[job.queue]
 
     def _disruptions(self, groups: Iterable[VictimGroup]) -> Disruptions:

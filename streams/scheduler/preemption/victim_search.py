@@ -96,10 +96,12 @@ class VictimSearch:
         if trial.has_grounds():
             return True
         trial.next_pod = claim.nothing
-        if not claim.allows(trial.state.tally, trial.state.footprint, final=False):
+        if not trial.may_gain_grounds():
             return False
         passed_over = list(passed_over)
-        for holder, groups in self._holders(claim.queue, GPUS if claim.asks_for_gpus else "", passed_over):
+        for holder, groups in self._holders(
+            claim.queue, GPUS if trial.state.footprint.total_gpus else "", passed_over
+        ):
             trial.take(groups)
             if self._gain_grounds(passed_over):
                 return True
