@@ -113,5 +113,8 @@ def test_a_ray_job_that_kuberay_would_not_suspend_is_left_alone():
 def test_pods_that_an_ended_job_has_left_are_evicted_since_its_operator_would_ignore_a_suspension():
     cluster = running("TFJob")
     cluster.apply(training_job("TFJob", 2, conditions=[{"type": "Succeeded", "status": "True"}]))
-    (eviction,) = cluster.apply(pod("urgent", 8, priority=100), time="09:00").of(events.Preempted)
-    assert eviction.data.suspend is None
+    outcome = cluster.start(pod("urgent", 8, priority=100), time="09:00")
+    assert [each.data.suspend for each in outcome.of(events.Preempted)] == [None]
+
+    cluster.delete(outcome.victims)
+    assert {each.outcome for each in cluster.allocations()} == {"deleted"}

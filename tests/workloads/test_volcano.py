@@ -162,3 +162,18 @@ def test_each_subgroup_is_placed_whole_under_one_hyper_node(free, minimum, expec
         sorted(placed[name] for name in part if name in placed) for part in (("g-0", "g-2"), ("g-1", "g-3"))
     ]
     assert sorted(filter(None, parts)) == expected
+
+
+def test_a_deployment_that_got_over_a_preemption_does_not_end_as_preempted():
+    def replica(name):
+        return pod(name, 8, owner=("ReplicaSet", "web"))
+
+    cluster = Scenario(nodes(2))
+    cluster.start(replica("a"), replica("b"))
+    (victim,) = cluster.start(pod("urgent", 8, priority=100), time="09:00").victims
+    cluster.confirm(cluster.delete(victim, time="09:01"))
+    cluster.finish("urgent", time="10:00")
+    cluster.start(replica("c"))
+
+    ended = cluster.delete({"a", "b", "c"} - {victim}, time="11:00").of(events.Finished)
+    assert [each.data.outcome for each in ended] == ["deleted"]

@@ -110,7 +110,8 @@ class PodHandler:
         scheduler = self._context.scheduler
         by_kueue = state.preempted_by_kueue and task.status is RELEASING
         by_us = scheduler and old and scheduler.assumed.carry_over(old, task) and names is not None
-        if allocation_state and (by_us or by_kueue):
+        # Removing the pods that a job has left after its success costs it no work.
+        if allocation_state and (by_us or by_kueue) and state.job.run.verdict != "succeeded":
             allocation_state.preempted = True
         self._cluster.add_task(task)
         self._jobs.dirty[member.key] = state
