@@ -29,7 +29,9 @@ class WholeGang:
     members: int = 0
     """The number of its pods, or 0 if only their sum is known."""
     worker: Shape | None = None
-    """The shape of the pods that the head will make, if a template tells it."""
+    """The shape of the pods that the head will make, if that is known."""
+    heads: int = 0
+    """How many pods come first, where they are not marked as leaders."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import pytest
 from streams.messages import events
 from tests.support.builders import GPU, manifest, members, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
-from tests.support.workloads import LWS, lws_pod, nodes
+from tests.support.workloads import LWS, job_set, job_set_pods, lws_pod, nodes, replicated_job
 
 
 def spark(name, role, gpus=1, **options):
@@ -114,3 +114,24 @@ def test_a_group_is_submitted_with_the_workers_that_its_leader_will_make():
         events.Submitted
     )
     assert (event.data.pods, event.data.gpus) == (3, 16)
+
+
+def exclusive_job_set(name, replicas):
+    made = job_set(name, replicated_job("w", replicas, 2))
+    made["metadata"]["annotations"] = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    return made
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_job_sets_whose_first_pods_must_be_bound_first_run_one_after_the_other(replicas):
+    a, b = (job_set_pods(name, "w", 2 * replicas) for name in "ab")
+    cluster = Scenario(nodes(2 * replicas), [exclusive_job_set(name, replicas) for name in "ab"])
+    firsts = cluster.start(a[:replicas], b[:replicas]).bindings
+    assert set(firsts) == {f"a-w-{index}" for index in range(replicas)}
+    assert cluster.apply(pod("other", 8)).bindings == {}
+    cluster.delete("other")
+    followers = cluster.start(a[replicas:]).bindings
+    assert len(followers) == replicas
+
+    after = cluster.finish(*firsts, *followers, time="08:02")
+    assert set(after.bindings) == {f"b-w-{index}" for index in range(replicas)}

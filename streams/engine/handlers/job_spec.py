@@ -121,6 +121,7 @@ class JobSpecResolver:
         elif isinstance(found, JobSet):
             # A TrainJob's PodGroup also counts the pods of stages that have yet to begin.
             own, has_late_pods = sizes.job_set_minimum(found, declared.roles), True
+            job.whole = sizes.whole_job_set(found, job.tasks.values())
         elif isinstance(found, RayCluster):
             own = sizes.ray_minimum(found, started=bool(job.run.started))
             if job.run.started and job.run.announced:

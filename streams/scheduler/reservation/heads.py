@@ -219,7 +219,7 @@ def is_lone_head(job: JobInfo) -> bool:
     if job.whole is None or has_placed_pods(job):
         return False
     waiting = job.tasks_in(PENDING, PIPELINED)
-    return bool(waiting) and all(task.is_leader for task in waiting)
+    return bool(waiting) and (len(waiting) <= job.whole.heads or all(task.is_leader for task in waiting))
 
 
 def _is_like(head: Shape, worker: Shape) -> bool:
