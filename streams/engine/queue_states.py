@@ -84,7 +84,7 @@ class QueueStates:
             weight=queue.weight,
             guarantee=_wholes(queues.guarantee(name).amounts()),
             capability=_wholes({**queue.capability, **({GPUS: min(overall)} if overall else {})}),
-            deserved=_wholes(queues.deserved(name) if tree.path(name) else {}),
+            deserved=_wholes(queues.deserved(name) if name in cluster.queues else {}),
             allocated=tree.total(name, "allocated", "releasing").in_wholes(),
             pending=tree.total(name, "pending", "pipelined").in_wholes(),
             running_jobs=sum(len(use.running_jobs) for use in uses),

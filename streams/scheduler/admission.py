@@ -52,6 +52,9 @@ class Admission:
     def track(self, job: JobInfo) -> None:
         """Update the quota promised to a changed job. Call it for each of them before any is admitted."""
         self._unadmitted.pop(job.key, None)
+        if self.queues.tree.lacks(job.queue):
+            self.queues.queues_changed()
+            self.wakeups.post(ClusterEvent.QUEUE_CHANGED)
         if self.enqueue.track(job):
             self.wakeups.post(ClusterEvent.QUOTA_CHANGED)
 

@@ -259,7 +259,9 @@ class Scheduler:
             if sample.pipelined:
                 continue
             too_large = sample.is_gang and self._schedule_one.unresolvable(equivalents)
-            if too_large or exceeds_a_capability(self.queues, sample.job, sample.charge(self._fits)):
+            if too_large or exceeds_a_capability(
+                self.queues, sample.job, sample.charge(self._fits), sample.shapes
+            ):
                 entries = (entry for each in equivalents.sub_queues.values() for entry in each.current())
                 yield from (
                     task for *_, request in entries for task in request.tasks if self._is_pending(task)

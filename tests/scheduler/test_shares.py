@@ -291,3 +291,46 @@ def test_a_groups_class_is_the_priority_with_which_all_its_pods_evict():
     )
     assert cluster.apply(members("plain", 1, role="b", priority=0)).victims == set()
     assert cluster.apply(pod_group("plain", 2, priorityClassName="high")).victims == {"middle"}
+
+
+@pytest.mark.parametrize(("other_model", "share"), [([], 4), ([of_model("m", "T4", 4)], 8 / 3)])
+def test_a_gang_above_its_limit_for_the_only_model_that_it_could_use_takes_no_share(other_model, share):
+    queues = [{"name": "a"}, {"name": "b"}, {"name": "c", "capability": {"gpus/H100": 3}}]
+    taken = [running("other", 4, "m", schedulerName="other") for _ in other_model]
+    cluster = Scenario(of_model("n", "NVIDIA-H100-PCIe"), other_model, taken, ones("a", "n"), queues=queues)
+
+    cluster.apply(gang("big", 4, queue="c"), pod("b", 8, queue="b"))
+
+    assert state(cluster, "b").deserved["gpus"] == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("options", "marks"), [({"reclaimable": False}, {}), ({}, PROTECTED)])
+def test_a_wait_does_not_deny_that_gpus_are_borrowed_when_they_cannot_be_taken(options, marks):
+    cluster = Scenario(node("n"), queue("a", **options), queue("b"), ones("a", "n", annotations=marks))
+
+    cluster.apply(pod("b", 4, queue="b"))
+
+    assert cluster.last_wait("b").message.endswith(
+        "not counting protected pods and queues that are not reclaimable"
+    )
+
+
+def test_room_for_pods_that_cannot_be_evicted_follows_those_that_come_and_go():
+    queues = [queue("org"), queue("a", parent="org"), queue("b", reclaimable=False), guaranteed("owner", 4)]
+    cluster = Scenario(node("n"), queues)
+    cluster.start(pod("first", 3, queue="a", annotations=PROTECTED))
+
+    assert cluster.apply(pod("second", 2, queue="b")).waiting == {"second": "QueueLimit"}
+    assert list(cluster.delete("first").bindings) == ["second"]
+    assert cluster.apply(pod("third", 3, queue="a", annotations=PROTECTED)).waiting == {"third": "QueueLimit"}
+
+
+@pytest.mark.parametrize(("limit", "promised"), [({GPU: 4}, 1), ({"gpus/H100": 4}, 1), ({GPU: 8}, 2)])
+def test_expected_starts_keep_to_a_queues_capability(limit, promised):
+    hours = {"slotstream/time-limit": "2h"}
+    blocker = running("blocker", 8, "n", annotations=hours | PROTECTED)
+    cluster = Scenario(of_model("n", "H100"), blocker, queues=[{"name": "a", "capability": limit}])
+
+    outcome = cluster.apply([pod(f"w{index}", 4, queue="a", annotations=hours) for index in range(2)])
+
+    assert sum(bool(each.data.expected_start) for each in outcome.of(events.Waiting)) == promised

@@ -49,7 +49,7 @@ class Enqueue:
         """Return what is wrong with a job's queue, priority class or topology, admitted or not."""
         tree, name = self._queues.tree, job.queue
         path = tree.path(name)
-        if not path:
+        if name not in self._cluster.queues or name in tree.detached:
             fault = "has a parent that does not exist" if name in self._cluster.queues else "does not exist"
             return Blocker(Reason.QUEUE_NOT_FOUND, f"the queue {name} {fault}")
         if self._namespaces and not job.externally_managed and (denial := self._denial(job.namespace, path)):
@@ -152,7 +152,7 @@ class Enqueue:
                 by_queue[other.queue] = by_queue.get(other.queue, 0) + self._minimum(other, resource)
         own, top, tree = by_queue.get(job.queue, 0), path[0], self._queues.tree
         below = {name: amount for name, amount in by_queue.items() if top in tree.path(name)}
-        weights = sum(self._cluster.queues[name].weight for name in {*below, job.queue})
+        weights = sum(tree.queues[name].weight for name in {*below, job.queue})
         share = top.capability[resource] * path[-1].weight // weights
         guarantee = self._amount(self._cluster.queues[job.queue].guarantee, resource)
         return own if own + wanted <= max(share, guarantee) else sum(below.values())

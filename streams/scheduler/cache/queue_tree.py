@@ -11,12 +11,20 @@ Part = Literal["pending", "pipelined", "allocated", "releasing"]
 
 
 class QueueTree:
-    """The hierarchy as it was when this was made. Volcano's `root`, if there is one, is above all others."""
+    """The hierarchy as it was when this was made. Volcano's `root`, if there is one, is above all others.
+
+    Running pods must stay open to reclaim whatever becomes of their queue. So a queue that has lost its parent moves to
+    the top, and one that holds room without existing gets a stand-in there.
+    """
 
     def __init__(self, cluster: ClusterInfo) -> None:
         self._cluster = cluster
-        self.queues = dict(cluster.queues)
-        if root := self.queues.get(ROOT_QUEUE):
+        self.missing = {name for name in cluster.queue_use if self._needs_stand_in(name)}
+        self.queues = {name: QueueInfo(name, open=False) for name in sorted(self.missing)} | cluster.queues
+        self.detached = {name for name, queue in self.queues.items() if not self._climb(queue)}
+        """The queues with an ancestor that does not exist, or below a ring."""
+        self.queues |= {name: replace(self.queues[name], parent="") for name in self.detached}
+        if root := cluster.queues.get(ROOT_QUEUE):
             self.queues = {
                 name: replace(each, parent=each.parent or ROOT_QUEUE) for name, each in self.queues.items()
             }
@@ -30,26 +38,31 @@ class QueueTree:
         """By parent. The top queues are under the empty name."""
         self._subtrees: defaultdict[str, list[str]] = defaultdict(list)
         for name, path in self._paths.items():
-            if path:
-                self.children.setdefault(path[-1].parent, []).append(path[-1])
+            self.children.setdefault(path[-1].parent, []).append(path[-1])
             for ancestor in path:
                 self._subtrees[ancestor.name].append(name)
-        self.bottom_up = [
-            path[-1] for path in sorted(filter(None, self._paths.values()), key=len, reverse=True)
-        ]
-        """Every queue that has a path, each before its parent."""
+        self.bottom_up = [path[-1] for path in sorted(self._paths.values(), key=len, reverse=True)]
+        """Every queue, each before its parent."""
+
+    def lacks(self, name: str) -> bool:
+        """Whether a queue has come to need a stand-in since this was made."""
+        return name not in self.queues and self._needs_stand_in(name)
+
+    def _needs_stand_in(self, name: str) -> bool:
+        use = self._cluster.queue_use.get(name)
+        return name not in self._cluster.queues and use is not None and not use.allocated.is_empty()
 
     def _climb(self, queue: QueueInfo) -> list[QueueInfo]:
         path = [queue]
         while path[0].parent:
             parent = self.queues.get(path[0].parent)
-            if parent is None or len(path) > len(self.queues):
+            if parent is None or parent.name in self.missing or len(path) > len(self.queues):
                 return []
             path.insert(0, parent)
         return path
 
     def path(self, name: str) -> list[QueueInfo]:
-        """From the top down to the queue. Empty if it or an ancestor is missing, or if they form a ring."""
+        """From the top down to the queue. Empty if the queue neither exists nor holds anything."""
         return self._paths.get(name, [])
 
     def subtree(self, name: str) -> list[str]:

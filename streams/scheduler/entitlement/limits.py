@@ -1,13 +1,15 @@
 """What stops a queue from taking more: its capability, and guarantees that could not be had back."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from streams.messages.records import Shortfall
-from streams.model import ClusterInfo, JobInfo, Resource, TaskInfo
+from streams.model import ClusterInfo, JobInfo, QueueInfo, Resource, Shape, TaskInfo
 from streams.model.protection import is_protected
 from streams.model.resource import GPUS, units_per_whole
 from streams.model.task import RELEASING, UNKNOWN
 from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.entitlement.shares import Terms
 
 _LENDING_LIMIT = "the room for pods that cannot be evicted"
 
@@ -29,10 +31,20 @@ def over_capability(queues: Entitlement, job: JobInfo, charge: Resource, future:
     return None
 
 
-def exceeds_a_capability(queues: Entitlement, job: JobInfo, charge: Resource) -> bool:
+def least_counted(queues: Entitlement, charge: Resource, shapes: Sequence[Shape], resource: str) -> int:
+    """Return how much of a limit some pods take wherever they go. For a model, they must be able to use no other."""
+    if not resource.startswith(f"{GPUS}/"):
+        return charge.get(resource)
+    pools = queues.terms.pools.named(resource) or frozenset()
+    return charge.get(GPUS) if pools.issuperset(queues.reach(shapes)) else 0
+
+
+def exceeds_a_capability(
+    queues: Entitlement, job: JobInfo, charge: Resource, shapes: Sequence[Shape]
+) -> bool:
     """Whether a charge is above a capability all by itself."""
     return any(
-        charge.get(name) > most
+        least_counted(queues, charge, shapes, name) > most
         for queue in queues.tree.path(job.queue)
         for name, most in queue.capability.items()
     )
@@ -63,6 +75,13 @@ class LendingLimit:
         """By queue, what protected pods and their gangs hold."""
         self._counted: set[str] = set()
         self._protected: set[str] = set()
+        self._terms: Terms | None = None
+        self._commitments: dict[str, Counter[str]] = {}
+        """By guaranteed resource and queue, the larger of its guarantee and what it holds for good."""
+        self._sums: dict[str, Counter[str]] = {}
+        """The same by parent, summed over its children."""
+        self._changed: set[str] = set()
+        """The queues whose commitments are out of date."""
 
     def check(self, job: JobInfo, charge: Resource) -> Shortfall | None:
         if not self._queues.tree.has_guarantees:
@@ -73,21 +92,22 @@ class LendingLimit:
         if not self._protected_members[job.key] and all(queues.is_reclaimable(each.name) for each in path):
             return None
         capacity = self._cluster.capacity.clone().sub(self._cluster.foreign)
-        for resource in self._guaranteed_resources():
+        self._update_commitments()
+        for resource, sums in self._sums.items():
             if not (wanted := queues.amount(charge, resource)):
                 continue
-            before, after = self._commitments(resource, job, 0), self._commitments(resource, job, wanted)
+            rises = self._rises(resource, job, wanted)
             bounds = {"": queues.amount(capacity, resource)}
             bounds |= {
                 each.name: each.capability[resource] for each in path[:-1] if resource in each.capability
             }
             for name, most in bounds.items():
-                if after[name] > max(most, before[name]):
-                    left = wanted - (after[name] - max(most, before[name]))
-                    return _shortfall(resource, wanted, left, _LENDING_LIMIT)
+                if (excess := rises[name] - max(0, most - sums[name])) > 0:
+                    return _shortfall(resource, wanted, wanted - excess, _LENDING_LIMIT)
         return None
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
+        self._note_change(job)
         if task.managed and is_protected(task, job):
             self._protected.add(task.uid)
             self._protected_members[job.key] += 1
@@ -98,6 +118,7 @@ class LendingLimit:
             self._count(task, job)
 
     def removed(self, task: TaskInfo, job: JobInfo) -> None:
+        self._note_change(job)
         if task.uid in self._protected:
             self._protected.remove(task.uid)
             self._protected_members[job.key] -= 1
@@ -118,24 +139,44 @@ class LendingLimit:
             self._counted.add(task.uid)
             self._held_for_good.setdefault(job.queue, Resource()).add(task.resreq)
 
-    def _guaranteed_resources(self) -> list[str]:
-        guarantees = self._queues.terms.guarantees.values()
-        return sorted({name for each in guarantees for name in (*each.amounts(), *each.by_type)})
+    def _note_change(self, job: JobInfo) -> None:
+        if self._terms and job.queue in self._terms.tree.queues:
+            self._changed.add(job.queue)
 
-    def _commitments(self, resource: str, job: JobInfo, more: int) -> Counter[str]:
-        """Return, by parent, the sum over its children of the larger of guarantee and what is held for good."""
-        queues, sums = self._queues, Counter[str]()
-        own_path = {each.name for each in queues.tree.path(job.queue)}
-        for queue in queues.tree.bottom_up:
-            name = queue.name
-            if not queues.is_reclaimable(name):
-                kept = max(sums[name], queues.amount(queues.held(name), resource) + more * (name in own_path))
-            else:
-                kept = sums[name] + more * (name == job.queue and bool(self._protected_members[job.key]))
-                if name in self._held_for_good:
-                    kept += queues.amount(self._held_for_good[name], resource)
-            sums[queue.parent] += max(kept, self._guaranteed(name, resource))
-        return sums
+    def _update_commitments(self) -> None:
+        terms = self._queues.terms
+        changed = [queue for name in self._changed for queue in reversed(terms.tree.path(name))]
+        if terms is not self._terms:
+            self._terms, changed = terms, terms.tree.bottom_up
+            resources = sorted(
+                {name for each in terms.guarantees.values() for name in (*each.amounts(), *each.by_type)}
+            )
+            self._commitments = {resource: Counter() for resource in resources}
+            self._sums = {resource: Counter() for resource in resources}
+        self._changed = set()
+        for resource, commitments in self._commitments.items():
+            for queue in changed:
+                now = self._commitment(resource, queue, self._sums[resource][queue.name])
+                self._sums[resource][queue.parent] += now - commitments[queue.name]
+                commitments[queue.name] = now
+
+    def _rises(self, resource: str, job: JobInfo, more: int) -> Counter[str]:
+        """Return, by parent, how much the sum of its children's commitments rises if a job gets more."""
+        rises = Counter({job.queue: more if self._protected_members[job.key] else 0})
+        for queue in reversed(self._queues.tree.path(job.queue)):
+            below = self._sums[resource][queue.name] + rises[queue.name]
+            after = self._commitment(resource, queue, below, more)
+            rises[queue.parent] = after - self._commitments[resource][queue.name]
+        return rises
+
+    def _commitment(self, resource: str, queue: QueueInfo, below: int, more: int = 0) -> int:
+        """`below` is what its children commit it to, and `more` what it would hold beyond today's."""
+        queues, name = self._queues, queue.name
+        if queues.is_reclaimable(name):
+            kept = below + queues.amount(self._held_for_good.get(name) or Resource(), resource)
+        else:
+            kept = max(below, queues.amount(queues.held(name), resource) + more)
+        return max(kept, self._guaranteed(name, resource))
 
     def _guaranteed(self, name: str, resource: str) -> int:
         """Return a queue's guarantee of a resource, in the resource's own unit."""

@@ -77,10 +77,10 @@ class Shares:
         self._wanted = {
             name: use.allocated.clone().add(use.pipelined).add(use.pending)
             for name, use in cluster.queue_use.items()
-            if use.has_jobs
+            if use.has_jobs and name not in self._tree.missing
         }
         for (name, _), idle in self._cannot_run.items():
-            self._wanted[name].sub(idle)
+            self._wanted.get(name, Resource()).sub(idle)
         self._by_reach: dict[Reach, dict[str, float]] = {}
 
     def of(self, reach: Reach) -> Mapping[str, float]:
@@ -128,6 +128,7 @@ class Shares:
 
     def _demands(self, reach: Reach) -> dict[str, float]:
         demands: dict[str, float] = {}
+        held_below = Counter[str]()
         for name, pools, gpus in self._pending:
             if not pools.isdisjoint(reach):
                 demands[name] = demands.get(name, 0) + gpus
@@ -139,14 +140,16 @@ class Shares:
                 self._held.get(name) or [0] * len(self.capacity),
                 self._reach[name].intersection(reach),
             )
-            own = 0 if name in self._tree.children else sum([held[pool] for pool in reach])
+            # A queue that was given children may still have running jobs of its own.
+            there = sum([held[pool] for pool in reach])
+            own, held_below[queue.parent] = there - held_below[name], held_below[queue.parent] + there
             most = [demands.get(name, 0) + own, self._size(usable)]
             for pools, limit in self._terms.gpu_limits.get(name, {}).values():
                 most.append(
                     max(0, limit - sum(held[pool] for pool in pools.difference(reach)))
                     + self._size(usable - pools)
                 )
-            demands[name] = min(most)
+            demands[name] = 0 if name in self._tree.missing else min(most)
             demands[queue.parent] = demands.get(queue.parent, 0) + demands[name]
         return demands
 

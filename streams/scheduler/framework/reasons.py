@@ -36,8 +36,13 @@ class NoEviction(StrEnum):
     """Why no room was made for a job. Each value ends the words "nobody is evicted, because"."""
 
     NOT_OWED = "the job would take its queue beyond what it is owed"
-    TOO_FEW_BELOW = "the jobs of lower priority in its queue do not hold enough of what it needs"
-    TOO_LITTLE_BORROWED = "other queues have not borrowed enough of what it needs, where it could run"
+    TOO_FEW_BELOW = (
+        "protected pods aside, the jobs of lower priority in its queue do not hold enough of what it needs"
+    )
+    TOO_LITTLE_BORROWED = (
+        "too little of what it needs is borrowed where it could run, "
+        "not counting protected pods and queues that are not reclaimable"
+    )
     WOULD_BE_UNFAIR = "making room would take another queue too far below its share, or below its guarantee"
     PROTECTED = "pods in its way are protected, as by a disruption budget or minRunTime"
     GAVE_UP = "the search for victims ran out of steps"

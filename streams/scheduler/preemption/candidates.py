@@ -277,7 +277,9 @@ class Candidates:
             )
         for name in changed & self.numbers.keys():
             uncovered = queues.guarantee(name).uncovered(queues.held_gpus(name))
-            self._borrows[self.numbers[name]] = [gpus > TOLERANCE for gpus in uncovered]
+            # A parent's own pods may stand on its children's guarantees.
+            is_parent = name in queues.tree.children
+            self._borrows[self.numbers[name]] = [is_parent or gpus > TOLERANCE for gpus in uncovered]
             for reach, above in self._above_share.items():
                 above[self.numbers[name]] = queues.is_above_share(name, reach)
 

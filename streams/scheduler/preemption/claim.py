@@ -99,7 +99,7 @@ class Claim:
         """Whether the ancestors of both queues leave any ground open."""
         self.note_queue(name)
         ours, theirs = self._sides(name)
-        if not theirs or not all(queue.reclaimable for queue in theirs):
+        if not all(queue.reclaimable for queue in theirs):
             return False
         return any(self._is_guaranteed(queue.name, self.own_freeable, self.nothing) for queue in ours) or all(
             self._is_within_share(queue.name, self.own_freeable, self.nothing) for queue in ours
@@ -128,7 +128,7 @@ class Claim:
                 self._yields_to_guarantee(queue.name, victims) for queue in theirs
             ):
                 continue
-            if not all(self._is_within_share(each, freed[each], placed) for each in freed):
+            if not (theirs and all(self._is_within_share(each, freed[each], placed) for each in freed)):
                 return False
             # Only the resources in which the claimant stays within its share are owed to it.
             owed = (
@@ -160,11 +160,12 @@ class Claim:
         return not self.asks_for_gpus or any(not footprint.total_gpus for _, footprint in victims)
 
     def _sides(self, name: str) -> tuple[list[QueueInfo], list[QueueInfo]]:
-        """Return the claimant's path and a victim's, each from below their common ancestor."""
+        """Return the claimant's path and a victim's, each from below their common ancestor.
+
+        The victim's is empty if its job runs in that ancestor itself, which was given children later.
+        """
         ours, theirs = self._path, self._tree.path(name)
-        common = next(
-            (at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one is not other), 0
-        )
+        common = sum(one is other for one, other in zip(ours, theirs, strict=False))
         return ours[common:], theirs[common:]
 
     def _below(self, name: str, victims: Tally) -> list[tuple[Footprint, int]]:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from streams.scheduler.entitlement.entitlement import Entitlement
+from streams.scheduler.entitlement.limits import least_counted
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.pending.request import PodSetRequest
@@ -17,6 +18,9 @@ from streams.scheduler.reservation.reservations import Reservations
 
 _JOBS = 32
 _CONFINEMENTS_COMPARED = 8
+
+_Planned = tuple[PodSetRequest, int | None]
+"""A request that has been given room, and until when."""
 
 
 class StartTimes:
@@ -31,6 +35,7 @@ class StartTimes:
         planner: ReservationPlanner,
     ) -> None:
         self._fits = fits
+        self._queues = queues
         self._reservations = reservations
         self._planner = planner
         reserving = {each.job: place for place, each in enumerate(reservations.held)}
@@ -64,7 +69,7 @@ class StartTimes:
         return self._starts.get(request)
 
     def _plan_in_order(self) -> Iterator[None]:
-        fits, bookings = self._fits, list[Booking]()
+        fits, bookings, planned = self._fits, list[Booking](), list[_Planned]()
         for request in self._requests:
             # Each further pod of a job that is no gang takes room too.
             for turn in range(1 if request.is_gang else min(len(request.optional), _JOBS)):
@@ -76,14 +81,35 @@ class StartTimes:
                     for each in places
                 )
                 plan = min(filter(None, plans), key=lambda each: each.start or 0, default=None)
+                if plan and self._may_meet_a_limit(request, plan.start or 0, planned):
+                    plan = None
                 start, limit = plan.start if plan else None, request.time_limit
                 self._starts.setdefault(request, start)
                 if plan is None and not turn and (reservation := self._reservations.of(request.job)):
                     plan = reservation.plan
                 if plan:
                     end = None if start is None or limit is None else start + limit
+                    planned.append((request, end))
                     bookings += [
                         Booking(end, row, claim)
                         for row, claim in zip(plan.rows.tolist(), plan.claims, strict=True)
                     ]
             yield
+
+    def _may_meet_a_limit(self, request: PodSetRequest, start: int, planned: list[_Planned]) -> bool:
+        """Whether the jobs planned before it and the pods that run now may leave too little of a capability."""
+        queues, tree = self._queues, self._queues.tree
+        for queue in (each for each in tree.path(request.job.queue) if each.capability):
+            ahead = [
+                other
+                for other, end in planned
+                if (end is None or end > start) and queue in tree.path(other.job.queue)
+            ]
+            for name, most in queue.capability.items() if ahead else ():
+                own, *others = (
+                    least_counted(queues, each.charge(self._fits), each.shapes, name)
+                    for each in (request, *ahead)
+                )
+                if own and own + sum(others) + queues.amount(queues.held(queue.name), name) > most:
+                    return True
+        return False
