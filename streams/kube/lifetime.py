@@ -61,6 +61,8 @@ class Lifetime(Struct, gc=False):
     deadline: int = 0
     """The end of its deletion's grace period."""
     grace: int | None = None
+    clock_lag: int = 0
+    """How far the node's clock was behind when the pod arrived. The containers' times above are moved by it."""
 
     @property
     def deletion(self) -> int:
@@ -102,6 +104,8 @@ def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False)
     life = Lifetime(
         _task_status(status.phase, terminating, BOUND), created, terminating, reason=status.reason
     )
+    if status.start_time:
+        life.clock_lag = _clock_lag(status)
     if status.container_statuses or status.init_container_statuses:
         _read_containers(life, status)
     # A kubelet gives a start time also to a pod that it refuses.
@@ -116,8 +120,17 @@ def lifetime_on_node(status: PodStatus, created: int, terminating: bool = False)
     return life
 
 
+def _clock_lag(status: PodStatus) -> int:
+    """The API server stamps the binding and the kubelet `startTime`, which cannot really be the earlier."""
+    for condition in status.conditions:
+        if condition.type == "PodScheduled":
+            lag = _time(condition.last_transition_time) - _time(status.start_time)
+            return lag if lag > SECOND else 0
+    return 0
+
+
 def _read_condition(life: Lifetime, condition: Condition) -> None:
-    time = parse_time(condition.last_transition_time) if condition.last_transition_time else 0
+    time = _time(condition.last_transition_time)
     if condition.type == "PodScheduled":
         if time:
             life.start, life.start_source = time, _BINDING
@@ -131,40 +144,40 @@ def _read_condition(life: Lifetime, condition: Condition) -> None:
         # A kubelet that restarts writes this condition also on the pods that it once refused.
         life.admitted |= life.reason in _REASONS_AFTER_ADMISSION
     elif condition.type == "PodReadyToStartContainers" and condition.status == "False":
-        life.sandbox_stopped = time
+        life.sandbox_stopped = time and time + life.clock_lag
 
 
 def _read_containers(life: Lifetime, status: PodStatus) -> None:
-    all_ended, last_end = True, 0
+    all_ended, last_end, lag = True, 0, life.clock_lag
     for container in status.container_statuses:
-        started, ended, code = _run(container.state)
+        started, ended, code = _run(container.state, lag)
         if started and (not life.running or started < life.running):
             life.running = started
         all_ended &= bool(ended)
         last_end, life.last_sign = max(last_end, ended), max(life.last_sign, started)
         life.killed |= code in _SIGNAL_EXITS
         if container.last_state:
-            life.restarted_after = max(life.restarted_after, _run(container.last_state)[1])
+            life.restarted_after = max(life.restarted_after, _run(container.last_state, lag)[1])
     never_ran = not (life.running or last_end or life.restarted_after)
     for container in status.init_container_statuses:
-        _, ended, code = _run(container.state)
+        _, ended, code = _run(container.state, lag)
         last_end = max(last_end, ended)
         all_ended |= never_ran and bool(ended and code)
         if container.last_state and never_ran:
-            life.restarted_after = max(life.restarted_after, _run(container.last_state)[1])
+            life.restarted_after = max(life.restarted_after, _run(container.last_state, lag)[1])
     life.finished = last_end if all_ended else 0
     life.last_sign = max(life.last_sign, last_end, life.restarted_after)
 
 
-def _run(state: ContainerState | None) -> tuple[int, int, int]:
+def _run(state: ContainerState | None, lag: int) -> tuple[int, int, int]:
     """Return a container's start, end and exit code."""
     if state and (ended := state.terminated):
-        return _time(ended.started_at), _time(ended.finished_at), ended.exit_code
-    return _time(state.running.started_at) if state and state.running else 0, 0, 0
+        return _time(ended.started_at, lag), _time(ended.finished_at, lag), ended.exit_code
+    return _time(state.running.started_at, lag) if state and state.running else 0, 0, 0
 
 
-def _time(text: str | None) -> int:
-    return parse_time(text) if text else 0
+def _time(text: str | None, lag: int = 0) -> int:
+    return parse_time(text) + lag if text else 0
 
 
 def unreachable_since(node: Node) -> int | None:

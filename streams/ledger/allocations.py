@@ -233,7 +233,7 @@ class Ledger:
         if state.closure is not OPEN or not (record.gpu_request or record.gpu_numerator or record.role):
             return
         if record.running_at is None and (seen.life.running or status.phase == "Running"):
-            changes["running_at"] = seen.life.running or seen.now
+            changes["running_at"] = min(seen.life.running or seen.now, seen.now)
         if record.terminating_at is None and seen.life.terminating:
             changes["terminating_at"] = seen.now
         for each in status.container_statuses:

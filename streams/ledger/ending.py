@@ -74,6 +74,8 @@ def find_ending(
     closure, end = _end(seen, witnessed, deletion, first_sight)
     if stranded and (closure is not REPORTED or end > stranded):
         closure, end = ESTIMATED, stranded
+    if life.clock_lag and end and (first_sight or seen.last_seen is not None):
+        closure = ESTIMATED  # The clock may have been set right since, and no timely sighting bounds the end.
     return Ending(closure, end, "preempted" if preempted else _outcome(life, witnessed, deletion))
 
 

@@ -199,6 +199,22 @@ def test_a_node_whose_clock_is_ahead_cannot_bill_the_future():
     assert cluster.gpu_hours() == 8
 
 
+@pytest.mark.parametrize(
+    ("finished_at", "watched", "estimated"),
+    [("09:50", True, False), ("09:50", False, True), ("10:00", True, False)],
+    ids=["watched", "first seen ended", "set right meanwhile"],
+)
+def test_a_node_whose_clock_is_behind_does_not_shorten_a_bill(finished_at, watched, estimated):
+    started = with_status(running(), startTime=stamp("08:50"))
+    done = finished(started, finished_at)
+    cluster = observed(node("n"), started) if watched else observed(node("n"), done, start="12:00")
+    cluster.apply(done, time="10:00" if watched else "12:00")
+    cluster.restart()
+    cluster.delete(deleting(done, "13:00", grace=0), time="13:00")
+
+    assert ending(cluster) == ("10:00:00", "succeeded", estimated)
+
+
 def test_a_stream_that_ran_ahead_is_set_back_by_the_next_connector():
     cluster = observed(node("n"), running(), start="10:10")
     cluster.restart()
