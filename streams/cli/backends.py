@@ -3,12 +3,14 @@
 import logging
 from functools import partial
 
+from msgspec.structs import replace
+
 from streams.cli.options import Common
 from streams.pipeline.backends import Backends
 from streams.settings.billing import BillingSettings
 from streams.simulator.demo.cluster import DEMO_TEAMS, is_demo_billing
 from streams.warehouse import Warehouse
-from streams.warehouse.billing_rules import ApplyBilling, stored_rules
+from streams.warehouse.billing_rules import ApplyBilling, outdated_parts, stored_rules
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,13 @@ def _store_billing(section: BillingSettings, command: str, warehouse: Warehouse)
     if stored.teams == DEMO_TEAMS != section.teams:
         # Teams apply to every cluster, so made-up ones would reach a real bill.
         warehouse.change(ApplyBilling(BillingSettings(teams=()), command))
+    if not only_first and (outdated := outdated_parts(warehouse, section)):
+        log.warning(
+            "Ignoring %s in the `billing` section, which `slotstream billing apply` has since replaced:"
+            " update the file, or apply it to go back",
+            " and ".join(outdated),
+        )
+        section = replace(section, **dict.fromkeys(outdated))
     if section == BillingSettings():
         return
     [result] = warehouse.change(ApplyBilling(section, command, only_first))

@@ -11,6 +11,8 @@ from streams.billing.tariff import Tariff
 from streams.settings.billing import BillingRules, BillingSettings
 from streams.warehouse.base import Change, Row, Warehouse
 
+APPLY = "billing apply"
+
 
 class Version(NamedTuple):
     number: int
@@ -50,6 +52,19 @@ def stored_rules(warehouse: Warehouse) -> BillingRules:
 def find_tariff(warehouse: Warehouse, settings: BillingSettings) -> Tariff:
     """Build the tariff of the stored rules, with the parts that `settings` gives in place of theirs."""
     return Tariff(settings.over(stored_rules(warehouse)))
+
+
+def outdated_parts(warehouse: Warehouse, section: BillingSettings) -> list[str]:
+    """Name the parts of a section that are as they were stored before a `billing apply` changed them."""
+    versions, outdated = billing_versions(warehouse), []
+    for name, part in msgspec.structs.asdict(section).items():
+        values = [getattr(version.rules, name) for version in versions]
+        applied = [
+            n for n in range(1, len(values)) if versions[n].source == APPLY and values[n] != values[n - 1]
+        ]
+        if applied and part in values[: applied[-1]] and part != values[-1]:
+            outdated.append(name)
+    return outdated
 
 
 class ApplyBilling(Change):

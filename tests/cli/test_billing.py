@@ -5,6 +5,7 @@ import subprocess
 import sys
 from itertools import count
 
+import msgspec
 import pytest
 import yaml
 
@@ -127,3 +128,21 @@ def test_run_adds_a_version_and_logs_what_changed(run, config, one_day, data_fol
     assert history(run) == [(1, "billing apply"), (2, "run")]
     assert caplog.messages == ["Stored version 2 of the billing rules: changed currency: USD -> EUR"]
     assert bill(run) == {"vision": 48}
+
+
+@pytest.mark.parametrize("first", ["run", "billing apply"])
+def test_a_restart_with_an_older_file_undoes_no_apply(run, config, one_day, data_folder, caplog, first):
+    def start(**changes):
+        settings = msgspec.convert({"billing": RULES | changes}, Settings)
+        choose_backends(Common(settings, data_folder, None, None), None, "run").open_warehouse().close()
+        return bill(run)
+
+    if first == "billing apply":
+        run("billing", "apply", config(**RULES))
+    assert start() == {"vision": 48}
+    run("billing", "apply", config(prices=[{"gpuHour": 3}]))
+    assert start() == {"vision": 72}
+    assert "Ignoring prices in the `billing` section" in caplog.text
+    assert start(teams=[{"name": "speech", "users": ["alice"]}]) == {"speech": 72}
+    assert start(prices=[{"gpuHour": 4}]) == {"vision": 96}
+    assert start(prices=[{"gpuHour": 3}]) == {"vision": 72}

@@ -12,7 +12,7 @@ from streams.terminal import printable
 from streams.timestamps import format_time
 from streams.warehouse import open_warehouse
 from streams.warehouse.backends.open import open_for_changes
-from streams.warehouse.billing_rules import ApplyBilling, billing_versions
+from streams.warehouse.billing_rules import APPLY, ApplyBilling, billing_versions
 
 
 @click.group("billing")
@@ -31,7 +31,7 @@ def apply(common: Common, dry_run: bool, output: str) -> None:
         raise InvalidInputError("nothing to apply: give --config a file with a `billing` section")
     opener = open_warehouse if dry_run else open_for_changes
     with opener(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        [result] = warehouse.change(ApplyBilling(section, "billing apply", dry_run=dry_run))
+        [result] = warehouse.change(ApplyBilling(section, APPLY, dry_run=dry_run))
     version, changes = result["version"], result["changes"]
     if output == "csv":
         print_rows([result], list(result), output)
