@@ -41,6 +41,11 @@ def state_path(data_folder: Path, cluster: str) -> Path:
     return data_folder / "state" / f"{cluster}.sqlite"
 
 
+def stored_clusters(data_folder: Path) -> list[str]:
+    pattern = state_path(data_folder, "*")
+    return sorted(path.stem for path in pattern.parent.glob(pattern.name))
+
+
 class OutboxBatch(NamedTuple):
     """The oldest rows of the outbox, up to and including batch `last`."""
 

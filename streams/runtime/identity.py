@@ -3,13 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from streams.connector import KubeClient
 from streams.connector.watch.identity import sample_uids
+from streams.engine.store import read_cursor
 from streams.errors import InvalidInputError, SlotstreamError
+from streams.pipeline.sqlite_store import SqliteStore, stored_clusters
 from streams.pipeline.transport import Resume, Transport
 from streams.warehouse import Warehouse
 from streams.warehouse.queries.clusters import cluster_marks, clusters_holding, query_clusters
@@ -27,13 +30,14 @@ class HistoryCheck:
     open_history: Callable[[], AbstractContextManager[Warehouse]] | None
     names_in_topics: Callable[[str], Awaitable[list[str]]] | None = None
     """Given a cluster's UID, returns its names on Kafka."""
+    data_folder: Path | None = None
+    """Without Kafka, its state files stand in for a history that does not answer."""
 
     async def check_name(self, uid: str) -> None:
         """Refuse to watch the cluster with this UID if it is known by another name only."""
         names = await self._names_in_history(uid)
-        if not names and self.names_in_topics:
-            last = await self.transport.resume()
-            names = [] if last and last.cluster_uid == uid else await self.names_in_topics(uid)
+        if not names and (names is None or self.names_in_topics):
+            names = await self._names_in_state(uid)
         if names and self.cluster not in names:
             raise InvalidInputError(
                 f"the cluster at {self.client.server} is already known as {names[0]}, and a second name would"
@@ -58,9 +62,19 @@ class HistoryCheck:
         )
         return last._replace(versions={}, start_over=True)
 
-    async def _names_in_history(self, uid: str) -> list[str]:
-        """A replay does not count: a recording of a cluster may be stored under any name."""
-        watched = {row["cluster"]: row["uid"] for row in await self._ask(query_clusters) or () if row["live"]}
+    async def _names_in_state(self, uid: str) -> list[str]:
+        last = await self.transport.resume()
+        if last and last.cluster_uid == uid:
+            return [self.cluster]
+        if self.names_in_topics:
+            return await self.names_in_topics(uid)
+        return await asyncio.to_thread(_names_in_folder, self.data_folder, uid) if self.data_folder else []
+
+    async def _names_in_history(self, uid: str) -> list[str] | None:
+        """None if it does not answer. A replay does not count: a recording may be stored under any name."""
+        if (clusters := await self._ask(query_clusters)) is None:
+            return None
+        watched = {row["cluster"]: row["uid"] for row in clusters if row["live"]}
         names = [name for name in watched if watched[name] == uid]
         unidentified = [name for name in watched if not watched[name]]
         if unidentified and self.cluster not in names:
@@ -82,3 +96,14 @@ class HistoryCheck:
         except (SlotstreamError, TimeoutError) as error:
             log.warning("Cannot check cluster %s against its history: %s", self.cluster, error)
             return None
+
+
+def _names_in_folder(data_folder: Path, uid: str) -> list[str]:
+    names = []
+    for name in stored_clusters(data_folder):
+        # A file that a process holds cannot be read, and a damaged one is no reason to refuse another cluster.
+        with suppress(SlotstreamError), SqliteStore(data_folder, name) as state:
+            cursor = read_cursor(name, state.objects())
+            if cursor.live and cursor.cluster_uid == uid:
+                names.append(name)
+    return names

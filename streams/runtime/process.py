@@ -121,7 +121,13 @@ class Process:
             EmbeddedTransport, backends.cluster, backends.settings, mode, store
         )
         connector = self._add_connector(
-            HistoryCheck(backends.cluster, client, transport, self._history(warehouse))
+            HistoryCheck(
+                backends.cluster,
+                client,
+                transport,
+                self._history(warehouse),
+                data_folder=backends.data_folder,
+            )
         )
         self._parts.append(partial(transport.receive, connector.handle))
         self._add_usage_snapshots(warehouse, transport.send)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import time
 from contextlib import contextmanager
 
@@ -71,6 +72,10 @@ def test_a_second_name_is_refused_until_the_cluster_is_renamed(kube, run, column
             with pytest.raises(InvalidInputError, match="cluster prod is live"):
                 cli("cluster", *words, *data)
     assert "already known as prod" in refusal(kube, tmp_path, *data)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = ("--clickhouse", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert "already known as prod" in refusal(kube, tmp_path, *data, *down)
     assert column("SELECT cluster FROM clusters") == ["future", "prod"]
 
     cli("cluster", "rename", "prod", "main", *data)
