@@ -93,6 +93,9 @@ def _end(seen: Sighting, witnessed: Witnessed, deletion: int, first_sight: bool)
     held = max(life.last_sign, witnessed.restarted_after, deletion)
     if life.status in FINISHED_STATUSES:
         if _ended_with_its_containers(life, witnessed, deletion):
+            if life.finished < life.start - SECOND and not first_sight:
+                # It cannot have ended before it was bound, so its node's clock has been set back.
+                return (SEEN, now) if seen.last_seen is None else (ESTIMATED, seen.last_seen)
             return REPORTED, min(life.finished, now)
         if life.reason and not (life.admitted or witnessed.admitted):
             return REPORTED, 0  # The kubelet refused it.

@@ -215,6 +215,15 @@ def test_a_node_whose_clock_is_behind_does_not_shorten_a_bill(finished_at, watch
     assert ending(cluster) == ("10:00:00", "succeeded", estimated)
 
 
+def test_an_exit_dated_before_the_binding_is_not_believed():
+    cluster = observed(node("n"), running())
+    cluster.apply(finished(running(), "08:30"), time="10:00")
+    cluster.restart()
+    cluster.delete(deleting(finished(running(), "08:30"), "11:00", grace=0), time="11:00")
+
+    assert ending(cluster) == ("10:00:00", "succeeded", False)
+
+
 def test_a_stream_that_ran_ahead_is_set_back_by_the_next_connector():
     cluster = observed(node("n"), running(), start="10:10")
     cluster.restart()
