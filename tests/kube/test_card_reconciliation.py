@@ -102,6 +102,7 @@ def test_configured_slices_settle_an_unknown_model():
     [
         ("nvidia.com/vgpu", "nvidia.com/gpumem", {}),
         ("hami.io/gpu", "nvidia.com/gpumem", {}),
+        ("nvidia.com/sharedgpu", "nvidia.com/gpumem", {}),
         ("x.io/card", "x.io/mib", {"hami_resources": HamiResources("x.io/card", "x.io/mib")}),
     ],
 )

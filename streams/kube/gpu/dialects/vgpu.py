@@ -26,7 +26,7 @@ from streams.kubetypes.pod import Container, Pod
 from streams.model.gpus import GpuRequest, GpuUse, NodeGpus, Portion, Rate
 
 _DEFAULT_SPLIT = 10
-_COUNT_NAME = re.compile(r".+/([a-z0-9-]*[-.])?v?gpus?")
+_COUNT_NAME = re.compile(r".+/.*gpus?", re.IGNORECASE)
 _USUAL_RENAME = "nvidia.com/vgpu"
 _WHOLE = Fraction(1)
 
