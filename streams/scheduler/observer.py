@@ -19,7 +19,7 @@ class Observer:
         policy = Policy(cluster)
         policy.register([{"predicates": Hooks(node_rule=node_rule(cluster.node_selector))}])
         fits = FitCache(cluster, self._table, policy, gpus, binding=False)
-        self._entitlement = Entitlement(cluster, self._table, fits.large_enough, reclaims=True)
+        self._entitlement = Entitlement(cluster, self._table, fits.large_enough, fits.demand, reclaims=True)
         self._allocatable: dict[str, object] = {}
         self._queues: dict[str, QueueInfo] = {}
 

@@ -72,7 +72,7 @@ class Scheduler:
         wakeups = self._wakeups = Wakeups(cluster)
         fits = self._fits = FitCache(cluster, table, policy, gpus, binding=recorder.binding)
         queues = self.queues = Entitlement(
-            cluster, table, fits.large_enough, reclaims="reclaim" in settings.actions
+            cluster, table, fits.large_enough, fits.demand, reclaims="reclaim" in settings.actions
         )
         self.session = Session(cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder)
         tiers = build_plugins(self.session)

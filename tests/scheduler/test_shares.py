@@ -5,6 +5,7 @@ import pytest
 from streams.messages import events
 from streams.messages.records import QueueState
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group, queue
+from tests.support.gpus import MEMORY, share_node, sliced_node
 from tests.support.scenario import Scenario
 
 PRODUCT = "nvidia.com/gpu.product"
@@ -334,3 +335,49 @@ def test_expected_starts_keep_to_a_queues_capability(limit, promised):
     outcome = cluster.apply([pod(f"w{index}", 4, queue="a", annotations=hours) for index in range(2)])
 
     assert sum(bool(each.data.expected_start) for each in outcome.of(events.Waiting)) == promised
+
+
+@pytest.mark.parametrize("card", [8, 12, 16, 80])
+def test_a_pod_that_asks_for_gpu_memory_is_owed_what_that_is_worth_on_the_nodes(card):
+    half = {"resources": {MEMORY: card // 2}}
+    cluster = Scenario(share_node("n", 2, card), queue("a"), queue("b"))
+    cluster.start([pod(f"a{index}", 0, queue="a", **half) for index in range(4)])
+
+    assert len(cluster.apply(pod("b", 0, queue="b", **half)).victims) == 1
+
+
+def test_a_waiting_time_slice_does_not_count_as_a_whole_gpu():
+    cluster = Scenario(sliced_node("n", 1, 8), [queue(name) for name in "abc"], ones("a", "n"))
+    cluster.apply(pod("modest", 1, queue="c", preemptionPolicy="Never"))
+
+    assert state(cluster, "c").deserved["gpus"] == 1 / 8
+
+
+def test_expected_starts_do_not_put_two_fractions_on_a_card_that_holds_one():
+    hour = {"annotations": {"slotstream/time-limit": "1h"}}
+    cluster = Scenario(share_node("n", 2, 16))
+    cluster.start([pod(f"old{index}", 0, resources={MEMORY: 16}, **hour) for index in range(2)])
+
+    outcome = cluster.apply([pod(f"w{index}", 0, resources={MEMORY: 10}, **hour) for index in range(3)])
+
+    starts = sorted(each.data.expected_start[11:16] for each in outcome.of(events.Waiting))
+    assert starts == ["09:00", "09:00", "10:00"]
+
+
+@pytest.mark.parametrize("full", [False, True], ids=["placing", "reclaiming"])
+def test_hierarchy_annotations_divide_the_gpus(full):
+    queues = {"sci": ("root/sci", "1/3"), "dev": ("root/eng/dev", "1/1/9"), "ops": ("root/eng/ops", "1/1/9")}
+    cluster = Scenario(node("n"))
+    for name, (path, weights) in queues.items():
+        made = queue(name)
+        made["metadata"]["annotations"] = {
+            "volcano.sh/hierarchy": path,
+            "volcano.sh/hierarchy-weights": weights,
+        }
+        cluster.apply(made)
+    cluster.apply(ones("dev", "n") if full else [])
+
+    outcome = cluster.start([pod(f"{name}-{index}", queue=name) for name in queues for index in range(8)])
+    bindings = cluster.delete(outcome.victims).bindings | outcome.bindings
+
+    assert len([name for name in bindings if name.startswith("sci")]) == 6

@@ -7,6 +7,7 @@ from streams.model import ClusterInfo, Resource, Shape, TaskInfo
 from streams.model.gpu_models import matching_models
 from streams.model.queue import QueueUse
 from streams.model.resource import GPUS
+from streams.scheduler.cache.demand import Demand
 from streams.scheduler.cache.node_table import Mask, NodeTable
 from streams.scheduler.cache.queue_tree import QueueTree
 from streams.scheduler.entitlement.allowance import TOLERANCE, Allowance
@@ -22,12 +23,19 @@ class Entitlement:
     """Holdings are always current. Shares are worked out on first use, and kept until `refresh`."""
 
     def __init__(
-        self, cluster: ClusterInfo, table: NodeTable, rows_for: Callable[[Shape], Mask], *, reclaims: bool
+        self,
+        cluster: ClusterInfo,
+        table: NodeTable,
+        rows_for: Callable[[Shape], Mask],
+        demand_of: Callable[[Shape], Demand],
+        *,
+        reclaims: bool,
     ) -> None:
         """`rows_for` gives the rows on which a pod would fit if they were empty."""
         self._cluster = cluster
         self._table = table
         self._rows_for = rows_for
+        self._demand_of = demand_of
         self.reclaims = reclaims
         self.cannot_run: Callable[[], Iterable[TaskInfo]] = tuple
         """Lists the pending pods that could not start even on an empty cluster. They take no share."""
@@ -40,6 +48,8 @@ class Entitlement:
         self._nodes_at = -1
         self._rows: dict[bytes, Mask] = {}
         """By fit key, for the kinds of pod that tell the pools apart."""
+        self._charges: dict[bytes, int] = {}
+        """For the same kinds, the most GPUs that one pod takes on any of its rows."""
         self._split_by: set[bytes] = set()
         self._pools_of: dict[bytes, Reach] = {}
 
@@ -75,7 +85,12 @@ class Entitlement:
     def shares(self) -> Shares:
         if self._shares is None:
             self._shares = Shares(
-                self._cluster, self.terms, self.holdings, self._known_pools, self.cannot_run()
+                self._cluster,
+                self.terms,
+                self.holdings,
+                self._known_pools,
+                self._most_gpus,
+                self.cannot_run(),
             )
         return self._shares
 
@@ -154,12 +169,20 @@ class Entitlement:
             self._pools_of[fit_key] = self.terms.pools.within(self._rows[fit_key])
         return self._pools_of.get(fit_key)
 
+    def _most_gpus(self, shape: Shape) -> int:
+        """Return what a waiting pod asks of a share. A slice or an amount of GPU memory is worth more on some nodes."""
+        key, nominal = shape.fit_key, shape.gpu.nominal_units
+        if key not in self._charges and key in self._rows:
+            units = self._demand_of(shape).gpu_units[self._table.inventory[self._rows[key]]]
+            self._charges[key] = int(units.max()) if len(units) else nominal
+        return self._charges.get(key, nominal)
+
     def _current_pools(self) -> Pools:
         """Return the pools for the present nodes and kinds of pod. They are the same object if nothing splits anew."""
         gpus: Counter[bytes] = Counter()
         shapes = {}
         for (_, key), kind in self.holdings.kinds.items():
-            gpus[key] += kind.placed + kind.pending
+            gpus[key] += kind.placed + kind.pending * kind.shape.gpu.nominal_units
             shapes[key] = kind.shape
         same_nodes, self._nodes_at = (
             self._nodes_at == self._table.node_log.position,
@@ -170,6 +193,7 @@ class Entitlement:
             key: known[key] if key in known else self._rows_for(shapes[key])
             for key, _ in gpus.most_common(_KINDS_TOLD_APART)
         }
+        self._charges = {key: gpus for key, gpus in self._charges.items() if key in known}
         masks = {rows.tobytes(): rows for rows in self._rows.values()}
         if self._terms and same_nodes and masks.keys() == self._split_by:
             self._pools_of = {key: pools for key, pools in self._pools_of.items() if key in self._rows}

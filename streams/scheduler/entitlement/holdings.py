@@ -15,12 +15,14 @@ K = TypeVar("K")
 
 @dataclass(slots=True)
 class KindOfPod:
-    """One queue's GPU pods with one request and one set of selectors. Amounts are in `CARD` parts."""
+    """One queue's GPU pods with one request and one set of selectors."""
 
     shape: Shape
     pods: int = 0
     placed: int = 0
+    """GPUs, in `CARD` parts."""
     pending: int = 0
+    """Pods, since what they take depends on their nodes."""
 
 
 class GpuHoldings:
@@ -71,7 +73,7 @@ class GpuHoldings:
         if not kind.pods:
             del self.kinds[key]
         if not node:
-            kind.pending += gpus
+            kind.pending += sign
         elif gpus:
             kind.placed += gpus
             _change(self._by_node, (job.queue, node), gpus)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
-from streams.model import ClusterInfo, Resource, TaskInfo
-from streams.model.resource import GPUS, is_physical
+from streams.model import ClusterInfo, Shape, TaskInfo
+from streams.model.resource import is_physical
 from streams.scheduler.cache.queue_tree import QueueTree
 from streams.scheduler.entitlement.allowance import Allowance, gpu_amounts, read_allowance
 from streams.scheduler.entitlement.division import divide
@@ -46,16 +46,18 @@ class Shares:
         terms: Terms,
         holdings: GpuHoldings,
         pools_of: Callable[[bytes], Reach | None],
+        gpus_of: Callable[[Shape], int],
         cannot_run: Iterable[TaskInfo],
     ) -> None:
-        """`pools_of` gives the pools that pods with a fit key could use, or None if that was not worked out."""
+        """`pools_of` gives the pools that pods with a fit key could use, or None if that was not worked out.
+
+        `gpus_of` gives the GPUs that a waiting pod counts for.
+        """
         self._cluster = cluster
         self._terms = terms
         self._tree = terms.tree
-        self._cannot_run: dict[tuple[str, bytes], Resource] = {}
-        for task in cannot_run:
-            key = (cluster.jobs[task.job].queue, task.shape.fit_key)
-            self._cannot_run.setdefault(key, Resource()).add(task.resreq)
+        hopeless = [(cluster.jobs[task.job].queue, task) for task in cannot_run]
+        hopeless_pods = Counter((name, task.shape.fit_key) for name, task in hopeless)
         self.capacity = list(terms.pools.sizes)
         """By pool."""
         for node, gpus in holdings.foreign.items():
@@ -69,7 +71,7 @@ class Shares:
         for key, kind in holdings.kinds.items():
             known = pools_of(key[1])
             reach = frozenset(range(len(self.capacity)) if known is None else known)
-            pending = kind.pending - (self._cannot_run[key].get(GPUS) if key in self._cannot_run else 0)
+            pending = kind.pending and (kind.pending - hopeless_pods[key]) * gpus_of(kind.shape)
             if pending > 0:
                 self._pending.append((key[0], reach, pending))
             for queue in self._tree.path(key[0]) if pending > 0 or (kind.placed and known) else ():
@@ -79,8 +81,9 @@ class Shares:
             for name, use in cluster.queue_use.items()
             if use.has_jobs and name not in self._tree.missing
         }
-        for (name, _), idle in self._cannot_run.items():
-            self._wanted.get(name, Resource()).sub(idle)
+        for name, task in hopeless:
+            if name in self._wanted:
+                self._wanted[name].sub(task.resreq)
         self._by_reach: dict[Reach, dict[str, float]] = {}
 
     def of(self, reach: Reach) -> Mapping[str, float]:

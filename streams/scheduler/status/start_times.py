@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from streams.model.resource import CARD, GPUS
+from streams.scheduler.cache.node_table import Ints
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.entitlement.limits import least_counted
 from streams.scheduler.framework.fit_cache import FitCache
@@ -91,10 +93,18 @@ class StartTimes:
                     end = None if start is None or limit is None else start + limit
                     planned.append((request, end))
                     bookings += [
-                        Booking(end, row, claim)
+                        Booking(end, row, self._with_waste(request, row, claim))
                         for row, claim in zip(plan.rows.tolist(), plan.claims, strict=True)
                     ]
             yield
+
+    def _with_waste(self, request: PodSetRequest, row: int, claim: Ints) -> Ints:
+        """Add the part of each card that is too small for another such pod, as the planner sees only a node's sums."""
+        shares = [self._fits.demand(shape).charge_at(row).share for shape in request.shapes]
+        usable = min(CARD // share * share if 0 < share < CARD else CARD for share in shares)
+        column, padded = self._fits.table.column(GPUS), claim.copy()
+        padded[column] = claim.item(column) * CARD // usable
+        return padded
 
     def _may_meet_a_limit(self, request: PodSetRequest, start: int, planned: list[_Planned]) -> bool:
         """Whether the jobs planned before it and the pods that run now may leave too little of a capability."""
