@@ -62,7 +62,7 @@ def _cost(driver: Driver, manifests: list[Manifest], expected: tuple[int, int]) 
 
 
 def hopeless(nodes: int) -> Iterator[Result]:
-    """Gangs that no eviction can start. Counting rules out the first; only a search shows it of the second."""
+    """Gangs that no eviction can start. Counting rules out the first two; only a search shows it of the third."""
     racks, selector = (
         nodes // _NODES_IN_A_RACK,
         {"labelSelector": {"matchLabels": {"app": "wide"}}, "topologyKey": "rack"},
@@ -73,6 +73,9 @@ def hopeless(nodes: int) -> Iterator[Result]:
         },
         "the same by a spread constraint": {
             "topologySpreadConstraints": [{**selector, "maxSkew": 1, "minDomains": racks + 1}]
+        },
+        "all in one rack by pod affinity": {
+            "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [selector]}}
         },
     }
     for name, spec in constraints.items():

@@ -5,7 +5,7 @@ import pytest
 from streams.messages import events
 from streams.scheduler.preemption import evaluator
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group
-from tests.support.constraints import HOST, apart, listening, term
+from tests.support.constraints import HOST, apart, listening, spread, term
 from tests.support.scenario import Scenario
 
 PRODUCT = "nvidia.com/gpu.product"
@@ -168,6 +168,19 @@ def test_a_gang_that_wants_more_racks_than_there_are_is_not_searched_for(searche
     assert cluster.last_wait("wide").message.endswith(
         "only 3 of the 4 pods that must start together, one for each rack"
     )
+
+
+@pytest.mark.parametrize(("size", "victims"), [(5, 5), (6, 0)])
+def test_a_spread_gang_evicts_only_if_its_emptiest_rack_lets_all_of_it_start(monkeypatch, size, victims):
+    racks = ["a", "b", "b", "b", "c", "c", "c"]
+    nodes = [node(f"n{index}", labels={"rack": rack}) for index, rack in enumerate(racks)]
+    cluster = Scenario(nodes, [running(f"low{index}", 8, f"n{index}") for index in range(7)])
+    if not victims:
+        monkeypatch.delattr(evaluator, "VictimSearch")
+
+    wide = gang("wide", size, 8, priority=9, labels=WEB, topologySpreadConstraints=spread("rack", WEB))
+
+    assert len(cluster.apply(wide).victims) == victims
 
 
 def test_a_failed_search_is_repeated_only_after_a_change(searches):

@@ -38,6 +38,11 @@ class Layout(NamedTuple):
         here = counts.at(future, leaving=False) * self.counted
         return np.bincount(self.domains, here).astype(np.float64, copy=False)
 
+    def least(self, totals: Floats) -> float:
+        """Return the count that skew is measured from."""
+        too_few = len(self.eligible) < max(1, self.constraint.min_domains)
+        return 0 if too_few else float(totals[self.eligible].min())
+
 
 class Layouts:
     """The layouts of each shape's hard constraints, or else of its `ScheduleAnyway` ones."""
@@ -102,7 +107,24 @@ class TopologySpread:
             counts, itself = self._pod_index.of(pods), pods.matches(task, self._cluster)
             for moment in counts.moments(future):
                 totals = layout.totals(counts, moment)
-                too_few = len(layout.eligible) < max(1, constraint.min_domains)
-                least = 0 if too_few else totals[layout.eligible].min()
+                least = layout.least(totals)
                 found.append((_SKEWED, (totals + itself - least > constraint.max_skew)[layout.domains]))
         return effective(self._table, found)
+
+    def most_admitted(self, tasks: Sequence[TaskInfo], slots: Ints, others: int) -> int:
+        """No domain takes more than the emptiest can come to hold, plus the skew."""
+        first, most = tasks[0], len(tasks)
+        if not first.shape.spec.topology_spread_constraints or any(
+            task.shape is not first.shape for task in tasks
+        ):
+            return most
+        for layout in self._layouts.of(first.shape):
+            pods = spread_pods(first, layout.constraint)
+            if all(
+                spread_pods(task, layout.constraint).key == pods.key and pods.matches(task, self._cluster)
+                for task in tasks
+            ):
+                room = np.bincount(layout.domains, slots * layout.labelled)
+                least = layout.least(layout.totals(self._pod_index.of(pods), future=True) + room + others)
+                most = min(most, int(np.minimum(room, least + layout.constraint.max_skew).sum()))
+        return most

@@ -64,6 +64,8 @@ LoadScoreFn = Callable[[Demand, Ints, bool], Floats]
 """Scores for rows that fit, now or (if true) in future. Cached: it may read only the demand and those rows."""
 PlacementScoreFn = Callable[[TaskInfo], Floats | None]
 """Scores for all rows that depend on other pods, or None if the task has no such preference."""
+MostAdmittedFn = Callable[[Sequence[TaskInfo], Ints, int], int]
+"""For like members of a gang, their slots by row and the number of other members: the most that a filter admits."""
 CardChoiceFn = Callable[[Demand, int, Sequence[int], bool], Sequence[int]]
 """For a fraction, given a row and its cards with room, now or (if true) in future: those cards, best first."""
 
@@ -124,6 +126,7 @@ class Hooks:
     filters: Sequence[Filter] = ()
     conflicts: Callable[[TaskInfo, NodeInfo], Sequence[TaskInfo]] | None = None
     """The pods that must all go before a filter lets a task onto a node. Needed only for pods on other nodes."""
+    most_admitted: MostAdmittedFn | None = None
     load_score: LoadScoreFn | None = None
     placement_score: PlacementScoreFn | None = None
     card_choice: CardChoiceFn | None = None

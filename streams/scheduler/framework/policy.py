@@ -60,6 +60,7 @@ class Policy:
         self.usage_hooks = [each.usage for each in plugins if each.usage]
         self.allocation_hooks = [each.allocation for each in plugins if each.allocation]
         self.history_hooks = [each.history for each in plugins if each.history]
+        self.most_admitted_hooks = [each.most_admitted for each in plugins if each.most_admitted]
         self.conflicts_hooks = [each.conflicts for each in plugins if each.conflicts]
         self.filters = [one for each in plugins for one in each.filters]
         self.scores_each_node = any(

@@ -25,6 +25,23 @@ def may_fit(fits: FitCache, request: PodSetRequest, confinement: Confinement, ro
     return bool((fits.table.vector(request.charge(fits).amounts(), request.count) <= together).all())
 
 
+def may_pass_filters(fits: FitCache, request: PodSetRequest, confinement: Confinement, room: Ints) -> bool:
+    """Like `may_fit`, but by the filters' own bounds, which hold only until other pods come."""
+    if not request.is_gang:
+        return True
+    total = 0
+    for key, kind in request.kinds.items():
+        tasks = [task for task in request.tasks if task.shape.fit_key == key]
+        slots, others = slots_by_row(fits, request, kind, confinement, room), len(request.tasks) - len(tasks)
+        count = min(
+            (most(tasks, slots, others) for most in fits.policy.most_admitted_hooks), default=kind.most
+        )
+        if count < kind.least:
+            return False
+        total += count
+    return total >= request.count
+
+
 def slots_by_row(
     fits: FitCache, request: PodSetRequest, kind: PodKind, confinement: Confinement, room: Ints
 ) -> Ints:

@@ -56,6 +56,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     volumes = Volumes(fits, node_labels, claims, capacity)
     affinity = PodAffinity(fits, node_labels, pod_index)
     layouts = Layouts(table, node_labels, session.settings.node_selector, hard=True)
+    spread = TopologySpread(cluster, table, layouts, pod_index)
 
     def object_changed(kind: Kind, found: KubeObject) -> None:
         for each in (pod_index, claims, capacity, limits):
@@ -63,13 +64,8 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
 
     return Hooks(
         node_rule=node_rule(session.settings.node_selector),
-        filters=(
-            HostPorts(fits),
-            volumes,
-            limits,
-            TopologySpread(cluster, table, layouts, pod_index),
-            affinity,
-        ),
+        filters=(HostPorts(fits), volumes, limits, spread, affinity),
+        most_admitted=spread.most_admitted,
         conflicts=affinity.conflicts,
         volumes_to_provision=volumes.to_provision,
         object_changed=object_changed,

@@ -12,7 +12,7 @@ from streams.model.task import PIPELINED
 from streams.scheduler.cache.node_table import Ints
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.entitlement.limits import limiting_queue
-from streams.scheduler.placement.bounds import may_fit
+from streams.scheduler.placement.bounds import may_fit, may_pass_filters
 from streams.scheduler.placement.confinement import ANYWHERE, Confinement, confinements
 from streams.scheduler.placement.place import place
 from streams.scheduler.placement.search import Steps
@@ -101,7 +101,11 @@ class Evaluator:
     def _confinements(self, room: Ints) -> Iterator[Confinement]:
         fits, request = self._fits, self._attempt.request
         possible = confinements(fits, request, domains_large_enough(fits, request, room))
-        return (each for each in possible if may_fit(fits, request, each, room))
+        return (
+            each
+            for each in possible
+            if may_fit(fits, request, each, room) and may_pass_filters(fits, request, each, room)
+        )
 
     def _search(self, level: int, budget: float) -> _Plan | None:
         steps, self._trial.level = Steps(budget, _STEPS_PER_POD), level
