@@ -124,6 +124,6 @@ class CycleDecisions:
     def _keeps_its_nodes(self, job: JobInfo) -> bool:
         attempt = Attempt(self._fits, pipelined_request(self._fits.cluster, job, job.tasks_in(PIPELINED)), ())
         nominated = attempt.withdraw(attempt.request.mandatory)
-        keeps = all(attempt.put_on(task, node, future=True) for task, node in nominated.items())
+        keeps = attempt.put_on(nominated, future=True)
         attempt.statement.roll_back()
         return keeps

@@ -52,6 +52,12 @@ class ScheduleOne:
         default_factory=WeakKeyDictionary
     )
     """Why a class fits on no empty node, if so, with the position in the log of nodes at which that held."""
+    _withdrawn: set[str] = field(default_factory=set)
+    """The jobs that gave up their nominated nodes in this cycle. Each may once, so that every cycle ends."""
+
+    def begin_cycle(self) -> None:
+        self._withdrawn.clear()
+        self.evictor.begin_cycle()
 
     def run(self, request: PodSetRequest) -> bool:
         """Return whether pods were placed or pipelined."""
@@ -104,18 +110,19 @@ class ScheduleOne:
         if allocate(attempt) or self._start_where_nominated(attempt, nominated):
             self._commit(attempt)
             return True
-        if all(attempt.put_on(task, node, future=True) for task, node in nominated.items()):
+        if request.job.key in self._withdrawn or attempt.put_on(nominated, future=True):
             statement.roll_back()
             self._fail(attempt, Reason.WAITING_FOR_RELEASE)
             return False
         statement.roll_back(mark)
+        self._withdrawn.add(request.job.key)
         self.wakeups.requeue(request.job)
         return True
 
     def _start_where_nominated(self, attempt: Attempt, nominated: dict[TaskInfo, str]) -> bool:
         """Try the very arrangement for which room was made, which greedy placement can miss."""
         mark = attempt.statement.mark()
-        started = all(attempt.put_on(task, node, future=False) for task, node in nominated.items())
+        started = attempt.put_on(nominated, future=False)
         if not (started and self.fits.policy.job_ready(attempt.request.job)):
             attempt.statement.roll_back(mark)
             return False

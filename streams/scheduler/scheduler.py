@@ -88,7 +88,7 @@ class Scheduler:
         eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
         timeouts = TimeoutEvictor(fits, assumed, eligibility, wakeups, settings.gang_timeout.ms)
         self._stuck = StuckPods(cluster, assumed, wakeups, settings.gang_timeout.ms)
-        evictor = self._evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
+        evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
         self._reserver = Reserver(settings, fits, reservations, planner, wakeups)
         self._decisions = CycleDecisions(fits, assumed, wakeups)
         self._statuses = StatusUpdater(cluster, queues, recorder, wakeups)
@@ -231,7 +231,7 @@ class Scheduler:
         if self._shares_of_generation != self._wakeups.generation:
             self._shares_of_generation = self._wakeups.generation
             self.queues.refresh()
-        self._evictor.begin_cycle()
+        self._schedule_one.begin_cycle()
         some_untried = True
         for _ in range(_PASSES):
             if some_untried:

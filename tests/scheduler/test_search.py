@@ -3,6 +3,7 @@
 import pytest
 
 from streams.messages import events
+from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption import evaluator
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group
 from tests.support.constraints import HOST, apart, listening, spread, term
@@ -181,6 +182,24 @@ def test_a_spread_gang_evicts_only_if_its_emptiest_rack_lets_all_of_it_start(mon
     wide = gang("wide", size, 8, priority=9, labels=WEB, topologySpreadConstraints=spread("rack", WEB))
 
     assert len(cluster.apply(wide).victims) == victims
+
+
+@pytest.mark.parametrize("order", ["abbcc", "bbcca", "ccabb"])
+def test_a_spread_gang_starts_on_the_nodes_that_were_freed_for_it(order):
+    nodes = [node(f"n{index}", labels={"rack": rack}) for index, rack in enumerate(order)]
+    holders = [running(f"low{index}", 8, f"n{index}") for index in range(5)]
+    cluster = Scenario(nodes, holders)
+    cluster.apply(gang("wide", 5, 8, priority=9, labels=WEB, topologySpreadConstraints=spread("rack", WEB)))
+
+    assert len(cluster.delete(holders).bindings) == 5
+
+
+def test_a_cycle_ends_even_if_nominated_nodes_never_seem_to_do(monkeypatch):
+    cluster = Scenario(node("n"), running("low", 8, "n"))
+    cluster.apply(gang("urgent", 2, 4, priority=9))
+    monkeypatch.setattr(Attempt, "put_on", lambda self, nodes, future: False)
+
+    assert not cluster.apply(node("small", 1)).victims
 
 
 def test_a_failed_search_is_repeated_only_after_a_change(searches):

@@ -1,6 +1,6 @@
 """One try at placing a request: picks a node and cards for each of its pods, inside a statement."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
 
@@ -73,12 +73,21 @@ class Attempt:
             self.occupy(task, row, future)
         return row is not None
 
-    def put_on(self, task: TaskInfo, node_name: str, *, future: bool) -> bool:
-        """Place a task on one node, if every constraint allows it there."""
-        row = self.fits.table.row_of.get(node_name)
-        if row is None or not self.admits(task, row, future):
-            return False
-        self.occupy(task, row, future)
+    def put_on(self, nodes: Mapping[TaskInfo, str], *, future: bool) -> bool:
+        """Place each task on its node, if every constraint allows it. After a failure the caller must roll back."""
+        waiting = list(nodes)
+        while waiting:
+            # Spread and affinity may admit a task only once others of its gang stand.
+            refused = []
+            for task in waiting:
+                row = self.fits.table.row_of.get(nodes[task])
+                if row is not None and self.admits(task, row, future):
+                    self.occupy(task, row, future)
+                else:
+                    refused.append(task)
+            if len(refused) == len(waiting):
+                return False
+            waiting = refused
         return True
 
     def best_row(

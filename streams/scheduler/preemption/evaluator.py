@@ -178,8 +178,7 @@ class Evaluator:
         return None
 
     def _put_on(self, nodes: dict[TaskInfo, str]) -> bool:
-        placed = all(self._attempt.put_on(task, node, future=True) for task, node in nodes.items())
-        return placed and self._has_grounds(list(nodes))
+        return self._attempt.put_on(nodes, future=True) and self._has_grounds(list(nodes))
 
     def _put_anywhere(self) -> bool:
         attempt, mark = self._attempt, self._attempt.statement.mark()
