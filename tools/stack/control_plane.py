@@ -16,6 +16,13 @@ from tools.stack.processes import Process, free_ports, scratch_folder
 
 VERSION = "1.34.3"
 CONTROLLERS = ("job", "resourcequota", "disruption", "garbagecollector", "replicaset", "deployment")
+CLAIM_CONTROLLER = "resourceclaim-controller"
+"""Makes claims from templates, and releases the claims of pods that have ended."""
+# What Kubernetes 1.36 turns on by default.
+_DRA_GATES = (
+    "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true,DRAExtendedResource=true,"
+    "DRADeviceBindingConditions=true,DRADeviceTaints=true"
+)
 
 
 def kubernetes_programs() -> Path:
@@ -65,6 +72,9 @@ class ControlPlane(Admin):
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--authorization-mode=RBAC",
+            _DRA_GATES,
+            # With device taints on, kube-scheduler waits for ever unless DeviceTaintRules are served.
+            "--runtime-config=resource.k8s.io/v1alpha3=true",
             f"--token-auth-file={folder / 'tokens.csv'}",
             f"--service-account-key-file={signing_key}",
             f"--service-account-signing-key-file={signing_key}",
@@ -113,11 +123,12 @@ class ControlPlane(Admin):
             "--leader-elect=false",
             "--secure-port=0",
             f"--controllers={','.join(controllers)}",
+            _DRA_GATES,
             *options,
         )
 
-    def scheduler(self, extenders: Sequence[dict[str, object]] = ()) -> Process:
-        """kube-scheduler with its client limit lifted. Runs for a `with` block."""
+    def scheduler(self, extenders: Sequence[dict[str, object]] = (), dra: bool = False) -> Process:
+        """kube-scheduler with its client limit lifted, and with `dra` all of DRA. Runs for a `with` block."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -127,7 +138,8 @@ class ControlPlane(Admin):
         }
         path = self.folder / "kube-scheduler.json"
         path.write_text(json.dumps(config))
-        return self._process("kube-scheduler", f"--config={path}", "--secure-port=0")
+        gates = [_DRA_GATES] if dra else []
+        return self._process("kube-scheduler", f"--config={path}", "--secure-port=0", *gates)
 
     def _process(self, program: str, *arguments: str) -> Process:
         return Process(program, [self.programs / program, *arguments], self.folder)
