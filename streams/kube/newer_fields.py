@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from streams.kubetypes import devices
 from streams.kubetypes.pod import (
     Affinity,
     NodeAffinity,
@@ -54,11 +55,20 @@ _KNOWN: _Known = (
         "workloadRef": (_names(WorkloadReference), {}),
     },
 )
+_EXACT: _Known = (_names(devices.ExactRequest), {"selectors": (_names(devices.DeviceSelector), {})})
+_DEVICES: _Known = (
+    _names(devices.DeviceClaim) | {"config"},
+    {
+        "requests": (_names(devices.DeviceRequest), {"exactly": _EXACT, "firstAvailable": _EXACT}),
+        "constraints": (_names(devices.DeviceConstraint), {}),
+    },
+)
+CLAIM_SPEC: _Known = (_names(devices.ResourceClaimSpec), {"devices": _DEVICES})
 
 
-def unknown_fields(spec: Any) -> list[str]:
-    """Return the paths of the unknown fields that a pod's spec sets, in its manifest."""
-    return sorted({path[:_LONGEST_NAME] for path in _unknown(spec, _KNOWN, "spec")})[:_MOST_REPORTED]
+def unknown_fields(spec: Any, known: _Known = _KNOWN) -> list[str]:
+    """Return the paths of the unknown fields that the spec of a pod, or of a claim, sets in its manifest."""
+    return sorted({path[:_LONGEST_NAME] for path in _unknown(spec, known, "spec")})[:_MOST_REPORTED]
 
 
 def _unknown(part: Any, known: _Known, path: str) -> Iterator[str]:

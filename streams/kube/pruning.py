@@ -9,11 +9,11 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.kinds import Kind
 from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
-from streams.kube.newer_fields import unknown_fields
+from streams.kube.newer_fields import CLAIM_SPEC, unknown_fields
 from streams.kube.shrinking import drop_details, fold_containers
 from streams.kube.workloads.table import ANNOTATION_PREFIXES
 from streams.kubetypes.controllers import JobSet, JobTemplate, LeaderWorkerSet
-from streams.kubetypes.devices import TopologyConfigMap
+from streams.kubetypes.devices import ResourceClaim, TopologyConfigMap
 from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import Condition, KubeObject
 from streams.kubetypes.node import Node
@@ -90,6 +90,9 @@ class Pruner:
         if isinstance(found, Pod):
             _trim_pod(found)
             found.spec.unknown_fields = unknown_fields(manifest["spec"]) or found.spec.unknown_fields
+        elif isinstance(found, ResourceClaim):
+            spec = found.spec
+            spec.unknown_fields = unknown_fields(manifest.get("spec"), CLAIM_SPEC) or spec.unknown_fields
         elif isinstance(found, KubeflowJob):
             _trim_templates(replicas.template for replicas in found.spec.replica_specs.values())
         elif isinstance(found, JobSet):

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from streams.kubetypes.devices import DeviceResult as DeviceResult
+from streams.kubetypes.meta import NodeSelector
 from streams.messages.base import FormatVersion, Message, Mode
 from streams.messages.records import Shortfall
 
@@ -41,6 +43,28 @@ class Ending(Description, kw_only=True):
     gpu_hours: float
 
 
+class ExtendedRequest(Message):
+    """One request of the claim that stands in for a pod's extended resources."""
+
+    request: str
+    container: str
+    resource: str
+    device_class: str
+    count: int
+
+
+class ClaimAllocation(Message, omit_defaults=True):
+    """A ResourceClaim to reserve for a pod. Members that share an unallocated one carry the same results."""
+
+    name: str
+    uid: str
+    results: list[DeviceResult] = []
+    """Empty if the claim is already allocated."""
+    node_selector: NodeSelector | None = None
+    extended_requests: list[ExtendedRequest] = []
+    """If given, the connector creates the claim, and `name` and `uid` are empty."""
+
+
 class Placement(Message, omit_defaults=True):
     pod: str
     uid: str
@@ -51,6 +75,8 @@ class Placement(Message, omit_defaults=True):
     """To be set by the binding."""
     claims: list[str] = []
     """Volume claims that must be provisioned for this node before any member is bound."""
+    resource_claims: list[ClaimAllocation] = []
+    """To be allocated and reserved before any member is bound."""
 
 
 class Decision(JobData, kw_only=True):

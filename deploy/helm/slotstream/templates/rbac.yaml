@@ -31,6 +31,7 @@ rules:
   - {verbs: [list, watch], apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]}
   - {verbs: [list, watch], apiGroups: [policy], resources: [poddisruptionbudgets]}
   - {verbs: [list, watch], apiGroups: [topology.volcano.sh], resources: [hypernodes]}
+  - {verbs: [list, watch], apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules]}
   {{- end }}
   {{- if eq .Values.mode "bind" }}
   - {verbs: [create], apiGroups: [""], resources: [pods/binding, pods/eviction, events]}

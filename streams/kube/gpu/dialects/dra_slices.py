@@ -166,7 +166,7 @@ def _named(values: Mapping[str, T], name: str) -> T | None:
 
 def _attribute(device: Device, name: str) -> str:
     attribute = _named(device.attributes, name)
-    return attribute.string if attribute else ""
+    return (attribute and attribute.string) or ""
 
 
 def memory_in(capacities: Mapping[str, str | int | float]) -> Fraction:
