@@ -167,7 +167,7 @@ class ScheduleOne:
         reservation = self.reserver.reserve(request) if self._may_reserve(request, reason) else None
         if reservation:
             self.timeouts.evict_overrunning(overrunning(fits, self.wakeups, reservation), request.job)
-        elif request.is_large or request.is_repair:
+        elif (request.is_large or request.is_repair) and not self._another_has_reserved(request):
             self.reservations.release(request.job)
         if request.is_repair:
             self.timeouts.watch_gang(request.job)
@@ -185,6 +185,11 @@ class ScheduleOne:
         self.pending.mark_unschedulable(equivalents, reason, least_room)
         if self.periodic_retry:
             self.wakeups.post_at(self.periodic_retry, fits.cluster.now + MINUTE)
+
+    def _another_has_reserved(self, request: PodSetRequest) -> bool:
+        """Whether the job's reservation is for other pods of it, which still wait."""
+        held = self.reservations.of(request.job)
+        return held is not None and held.request is not request and held.request in self.pending
 
     def _tell_apart(self, request: PodSetRequest) -> None:
         """Have a job's pods tried one by one if their labels differ, since a filter may reject only the first."""

@@ -1,5 +1,6 @@
 """Puts the scheduler together and runs its cycle, which looks only at the jobs that an event concerns."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -43,6 +44,7 @@ from streams.settings.scheduling import SchedulingSettings
 
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
 _PASSES = 4
+_SECOND_CHANCES = 32
 _EVENT_OF_KIND = {
     "Queue": ClusterEvent.QUEUE_CHANGED,
     "ResourceQuota": ClusterEvent.QUOTA_CHANGED,
@@ -276,7 +278,7 @@ class Scheduler:
     def _run_pass(self) -> bool:
         """Try every active request. Return whether some were set aside untried, as their room had gone."""
         wakeups, some_untried = self._wakeups, False
-        order = FairIterator(self._pending, self.queues, self._fits)
+        order, second_chances = FairIterator(self._pending, self.queues, self._fits), Counter[int]()
         while request := order.next():
             if self._policy.validate(request.job):
                 wakeups.requeue(request.job)
@@ -285,7 +287,9 @@ class Scheduler:
                 order.note_deactivated(deactivated)
             if wakeups.jobs or wakeups.events:
                 self._requeue_changed()
-                if Retry.LARGE in self._waker.due:
+                # Without a limit, jobs that take reservations from one another could keep a pass going.
+                if Retry.LARGE in self._waker.due and second_chances[wakeups.generation] < _SECOND_CHANCES:
+                    second_chances[wakeups.generation] += 1
                     self._activate()
         return some_untried
 
