@@ -16,6 +16,7 @@ from streams.kafka.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
 from streams.messages.base import Mode, encode
 from streams.messages.frames import Frame, decode_frame
 from streams.messages.records import DeadLetter
+from streams.pipeline.cycles import run_cycle
 from streams.pipeline.driver import EngineDriver, PendingCheckpoint
 from streams.pipeline.gc_tuning import collect_engines, long_lived
 from streams.pipeline.metrics import LOST_FRAMES
@@ -68,6 +69,7 @@ class PartitionProcessor:
         self._dead_letters: list[DeadLetter] = []
         self._publishing = asyncio.Lock()
         self._checkpointing = asyncio.Lock()
+        self._engines_in_use = asyncio.Lock()
         self._owned = True
         self._committed_at = time.monotonic()
         self._recheck_seconds = settings.kafka.session_timeout.seconds / 2
@@ -89,7 +91,9 @@ class PartitionProcessor:
     async def publish(self) -> None:
         """Run the scheduling cycles that are due and send their decisions, without waiting for a checkpoint."""
         async with self._publishing:
-            await self._send(self._decide())
+            async with self._engines_in_use:
+                messages = await self._decide()
+            await self._send(messages)
 
     async def checkpoint(self) -> None:
         """Write the outputs, then the changelogs, then the offset. Each is confirmed before the next begins."""
@@ -97,9 +101,10 @@ class PartitionProcessor:
             if not self._owned or self.next_offset == self.committed:
                 return
             async with self._publishing:
-                offset, messages = self.next_offset, self._decide()
-                pending = {name: self._take_checkpoint(driver) for name, driver in self._drivers.items()}
-                dead_letters, self._dead_letters = self._dead_letters, []
+                async with self._engines_in_use:
+                    offset, messages = self.next_offset, await self._decide()
+                    pending = {name: self._take_checkpoint(driver) for name, driver in self._drivers.items()}
+                    dead_letters, self._dead_letters = self._dead_letters, []
                 await self._send(messages)
             await publish_dead_letters(self._kafka, dead_letters)
             for cluster, changes in pending.items():
@@ -144,13 +149,17 @@ class PartitionProcessor:
         if frame.term == 0 and frame.cluster not in self._drivers:
             self._early_snapshots[frame.cluster] = frame
         else:
-            (await self._driver_for(frame, headers)).apply(frame)
+            driver = await self._driver_for(frame, headers)
+            async with self._engines_in_use:
+                driver.apply(frame)
 
     async def _note_lost(self, count: int) -> None:
         log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
         LOST_FRAMES.inc(count)
         for cluster in self._changelogs.objects.clusters() | self._drivers.keys():
-            (self._drivers.get(cluster) or await self._recover(cluster, "observe")).note_lost_frames()
+            driver = self._drivers.get(cluster) or await self._recover(cluster, "observe")
+            async with self._engines_in_use:
+                driver.note_lost_frames()
 
     async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
         """Return the driver of the frame's cluster. It is rebuilt if the connector's mode has changed."""
@@ -194,7 +203,13 @@ class PartitionProcessor:
                 writes += [(key, None) for key in changelog.keys_of(driver.cluster) if key not in known]
         return pending
 
-    def _decide(self) -> list[_Messages]:
+    async def _decide(self) -> list[_Messages]:
+        for driver in list(self._drivers.values()):
+            try:
+                await run_cycle(driver)
+            except Exception:
+                self.close()  # Its engine may be half-changed, and must not be checkpointed.
+                raise
         topics = self._kafka.topics
         messages: list[_Messages] = []
         for cluster, driver in self._drivers.items():

@@ -90,6 +90,9 @@ class Connector:
             return self._session.reflectors.waiting_for()
         return [] if self._lease and self._lease.standing_by else [f"the API server {self._client.server}"]
 
+    def unavailable_kinds(self) -> list[str]:
+        return self._session.reflectors.unavailable() if self._session else []
+
     async def _identify(self) -> Identity:
         identity = await read_identity(self._client)
         if self._check_name and identity.uid not in ("", self._checked_uid):

@@ -21,6 +21,7 @@ class Context:
         """The stream position of the event being applied."""
         self.cluster = ClusterInfo(settings.scheduling.node_selector)
         self.cluster.now = store.cursor.time
+        self.cluster.unavailable = store.cursor.unavailable
         self.gpus = GpuCatalog(settings.gpus)
         self.records: list[Record] = []
         self.recorder = EventRecorder(name, mode, self.cluster)

@@ -60,6 +60,20 @@ class Dispatcher:
             self._store.put(StoredObject(USAGE, "", msgspec.json.encode(snapshot), self.context.stamp))
             self.context.scheduler.note_usage(snapshot)
 
+    def note_unavailable(self, kinds: dict[str, str]) -> None:
+        """Hold back the jobs that need one of these kinds, and release the others."""
+        cluster = self.context.cluster
+        if kinds == cluster.unavailable:
+            return
+        held = [job for job in cluster.jobs.values() if job.blocker]
+        cluster.unavailable = self._store.cursor.unavailable = kinds
+        self.jobs.resolve_all()
+        # Their pods were charged to a queue that was only a guess.
+        released = (task for job in held if not job.blocker for task in job.tasks.values())
+        self._pods.resync(task.uid for task in released if task.node_name)
+        if self.context.scheduler:
+            self.context.scheduler.available_kinds_changed()
+
     def put(self, event: Put, last_seen: int | None) -> None:
         """Apply an added or modified object.
 

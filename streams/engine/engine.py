@@ -117,7 +117,7 @@ class Engine:
             trusted = cursor.synced
         if cursor.relist_cause and cursor.time >= self._relist_requested_at + _RELIST_REPEAT:
             self._request_relist()
-        if trusted and not cursor.relist_cause and not cursor.lists:
+        if trusted and not cursor.relist_cause and cursor.lists.keys() <= cursor.unavailable.keys():
             self._cycle()
         return self._outputs()
 
@@ -177,6 +177,9 @@ class Engine:
         cursor.sequence = sequence
         cursor.versions = frame.versions
         cursor.watched += [kind for kind in frame.versions if kind not in cursor.watched]
+        failing = {kind: cause for kind, cause in frame.unavailable.items() if kind in KINDS}
+        # A kind is back only after this frame's events, and once a new connector has had its try.
+        self._dispatcher.note_unavailable(failing | cursor.unavailable)
         for index, event in enumerate(frame.events):
             context.stamp, self._decided = (term, sequence, index), False
             if isinstance(event, _WATCH_EVENTS):
@@ -184,6 +187,8 @@ class Engine:
             else:
                 self._apply_other(event)
         context.stamp = (term, sequence, len(frame.events))
+        if cursor.synced or not cursor.live:
+            self._dispatcher.note_unavailable(failing)
         if not cursor.live:
             cursor.healthy = cursor.time
         elif not cursor.relist_cause:
@@ -255,7 +260,11 @@ class Engine:
             case frames.Acknowledged():
                 self._handshake.note_acknowledgement(event.epoch)
             case frames.Synced():
-                self.cursor.synced, self.cursor.watched = True, list(self.cursor.versions)
+                cursor = self.cursor
+                cursor.synced = True
+                cursor.watched = [
+                    kind for kind in cursor.watched if kind in cursor.versions | cursor.unavailable
+                ]
                 self._dispatcher.jobs.note_rights(event.may_not_suspend)
                 if scheduler and self._handshake.note_sync(event.epoch):
                     context.recorder.epoch = self._handshake.current

@@ -56,6 +56,8 @@ class Cursor(Message):
     """Set from the loss of frames until pods have been listed again."""
     cluster_uid: str = ""
     """As the connector's frames give it."""
+    unavailable: dict[str, str] = {}
+    """The kinds that the connector cannot read, each with the cause."""
 
 
 class EncodedObject(Message):

@@ -32,6 +32,11 @@ class Kind:
         """The name in frames. Several API groups define a PodGroup and a Queue."""
         return f"{self.kind}.{self.group}" if "." in self.group else self.kind
 
+    @property
+    def resource(self) -> str:
+        """The name that kubectl takes, such as `tfjobs.kubeflow.org`."""
+        return f"{self.plural}.{self.group}".rstrip(".")
+
 
 _VOLCANO_APIS = (
     ("scheduling.volcano.sh", "v1beta1"),

@@ -52,7 +52,7 @@ class Acknowledged(Message, tag="acknowledged"):
 
 
 class Synced(Message, tag="synced"):
-    """Every kind has been listed or resumed: since this epoch's acknowledgement, or since the term began."""
+    """Every kind is listed, resumed or unavailable: since this epoch's acknowledgement, or since the term began."""
 
     epoch: str | None = None
     may_not_suspend: list[str] = []
@@ -143,6 +143,8 @@ class Frame(Message, kw_only=True):
     """The UID of the kube-system Namespace of the cluster that the connector watches."""
     start_over: bool = False
     """The engine drops its state as this term begins."""
+    unavailable: dict[str, str] = {}
+    """The kinds that cannot be listed or watched at present, each with the cause."""
     events: list[FrameEvent] = []
 
 

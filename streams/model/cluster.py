@@ -36,6 +36,8 @@ class ClusterInfo:
         self.namespace_info: dict[str, NamespaceInfo] = {}
         self.objects: defaultdict[str, dict[tuple[str, str], KubeObject]] = defaultdict(dict)
         """Every watched object but pods: by kind name, then by namespace and name."""
+        self.unavailable: Mapping[str, str] = {}
+        """The kinds that cannot be read at present, each with the cause. Their objects may be out of date."""
         self.node_selector: Mapping[str, str] = node_selector or {}
         """The labels of the nodes that this scheduler may use."""
         self.capacity = Resource()

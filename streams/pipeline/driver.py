@@ -48,7 +48,7 @@ class EngineDriver:
         self._pending = PendingCheckpoint()
         self._record_index: dict[tuple[str, int], int] = {}
         """The index in the pending records of each allocation seen since the last checkpoint."""
-        self._cycle_due = False
+        self.cycle_due = False
         self._checkpoint_due = False
         self._applied = metrics.WATCH_EVENTS.labels(cluster)
         self._cycle_seconds = metrics.CYCLE_SECONDS.labels(cluster)
@@ -66,18 +66,22 @@ class EngineDriver:
             # Not left to a timer, so that one recording always gives one ledger.
             self._checkpoint()
         else:
-            self._cycle_due = self._checkpoint_due = True
+            self.cycle_due = self._checkpoint_due = True
 
     def note_lost_frames(self) -> None:
         self._collect(self.engine.note_lost_frames())
         self._checkpoint_due = True
 
-    def decide(self) -> tuple[list[Event], list[Control]]:
-        """Run a cycle if frames came since the last one, and return the messages to send at once."""
-        if self._cycle_due:
-            self._cycle_due = False
+    def cycle(self) -> None:
+        """Run a cycle if frames came since the last one."""
+        if self.cycle_due:
+            self.cycle_due = False
             with self._cycle_seconds.time():
                 self._collect(self.engine.schedule())
+
+    def decide(self) -> tuple[list[Event], list[Control]]:
+        """Run the cycle if it is still due, and return the messages to send at once."""
+        self.cycle()
         messages = self._events, self._controls
         self._events, self._controls = [], []
         for kind, count in Counter(type(event) for event in messages[0]).items():

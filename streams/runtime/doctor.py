@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 from streams.connector import KubeClient
 from streams.connector.client.clock import local_time
+from streams.connector.client.discovery import listing_failure
 from streams.connector.client.permissions import (
     denied,
     is_dispensable,
@@ -85,6 +86,8 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
         server = await client.request("GET", "/version", timeout=10)
         yield Finding("Kubernetes", "ok", f"{server['gitVersion']} at {client.server}")
         yield _clock(client.clock.now() - local_time())
+        for finding in await _unavailable_kinds(client, options.mode):
+            yield finding
         served = await served_kinds(client)
         optional = [
             f"{KINDS[name].kind} ({api.api_version})" for name, api in served.items() if KINDS[name].optional
@@ -113,6 +116,16 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
         if options.mode == "bind" and VOLCANO_QUEUE in served and (absent := await missing_queues(client)):
             effect = "Volcano's controller makes no pods until `run`, or you, create them"
             yield Finding("Volcano", "warning", f"the Queues {' and '.join(absent)} are missing: {effect}")
+
+
+async def _unavailable_kinds(client: KubeClient, mode: Mode) -> list[Finding]:
+    kinds = [kind for kind in KINDS.values() if mode != "observe" or not kind.scheduling_only]
+    causes = await asyncio.gather(*(listing_failure(client, kind) for kind in kinds))
+    return [
+        Finding(f"Kind {kind.resource}", "failed", f"cannot be read, so the jobs that need it wait: {cause}")
+        for kind, cause in zip(kinds, causes, strict=True)
+        if cause
+    ]
 
 
 def _clock(behind: int) -> Finding:

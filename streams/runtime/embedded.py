@@ -9,6 +9,7 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
+from streams.pipeline.cycles import run_cycle
 from streams.pipeline.driver import CHECKPOINT_SECONDS, EngineDriver, report_dead_letters
 from streams.pipeline.metrics import OUTBOX_BATCHES
 from streams.pipeline.retry import Retrier
@@ -32,6 +33,7 @@ class EmbeddedTransport:
         self._inbox: asyncio.Queue[Event | Control] = asyncio.Queue()
         self._checkpointed = asyncio.Event()
         self._engine_intact = True
+        self._engine_in_use = asyncio.Lock()
         self._stored_mark = 0 if store.outbox_size() else self._driver.engine.cursor.healthy
 
     async def resume(self) -> Resume | None:
@@ -52,12 +54,17 @@ class EmbeddedTransport:
 
     async def send(self, frame: Frame) -> None:
         """Apply a frame and schedule. The frame is not stored: after a crash, watches resume from the checkpoint."""
-        try:
-            self._driver.apply(frame)
-            events, controls = self._driver.decide()
-        except BaseException:
-            self._engine_intact = False
-            raise
+        async with self._engine_in_use:
+            try:
+                self._driver.apply(frame)
+                await run_cycle(self._driver)
+            except Exception:
+                self._engine_intact = False
+                raise
+            self._pass_on_decisions()
+
+    def _pass_on_decisions(self) -> None:
+        events, controls = self._driver.decide()
         self._events += events
         for message in (*controls, *events):
             self._inbox.put_nowait(message)
@@ -71,9 +78,9 @@ class EmbeddedTransport:
         try:
             while True:
                 await asyncio.sleep(CHECKPOINT_SECONDS)
-                self._checkpoint()
+                await self._checkpoint()
         except asyncio.CancelledError:
-            self._checkpoint()
+            await self._checkpoint()
             raise
 
     async def drain_outbox(self, warehouse: Warehouse, retrier: Retrier) -> None:
@@ -90,10 +97,12 @@ class EmbeddedTransport:
                 log.warning("Rows are left on disk for ClickHouse; the next run stores them")
             raise
 
-    def _checkpoint(self) -> None:
-        if not self._engine_intact:
-            return  # An engine that raised may be half-changed.
-        pending = self._driver.take_checkpoint()
+    async def _checkpoint(self) -> None:
+        async with self._engine_in_use:
+            if not self._engine_intact:
+                return  # An engine that raised may be half-changed.
+            self._pass_on_decisions()  # A `send` that was cancelled has left its own.
+            pending = self._driver.take_checkpoint()
         events, self._events = self._events, []
         report_dead_letters(pending.dead_letters)
         self._store.save(pending.objects, [*pending.dead_letters, *pending.records], events)

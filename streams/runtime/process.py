@@ -61,6 +61,7 @@ class Process:
         self._started = False
         self._faults: list[Check] = []
         self._waiting: list[Check] = [self._retrier.waiting_for]
+        self._warnings: list[Check] = []
         self._metrics = CollectorRegistry()
         self._metrics.register(REGISTRY)
 
@@ -82,7 +83,12 @@ class Process:
                 client = await held.enter_async_context(KubeClient(options.kubeconfig, options.context))
             if self._role in ("all", "sink"):
                 warehouse = held.enter_context(await asyncio.to_thread(self._open_warehouse))
-            health = Health(partial(_run_checks, self._faults), self._waiting_for, self._metrics)
+            health = Health(
+                partial(_run_checks, self._faults),
+                self._waiting_for,
+                self._metrics,
+                partial(_run_checks, self._warnings),
+            )
             await held.enter_async_context(serve(warehouse, backends.settings, listen, health))
             if backends.kafka:
                 from streams.kafka.client import KafkaClient
@@ -211,6 +217,7 @@ class Process:
         log.info("Watching %s as cluster %s, in %s mode", client.server, backends.cluster, mode)
         self._parts.append(connector.run)
         self._waiting.append(connector.waiting_for)
+        self._warnings.append(connector.unavailable_kinds)
         self._metrics.register(connector.metrics)
         return connector
 

@@ -21,6 +21,7 @@ from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import is_ours
+from streams.scheduler.unavailable_kinds import placement_blocker
 from streams.timestamps import MINUTE
 
 # Nothing tells us when another package's plugin changes its mind, so it is asked again.
@@ -62,7 +63,11 @@ class Admission:
         """Admit a job if nothing stands against it, and return whether it was admitted."""
         if job.finished or job.blocker or not self._exists(job) or not is_ours(job):
             return False
-        refusal = self.enqueue.queue_blocker(job) or self.enqueue.refusal(job)
+        refusal = (
+            placement_blocker(self.fits.cluster, job)
+            or self.enqueue.queue_blocker(job)
+            or self.enqueue.refusal(job)
+        )
         if refusal and not has_placed_pods(job):
             self._unadmitted[job.key] = refusal
             return False
@@ -132,7 +137,10 @@ class Admission:
         if job.blocker:
             return Blocker(*job.blocker)
         blocker = (
-            self._unadmitted.get(job.key) or self.enqueue.queue_blocker(job) or self.timeouts.back_off(job)
+            self._unadmitted.get(job.key)
+            or placement_blocker(self.fits.cluster, job)
+            or self.enqueue.queue_blocker(job)
+            or self.timeouts.back_off(job)
         )
         invalid = None if blocker else self.fits.policy.validate(job)
         if invalid:

@@ -191,6 +191,9 @@ class Scheduler:
         self.queues.queues_changed()
         self._wakeups.post(ClusterEvent.QUEUE_CHANGED)
 
+    def available_kinds_changed(self) -> None:
+        self._wakeups.post(ClusterEvent.PROTECTION_ENDED)
+
     def object_changed(self, kind: Kind, found: KubeObject) -> None:
         self._wakeups.generation += 1
         for hook in self._policy.object_changed_hooks:

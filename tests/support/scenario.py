@@ -49,7 +49,7 @@ class Scenario:
         """The API server's state, by UID."""
         self.table, self.nodes_table, self.jobs_table = {}, {}, {}
         self.events, self.records, self.controls, self.dead_letters = [], [], [], []
-        self.versions = {}
+        self.versions, self.unavailable = {}, {}
         self._pruner = Pruner(self.settings)
         self._term, self._sequence, self._starts = 1, 0, 1
         self.engine = Engine("test", self.settings, mode, "worker1")
@@ -147,6 +147,7 @@ class Scenario:
             time=self.now,
             healthy=healthy or self.now,
             versions=self.versions,
+            unavailable=self.unavailable,
             events=list(frame_events),
         )
         return frames.decode_frame(encode(frame))

@@ -19,6 +19,8 @@ class Health:
     waiting_for: Callable[[], Sequence[str]] = tuple
     """What the process cannot work without. Any fails `/readyz`."""
     metrics: CollectorRegistry = REGISTRY
+    warnings: Callable[[], Sequence[str]] = tuple
+    """What the process goes on without. `/readyz` names it, and does not fail."""
 
 
 def health_routes(health: Health) -> list[Route]:
@@ -26,7 +28,7 @@ def health_routes(health: Health) -> list[Route]:
         return _probe_response(health.faults())
 
     async def ready(request: web.Request) -> web.Response:
-        return _probe_response([*health.faults(), *health.waiting_for()])
+        return _probe_response([*health.faults(), *health.waiting_for()], health.warnings())
 
     async def metrics(request: web.Request) -> web.Response:
         encode, media = choose_encoder(request.headers.get("Accept", ""))
@@ -39,5 +41,6 @@ def health_routes(health: Health) -> list[Route]:
     ]
 
 
-def _probe_response(problems: Sequence[str]) -> web.Response:
-    return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
+def _probe_response(problems: Sequence[str], warnings: Sequence[str] = ()) -> web.Response:
+    lines = [*(problems or ["ok"]), *(f"warning: {each}" for each in warnings)]
+    return web.Response(text="\n".join(lines) + "\n", status=503 if problems else 200)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streams.connector.client.rest import ApiError, KubeClient, api_path
+from streams.errors import UnreachableError
 from streams.kube.kinds import Kind
 
 
@@ -31,3 +32,16 @@ async def discover(client: KubeClient, kind: Kind) -> Served | None:
         if kind.plural in names:
             return Served(api_version, f"{kind.plural}/status" in names)
     return None
+
+
+async def listing_failure(client: KubeClient, kind: Kind) -> str:
+    """Return why a kind cannot be listed. It is empty if the kind can, or is merely absent or forbidden."""
+    try:
+        if served := await discover(client, kind):
+            path = api_path(served.api_version, kind.plural, kind.namespace)
+            await client.request("GET", path, query={"limit": 1}, timeout=10)
+    except ApiError as error:
+        return "" if error.status == 403 else str(error)
+    except UnreachableError as error:
+        return str(error)
+    return ""

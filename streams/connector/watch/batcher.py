@@ -30,6 +30,7 @@ class FrameBatcher:
         self, cluster: str, term: int, send: Send, metrics: ConnectorMetrics, clock: ServerClock
     ) -> None:
         self.versions: dict[str, str] = {}
+        self.unavailable: dict[str, str] = {}
         self.healthy = 0
         self.resumable = True
         """False while earlier frames are known to be lost, so that a successor lists afresh."""
@@ -76,6 +77,7 @@ class FrameBatcher:
                 versions=dict(self.versions) if self.resumable else {},
                 cluster_uid=self.cluster_uid,
                 start_over=self.start_over,
+                unavailable=dict(self.unavailable),
                 events=self._events,
             )
         )

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -23,6 +24,8 @@ from streams.settings import Settings
 SILENCE_GRACE_SECONDS = 5
 _LIST_PAGE_SECONDS = 75
 _MAX_CAUSE_CHARACTERS = 500
+_FAILING_SECONDS = 2
+_SILENT_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +41,19 @@ class WatchContext:
 
 
 class Reflector:
-    def __init__(self, context: WatchContext, kind: Kind, required: bool, version: str | None) -> None:
+    def __init__(
+        self,
+        context: WatchContext,
+        kind: Kind,
+        required: bool,
+        version: str | None,
+        may_be_left_out: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`may_be_left_out` tells whether the others should go on without this kind if it keeps failing."""
         self.kind = kind
         self.required = required
         self.synced = asyncio.Event()
-        """Set once the kind is listed, resumed, or known to be absent or forbidden."""
+        """Set once the kind is listed, resumed, or known to be absent, forbidden or unavailable."""
         self.served: Served | None = None
         self.failure = ""
         self._client = context.client
@@ -54,6 +65,9 @@ class Reflector:
         self._selector = {"labelSelector": kind.label_selector} if kind.label_selector else {}
         self._digests: dict[str, int] = {}
         self._ever_read = False
+        self._may_be_left_out = may_be_left_out
+        self._failing_since: float | None = None
+        self._pages = 0
         self._sent, self._unchanged, self._unreadable = (
             context.metrics.objects.labels(kind.name, result)
             for result in ("sent", "unchanged", "unreadable")
@@ -64,6 +78,18 @@ class Reflector:
     def forget_version(self) -> None:
         """Drop the resourceVersion to resume from, so that a list comes next."""
         self._batcher.versions.pop(self._name, None)
+
+    async def settle(self) -> None:
+        """Wait until the kind is synced. If the server stays silent, report it as unavailable instead."""
+        while not self.synced.is_set() and self._name not in self._batcher.unavailable:
+            pages = self._pages
+            with suppress(TimeoutError):
+                # Not `wait_for`, which on Python 3.11 loses a cancellation that comes just as the wait ends.
+                async with asyncio.timeout(_SILENT_SECONDS):
+                    await self.synced.wait()
+            if not self.synced.is_set() and pages == self._pages:
+                self._leave_out(self.failure or f"the API server gave no answer in {_SILENT_SECONDS} s")
+        self.synced.set()
 
     async def run(self) -> None:
         while True:
@@ -79,13 +105,33 @@ class Reflector:
             if self._name not in self._batcher.versions:
                 await self._list(path)
             await self._follow(path)
-            self.failure = ""
+            self._note_success()
         except (ApiError, UnreachableError) as error:
             self.failure = str(error)
             self._metrics.watch_failures.labels(self._name).inc()
-            if not isinstance(error, ApiError):
+            try:
+                if not isinstance(error, ApiError):
+                    raise
+                await self._recover(error)
+            except (ApiError, UnreachableError):
+                self._note_failure()
                 raise
-            await self._recover(error)
+
+    def _note_failure(self) -> None:
+        self._failing_since = self._failing_since or time.monotonic()
+        if time.monotonic() - self._failing_since >= _FAILING_SECONDS and self._may_be_left_out():
+            self._leave_out(self.failure)
+
+    def _leave_out(self, cause: str) -> None:
+        # The first cause is kept, since each new one would be announced to every job that waits.
+        if self._name not in self._batcher.unavailable:
+            warn(f"{self.kind.resource} cannot be read, and the jobs that need them wait: {cause}")
+            self._batcher.unavailable[self._name] = cause[:_MAX_CAUSE_CHARACTERS]
+        self.synced.set()
+
+    def _note_success(self) -> None:
+        self.failure, self._failing_since = "", None
+        self._batcher.unavailable.pop(self._name, None)
 
     async def _recover(self, error: ApiError) -> None:
         causes = [cause.get("reason") for cause in error.details.get("causes") or ()]
@@ -96,6 +142,7 @@ class Reflector:
             if self._ever_read or not self.synced.is_set():
                 warn(f"going on without {self._name} objects: {error}")
             self._ever_read = False
+            self._note_success()
             self.synced.set()
             await asyncio.sleep(self._settings.discovery_interval.seconds)
             return
@@ -105,16 +152,20 @@ class Reflector:
         raise error
 
     async def _wait_while_absent(self) -> None:
-        if self._digests or self.failure or not self.synced.is_set():
+        if self._digests or self._is_in_doubt():
             self._end_list(self._begin_list(), 0)
             self.synced.set()
         await asyncio.sleep(self._settings.discovery_interval.seconds)
+
+    def _is_in_doubt(self) -> bool:
+        return bool(self.failure) or not self.synced.is_set() or self._name in self._batcher.unavailable
 
     async def _list(self, path: str) -> None:
         query: dict[str, str | int] = {"limit": self._settings.page_size, **self._selector}
         list_id, count = "", 0
         while True:
             page = await self._client.request("GET", path, query=query, timeout=_LIST_PAGE_SECONDS)
+            self._pages += 1
             list_id = list_id or self._begin_list()
             for item in page["items"] or ():
                 self._put(item, always=True)
@@ -142,11 +193,11 @@ class Reflector:
 
     def _end_list(self, list_id: str, count: int) -> None:
         self._batcher.add(ListEnd(self._name, list_id, count))
-        self.failure = ""
+        self._note_success()
 
     async def _follow(self, path: str) -> None:
-        # A short first watch shows whether the resume point still holds.
-        await self._watch(path, round(self._settings.watch_timeout.seconds) if self.synced.is_set() else 1)
+        # A short first watch shows whether the resume point still holds, or a failure is over.
+        await self._watch(path, 1 if self._is_in_doubt() else round(self._settings.watch_timeout.seconds))
         self.synced.set()
 
     async def _watch(self, path: str, duration: int) -> bool:

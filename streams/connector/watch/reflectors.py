@@ -2,15 +2,14 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from functools import partial
 
 from streams.connector.client.discovery import Served
 from streams.connector.watch.pod_reflector import PodReflector
 from streams.connector.watch.reflector import Reflector, WatchContext
-from streams.kube.kinds import Kind
+from streams.kube.kinds import KINDS, Kind
 
 ESSENTIAL_KINDS = ("Namespace", "Node", "Pod")
-_OPTIONAL_KINDS_SECONDS = 30
 
 
 class ReflectorSet:
@@ -31,6 +30,7 @@ class ReflectorSet:
                 kind,
                 (strict and not kind.dispensable) or kind.name in ESSENTIAL_KINDS,
                 versions.get(kind.name),
+                partial(self._may_be_left_out, kind),
             )
             for kind in kinds
             if kind.name != "Pod"
@@ -39,6 +39,7 @@ class ReflectorSet:
             # The configured user keys may have changed, and with them what pruning keeps of a Namespace.
             namespaces.forget_version()
         self._tasks = tasks
+        self._batcher = context.batcher
         self._running: dict[Reflector, asyncio.Task[None]] = {}
 
     async def sync(self, relist: bool) -> None:
@@ -46,15 +47,11 @@ class ReflectorSet:
         others = self._others.values()
         for reflector in others:
             await self._restart(reflector, relist)
-        # A pod's user, pool and queue are fixed when it is first seen, so pods come last. A broken
-        # custom resource may delay the accounting, but not stop it.
+        # A pod's user, pool and queue are fixed when it is first seen, so pods come last.
         await _all_synced(reflector for reflector in others if reflector.kind.name in ESSENTIAL_KINDS)
-        with suppress(TimeoutError):
-            # Not `wait_for`, which on Python 3.11 loses a cancellation that comes just as the wait ends.
-            async with asyncio.timeout(_OPTIONAL_KINDS_SECONDS):
-                await _all_synced(others)
+        await asyncio.gather(*(reflector.settle() for reflector in others))
         await self._restart(self._pods, relist)
-        await _all_synced((*others, self._pods))
+        await self._pods.synced.wait()
 
     def served(self, kind: str) -> Served | None:
         reflector = self._pods if kind == "Pod" else self._others.get(kind)
@@ -67,6 +64,15 @@ class ReflectorSet:
             if not reflector.synced.is_set() or (reflector is self._pods and reflector.failure)
         }
         return sorted(waits)
+
+    def unavailable(self) -> list[str]:
+        """Name each kind that the others go on without, and the cause."""
+        causes = self._batcher.unavailable
+        return [f"{KINDS[name].resource} cannot be read: {causes[name]}" for name in sorted(causes)]
+
+    def _may_be_left_out(self, kind: Kind) -> bool:
+        """An essential kind never is. If pods fail too, the fault is the whole server's."""
+        return kind.name not in ESSENTIAL_KINDS and not self._pods.failure
 
     async def _restart(self, reflector: Reflector, relist: bool) -> None:
         if running := self._running.get(reflector):

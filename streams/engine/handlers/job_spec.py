@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from streams.engine.context import Context
 from streams.engine.handlers.controllers import Controllers
 from streams.engine.handlers.job_state import JobState
+from streams.engine.handlers.needed_kinds import needed_kinds
 from streams.errors import InvalidInputError
 from streams.kube.identity import GANG_SIZE
 from streams.kube.limits import topology_keys
@@ -27,6 +28,7 @@ from streams.model.job import DEFAULT_QUEUE
 from streams.model.pod_group import WholeGang
 from streams.model.resource import CARD
 from streams.scheduler.framework.reasons import Reason
+from streams.scheduler.unavailable_kinds import first_unavailable
 from streams.timestamps import MINUTE, SECOND
 
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
@@ -68,6 +70,9 @@ class JobSpecResolver:
         self._set_minimum(state, found, admission)
         state.stated_gpus = 0 if job.run.started else self._stated_gpus(job, found)
         job.blocker = self._set_topology(state) or self._obstacle(state, row, found)
+        if self._cluster.unavailable:
+            needed = needed_kinds(state, found, top_row, top)
+            job.blocker = first_unavailable(self._cluster, needed) or job.blocker
         self._set_eviction(state, top_row, top)
         queue = self._queue(state, kueue_queue)
         priority, may_preempt = self._priority(state)

@@ -18,6 +18,7 @@ class Reason(StrEnum):
     NOT_ENOUGH_PODS_OF_TASK = "NotEnoughPodsOfTask"
     SCHEDULING_GATED = "SchedulingGated"
     VOLUME_NOT_READY = "VolumeNotReady"
+    KIND_UNAVAILABLE = "KindUnavailable"
     UNSUPPORTED = "Unsupported"
     BACKING_OFF = "BackingOff"
     BUDGET_SPENT = "BudgetSpent"

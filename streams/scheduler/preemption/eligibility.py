@@ -10,6 +10,7 @@ from streams.model.protection import has_opted_out
 from streams.model.task import BOUND, RUNNING, TaskStatus
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
+from streams.scheduler.unavailable_kinds import forbids_eviction
 from streams.timestamps import MINUTE
 
 _GROUP_MAY_BE_LATE = MINUTE
@@ -86,6 +87,7 @@ class EvictionEligibility:
             task.managed
             and (task.status is RUNNING or task.status is BOUND)
             and not has_opted_out(task, job)
+            and not forbids_eviction(self._cluster, job)
             and not budgets.conflict_over(task)
             and self._has_passed(max(self._assumed.back_off.spared.get(task.uid, 0), _undeclared_until(job)))
         )

@@ -10,6 +10,7 @@ from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.victims import can_spare
+from streams.scheduler.unavailable_kinds import placement_blocker
 from streams.timestamps import MINUTE
 
 _BACK_OFF = MINUTE
@@ -36,6 +37,8 @@ class TimeoutEvictor:
     def watch_gang(self, job: JobInfo) -> None:
         """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
         short = job.min_available > 1 and not job.blocker and has_placed_pods(job) and not job.pipelined()
+        # A gang that may not be repaired is not to blame for staying short.
+        short = short and not placement_blocker(self._cluster, job)
         # Without a sign of loss, its finished members may only have been cleaned up unseen.
         if not (short and (job.lost_member or job.tasks_in(PENDING, FAILED, RELEASING))):
             self._deadlines.pop(job.key, None)
