@@ -34,7 +34,8 @@ class App(BaseApp):
             broker_credentials=_credentials(kafka.security),
             broker_session_timeout=session_seconds,
             broker_heartbeat_interval=session_seconds / 6,
-            broker_request_timeout=max(30, session_seconds),
+            # Long enough to join the group, and short enough to give up on a paused broker soon.
+            broker_request_timeout=session_seconds + 3,
             consumer_max_fetch_size=FETCH_BYTES,
             stream_buffer_maxsize=64,
             stream_wait_empty=False,

@@ -1,8 +1,12 @@
 """Every use of a private aiokafka name. Check this file when aiokafka is upgraded."""
 
 import asyncio
+from functools import partial
 
+import aiokafka.admin.client
+import aiokafka.client
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.protocol.metadata import MetadataRequest
 
 _STOP_SECONDS = 3
 
@@ -26,3 +30,9 @@ async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
 def set_fetch_wait(consumer: AIOKafkaConsumer, milliseconds: int) -> None:
     """Change `fetch_max_wait_ms` of a consumer that has not started yet."""
     consumer._fetch_max_wait_ms = milliseconds
+
+
+def never_create_topics_by_asking() -> None:
+    """Keep every client of this process from having a deleted topic made again with the broker's defaults."""
+    for module in (aiokafka.client, aiokafka.admin.client):
+        module.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)

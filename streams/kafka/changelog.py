@@ -10,6 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.engine.outputs import TableWrite
+from streams.errors import SlotstreamError
 from streams.kafka.client import KafkaClient
 
 log = logging.getLogger(__name__)
@@ -108,6 +109,12 @@ class ChangelogPartition:
 
     async def _append(self, changes: list[TableWrite]) -> None:
         offsets = await self._kafka.write(self._changelog, ((key.encode(), value) for key, value in changes))
+        if offsets.start < self.end:
+            # Alone in the topic, these rows would pass for a whole checkpoint.
+            await self._kafka.write(self._changelog, ((key.encode(), None) for key, _ in changes))
+            raise SlotstreamError(
+                f"{self._changelog.topic} was deleted and made again; start slotstream again"
+            )
         if offsets == range(self.end, self.end + len(changes)):
             self.end = offsets.stop
         else:

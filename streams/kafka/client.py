@@ -4,19 +4,22 @@ import asyncio
 import logging
 import re
 import ssl
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
-from streams.kafka.aiokafka_overrides import abort_producer, stop_consumer
+from streams.kafka.aiokafka_overrides import abort_producer, never_create_topics_by_asking, stop_consumer
+from streams.kafka.hedging import first_answer
 from streams.kafka.security import security_options
 from streams.kafka.topics import Topics
+from streams.kafka.upkeep import Layout, TopicUpkeep, WrongPolicy
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 
@@ -31,7 +34,9 @@ FETCH_BYTES = 2 * 1024 * 1024
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10
 _DESCRIBE_SECONDS = 15
-_PING_SECONDS = 5
+# A paused broker keeps its connections open. Kafka replaces it within 9 s, so we must have asked again by then.
+_REQUEST_SECONDS = 4
+_LATEST_RECORDS = 200
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 _REFUSALS = (
     errors.AuthenticationFailedError,
@@ -50,6 +55,13 @@ _REFUSALS = (
 )
 
 
+class Description(NamedTuple):
+    layout: Layout
+    problems: list[str]
+    """Why `connect` would refuse the topics."""
+    wrong_policies: list[WrongPolicy]
+
+
 class KafkaClient:
     def __init__(self, hosts: str, settings: Settings, retrier: Retrier) -> None:
         self.hosts = [host.strip().removeprefix("kafka://") for host in hosts.split(",")]
@@ -60,12 +72,18 @@ class KafkaClient:
         self.security = security_options(settings.kafka)
         self.retrier = retrier
         self._settings = settings.kafka
-        self._options = {"bootstrap_servers": self.hosts, "client_id": "slotstream", **self.security}
+        self._options = {
+            "bootstrap_servers": self.hosts,
+            "client_id": "slotstream",
+            "request_timeout_ms": _REQUEST_SECONDS * 1000,
+            **self.security,
+        }
         self._partitions: dict[str, int] = {}
         self._held = AsyncExitStack()
         self._producer: AIOKafkaProducer | None = None
         self._opening = asyncio.Lock()
-        # During an outage it complains ten times a second; `monitor` reports that once per attempt.
+        never_create_topics_by_asking()
+        # During an outage it complains ten times a second; TopicMonitor reports that once per attempt.
         logging.getLogger("aiokafka").setLevel("INFO" if settings.log.level == "trace" else "CRITICAL")
 
     async def __aenter__(self) -> Self:
@@ -76,49 +94,47 @@ class KafkaClient:
         await self._held.aclose()
 
     async def connect(self) -> None:
-        """Try once to connect. Create the topics that are missing, and use the others as they are."""
+        """Try once to connect. Create the topics that are missing, and mend or refuse those that are unfit."""
         async with self.translate_errors(3 * _ANSWER_SECONDS), AsyncExitStack() as held:
-            await self._probe()
-            self._admin = AIOKafkaAdminClient(**self._options)
-            held.push_async_callback(self._admin.close)
-            await self._admin.start()
-            await self._create_topics()
-            self._offsets = await held.enter_async_context(self.consumer())
+            await self._start_admin(held)
+            layout = await self._upkeep.create_missing()
+            self._partitions = layout.partitions
+            self._offsets = await held.enter_async_context(self.consumer(fetch_max_wait_ms=50))
+            if problems := await self._upkeep.mend(layout) or await self._moved_clusters():
+                raise InvalidInputError(f"{self.name}: {'; '.join(problems)}")
             self._held = held.pop_all()
-        for topic in self.topics.changelogs:
-            if self._partitions[topic] != self._partitions[self.topics.frames]:
-                raise InvalidInputError(
-                    f"{self.name}: {topic} needs as many partitions as {self.topics.frames}"
-                )
 
-    async def describe(self) -> tuple[int, dict[str, int]]:
-        """Return the number of brokers and the partition count of each of our topics that exists.
+    async def describe(self) -> Description:
+        """Look at the brokers and our topics. It is called instead of `connect`, and changes nothing."""
+        async with self.translate_errors(_DESCRIBE_SECONDS), AsyncExitStack() as held:
+            await self._start_admin(held)
+            layout = await self._upkeep.layout(whole_cluster=True)
+            self._partitions = layout.partitions
+            self._offsets = await held.enter_async_context(self.consumer(fetch_max_wait_ms=50))
+            problems = self._upkeep.problems(layout) or await self._moved_clusters()
+            return Description(layout, problems, await self._upkeep.wrong_policies(layout))
 
-        It is called instead of `connect`, and creates nothing.
-        """
-        async with self.translate_errors(_DESCRIBE_SECONDS):
-            await self._probe()
-            self._admin = AIOKafkaAdminClient(**self._options)
-            try:
-                await self._admin.start()
-                brokers = len((await self._admin.describe_cluster())["brokers"])
-                partitions = await self._partition_counts()
-            finally:
-                await self._admin.close()
-        return brokers, {topic: partitions[topic] for topic in self.topics.configs() if topic in partitions}
+    async def current_partition_counts(self) -> dict[str, int]:
+        """Ask for them anew. An outage is reported and waited out."""
+        return (await self._request(self._upkeep.layout)).partitions
 
-    async def monitor(self) -> None:
-        """Ping Kafka until cancelled, so that an outage is reported. aiokafka would wait it out silently."""
-        while True:
-            await asyncio.sleep(_PING_SECONDS)
-            await self._request(self._admin.describe_cluster)
+    async def mend_topics(self) -> list[str]:
+        """Try once to mend the topics, and return what remains wrong."""
+        async with self.translate_errors(_ANSWER_SECONDS):
+            return await self._upkeep.mend(await self._upkeep.layout(whole_cluster=True))
+
+    async def end_offsets(self, sources: list[TopicPartition]) -> dict[TopicPartition, int]:
+        """Try once."""
+        async with self.translate_errors(_REQUEST_SECONDS):
+            return dict(await self._offsets.end_offsets(sources))
 
     def partition_count(self, topic: str) -> int:
         return self._partitions[topic]
 
     def partition_of(self, topic: str, cluster: str) -> TopicPartition:
         """Return the partition for a cluster's key, as Kafka's default partitioner would choose it."""
-        return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % self._partitions[topic])
+        count = min(self._partitions[topic], self._settings.partitions_in_use or self._partitions[topic])
+        return TopicPartition(topic, (murmur2(cluster.encode()) & 0x7FFFFFFF) % count)
 
     async def write(self, partition: TopicPartition, pairs: Iterable[Pair], headers: Headers = ()) -> range:
         """Write records in batches. Each is confirmed before the next is sent, so a failure leaves no gap.
@@ -150,7 +166,7 @@ class KafkaClient:
 
     async def committed(self, group: str, source: TopicPartition) -> int:
         found = await self._request(
-            lambda: self._admin.list_consumer_group_offsets(group, partitions=[source])
+            lambda: first_answer(lambda: self._admin.list_consumer_group_offsets(group, partitions=[source]))
         )
         return max(int(found[source].offset), 0) if source in found else 0
 
@@ -206,32 +222,41 @@ class KafkaClient:
         assert failure
         raise failure
 
-    async def _create_topics(self) -> None:
-        configs = self.topics.configs()
-        # All topics are listed, since asking for one by name may have it created with the broker's defaults.
-        if missing := configs.keys() - (found := await self._partition_counts()).keys():
-            brokers = len((await self._admin.describe_cluster())["brokers"])
-            copies = self._settings.replication_factor or min(3, brokers)
-            durable = {"min.insync.replicas": "2"} if copies >= 3 else {}
-            count = found.get(self.topics.frames, self._settings.partitions)
-            answer = await self._admin.create_topics(
-                [NewTopic(name, count, copies, topic_configs=configs[name] | durable) for name in missing]
-            )
-            for name, code, *cause in answer.topic_errors:
-                if code not in (0, errors.TopicAlreadyExistsError.errno):
-                    raise errors.for_code(code)(f"cannot create {name}: {' '.join(filter(None, cause))}")
-            while configs.keys() - (found := await self._partition_counts()).keys():
-                await asyncio.sleep(0.05)
-        self._partitions = found
+    async def _start_admin(self, held: AsyncExitStack) -> None:
+        await self._probe()
+        self._admin = AIOKafkaAdminClient(**self._options)
+        held.push_async_callback(self._admin.close)
+        await self._admin.start()
+        self._upkeep = TopicUpkeep(self._admin, self.topics, self._settings)
 
-    async def _partition_counts(self) -> dict[str, int]:
-        topics = await self._admin.describe_topics()
-        return {each["topic"]: len(each["partitions"]) for each in topics if each["partitions"]}
+    async def _moved_clusters(self) -> list[str]:
+        """Find clusters whose latest checkpoints are not in the partition that their name now leads to."""
+        topic = self.topics.objects
+        if self._settings.partitions_in_use or topic not in self._partitions:
+            return []
+        sources = [TopicPartition(topic, index) for index in range(self._partitions[topic])]
+        ends = {source: end for source, end in (await self._offsets.end_offsets(sources)).items() if end}
+        stored: defaultdict[str, set[TopicPartition]] = defaultdict(set)
+        for source, end in ends.items():
+            self._offsets.assign([source])
+            self._offsets.seek(source, max(end - _LATEST_RECORDS, 0))
+            while await self._offsets.position(source) < end:
+                for record in (await self._offsets.getmany(timeout_ms=200)).get(source, []):
+                    cluster, slash, _ = (record.key or b"").decode(errors="replace").partition("/")
+                    if slash:
+                        stored[cluster].add(source)
+        self._offsets.unsubscribe()
+        return [
+            f"partitions were added to {topic}, which would part the cluster {cluster} from its state: "
+            "set kafka.partitionsInUse to the number that it had before"
+            for cluster, found in stored.items()
+            if self.partition_of(topic, cluster) not in found
+        ]
 
     async def _send(self, partition: TopicPartition, pairs: list[Pair], headers: Headers) -> int:
         producer = None
         try:
-            async with self.translate_errors(3 * _ANSWER_SECONDS):
+            async with self.translate_errors(2 * _ANSWER_SECONDS):
                 producer = self._producer or await self._open_producer()
                 batch, listed = producer.create_batch(), list(headers)
                 for key, value in pairs:

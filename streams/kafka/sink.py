@@ -33,6 +33,8 @@ class SinkConsumer:
         self._options = {
             "client_id": client_id,
             "session_timeout_ms": session_ms,
+            # The answer to a request to join may take as long as a session.
+            "request_timeout_ms": session_ms + 3000,
             "heartbeat_interval_ms": session_ms // 6,
             # ClickHouse wants few, large inserts.
             "fetch_min_bytes": 4 * 1024 * 1024,

@@ -30,7 +30,14 @@ class Topics:
         """Name a warehouse's consumer group. Each has its own, so it gets every row, from the start."""
         return f"{self._settings.prefix}.sink.{warehouse_identity}"
 
-    def configs(self) -> dict[str, dict[str, str]]:
+    def vital_config(self, topic: str) -> dict[str, str]:
+        """Return the settings without which a topic would drop records that are still needed."""
+        keys = ["cleanup.policy"]
+        if topic == self.ledger and self._settings.ledger_retention.ms <= 0:
+            keys += ["retention.ms", "retention.bytes"]
+        return {key: value for key, value in self.configs()[topic].items() if key in keys}
+
+    def configs(self, copies: int = 1) -> dict[str, dict[str, str]]:
         event_retention = self._settings.event_retention.ms
         # Short segments let compaction keep up, which is what keeps recovery quick.
         compacted = {
@@ -43,15 +50,18 @@ class Topics:
             self.frames: _kept_for(self._settings.frame_retention.ms),
             self.events: _kept_for(event_retention),
             self.control: _kept_for(HOUR),
-            self.ledger: _kept_for(-1),
+            self.ledger: _kept_for(self._settings.ledger_retention.ms),
             self.dead_letters: _kept_for(event_retention),
             self.objects: compacted | {"delete.retention.ms": HOUR},
             self.nodes: compacted | {"delete.retention.ms": DAY},
             self.jobs: compacted | {"delete.retention.ms": DAY},
         }
+        common: dict[str, object] = {"max.message.bytes": MAX_RECORD_BYTES}
+        if copies >= 3:
+            common["min.insync.replicas"] = 2
+        common |= self._settings.topic_config
         return {
-            topic: {key: str(value) for key, value in config.items()}
-            | {"max.message.bytes": str(MAX_RECORD_BYTES)}
+            topic: {key: str(value) for key, value in (config | common).items() if value is not None}
             for topic, config in configs.items()
         }
 

@@ -74,9 +74,11 @@ class KafkaTransport:
         if last.replay:
             return Resume(last.term, last.sequence, {}, time=last.time)
         uid = last.cluster_uid or (await self._stored_position() or last).cluster_uid
-        return Resume(
-            last.term, last.sequence, last.versions, uid, last.time, reconciled=bool(last.cluster_uid)
-        )
+        # Without a checkpoint, as after the topic's deletion, the engine lacks all that was listed before.
+        kafka = self._kafka
+        has_state = await kafka.end_offset(kafka.partition_of(kafka.topics.objects, self._cluster)) > 0
+        reconciled = bool(last.cluster_uid) and has_state
+        return Resume(last.term, last.sequence, last.versions, uid, last.time, reconciled=reconciled)
 
     async def last_position(self) -> Position | None:
         """Return the position of the newest frame that the engine has or will get. None for a new cluster."""

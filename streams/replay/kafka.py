@@ -13,6 +13,7 @@ import msgspec
 from streams.agents.stand_in import StandInWorker
 from streams.errors import SlotstreamError
 from streams.kafka.client import ConsumerRecord, KafkaClient, TopicPartition
+from streams.kafka.monitor import TopicMonitor
 from streams.kafka.sink import SinkConsumer, decode_dead_letter
 from streams.kafka.transport import KafkaTransport
 from streams.messages.events import Event, decode_event
@@ -64,7 +65,7 @@ class KafkaReplay:
                 self._play(kafka, transport, worker, builder, steps, sink_group),
                 _stand_in(kafka, kafka.topics.worker_group, worker.run),
                 _stand_in(kafka, sink_group, lambda: self._store(kafka, sink_group)),
-                kafka.monitor(),
+                TopicMonitor(kafka).run(),
             )
             if (last := await transport.last_position()) and last.term > term:
                 raise SlotstreamError(

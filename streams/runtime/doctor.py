@@ -163,14 +163,16 @@ async def _kafka(hosts: str, backends: Backends) -> AsyncIterator[Finding]:
     from streams.kafka.client import KafkaClient
 
     kafka = KafkaClient(hosts, backends.settings, Retrier(0))
-    brokers, partitions = await kafka.describe()
-    yield Finding("Kafka", "ok", f"{kafka.name}; brokers: {brokers}")
-    topics = kafka.topics
-    alike = {partitions[topic] for topic in (topics.frames, *topics.changelogs) if topic in partitions}
-    if len(alike) > 1:
-        rule = f"{', '.join(topics.changelogs)} need as many partitions as {topics.frames}"
-        yield Finding("Topics", "failed", rule)
-    elif missing := [topic for topic in topics.configs() if topic not in partitions]:
+    layout, problems, wrong_policies = await kafka.describe()
+    yield Finding("Kafka", "ok", f"{kafka.name}; brokers: {len(layout.live_brokers)}")
+    partitions = layout.partitions
+    if problems:
+        yield Finding("Topics", "failed", "; ".join(problems))
+    elif wrong_policies:
+        yield Finding(
+            "Topics", "warning", f"{'; '.join(map(str, wrong_policies))}; `run` will try to set that"
+        )
+    elif missing := [topic for topic in kafka.topics.configs() if topic not in partitions]:
         yield Finding("Topics", "note", f"`run` will create {', '.join(missing)}")
     else:
         yield Finding("Topics", "ok", f"all {len(partitions)} exist")

@@ -146,6 +146,7 @@ class Process:
         self, kafka: "KafkaClient", client: KubeClient | None, warehouse: Warehouse | None
     ) -> None:
         from streams.kafka.clusters import names_watched_as
+        from streams.kafka.monitor import TopicMonitor
         from streams.kafka.sink import SinkConsumer
         from streams.kafka.transport import KafkaTransport
 
@@ -174,7 +175,9 @@ class Process:
 
             self._add_usage_snapshots(warehouse, send)
             self._parts.append(run_sink)
-        self._parts.append(kafka.monitor)
+        monitor = TopicMonitor(kafka)
+        self._parts.append(monitor.run)
+        self._warnings.append(lambda: monitor.warnings)
 
     def _add_worker(self, kafka: "KafkaClient") -> None:
         from streams.agents.worker import Worker

@@ -27,12 +27,22 @@ class KafkaSettings(Section, frozen=True):
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,150}$")] = "slotstream"
     """Starts the name of every topic and consumer group."""
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
+    partitions_in_use: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    """After partitions were added: how many there were before, so that each cluster stays where it is."""
     replication_factor: Annotated[int, Meta(ge=1, le=100)] | None = None
     """Unset: 3, or as many as there are brokers."""
     frame_retention: DurationField = Duration("3d")
     event_retention: DurationField = Duration("30d")
+    ledger_retention: DurationField = Duration("0s")
+    topic_config: dict[str, str | int | float | None] = {}
+    """Kafka's settings for every topic that is created. Null leaves one of ours out."""
     compression: Literal["none", "gzip", "lz4", "zstd"] = "none"
     session_timeout: DurationField = Duration("6s")
     """How long a dead worker or sink keeps its partitions."""
     tls: KafkaTls | None = None
     sasl: KafkaSasl | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "cleanup.policy" in self.topic_config:
+            raise ValueError("topicConfig cannot set cleanup.policy, which differs from topic to topic")

@@ -1,14 +1,19 @@
+import asyncio
 import base64
 import json
 import time
+from contextlib import suppress
 
 import pytest
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streams.agents.worker import Worker
 from streams.errors import InvalidInputError, SlotstreamError
+from streams.kafka import monitor
+from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.client import KafkaClient
+from streams.kafka.hedging import first_answer
 from streams.kafka.security import PASSWORD_VARIABLE
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
@@ -37,7 +42,7 @@ async def create(admin, name, partitions):
     await eventually(exists)
 
 
-async def test_missing_topics_are_created_and_others_are_used_as_found(kafka, admin):
+async def test_missing_topics_are_created_and_a_harmless_retention_is_kept(kafka, admin):
     await create(admin, f"{kafka.prefix}.cluster-events", 3)
     async with kafka.client() as client:
         topics = client.topics
@@ -46,6 +51,109 @@ async def test_missing_topics_are_created_and_others_are_used_as_found(kafka, ad
     for described in await admin.describe_topics(list(topics.changelogs)):
         assert len(described["partitions"]) == 3
         assert (await config_of(admin, described["topic"]))["cleanup.policy"] == "compact"
+
+
+async def test_a_policy_that_loses_data_is_mended_and_other_settings_stay(kafka, admin):
+    for name in ("ledger", "objects"):
+        await create(admin, f"{kafka.prefix}.{name}", 2)
+    described = await KafkaClient(kafka.server.address, kafka.settings(), Retrier(0)).describe()
+    assert len(described.wrong_policies) == 2
+
+    async def mended():
+        ledger, objects = [await config_of(admin, name) for name in (topics.ledger, topics.objects)]
+        found = ledger["retention.ms"], objects["cleanup.policy"], objects["retention.ms"]
+        return found == ("-1", "compact", "12345678")
+
+    async with kafka.client() as client:
+        topics = client.topics
+    await eventually(mended, 10)
+
+
+async def test_a_topic_with_too_few_copies_is_refused(kafka):
+    async with kafka.client():
+        pass
+    with pytest.raises(InvalidInputError, match=r"fewer than 3 copies.*kafka.replicationFactor: 1"):
+        async with kafka.client(replicationFactor=3):
+            pass
+
+
+async def test_topic_settings_can_be_changed_or_left_out(kafka, admin):
+    with pytest.raises(SlotstreamError, match=r"no.such.*kafka.topicConfig"):
+        async with kafka.client(topicConfig={"no.such": 1}):
+            pass
+    async with kafka.client(topicConfig={"max.message.bytes": 8388608, "segment.ms": None}) as client:
+        config = await config_of(admin, client.topics.objects)
+    assert (config["max.message.bytes"], config["segment.ms"]) == ("8388608", "604800000")
+
+
+@pytest.fixture
+def quick_monitor(monkeypatch):
+    monkeypatch.setattr(monitor, "_PING_SECONDS", 0.1)
+    monkeypatch.setattr(monitor, "_SECOND_LOOK_SECONDS", 0.5)
+
+
+async def delete(admin, topic):
+    async def gone():
+        return topic not in await admin.list_topics()
+
+    await admin.delete_topics([topic])
+    await eventually(gone)
+
+
+async def test_a_deleted_topic_ends_the_process_and_is_not_made_with_defaults(kafka, admin, quick_monitor):
+    async with kafka.client() as client:
+        ledger = client.partition_of(client.topics.ledger, "a")
+        await delete(admin, ledger.topic)
+        async with running(client.write(ledger, [(b"a", b"row")])):
+            with pytest.raises(SlotstreamError, match="ledger has been deleted"):
+                await monitor.TopicMonitor(client).run()
+            assert ledger.topic not in await admin.list_topics()
+
+
+async def test_a_topic_that_another_process_made_again_is_noticed_and_gets_no_partial_state(
+    kafka, admin, quick_monitor
+):
+    async with kafka.client() as client:
+        source, watcher = client.partition_of(client.topics.objects, "a"), monitor.TopicMonitor(client)
+        objects = ChangelogPartition(client, source)
+        await objects.write((f"a/Pod/{index}", b"{}") for index in range(10))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(watcher.run(), 1)
+        await delete(admin, source.topic)
+        async with kafka.client():
+            pass
+        with pytest.raises(SlotstreamError, match="objects has lost records"):
+            await asyncio.wait_for(watcher.run(), 30)
+        with pytest.raises(SlotstreamError, match="deleted and made again"):
+            await objects.write([("a/Cursor/", b"{}")])
+    assert await kafka.table("objects") == {}
+
+
+async def test_added_partitions_move_no_cluster(kafka, admin, quick_monitor):
+    async with kafka.client() as client:
+        places = {name: client.partition_of(client.topics.objects, name) for name in "abcdef"}
+        for name, source in places.items():
+            await client.write(source, [(f"{name}/Cursor/".encode(), b"{}")])
+        async with kafka.client():
+            pass
+        await admin.create_partitions({topic: NewPartitions(5) for topic in client.topics.configs()})
+        with pytest.raises(SlotstreamError, match="now has 5 partitions, not 2"):
+            await monitor.TopicMonitor(client).run()
+    with pytest.raises(InvalidInputError, match=r"kafka\.partitionsInUse"):
+        async with kafka.client():
+            pass
+    async with kafka.client(partitionsInUse=2) as client:
+        assert {name: client.partition_of(client.topics.objects, name) for name in places} == places
+
+
+async def test_a_question_passes_over_brokers_that_are_down_or_silent():
+    async def down():
+        raise ConnectionError
+
+    brokers = iter([down, asyncio.Event().wait, lambda: asyncio.sleep(0, "here")])
+    assert await first_answer(lambda: next(brokers)()) == "here"
+    with pytest.raises(ConnectionError):
+        await first_answer(down)
 
 
 async def test_a_changelog_with_another_number_of_partitions_is_refused(kafka, admin):
