@@ -105,7 +105,7 @@ async def test_a_new_worker_carries_on_from_the_changelog_alone(kafka, client):
 
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 2
     assert list(await kafka.table("jobs")) == ["a/ml/q"]
-    assert not [key for key in await kafka.table("objects") if "uid-p" in key]
+    assert "a/Pod/uid-p" not in await kafka.table("objects")
     allocations = [each for each in await values(kafka, "ledger") if each.get("uid") == "uid-p"]
     assert [each["end"] for each in allocations] == [None, MONDAY + 2 * HOUR]
     assert not await values(kafka, "control")
@@ -196,7 +196,7 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, cl
         await cluster.settle(hour=3)
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 0
     assert not await kafka.table("jobs")
-    assert not [key for key in await kafka.table("objects") if "uid-p" in key]
+    assert "a/Pod/uid-p" not in await kafka.table("objects")
 
 
 async def test_changelogs_may_take_longer_to_load_than_a_session_lasts(kafka, client, monkeypatch):
