@@ -14,6 +14,7 @@ from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.pending.split import JobRequests, split_into_requests
+from streams.scheduler.pending.unavailable_kinds import placement_blocker
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.heads import HeadFirstGangs
@@ -21,7 +22,6 @@ from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import is_ours
-from streams.scheduler.unavailable_kinds import placement_blocker
 from streams.timestamps import MINUTE
 
 # Nothing tells us when another package's plugin changes its mind, so it is asked again.

@@ -28,7 +28,7 @@ from streams.model.job import DEFAULT_QUEUE
 from streams.model.pod_group import WholeGang
 from streams.model.resource import CARD
 from streams.scheduler.framework.reasons import Reason
-from streams.scheduler.unavailable_kinds import first_unavailable
+from streams.scheduler.pending.unavailable_kinds import first_unavailable
 from streams.timestamps import MINUTE, SECOND
 
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"

@@ -10,7 +10,7 @@ from streams.model.protection import has_opted_out
 from streams.model.task import BOUND, RUNNING, TaskStatus
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
-from streams.scheduler.unavailable_kinds import forbids_eviction
+from streams.scheduler.pending.unavailable_kinds import forbids_eviction
 from streams.timestamps import MINUTE
 
 _GROUP_MAY_BE_LATE = MINUTE

@@ -8,9 +8,9 @@ from streams.scheduler.framework.reasons import EvictionReason, Reason
 from streams.scheduler.framework.statement import assignment, move
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.scheduler.pending.request import Blocker, has_placed_pods
+from streams.scheduler.pending.unavailable_kinds import placement_blocker
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.victims import can_spare
-from streams.scheduler.unavailable_kinds import placement_blocker
 from streams.timestamps import MINUTE
 
 _BACK_OFF = MINUTE
