@@ -9,6 +9,7 @@ from streams.connector.client.permissions import kinds_not_to_suspend
 from streams.connector.client.rest import KubeClient
 from streams.connector.client.retries import retrying, warn
 from streams.connector.client.tasks import task_group
+from streams.connector.execute.devices.sweep import release_abandoned_claims
 from streams.connector.execute.executor import Executor
 from streams.connector.execute.volcano_queues import create_missing_queues
 from streams.connector.execute.writer import FencedWriter
@@ -173,6 +174,7 @@ class LeaderSession:
         self.reflectors = ReflectorSet(context, tasks, kinds, strict=mode != "observe", versions=versions)
         self.executor = Executor(context, tasks, writer, self.reflectors) if mode == "bind" else None
         self._client = context.client
+        self._settings = context.settings
         self._writer = writer
         self._batcher = context.batcher
         self._resumes = bool(versions)
@@ -207,6 +209,7 @@ class LeaderSession:
         while True:
             if self.executor and self._epoch not in (None, self.executor.epoch):
                 await self.executor.drain()
+                await release_abandoned_claims(self._client, self._writer, self._settings)
                 assert self._epoch is not None
                 self.executor.accept_epoch(self._epoch)
                 self._batcher.add(Acknowledged(self._epoch))

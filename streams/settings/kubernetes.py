@@ -20,6 +20,7 @@ class KubernetesSettings(Section, frozen=True):
     lease_duration: DurationField = Duration("15s")
     concurrent_binds: _Count = 128
     volume_timeout: DurationField = Duration("10m")
+    device_timeout: DurationField = Duration("10m")
     status_writes_per_second: _Count = 100
     write_events: bool = True
 
@@ -30,6 +31,7 @@ class KubernetesSettings(Section, frozen=True):
             ("discoveryInterval", self.discovery_interval, 1),
             ("leaseDuration", self.lease_duration, 3),
             ("volumeTimeout", self.volume_timeout, 1),
+            ("deviceTimeout", self.device_timeout, 1),
         ):
             if duration.ms < least * SECOND:
                 raise ValueError(f"{key} must be at least {least}s")

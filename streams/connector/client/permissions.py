@@ -36,13 +36,25 @@ _TO_SUSPEND = {
     row.name: [Permission(verb, row.group, row.resource) for verb in ("get", "patch")] for row in SUSPENDABLE
 }
 _CREATE_QUEUES = Permission("create", "scheduling.volcano.sh", "queues")
+_CLAIMS = "ResourceClaim.resource.k8s.io"
+_TO_ALLOCATE = [
+    *(
+        Permission(verb, "resource.k8s.io", "resourceclaims")
+        for verb in ("get", "update", "patch", "create", "delete")
+    ),
+    *(Permission(verb, "resource.k8s.io", "resourceclaims/status") for verb in ("update", "patch")),
+    # From Kubernetes 1.36 a write of an allocation is also checked against this name.
+    *(Permission(verb, "resource.k8s.io", "resourceclaims/binding") for verb in ("update", "patch")),
+    Permission("get", "resource.k8s.io", "deviceclasses"),
+    Permission("patch", "", "pods/status"),
+]
 
 
 def is_dispensable(permission: Permission) -> bool:
     """Whether every mode runs without a permission, though it does less."""
     api = (permission.group, permission.resource.partition("/")[0])
     return (
-        permission == _CREATE_QUEUES
+        permission in (_CREATE_QUEUES, *_TO_ALLOCATE)
         or any(permission in needed for needed in _TO_SUSPEND.values())
         or any(kind.dispensable and (kind.group, kind.plural) == api for kind in KINDS.values())
     )
@@ -69,6 +81,8 @@ def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Per
             )
         if mode == "bind" and name in _TO_SUSPEND:
             yield from _TO_SUSPEND[name]
+        if mode == "bind" and name == _CLAIMS:
+            yield from _TO_ALLOCATE
         if mode == "bind" and name == "Queue.scheduling.volcano.sh":
             yield _CREATE_QUEUES
         if mode == "bind" and kind.kind in ("PodGroup", "Queue") and name != KAI_GROUP.name:

@@ -67,7 +67,7 @@ class KubeClient:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "slotstream", "Accept": JSON},
+            headers={"User-Agent": "slotstream"},
             read_bufsize=1 << 18,
         )
         return self
@@ -89,6 +89,12 @@ class KubeClient:
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
         async with self._exchange(method, path, query, body, content_type, limits) as response:
             return orjson.loads(await response.read())
+
+    async def download(self, path: str, media_type: str, timeout: float = 30) -> bytes:
+        """Get an object in another encoding than JSON. `request` sends a body of bytes as it is."""
+        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
+        async with self._exchange("GET", path, None, None, JSON, limits, media_type) as response:
+            return await response.read()
 
     async def read_clock(self) -> None:
         """Set `clock` by the server's. A refusal tells the time as well as any other answer."""
@@ -113,9 +119,10 @@ class KubeClient:
         body: Any,
         content_type: str,
         limits: aiohttp.ClientTimeout,
+        accept: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = URL(self.server + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
-        data = None if body is None else orjson.dumps(body)
+        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
         try:
             for rejected in (False, True):
                 if rejected or time.monotonic() - self._authorized_at > _TOKEN_CHECK_SECONDS:
@@ -125,7 +132,7 @@ class KubeClient:
                     method,
                     url,
                     data=data,
-                    headers={"Content-Type": content_type, **self._authorization},
+                    headers={"Content-Type": content_type, "Accept": accept, **self._authorization},
                     ssl=self._credentials.tls,
                     server_hostname=self._credentials.server_name,
                     proxy=self._credentials.proxy,

@@ -1,13 +1,17 @@
 """Turns `placed` events into Bindings."""
 
 import asyncio
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 
 from streams.connector.client.clock import ServerClock
 from streams.connector.client.rest import ApiError, api_path
 from streams.connector.client.retries import is_transient
+from streams.connector.execute.devices.claims import ClaimWriter
+from streams.connector.execute.devices.step import DeviceStep
 from streams.connector.execute.status_writer import StatusWriter
-from streams.connector.execute.volume_binder import NotProvisionedError, provision
+from streams.connector.execute.steps import NotReadyError, Step
+from streams.connector.execute.volume_binder import VolumeStep
 from streams.connector.execute.writer import FencedWriter, abridged
 from streams.connector.watch.reflector import WatchContext
 from streams.messages.events import Placed, Placement
@@ -48,12 +52,16 @@ class Gang:
 
 
 class Binder:
-    def __init__(self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter) -> None:
+    def __init__(
+        self, context: WatchContext, writer: FencedWriter, status_writer: StatusWriter, claims: ClaimWriter
+    ) -> None:
         self._settings = context.settings.kubernetes
         self._batcher = context.batcher
         self._clock = context.client.clock
         self._writer = writer
         self._status_writer = status_writer
+        self._claims = claims
+        self._preparing = asyncio.Semaphore(self._settings.concurrent_binds)
         self._slots = asyncio.Semaphore(self._settings.concurrent_binds)
         self._bound, self._refused, self._expired = (
             context.metrics.binds.labels(result) for result in ("bound", "refused", "expired")
@@ -64,29 +72,50 @@ class Binder:
         placements = event.data.placements
         expires = parse_time(event.data.expires) if event.data.expires else None
         gang = Gang(event.subject.partition("/")[0], self._clock, expires, abandoned)
-        if any(placement.claims for placement in placements) and not gang.is_stale():
-            await self._provision(gang, placements)
+        steps = self._steps(gang.namespace, placements)
+        if steps:
+            await self._prepare(gang, placements, steps)
         if len(placements) == 1 and not gang.refused:
             await self._bind(gang, placements[0])
         elif not gang.refused:
             await asyncio.gather(*(self._bind(gang, placement) for placement in placements))
         if gang.refused:
+            # The engine gives the devices to others as soon as it reads the result, so the undo comes first.
+            refused = {refusal.uid for refusal in gang.refused}
+            for step in reversed(steps):
+                await step.undo([placement for placement in placements if placement.uid in refused])
             (self._expired if gang.expired else self._refused).inc(len(gang.refused))
             self._batcher.add(BindResult(event.id, abridged(gang.refused), gang.expired))
 
-    async def _provision(self, gang: Gang, placements: list[Placement]) -> None:
-        timeout = self._settings.volume_timeout.seconds
-        provisioning = asyncio.create_task(provision(self._writer, gang.namespace, placements, timeout))
-        abandoning = asyncio.create_task(gang.abandoned.wait())
+    def _steps(self, namespace: str, placements: list[Placement]) -> list[Step]:
+        """Volumes come last, because a volume that is being made cannot be called off."""
+        steps: list[Step] = []
+        if any(placement.resource_claims for placement in placements):
+            steps.append(
+                DeviceStep(self._claims, namespace, placements, self._settings.device_timeout.seconds)
+            )
+        if any(placement.claims for placement in placements):
+            steps.append(
+                VolumeStep(self._writer, namespace, placements, self._settings.volume_timeout.seconds)
+            )
+        return steps
+
+    async def _prepare(self, gang: Gang, placements: list[Placement], steps: list[Step]) -> None:
+        """Make all the writes and then wait for them all, so that drivers and provisioners work side by side."""
         try:
-            await asyncio.wait([provisioning, abandoning], return_when=asyncio.FIRST_COMPLETED)
-            if provisioning.done():
-                provisioning.result()
-        except NotProvisionedError as error:
+            async with self._preparing:
+                await self._writer.wait_for_lease()
+                for step in steps:
+                    if gang.is_stale():
+                        return
+                    # From here on only a new epoch or a step's own timeout ends the decision.
+                    gang.expires = None
+                    with self._status_writer.deferred():
+                        await step.write()
+            for step in steps:
+                await _unless_set(gang.abandoned, step.wait())
+        except NotReadyError as error:
             gang.refused = [Refusal(placement.uid, str(error)) for placement in placements]
-        finally:
-            provisioning.cancel()
-            abandoning.cancel()
 
     async def _bind(self, gang: Gang, placement: Placement) -> None:
         tried = False
@@ -126,6 +155,17 @@ class Binder:
         else:
             self._bound.inc()
             self._status_writer.scheduled(gang.namespace, placement)
+
+
+async def _unless_set(abandoned: asyncio.Event, work: Coroutine[None, None, None]) -> None:
+    working, abandoning = asyncio.create_task(work), asyncio.create_task(abandoned.wait())
+    try:
+        await asyncio.wait([working, abandoning], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            working.result()
+    finally:
+        working.cancel()
+        abandoning.cancel()
 
 
 def _binding(placement: Placement) -> dict[str, object]:

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import OrderedDict
+from functools import partial
 
 from streams.connector.execute.binder import Binder
+from streams.connector.execute.devices.claims import CLAIMS, ClaimWriter
 from streams.connector.execute.evictor import Evictor
 from streams.connector.execute.status_writer import WORKERS, StatusWriter
 from streams.connector.execute.suspender import Suspender
@@ -25,7 +27,13 @@ class Executor:
         self._tasks = tasks
         suspender = Suspender(writer, reflectors)
         self._status_writer = StatusWriter(context, writer, reflectors, suspender)
-        self._binder = Binder(context, writer, self._status_writer)
+        claims = ClaimWriter(
+            writer,
+            context.client.clock,
+            context.settings.kubernetes.concurrent_binds,
+            partial(_claims_api, reflectors),
+        )
+        self._binder = Binder(context, writer, self._status_writer, claims)
         self._evictor = Evictor(context, writer, self._status_writer, suspender)
         self._seen = OrderedDict[str, None]()
         self._in_flight: set[asyncio.Task[None]] = set()
@@ -68,3 +76,8 @@ class Executor:
         self.epoch = epoch
         self._seen.clear()
         self._abandoned = asyncio.Event()
+
+
+def _claims_api(reflectors: ReflectorSet) -> str:
+    served = reflectors.served(CLAIMS.name)
+    return served.api_version if served else f"{CLAIMS.group}/{CLAIMS.versions[0]}"

@@ -1,62 +1,69 @@
 """Triggers the provisioning of WaitForFirstConsumer claims on the nodes that a decision chose."""
 
-import asyncio
 from functools import partial
 
-from streams.connector.client.rest import ApiError, api_path
-from streams.connector.client.retries import retrying
-from streams.connector.execute.writer import FencedWriter, describe
+from streams.connector.client.rest import ApiError, Manifest, api_path
+from streams.connector.execute.steps import NotReadyError, poll
+from streams.connector.execute.writer import FencedWriter
 from streams.kubetypes.storage import SELECTED_NODE
 from streams.messages.events import Placement
 
-_POLL_SECONDS = 0.5
 
+class VolumeStep:
+    """Selects a node for each claim and waits until all are bound. A shared claim gets its first pod's node."""
 
-class NotProvisionedError(Exception):
-    """A claim will not be bound for this decision."""
+    def __init__(
+        self, writer: FencedWriter, namespace: str, placements: list[Placement], timeout: float
+    ) -> None:
+        self._writer = writer
+        self._namespace = namespace
+        self._nodes = {claim: each.node for each in reversed(placements) for claim in each.claims}
+        self._timeout = timeout
 
+    async def write(self) -> None:
+        for name in sorted(self._nodes):
+            if refusal := await self._writer.write_until_certain(partial(self._select, name)):
+                raise NotReadyError(refusal)
 
-async def provision(
-    writer: FencedWriter, namespace: str, placements: list[Placement], timeout: float
-) -> None:
-    """Select a node for each claim and wait until all are bound. A shared claim gets its first pod's node."""
-    nodes = {claim: placement.node for placement in reversed(placements) for claim in placement.claims}
-    waiting, selected = sorted(nodes), set[str]()
-    try:
-        async with asyncio.timeout(timeout):
-            while True:
-                for claim in list(waiting):
-                    if await retrying()(partial(_advance, writer, namespace, claim, nodes[claim], selected)):
-                        waiting.remove(claim)
-                if not waiting:
-                    return
-                await asyncio.sleep(_POLL_SECONDS)
-    except TimeoutError:
-        raise NotProvisionedError(f"the claim {waiting[0]} was not bound within {timeout:g} s") from None
-    except ApiError as error:
-        raise NotProvisionedError(describe(error)) from None
+    async def wait(self) -> None:
+        await poll(sorted(self._nodes), self._is_bound, self._timeout, "bound")
 
+    async def undo(self, unbound: list[Placement]) -> None:
+        """Leave the selected node, which only the provisioner may remove.
 
-async def _advance(writer: FencedWriter, namespace: str, name: str, node: str, selected: set[str]) -> bool:
-    """Set a claim's selected node if it has none, and return whether the claim is bound."""
-    path = api_path("v1", "persistentvolumeclaims", namespace, name)
-    claim = await writer.read(path)
-    if claim is None:
-        raise NotProvisionedError(f"the claim {name} was deleted")
-    annotations = claim["metadata"].setdefault("annotations", {})
-    if annotations.get(SELECTED_NODE) == node:
-        selected.add(name)
+        It may be making the volume there, and the claim would then be bound to a volume that another node
+        cannot reach.
+        """
+
+    async def _select(self, name: str) -> None:
+        while True:
+            claim = await self._read(name)
+            annotations = claim["metadata"].setdefault("annotations", {})
+            if SELECTED_NODE in annotations:
+                return
+            annotations[SELECTED_NODE] = self._nodes[name]
+            try:
+                await self._writer.write("PUT", self._path(name), claim)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+    async def _is_bound(self, name: str) -> bool:
+        claim = await self._read(name)
+        if SELECTED_NODE not in claim["metadata"].get("annotations", {}):
+            # Removing the annotation is how a provisioner asks for another node.
+            raise NotReadyError(f"the claim {name} could not be provisioned for the node {self._nodes[name]}")
         return bool(claim["status"].get("phase") == "Bound")
-    if SELECTED_NODE in annotations or claim["spec"].get("volumeName"):
-        raise NotProvisionedError(f"the claim {name} has meanwhile been given another node or volume")
-    if name in selected:
-        # Removing the annotation is how a provisioner asks for another node.
-        raise NotProvisionedError(f"the claim {name} could not be provisioned for the node {node}")
-    annotations[SELECTED_NODE] = node
-    try:
-        await writer.write("PUT", path, claim)
-        selected.add(name)
-    except ApiError as error:
-        if error.status != 409:
-            raise
-    return False
+
+    async def _read(self, name: str) -> Manifest:
+        claim = await self._writer.read(self._path(name))
+        if claim is None:
+            raise NotReadyError(f"the claim {name} was deleted")
+        selected = claim["metadata"].get("annotations", {}).get(SELECTED_NODE)
+        if selected != self._nodes[name] and (selected is not None or claim["spec"].get("volumeName")):
+            raise NotReadyError(f"the claim {name} has meanwhile been given another node or volume")
+        return claim
+
+    def _path(self, name: str) -> str:
+        return api_path("v1", "persistentvolumeclaims", self._namespace, name)

@@ -27,12 +27,15 @@ class FencedWriter:
         if self._lease:
             await self._lease.wait_until_valid()
 
-    async def write(self, method: str, path: str, body: Manifest, content_type: str = JSON) -> None:
+    async def write(
+        self, method: str, path: str, body: Manifest | bytes, content_type: str = JSON
+    ) -> Manifest:
         await self.wait_for_lease()
         timeout = self._seconds + _ANSWER_GRACE_SECONDS
-        await self._client.request(
+        answer: Manifest = await self._client.request(
             method, path, body, query=self._query, content_type=content_type, timeout=timeout
         )
+        return answer
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
         """Get an object. Return None if it is gone, or if its UID is not `uid`."""
@@ -44,12 +47,18 @@ class FencedWriter:
             raise
         return found if uid in (None, found["metadata"]["uid"]) else None
 
+    async def read_encoded(self, path: str, media_type: str) -> bytes:
+        return await self._client.download(path, media_type)
+
     async def write_until_certain(
-        self, attempt: Callable[[], Awaitable[None]], took_effect: Callable[[], Awaitable[bool]]
+        self,
+        attempt: Callable[[], Awaitable[object]],
+        took_effect: Callable[[], Awaitable[bool]] | None = None,
     ) -> str | None:
         """Repeat a write until its outcome is known. Return None if it took effect, else the server's refusal.
 
         A timeout is never a refusal. Nor is an error by itself, since an earlier attempt may have succeeded.
+        An attempt that recognises its own earlier success needs no `took_effect`.
         """
         server_errors = 0
 
@@ -73,7 +82,7 @@ class FencedWriter:
             if refusal.status == 504:
                 # The server stopped waiting for its own write, which may yet land.
                 await asyncio.sleep(self._seconds)
-            return None if await _confirmed(took_effect) else describe(refusal)
+            return None if took_effect and await _confirmed(took_effect) else describe(refusal)
         return None
 
 

@@ -53,7 +53,7 @@ class Proxy:
             return await hang_up(request)
 
     async def upstream(self, request):
-        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
+        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept")}
         url = self.url + request.path_qs
         return await self.session.request(request.method, url, data=await request.read(), headers=headers)
 

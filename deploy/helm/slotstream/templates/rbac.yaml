@@ -37,6 +37,11 @@ rules:
   - {verbs: [create], apiGroups: [""], resources: [pods/binding, pods/eviction, events]}
   - {verbs: [get], apiGroups: [""], resources: [pods, persistentvolumeclaims]}
   - {verbs: [update], apiGroups: [""], resources: [pods/status, persistentvolumeclaims]}
+  # To allocate DRA devices. Only claims that stand for extended resources are created and deleted.
+  - {verbs: [get, update, patch, create, delete], apiGroups: [resource.k8s.io], resources: [resourceclaims]}
+  - {verbs: [update, patch], apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding]}
+  - {verbs: [get], apiGroups: [resource.k8s.io], resources: [deviceclasses]}
+  - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
   # Some versions of these CRDs have no status subresource.
   - {verbs: [get, update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups, queues]}
   - {verbs: [update], apiGroups: [{{ $groupAPIs }}], resources: [podgroups/status, queues/status]}

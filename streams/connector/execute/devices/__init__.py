@@ -1,0 +1,1 @@
+"""Writes the DRA allocations that a decision chose, and takes them back."""
