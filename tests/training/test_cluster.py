@@ -9,6 +9,8 @@ from streams.connector import ApiError, KubeClient
 from streams.errors import InvalidInputError, SlotstreamError
 from tests.support.servers.log_kubelet import log_kubelet
 from tests.support.training import conditions, job_set_pods, kubeflow_pods, replica_specs, template
+from tools.stack.control_plane import CLAIM_CONTROLLER
+from tools.stack.devices import DRA, DRIVER, claim_template, device_class
 from tools.stack.manifests import manifest, node
 from tools.stack.processes import wait_until
 
@@ -52,6 +54,29 @@ def test_apply_creates_updates_and_leaves_others_fields_alone(kube, job_command,
     }
     [container] = replica_specs(live)["Worker"]["template"]["spec"]["containers"]
     assert container["ports"] == [{"containerPort": 23456, "protocol": "TCP"}]
+
+
+def test_a_device_class_gives_each_pod_a_claim(kube, job_command):
+    flags = (*FLAGS, "--device-class", DRIVER)
+    with pytest.raises(InvalidInputError, match="no DeviceClass"):
+        job_command("apply", *flags)
+    kube.create(device_class())
+    job_command("apply", *flags, "--dry-run")
+    assert kube.items(DRA, "ResourceClaimTemplate") == []
+    assert job_command("apply", *flags).endswith("created: Master 1, Worker 1; 8 GPUs\n")
+    assert " unchanged: " in job_command("apply", *flags)
+    spec = replica_specs(kube.get(TUNE))["Worker"]["template"]["spec"]
+    kube.create(manifest("v1", "Pod", "worker", spec=spec))
+    with kube.controller_manager([CLAIM_CONTROLLER]):
+        (made,) = wait_until(lambda: kube.items(DRA, "ResourceClaim"), "the pod's claim")
+    (request,) = made["spec"]["devices"]["requests"]
+    assert (request["exactly"]["deviceClassName"], request["exactly"]["count"]) == (DRIVER, 4)
+
+    kube.create(claim_template(f"slotstream-2x-{DRIVER}", gpus=8))
+    with pytest.raises(InvalidInputError, match="other devices than its name says"):
+        job_command("apply", *flags, "--gpus", 2)
+    assert job_command("apply", *FLAGS).endswith("; 8 GPUs\n")
+    assert "laims" not in json.dumps(kube.get(TUNE)["spec"])
 
 
 def test_a_dry_run_shows_the_difference_and_writes_nothing(kube, job_command):

@@ -211,3 +211,32 @@ def test_the_manuals_examples_work(render, write):
     settings = write(config, "config.yaml")
     kinds = [render("-f", write(each), "--config", settings)["kind"] for each in specs]
     assert kinds == ["PyTorchJob", "TFJob"]
+
+
+def test_a_device_class_takes_the_place_of_a_manifests_gpu_limits_and_back(render, write):
+    plain = write(json.dumps(render("-f", write(SPEC))), "plain.json")
+    template, job = render("-f", plain, "--device-class", "mig.nvidia.com")["items"]
+    assert template["metadata"]["name"] == "slotstream-8x-mig.nvidia.com"
+    assert GPU not in json.dumps(job)
+    assert containers(job)["Worker"]["resources"]["claims"] == [{"name": "slotstream-gpus"}]
+    claiming = write(json.dumps(job), "claiming.json")
+    assert (
+        render("-f", claiming, "--gpus", 2)["items"][0]["metadata"]["name"] == "slotstream-2x-mig.nvidia.com"
+    )
+    assert containers(render("-f", claiming, "--gpu-resource", GPU))["Worker"]["resources"]["limits"] == {
+        GPU: "8"
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--device-class", "a"], "give --gpus"),
+        (["--device-class", "a", "--gpus", 33], "at most 32"),
+        (["--device-class", "A B", "--gpus", 1], "device class 'A B'"),
+        (["--device-class", "a", "--gpus", 1, "--gpu-resource", GPU], "not both"),
+    ],
+)
+def test_a_device_class_that_cannot_be_claimed_is_refused(render, flags, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        render("tune", "--image", "train:1", *flags)

@@ -43,6 +43,8 @@ class JobFile(KFSpec, frozen=True):
     env: dict[str, str] = {}
     gpus: Annotated[int, msgspec.Meta(ge=0)] | None = None
     gpu_resource: str = "nvidia.com/gpu"
+    device_class: str = ""
+    """A DRA DeviceClass. With one, the GPUs are claimed instead of requested as `gpu_resource`."""
     cpu: str | int | float | None = None
     memory: str | None = None
     shared_memory: str | None = None

@@ -1,5 +1,6 @@
 """Expands a job file's short settings, and the flags that override them, into a KFSpec."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from streams.kube.quantity import parse_quantity
 from streams.kubetypes.kubeflow import PodTemplate
+from streams.training.manifests.device_claims import claim_devices, claimed_devices
 from streams.training.manifests.frameworks import PYTORCH, Framework, Manifest, framework_of
 from streams.training.manifests.generate import plain_copy, roles_of
 from streams.training.manifests.jobfile import JobFile
@@ -17,11 +19,16 @@ from streams.training.manifests.spec import KFSpec, ReplicaSpec
 _GPU_ROLES = ("Master", "Chief", "Worker")
 
 
+class _Resources(msgspec.Struct):
+    claims: list[dict[str, Any]] = []
+
+
 class _Lists(msgspec.Struct, rename="camel"):
     """The parts of a container that short settings add to."""
 
     env: list[dict[str, Any]] = []
     volume_mounts: list[dict[str, Any]] = []
+    resources: _Resources | None = None
 
 
 class _Pod(msgspec.Struct):
@@ -46,6 +53,15 @@ def expand(file: JobFile, flags: Mapping[str, Any], scheduler_name: str) -> KFSp
         )
         for role, each in _roles(framework, file).items()
     }
+    require(
+        not {"device_class", "gpu_resource"} <= overriding, "give --device-class or --gpu-resource, not both"
+    )
+    require(
+        not file.device_class
+        or file.gpus is not None
+        or any(claimed_devices(each.template["spec"])[1] for each in roles.values()),
+        "a device class needs a number of devices: give --gpus",
+    )
     in_templates = (each.template["spec"].get("schedulerName") for each in roles.values())
     fields = {field: getattr(file, field) for field in KFSpec.__struct_fields__}
     return replace(
@@ -120,14 +136,33 @@ def _template(
     for name, value in file.env.items():
         _put(container, "env", {"name": name, "value": value}, "name", f"env {name}" in overriding)
     if role != "Launcher":
-        gpus = file.gpus if role in _GPU_ROLES else None
         _set_resource(container, "cpu", file.cpu, "cpu" in overriding)
         _set_resource(container, "memory", file.memory, "memory" in overriding)
-        _set_resource(container, file.gpu_resource, gpus, "gpus" in overriding)
+    if role in _GPU_ROLES:
+        _set_gpus(pod, container, file, overriding)
     for path, volume in _volumes(file):
         _put(pod, "volumes", volume, "name", True)
         _put(container, "volumeMounts", {"name": volume["name"], "mountPath": path}, "mountPath", True)
     return template
+
+
+def _set_gpus(pod: Manifest, container: Manifest, file: JobFile, overriding: Collection[str]) -> None:
+    device_class, claimed = claimed_devices(pod)
+    if "device_class" in overriding or not device_class:
+        device_class = file.device_class
+    if "gpu_resource" in overriding and claimed:
+        claim_devices(pod, container, device_class, 0)
+    if "gpu_resource" in overriding or not device_class:
+        _set_resource(container, file.gpu_resource, _count(file, claimed, overriding), "gpus" in overriding)
+        return
+    limit = container.get("resources", {}).get("limits", {}).get(file.gpu_resource, 0)
+    count = _count(file, claimed or math.ceil(parse_quantity(limit)), overriding)
+    _set_resource(container, file.gpu_resource, 0, override=True)
+    claim_devices(pod, container, device_class, count or 0)
+
+
+def _count(file: JobFile, in_template: int, overriding: Collection[str]) -> int | None:
+    return in_template if in_template and "gpus" not in overriding else file.gpus
 
 
 def _put(parent: Manifest, field: str, item: Manifest, key: str, override: bool) -> None:

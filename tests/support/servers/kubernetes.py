@@ -18,7 +18,7 @@ _EMPTIED = {
     "coordination.k8s.io/v1": ["Lease"],
     "scheduling.k8s.io/v1": ["PriorityClass"],
     "storage.k8s.io/v1": ["StorageClass", "CSIDriver", "CSINode", "CSIStorageCapacity"],
-    "resource.k8s.io/v1": ["ResourceClaim", "ResourceSlice", "DeviceClass"],
+    "resource.k8s.io/v1": ["ResourceClaim", "ResourceClaimTemplate", "ResourceSlice", "DeviceClass"],
     "admissionregistration.k8s.io/v1": ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"],
 }
 

@@ -49,6 +49,7 @@ _OPTIONS = (
     ),
     _count("--gpus", help="GPUs for each worker, master and chief."),
     click.option("--gpu-resource", metavar="NAME", help="By default nvidia.com/gpu."),
+    click.option("--device-class", metavar="NAME", help="Claim the GPUs from this DRA DeviceClass."),
     click.option("--cpu", metavar="CORES", help="For each replica but a launcher."),
     click.option("--memory", metavar="SIZE", help="For each replica but a launcher, such as 64Gi."),
     click.option("--shared-memory", metavar="SIZE", help="Size of /dev/shm."),

@@ -14,6 +14,7 @@ from streams.cli.commands.job._spec import Request, SpecCommand, read_request, s
 from streams.cli.options import Common, common_options
 from streams.cli.render.output import note, print_chunks
 from streams.connector import ApiError, KubeClient
+from streams.connector.kubeflow.claim_templates import ensure_claim_template
 from streams.connector.kubeflow.jobs import (
     Applied,
     apply_job,
@@ -26,6 +27,7 @@ from streams.kube.gpu import GpuCatalog
 from streams.settings import Settings
 from streams.training import generate_job
 from streams.training.kinds import JOB_KINDS
+from streams.training.manifests.device_claims import claim_templates, devices_of
 from streams.training.manifests.frameworks import Manifest, MpiVersion, framework_of
 from streams.training.manifests.generate import USER_ANNOTATION
 from streams.training.manifests.reconcile import OWNED_FIELDS
@@ -48,11 +50,10 @@ def command(
         print_chunks(_difference(applied))
     job = applied.after
     summary = summarize(job, GpuCatalog(common.settings.gpus))
+    gpus = summary.gpus + sum(count * replicas for _, count, replicas in devices_of(job))
     roles = ", ".join(f"{each.role} {each.replicas}" for each in summary.roles)
     name = f"{job['kind']} {job['metadata']['namespace']}/{request.name}"
-    print_chunks(
-        [f"{name} {applied.outcome}{' (dry run)' if dry_run else ''}: {roles}; {summary.gpus:g} GPUs\n"]
-    )
+    print_chunks([f"{name} {applied.outcome}{' (dry run)' if dry_run else ''}: {roles}; {gpus:g} GPUs\n"])
     if applied.before and summary.finished:
         note(f"this job has already ended ({summary.phase}): delete it to run it again")
     elif applied.outcome == "updated":
@@ -78,6 +79,8 @@ async def _apply(client: KubeClient, request: Request, settings: Settings, dry_r
         desired = generate_job(request.name, namespace, request.labels, spec, version)
         if spec.priority_class:
             await check_priority_class(client, spec.priority_class)
+        for template in claim_templates(desired):
+            await ensure_claim_template(client, template, dry_run=dry_run)
         try:
             return await apply_job(client, desired, dry_run=dry_run)
         except ApiError as error:

@@ -8,6 +8,7 @@ from streams.cli.commands.job._spec import SpecCommand, read_request, spec_optio
 from streams.cli.options import Common, common_options
 from streams.cli.render.output import print_document
 from streams.training import generate_job
+from streams.training.manifests.device_claims import claim_templates
 from streams.training.manifests.frameworks import MpiVersion
 from streams.training.manifests.reconcile import OWNED_FIELDS
 
@@ -24,4 +25,7 @@ def command(common: Common, output: str, mpi_version: MpiVersion | None, **optio
     job = generate_job(request.name, request.namespace or "default", request.labels, spec, version)
     # Only `job apply` needs it, and writes it itself.
     del job["metadata"]["annotations"][OWNED_FIELDS]
-    print_document(job, output)
+    templates = claim_templates(job)
+    print_document(
+        {"apiVersion": "v1", "kind": "List", "items": [*templates, job]} if templates else job, output
+    )
