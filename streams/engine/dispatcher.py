@@ -8,13 +8,15 @@ from streams.engine.context import Context
 from streams.engine.handlers.jobs import JobHandler
 from streams.engine.handlers.objects import ObjectHandler
 from streams.engine.handlers.pods import PodHandler
-from streams.engine.store import RUN, USAGE, ObjectStore, OpenList, StoredObject
+from streams.engine.store import DEADLINES, RUN, USAGE, ObjectStore, OpenList, StoredObject
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.pod import Pod
 from streams.messages.base import Message, Mode
 from streams.messages.frames import Delete, Put, Unreadable, UsageSnapshot
+from streams.scheduler.binding.deadlines import Deadlines
+from streams.scheduler.scheduler import Scheduler
 from streams.settings import Settings
 
 _DECODERS = {name: msgspec.json.Decoder(kind.fields).decode for name, kind in KINDS.items()}
@@ -54,6 +56,23 @@ class Dispatcher:
         self._pods.recounts.recover()
         for stored in by_kind[USAGE].values():
             self.note_usage(msgspec.json.decode(stored.manifest, type=UsageSnapshot))
+        if (scheduler := self._binding_scheduler) and (saved := by_kind[DEADLINES].get("")):
+            scheduler.restore(msgspec.json.decode(saved.manifest, type=Deadlines), self._stored_pods)
+
+    @property
+    def _binding_scheduler(self) -> Scheduler | None:
+        """Shadow mode's deadlines are not kept, lest bind mode should evict by them."""
+        return self.context.scheduler if self.context.recorder.binding else None
+
+    def save_deadlines(self) -> None:
+        """Have the next checkpoint write the scheduler's deadlines, if they have changed."""
+        scheduler, stored = self._binding_scheduler, self._store.by_kind[DEADLINES].get("")
+        encoded = msgspec.json.encode(scheduler.deadlines()) if scheduler else b"{}"
+        if encoded == b"{}":
+            if stored:
+                self._store.delete(stored, self.context.stamp)
+        elif stored is None or stored.manifest != encoded:
+            self._store.put(StoredObject(DEADLINES, "", encoded, self.context.stamp))
 
     def note_usage(self, snapshot: UsageSnapshot) -> None:
         if self.context.scheduler:

@@ -138,6 +138,8 @@ class Engine:
             records.append(
                 Mark(cluster=self._name, healthy=cursor.healthy, live=cursor.live, uid=self.cluster_uid)
             )
+        if cursor.live:
+            self._dispatcher.save_deadlines()
         tables = self._tables
         return Checkpoint(
             records,

@@ -23,6 +23,7 @@ Stamp = tuple[int, int, int]
 
 RUN = "Run"
 USAGE = "Usage"
+DEADLINES = "Deadlines"
 IDENTIFYING_NAMESPACE = "kube-system"
 _CURSOR = "Cursor"
 _NULL = msgspec.Raw(b"null")
@@ -71,7 +72,7 @@ class EncodedObject(Message):
 
 
 class StoredObject(msgspec.Struct, eq=False, gc=False):
-    """A row in memory: a watched object, a job's run or the usage snapshot."""
+    """A row in memory: a watched object, a job's run, the usage snapshot or the scheduler's deadlines."""
 
     kind: str
     uid: str

@@ -1,8 +1,8 @@
 """Puts the scheduler together and runs its cycle, which looks only at the jobs that an event concerns."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Container, Iterable, Iterator
+from typing import Any, TypeVar
 
 from streams.kube.gpu import GpuCatalog
 from streams.kube.kinds import Kind
@@ -16,6 +16,7 @@ from streams.scheduler.actions.evict import Evictor
 from streams.scheduler.actions.reserve import Reserver
 from streams.scheduler.admission import Admission
 from streams.scheduler.binding.assumed import AssumeCache
+from streams.scheduler.binding.deadlines import Deadlines
 from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.commit import CycleDecisions
 from streams.scheduler.entitlement.entitlement import Entitlement
@@ -41,6 +42,8 @@ from streams.scheduler.schedule_one import ScheduleOne
 from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import StatusUpdater
 from streams.settings.scheduling import SchedulingSettings
+
+T = TypeVar("T")
 
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
 _PASSES = 4
@@ -88,7 +91,9 @@ class Scheduler:
         replacements = self._replacements = Replacements(cluster, table, wakeups)
         planner = ReservationPlanner(fits, settings.reservation.timeout.ms)
         eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
-        timeouts = TimeoutEvictor(fits, assumed, eligibility, wakeups, settings.gang_timeout.ms)
+        timeouts = self._timeouts = TimeoutEvictor(
+            fits, assumed, eligibility, wakeups, settings.gang_timeout.ms
+        )
         self._stuck = StuckPods(cluster, assumed, wakeups, settings.gang_timeout.ms)
         evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
         self._reserver = Reserver(settings, fits, reservations, planner, wakeups)
@@ -142,6 +147,7 @@ class Scheduler:
         self._waker = Waker(wakeups, pending, table, evictor.may_evict)
         self._layout = table.layout
         self._renewal_due = False
+        self._earlier_reservations: dict[str, int] = {}
         self._admitted: list[JobInfo] = []
         self.explains = True
         """Whether `waiting` events are made. A simulation has no reader for them."""
@@ -211,6 +217,29 @@ class Scheduler:
         for hook in self._policy.allocation_hooks:
             hook(before, record)
 
+    def deadlines(self) -> Deadlines:
+        back_off, held = self.assumed.back_off, self._reservations.held
+        return Deadlines(
+            short_gangs=self._timeouts.deadlines,
+            evicted_gangs=self._timeouts.evicted,
+            reservations=self._earlier_reservations or {each.job.key: each.since for each in held},
+            refused_bindings=back_off.refused,
+            spared_pods=back_off.spared,
+            terminating_pods=self._stuck.deadlines,
+            evictions=self.assumed.evictions(),
+        )
+
+    def restore(self, saved: Deadlines, pod_uids: Container[str]) -> None:
+        """Take up an earlier engine's deadlines, for the jobs and pods that still exist."""
+        back_off, jobs = self.assumed.back_off, self._cluster.jobs
+        self._timeouts.deadlines = _only(saved.short_gangs, jobs)
+        self._timeouts.evicted = _only(saved.evicted_gangs, jobs)
+        self._earlier_reservations = saved.reservations
+        back_off.refused = _only(saved.refused_bindings, pod_uids)
+        back_off.spared = _only(saved.spared_pods, pod_uids)
+        self._stuck.deadlines = _only(saved.terminating_pods, pod_uids)
+        self.assumed.restore_evictions(saved.evictions)
+
     def start_epoch(self) -> None:
         self.assumed.drop_all()
         self._statuses.start_over()
@@ -236,6 +265,8 @@ class Scheduler:
         if self._shares_of_generation != self._wakeups.generation:
             self._shares_of_generation = self._wakeups.generation
             self.queues.refresh()
+        if self._earlier_reservations:
+            self._resume_reservations()
         self._schedule_one.begin_cycle()
         some_untried = True
         for _ in range(_PASSES):
@@ -254,6 +285,15 @@ class Scheduler:
         if self.explains:
             self._reporter.report()
         self._statuses.send()
+
+    def _resume_reservations(self) -> None:
+        """Do this before any job is tried, or a small one would take the room that had been gathered."""
+        earlier, self._earlier_reservations = self._earlier_reservations, {}
+        for key, since in earlier.items():
+            requests = (each for each in self._pending.requests.get(key, ()) if not each.pipelined)
+            if request := next((each for each in requests if each.is_large or each.is_repair), None):
+                self._reserver.resume(request, since)
+        self._requeue_changed()
 
     def _pods_that_cannot_run(self) -> Iterator[TaskInfo]:
         """Yield the pending pods of blocked jobs, and of gangs that are too large for the cluster or for a limit."""
@@ -325,3 +365,7 @@ class Scheduler:
                 self._reserver.renew(self._pending, multi_node=True)
                 self._renewal_due = True
         self._waker.activate()
+
+
+def _only(values: dict[str, T], keys: Container[str]) -> dict[str, T]:
+    return {key: value for key, value in values.items() if key in keys}

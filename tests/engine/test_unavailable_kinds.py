@@ -3,7 +3,7 @@
 import pytest
 
 from streams.messages import frames
-from tests.support.builders import bound, members, node, pod, pod_group, queue
+from tests.support.builders import bound, manifest, members, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
 from tests.support.workloads import training_job, training_pods
 
@@ -61,6 +61,15 @@ def test_a_pod_with_a_volume_claim_waits_for_the_storage_kinds():
     claimant = pod("claimant", gpus=1)
     claimant["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     assert failing("CSINode.storage.k8s.io").apply(claimant).waiting == {"claimant": "KindUnavailable"}
+
+
+def test_an_extended_resource_waits_for_dra_only_if_a_class_provides_it():
+    claims = "ResourceClaim.resource.k8s.io"
+    assert failing(claims).apply(pod("plain", gpus=1)).bindings
+    provider = manifest(
+        "resource.k8s.io/v1", "DeviceClass", "gpu", spec={"extendedResourceName": "nvidia.com/gpu"}
+    )
+    assert failing(claims, provider).apply(pod("plain", gpus=1)).waiting == {"plain": "KindUnavailable"}
 
 
 def test_nobody_is_evicted_while_disruption_budgets_are_unknown():

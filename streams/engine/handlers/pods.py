@@ -89,6 +89,8 @@ class PodHandler:
                 if resync:
                     self.recounts.correct(stored, pod, shape.gpu)
                 use = self.recounts.present_use(allocation_state, pod, shape.gpu, use)
+                is_gone = life.terminating and life.status is FAILED
+                self._note_unseen_eviction(task, state, allocation_state, is_gone=is_gone)
             seen = self._observation(pod, life, shape, member, job, use, last_seen)
             allocation_state = self._account(stored, state, seen)
             if seen.unreachable_since is not None and allocation_state.allocation.end is None:
@@ -149,6 +151,7 @@ class PodHandler:
             use = self._gpu_use(pod, task.shape)[0] or NO_USE
             seen = self._observation(pod, life, task.shape, member, job, use, last_seen)
             seen.deleted = True
+            self._note_unseen_eviction(task, state, allocation_state, is_gone=True)
             self._account(stored, state, seen)
         if allocation_state:
             self.recounts.note_deleted(stored)
@@ -193,6 +196,14 @@ class PodHandler:
         for uid in [uid for uid, deadline in self._stranded.items() if deadline < until]:
             del self._stranded[uid]
             self.resync([uid])
+
+    def _note_unseen_eviction(
+        self, task: TaskInfo, state: JobState | None, allocation_state: AllocationState, *, is_gone: bool
+    ) -> None:
+        """Count a pod as preempted if its end is the first that is seen of our eviction, as after an outage."""
+        scheduler, acts = self._context.scheduler, self._context.recorder.mode == "bind"
+        if is_gone and acts and scheduler and state and scheduler.assumed.is_evicting(task):
+            allocation_state.preempted |= state.job.run.verdict != "succeeded"
 
     def _unreachable_since(self, node_name: str) -> int | None:
         node = self._cluster.nodes.get(node_name)

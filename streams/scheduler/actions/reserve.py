@@ -34,12 +34,15 @@ class Reserver:
         self._planner = planner
         self._wakeups = wakeups
 
-    def reserve(self, request: PodSetRequest) -> Reservation | None:
+    def reserve(self, request: PodSetRequest, since: int | None = None) -> Reservation | None:
         """Make or renew the request's reservation, if it may have one."""
         fits, table = self._fits, self._fits.table
         if not self._enabled or fits.policy.goes_last(request.job) or not self._has_waited(request):
             return None
-        ahead, claimant = self._reservations.ahead_of(request), self._reservations.claimant(request)
+        ahead, claimant = (
+            self._reservations.ahead_of(request, since),
+            self._reservations.claimant(request, since),
+        )
         basis = (
             table.node_log.position,
             fits.cluster.now // _CHOOSE_AFRESH_EVERY,
@@ -81,6 +84,11 @@ class Reserver:
             self._reservations.set(reservation)
             return self._with_timer(reservation)
         return None
+
+    def resume(self, request: PodSetRequest, since: int) -> None:
+        """Make again a reservation that an earlier engine held, with the age that it had."""
+        if reservation := self.reserve(request, since):
+            self._wakeups.requeue(reservation.job)
 
     def renew(self, pending: Container[PodSetRequest], *, multi_node: bool) -> None:
         """Move reservations to the nodes that pods have left."""

@@ -19,6 +19,7 @@ from streams.messages.frames import BindResult, EvictResult
 from streams.model import JobInfo, TaskInfo, TaskStatus
 from streams.model.task import BINDING, BOUND, PENDING, PIPELINED, RELEASING, RUNNING
 from streams.scheduler.binding.backoff import BackOff
+from streams.scheduler.binding.deadlines import PendingEviction
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.statement import assignment, move, unplaced
@@ -65,6 +66,21 @@ class AssumeCache:
     def victims(self) -> Iterator[tuple[TaskInfo, TaskStatus]]:
         """Yield the pods that are assumed evicted, each with its observed status."""
         return ((victim.task, victim.status) for victim in self._victims.values())
+
+    def evictions(self) -> dict[str, PendingEviction]:
+        return {
+            uid: PendingEviction(victim.decision, victim.task.job, victim.beneficiary.key)
+            for uid, victim in self._victims.items()
+        }
+
+    def restore_evictions(self, evictions: dict[str, PendingEviction]) -> None:
+        """Assume an earlier engine's evictions again, so that the pods' ends are known to be our doing."""
+        jobs = self._cluster.jobs
+        for uid, (decision, key, beneficiary) in evictions.items():
+            task = jobs[key].tasks.get(uid) if key in jobs else None
+            if task and (task.status is BOUND or task.status is RUNNING):
+                self._victims[uid] = _Victim(decision, task, task.status, jobs.get(beneficiary, jobs[key]))
+                move(self._cluster, task, assignment(task)._replace(status=RELEASING))
 
     def is_evicting(self, task: TaskInfo) -> bool:
         return task.uid in self._victims

@@ -1,8 +1,7 @@
 """Pauses after the API server has refused to bind or to evict a pod."""
 
-from typing import NamedTuple
-
 from streams.model import ClusterInfo, JobInfo
+from streams.scheduler.binding.deadlines import Refusals
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import Blocker
@@ -13,42 +12,36 @@ _LONGEST_PAUSE = 5 * MINUTE
 _SPARED_AFTER_REFUSAL = MINUTE
 
 
-class _Refusals(NamedTuple):
-    times: int
-    until: int
-    message: str
-
-
 class BackOff:
     def __init__(self, cluster: ClusterInfo, wakeups: Wakeups) -> None:
         self._cluster = cluster
         self._wakeups = wakeups
-        self._bindings: dict[str, _Refusals] = {}
+        self.refused: dict[str, Refusals] = {}
         self.spared: dict[str, int] = {}
         """By pod UID, until when no eviction is tried again."""
 
     def note_refused_binding(self, uid: str, message: str) -> None:
-        times = self._bindings[uid].times if uid in self._bindings else 0
+        times = self.refused[uid].times if uid in self.refused else 0
         pause = min(_FIRST_PAUSE << min(times, 16), _LONGEST_PAUSE)
-        self._bindings[uid] = _Refusals(times + 1, self._cluster.now + pause, message)
+        self.refused[uid] = Refusals(times + 1, self._cluster.now + pause, message)
 
     def note_refused_eviction(self, uid: str) -> None:
         until = self.spared[uid] = self._cluster.now + _SPARED_AFTER_REFUSAL
         self._wakeups.post_at(ClusterEvent.PROTECTION_ENDED, until)
 
     def forget(self, uid: str) -> None:
-        self._bindings.pop(uid, None)
+        self.refused.pop(uid, None)
         self.spared.pop(uid, None)
 
     def blockers(self, job: JobInfo) -> dict[str, Blocker]:
         """Return, by UID, the job's pods whose binding was refused a short while ago."""
         blockers = {}
-        for uid in self._bindings.keys() & job.tasks.keys() if self._bindings else ():
-            _, until, message = self._bindings[uid]
+        for uid in self.refused.keys() & job.tasks.keys() if self.refused else ():
+            _, until, message = self.refused[uid]
             if until > self._cluster.now:
                 blockers[uid] = Blocker(Reason.BACKING_OFF, f"its binding was refused: {message}")
                 self._wakeups.requeue_at(job.key, until)
         return blockers
 
     def was_refused(self, job: JobInfo) -> bool:
-        return bool(self._bindings) and not self._bindings.keys().isdisjoint(job.tasks.keys())
+        return bool(self.refused) and not self.refused.keys().isdisjoint(job.tasks.keys())

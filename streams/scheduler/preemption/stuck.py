@@ -16,14 +16,14 @@ class StuckPods:
         self._assumed = assumed
         self._wakeups = wakeups
         self._timeout = timeout
-        self._deadlines: dict[str, int] = {}
+        self.deadlines: dict[str, int] = {}
 
     def review(self, job: JobInfo) -> None:
         for task in job.tasks_in(RELEASING):
             if not task.node_name or self._assumed.is_evicting(task):
                 continue
             grace = task.shape.spec.termination_grace_period_seconds * SECOND
-            deadline = self._deadlines.setdefault(task.uid, self._cluster.now + grace + self._timeout)
+            deadline = self.deadlines.setdefault(task.uid, self._cluster.now + grace + self._timeout)
             if deadline > self._cluster.now:
                 self._wakeups.requeue_at(job.key, deadline)
             else:
@@ -31,4 +31,4 @@ class StuckPods:
                 self._wakeups.post(ClusterEvent.POD_GIVEN_UP)
 
     def forget(self, task: TaskInfo) -> None:
-        self._deadlines.pop(task.uid, None)
+        self.deadlines.pop(task.uid, None)

@@ -31,8 +31,8 @@ class TimeoutEvictor:
         self._eligibility = eligibility
         self._wakeups = wakeups
         self._timeout = timeout
-        self._deadlines: dict[str, int] = {}
-        self._evicted: dict[str, int] = {}
+        self.deadlines: dict[str, int] = {}
+        self.evicted: dict[str, int] = {}
 
     def watch_gang(self, job: JobInfo) -> None:
         """Start, stop or act on the clock of a gang that holds nodes without having its minimum."""
@@ -41,30 +41,30 @@ class TimeoutEvictor:
         short = short and not placement_blocker(self._cluster, job)
         # Without a sign of loss, its finished members may only have been cleaned up unseen.
         if not (short and (job.lost_member or job.tasks_in(PENDING, FAILED, RELEASING))):
-            self._deadlines.pop(job.key, None)
+            self.deadlines.pop(job.key, None)
             return
         now = self._cluster.now
-        deadline = self._deadlines.setdefault(job.key, now + self._timeout)
+        deadline = self.deadlines.setdefault(job.key, now + self._timeout)
         if now >= deadline:
             members = job.tasks_in(*sorted(ALLOCATED_STATUSES))
             if self._evict(members, job, EvictionReason.GANG_INCOMPLETE):
-                self._evicted[job.key] = now + _BACK_OFF
-            deadline = self._deadlines[job.key] = now + _BACK_OFF
+                self.evicted[job.key] = now + _BACK_OFF
+            deadline = self.deadlines[job.key] = now + _BACK_OFF
         self._wakeups.requeue_at(job.key, deadline)
 
     def back_off(self, job: JobInfo) -> Blocker | None:
-        until = self._evicted.get(job.key)
+        until = self.evicted.get(job.key)
         if until is None:
             return None
         if until <= self._cluster.now:
-            del self._evicted[job.key]
+            del self.evicted[job.key]
             return None
         self._wakeups.requeue_at(job.key, until)
         return Blocker(Reason.BACKING_OFF, "it was evicted whole after staying short of members")
 
     def forget(self, job: JobInfo) -> None:
-        self._deadlines.pop(job.key, None)
-        self._evicted.pop(job.key, None)
+        self.deadlines.pop(job.key, None)
+        self.evicted.pop(job.key, None)
 
     def evict_overrunning(self, late: list[TaskInfo], beneficiary: JobInfo) -> None:
         """Evict pods that are past their time limit. A gang goes whole unless it can spare them."""

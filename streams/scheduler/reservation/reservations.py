@@ -75,19 +75,22 @@ class Reservations:
     def of(self, job: JobInfo) -> Reservation | None:
         return next((each for each in self.held if each.job is job), None)
 
-    def claimant(self, request: PodSetRequest) -> Claimant:
+    def claimant(self, request: PodSetRequest, since: int | None = None) -> Claimant:
+        """`since` is given for a job that had a reservation before a restart."""
         fits, held = self._fits, self.of(request.job)
         if held and held.request is request:
             return held
         gpus = request.charge(fits).get(GPUS)
         multi_node = request.count > 1 and gpus > self._most_gpus_on_a_node()
-        return Claimant(request.job, request, gpus, multi_node, held.since if held else fits.cluster.now)
+        return Claimant(
+            request.job, request, gpus, multi_node, held.since if held else since or fits.cluster.now
+        )
 
-    def ahead_of(self, request: PodSetRequest) -> list[Reservation]:
+    def ahead_of(self, request: PodSetRequest, since: int | None = None) -> list[Reservation]:
         """Return the reservations that the request must keep clear of."""
         if not self.held:
             return []
-        claimant, ahead, earlier = self.claimant(request), [], True
+        claimant, ahead, earlier = self.claimant(request, since), [], True
         for each in self.held:
             if each.job is request.job:
                 earlier = False

@@ -1,0 +1,38 @@
+"""The scheduler's clocks, as they are stored so that a restart does not set them back."""
+
+from typing import NamedTuple
+
+from streams.messages.base import Message
+
+
+class Refusals(NamedTuple):
+    """How often a pod's binding was refused, and until when it is not tried again."""
+
+    times: int
+    until: int
+    message: str
+
+
+class PendingEviction(NamedTuple):
+    decision: str
+    job: str
+    beneficiary: str
+    """These two are job keys."""
+
+
+class Deadlines(Message, omit_defaults=True):
+    """Times are the stream's. A job is named by its key, and a pod by its UID."""
+
+    short_gangs: dict[str, int] = {}
+    """When each gang that is short of members is evicted."""
+    evicted_gangs: dict[str, int] = {}
+    """Until when each gang that was evicted for that is not tried."""
+    reservations: dict[str, int] = {}
+    """Since when each job has had one, in their order of precedence."""
+    refused_bindings: dict[str, Refusals] = {}
+    spared_pods: dict[str, int] = {}
+    """Until when no eviction is tried again."""
+    terminating_pods: dict[str, int] = {}
+    """When each is taken to be stuck."""
+    evictions: dict[str, PendingEviction] = {}
+    """Those that the watch has yet to show."""
