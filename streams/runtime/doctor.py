@@ -29,6 +29,7 @@ from streams.pipeline.backends import Backends
 from streams.pipeline.retry import Retrier
 from streams.runtime.config_check.facts import Facts, read_cluster, read_history
 from streams.runtime.config_check.rules import check_settings
+from streams.runtime.dra_check import check_devices
 from streams.runtime.process import ClusterOptions, Role
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
@@ -113,6 +114,8 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
             more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
+        if devices := await check_devices(client, served, options.mode):
+            yield Finding("DRA", *devices)
         if options.mode == "bind" and VOLCANO_QUEUE in served and (absent := await missing_queues(client)):
             effect = "Volcano's controller makes no pods until `run`, or you, create them"
             yield Finding("Volcano", "warning", f"the Queues {' and '.join(absent)} are missing: {effect}")

@@ -10,6 +10,7 @@ from streams.messages.records import DeadLetter
 from tests.support.servers.helm import installed
 from tests.support.servers.kubernetes import definition
 from tests.support.warehouse import mark, node_change
+from tools.stack.devices import device_class, gpu_slice
 from tools.stack.manifests import VOLCANO, manifest, volcano_definitions
 from tools.stack.processes import wait_until
 
@@ -36,6 +37,22 @@ def test_permissions_are_judged_by_the_mode_asked_for(kube, tmp_path):
     assert "update leases.coordination.k8s.io in kube-system" in detail
     assert watching["History"][0] == "note"
     assert not (tmp_path / "new").exists()
+
+
+def test_dra_devices_are_counted_and_the_right_to_allocate_them_is_checked(kube, tmp_path):
+    options = ("--data", tmp_path, "--mode", "bind", "--kubeconfig")
+    assert "DRA" not in doctor(*options, kube.kubeconfig)
+    published = kube.create(gpu_slice("n", 4))
+    assert "there is no DeviceClass" in doctor(*options, kube.kubeconfig)["DRA"][1]
+    kube.create(device_class())
+    assert doctor(*options, kube.kubeconfig)["DRA"] == ("ok", "4 devices of gpu.nvidia.com")
+    kube.patch(published, {"spec": {"pool": {"resourceSliceCount": 2}}})
+    assert "missing from the pool gpu.nvidia.com/n" in doctor(*options, kube.kubeconfig)["DRA"][1]
+    with installed(kube, tmp_path, mode="shadow") as (_, kubeconfig):
+        verdict, detail = wait_until(
+            lambda: doctor(*options, kubeconfig).get("DRA"), "the roles to take effect"
+        )
+    assert verdict == "failed" and "patch resourceclaims.resource.k8s.io/status" in detail
 
 
 def test_missing_queues_are_a_warning_only_beside_volcanos_controller(kube, tmp_path):

@@ -37,7 +37,7 @@ _TO_SUSPEND = {
 }
 _CREATE_QUEUES = Permission("create", "scheduling.volcano.sh", "queues")
 _CLAIMS = "ResourceClaim.resource.k8s.io"
-_TO_ALLOCATE = [
+TO_ALLOCATE = [
     *(
         Permission(verb, "resource.k8s.io", "resourceclaims")
         for verb in ("get", "update", "patch", "create", "delete")
@@ -54,7 +54,7 @@ def is_dispensable(permission: Permission) -> bool:
     """Whether every mode runs without a permission, though it does less."""
     api = (permission.group, permission.resource.partition("/")[0])
     return (
-        permission in (_CREATE_QUEUES, *_TO_ALLOCATE)
+        permission in (_CREATE_QUEUES, *TO_ALLOCATE)
         or any(permission in needed for needed in _TO_SUSPEND.values())
         or any(kind.dispensable and (kind.group, kind.plural) == api for kind in KINDS.values())
     )
@@ -82,7 +82,7 @@ def needed_permissions(mode: Mode, served: Mapping[str, Served]) -> Iterator[Per
         if mode == "bind" and name in _TO_SUSPEND:
             yield from _TO_SUSPEND[name]
         if mode == "bind" and name == _CLAIMS:
-            yield from _TO_ALLOCATE
+            yield from TO_ALLOCATE
         if mode == "bind" and name == "Queue.scheduling.volcano.sh":
             yield _CREATE_QUEUES
         if mode == "bind" and kind.kind in ("PodGroup", "Queue") and name != KAI_GROUP.name:

@@ -90,6 +90,16 @@ class KubeClient:
         async with self._exchange(method, path, query, body, content_type, limits) as response:
             return orjson.loads(await response.read())
 
+    async def items(self, path: str, query: Query) -> AsyncIterator[Manifest]:
+        """List a collection, in pages if the query has a `limit`."""
+        while True:
+            page = await self.request("GET", path, query=query)
+            for item in page["items"] or ():
+                yield item
+            if not page["metadata"].get("continue"):
+                return
+            query = {**query, "continue": page["metadata"]["continue"]}
+
     async def download(self, path: str, media_type: str, timeout: float = 30) -> bytes:
         """Get an object in another encoding than JSON. `request` sends a body of bytes as it is."""
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
