@@ -14,7 +14,7 @@ from streams.timestamps import format_time
 from tests.connector.test_binding import refusals, uid
 from tests.support.connector import connected, eventually, on
 from tests.support.servers.kubernetes import node_of, refuse_bindings
-from tests.support.servers.proxy import binding, hang_up
+from tests.support.servers.proxy import binding, hang_up, silence
 from tools.stack.control_plane import CLAIM_CONTROLLER
 from tools.stack.devices import DRA, DRIVER, claim, claiming, device_class
 from tools.stack.manifests import GPU, gang, pod
@@ -288,6 +288,16 @@ async def test_the_next_connector_frees_what_was_written_before_a_crash(kube, pr
         assert [each["metadata"]["name"] for each in kube.items(DRA, "ResourceClaim")] == ["train-0"]
         assert state(kube, claimed)[:2] == ([], [])
         assert "extendedResourceClaimStatus" not in kube.get(b)["status"]
+
+
+async def test_claims_that_cannot_be_listed_do_not_hold_up_an_epoch(kube, proxy, monkeypatch):
+    monkeypatch.setattr("streams.connector.execute.devices.sweep._SEARCH_SECONDS", 0.5)
+    async with connected(proxy.kubeconfig, "bind") as stream:
+        proxy.fail(
+            lambda request: request.path.endswith("/resourceclaims") and "limit" in request.query, silence
+        )
+        await stream.settled()
+    assert not proxy.faults
 
 
 async def test_the_claims_of_bound_pods_and_of_other_schedulers_are_left_alone(kube):
