@@ -9,6 +9,7 @@ import msgspec
 import orjson
 
 from streams.kubetypes.pod import PodSpec
+from streams.model.devices import DeviceNeeds, Grant
 from streams.model.gpus import NO_REQUEST, GpuRequest
 from streams.model.resource import GPUS, Resource
 
@@ -66,6 +67,9 @@ class Shape:
     """A requirement that slotstream does not understand. Such a pod waits."""
     node_features: tuple[str, ...] = ()
     """What a node must list in its `declaredFeatures`."""
+    devices: DeviceNeeds | None = None
+    base: "Shape | None" = None
+    """The scheduler gives an unbound pod that needs DRA devices a shape with both: `base` is its template's."""
     _charges: dict[tuple[int, str], Resource] = field(default_factory=dict)
 
     def charge(self, gpu_units: int, model: str = "") -> Resource:
@@ -110,6 +114,8 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     """Its number among the pods of its role, where its controller numbers them."""
     interrupted: bool = False
     """It was told to stop before it had ended, so its exit code says nothing about its work."""
+    grants: tuple[Grant, ...] = ()
+    """The DRA devices that this scheduler chose for it."""
 
     @property
     def init_resreq(self) -> Resource:

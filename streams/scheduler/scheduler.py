@@ -19,9 +19,11 @@ from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.binding.deadlines import Deadlines
 from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.commit import CycleDecisions
+from streams.scheduler.devices.tracker import KINDS as DEVICE_KINDS
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.entitlement.limits import exceeds_a_capability
 from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.policy import Policy
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.session import Session
@@ -83,7 +85,9 @@ class Scheduler:
         tiers = build_plugins(self.session)
         self.rejecting_nodes = RejectingNodes(cluster, table, recorder)
         heads = HeadFirstGangs(fits, queues, wakeups, settings.gang_timeout.ms)
-        policy.register([*tiers, {"rejections": self.rejecting_nodes.hooks, "heads": heads.hooks}])
+        self._devices = fits.devices.tracker
+        own = {"rejections": self.rejecting_nodes.hooks, "heads": heads.hooks}
+        policy.register([*tiers, {**own, "devices": Hooks(node_rule=fits.devices.node_rule)}])
 
         pending = self._pending = SchedulingQueue(table, policy, wakeups)
         assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
@@ -189,6 +193,8 @@ class Scheduler:
         self._replacements.note_deletion(task)
 
     def node_changed(self, node: NodeInfo) -> None:
+        if self._devices.active:
+            self._devices.node_changed(node)
         self._table.node_changed(node)
         self.queues.refresh()
         self._wakeups.post(ClusterEvent.NODE_CHANGED)
@@ -204,6 +210,9 @@ class Scheduler:
         self._wakeups.generation += 1
         for hook in self._policy.object_changed_hooks:
             hook(kind, found)
+        if kind.name in DEVICE_KINDS:
+            self._devices.object_changed(kind.name, found)
+            self._wakeups.post(ClusterEvent.TICK)
         if kind.kind == "Queue":
             self.queues.queues_changed()
         if kind.kind in _EVENT_OF_KIND:
@@ -247,6 +256,8 @@ class Scheduler:
 
     def admit(self) -> list[JobInfo]:
         """Begin a cycle: requeue the jobs that have changed, and return those that are newly admitted."""
+        if self._devices.active:
+            self._catch_up_with_devices()
         for hook in self._policy.cycle_begins_hooks:
             hook()
         if self._table.layout != self._layout:
@@ -294,6 +305,17 @@ class Scheduler:
             if request := next((each for each in requests if each.is_large or each.is_repair), None):
                 self._reserver.resume(request, since)
         self._requeue_changed()
+
+    def _catch_up_with_devices(self) -> None:
+        changes, wakeups, row_of = self._devices.catch_up(), self._wakeups, self._table.row_of
+        for node in changes.nodes:
+            self.node_changed(node)
+        if rows := sorted(row_of[name] for name in changes.freed if name in row_of):
+            wakeups.post(ClusterEvent.ROOM_GAINED, rows)
+        for job in changes.jobs:
+            wakeups.requeue(job)
+        for _, until in self._devices.unaccounted.values():
+            wakeups.post_at(ClusterEvent.TICK, until)
 
     def _pods_that_cannot_run(self) -> Iterator[TaskInfo]:
         """Yield the pending pods of blocked jobs, and of gangs that are too large for the cluster or for a limit."""

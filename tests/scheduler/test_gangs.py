@@ -204,7 +204,6 @@ def test_pods_wait_for_their_group_and_for_their_gates():
 
 def test_what_is_not_understood_is_not_placed():
     outcome = Scenario(node("a")).apply(
-        pod("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "one"}]),
         pod("sizeless", annotations={"slotstream/gang": "sizeless"}),
         pod("limit", annotations={"slotstream/time-limit": "soon"}),
         pod_group("hard", 1, networkTopology={"mode": "hard"}),
@@ -212,7 +211,7 @@ def test_what_is_not_understood_is_not_placed():
     )
 
     assert outcome.bindings == {}
-    assert outcome.waiting == dict.fromkeys(("dra", "sizeless", "limit", "hard"), "Unsupported")
+    assert outcome.waiting == dict.fromkeys(("sizeless", "limit", "hard"), "Unsupported")
 
 
 def test_only_pods_that_name_this_scheduler_are_bound():

@@ -55,10 +55,10 @@ def test_as_many_pods_are_placed_as_the_cards_hold(mode, objects, limits, annota
 
 
 @pytest.mark.parametrize("mode", ["shadow", "bind"])
-def test_claims_wait_and_say_so(mode):
+def test_a_pod_waits_for_its_claim(mode):
     cluster = Scenario(node("n1", {}), g.resource_slice("n1"), mode=mode)
     assert not cluster.apply(g.claiming_pod("p", "c", on=None, since="08:00")).bindings
-    assert "DRA" in cluster.last_wait("p").message
+    assert "the ResourceClaim c does not exist" in cluster.last_wait("p").message
 
 
 def test_gpushare_binding_names_the_fullest_card_that_has_room():

@@ -79,8 +79,8 @@ class GpuCatalog:
         self._hami = replace(vgpu.HAMI, **msgspec.structs.asdict(settings.hami_resources))
         self._sharing = SHARING_DIALECTS | {self._hami.dialect: self._hami}
         self._topologies = topology.Topologies()
-        self._slices = dra_slices.Slices(settings.drivers, settings.mig_slices)
-        self.claims = dra_claims.Claims(self._slices)
+        self.slices = dra_slices.Slices(settings.drivers, settings.mig_slices)
+        self.claims = dra_claims.Claims(self.slices)
 
     def evidence(self, node: Node) -> dict[str, str]:
         """The labels, register annotations and DRA cards that say what lies behind a node's capacity."""
@@ -91,7 +91,7 @@ class GpuCatalog:
             if key in self._evidence_labels or (key.startswith(NVIDIA) and not key.startswith(_NOT_EVIDENCE))
         }
         found |= {key: metadata.annotations[key] for key in REGISTERS if key in metadata.annotations}
-        if cards := len(self._slices.cards_on(metadata.name)):
+        if cards := len(self.slices.cards_on(metadata.name)):
             found[SLICE_COUNT] = str(cards)
         return found
 
@@ -113,7 +113,7 @@ class GpuCatalog:
             if found := sharing.read_node(reader, model):
                 return found
         advertised = pieces.read_node(reader, model, self._whole, mig.CardModel(model, self._mig_slices))
-        claimable = self._slices.read_node(NodeReader(node, reader.labels), model)
+        claimable = self.slices.read_node(NodeReader(node, reader.labels), model)
         # A device plugin and a DRA driver on one node see the same cards.
         if advertised and not (claimable and claimable.total > advertised.total):
             return self._topologies.refine(reader, advertised)
@@ -150,8 +150,6 @@ class GpuCatalog:
                 request,
                 dialect=request.dialect or dra_slices.DIALECT,
                 raw=(*request.raw, ("resourceClaims", ",".join(names))),
-                bindable=False,
-                problem=request.problem or dra_claims.PROBLEM,
                 claims=True,
             )
         return request
@@ -173,9 +171,11 @@ class GpuCatalog:
 
         `at` matters only to a pod that has sharers.
         """
-        if not request.raw:
+        if not (request.raw or pod.status.extended_resource_claim_status):
             return NO_USE
-        if not (request.portions or request.problem or pod.status.extended_resource_claim_status):
+        if not (
+            request.portions or request.problem or request.claims or pod.status.extended_resource_claim_status
+        ):
             return self._use_units(pod, request, node)
         parts = []
         if request.dialect in self._sharing:
@@ -186,7 +186,7 @@ class GpuCatalog:
             parts.append(self._use_units(pod, request, node))
         if request.claims or pod.status.extended_resource_claim_status:
             parts.append(self.claims.use(pod, node, at))
-        return _combine(parts, "" if request.problem == dra_claims.PROBLEM else request.problem)
+        return _combine(parts, request.problem)
 
     def _use_units(self, pod: Pod, request: GpuRequest, node: NodeGpus | None) -> GpuUse:
         metadata = pod.metadata
@@ -219,7 +219,7 @@ class GpuCatalog:
         if isinstance(found, TopologyConfigMap):
             return self._topologies.observe(found, deleted=deleted), set()
         if isinstance(found, ResourceSlice):
-            nodes, pools = self._slices.observe(found, deleted=deleted)
+            nodes, pools = self.slices.observe(found, deleted=deleted)
             return nodes, self.claims.holders_in(pools)
         if isinstance(found, ResourceClaim):
             return set(), self.claims.observe(found, deleted=deleted)

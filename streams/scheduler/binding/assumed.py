@@ -8,6 +8,7 @@ from msgspec import Struct
 from streams.messages.events import (
     BindFailed,
     Bound,
+    ClaimAllocation,
     Decision,
     Eviction,
     FailedDecision,
@@ -17,6 +18,7 @@ from streams.messages.events import (
 )
 from streams.messages.frames import BindResult, EvictResult
 from streams.model import JobInfo, TaskInfo, TaskStatus
+from streams.model.resource import GPUS
 from streams.model.task import BINDING, BOUND, PENDING, PIPELINED, RELEASING, RUNNING
 from streams.scheduler.binding.backoff import BackOff
 from streams.scheduler.binding.deadlines import PendingEviction
@@ -90,7 +92,7 @@ class AssumeCache:
         placements = [self._placement(task) for task in tasks]
         decision = Decision(**self._recorder.about(job), placements=placements)
         if self._recorder.binding:
-            slow = _PROVISIONING_TIME if any(each.claims for each in placements) else 0
+            slow = _PROVISIONING_TIME if any(map(_binds_slowly, placements, tasks)) else 0
             decision.epoch = self._recorder.epoch
             decision.expires = format_time(self._cluster.now + self._decision_timeout + slow)
         unseen = {task.uid: task.node_name for task in tasks}
@@ -140,9 +142,18 @@ class AssumeCache:
 
     def carry_over(self, old: TaskInfo, new: TaskInfo) -> bool:
         """Keep what is assumed of a pod through an update. Return whether it shows our eviction taking effect."""
+        if old.shape.base and new.status is PENDING:
+            # The next cycle looks at its claims again.
+            unchanged = old.status is BINDING or new.shape is old.shape.base
+            new.shape = old.shape if unchanged and old.status is not PENDING else new.shape
+        elif old.grants and self._recorder.binding and new.node_name == old.node_name:
+            # The watch may show the pod bound before it shows its claims allocated.
+            new.grants = old.grants
+            if not new.resreq.get(GPUS):
+                new.resreq = old.resreq
         if old.status is BINDING or old.status is PIPELINED:
             if new.status is PENDING and (old.status is BINDING or new.shape.fit_key == old.shape.fit_key):
-                new.status, new.node_name, new.resreq, new.cards, new.started = assignment(old)
+                new.status, new.node_name, new.resreq, new.cards, new.started, new.grants = assignment(old)
             elif old.status is BINDING:
                 self._confirm(old, new.node_name)
             return False
@@ -198,6 +209,11 @@ class AssumeCache:
             placement.annotations = self._fits.gpus.binding_annotations(
                 task.shape.gpu, inventory, placement.devices, self._cluster.now
             )
+        for grant in task.grants:
+            results = [] if grant.allocated else grant.results
+            placement.resource_claims.append(
+                ClaimAllocation(grant.name, grant.uid, results, grant.node_selector, list(grant.extended))
+            )
         if task.shape.spec.volumes:
             for claims_of in self._fits.policy.volumes_to_provision_hooks:
                 placement.claims = placement.claims + claims_of(task)
@@ -243,3 +259,7 @@ class AssumeCache:
             if counting_on_it.status is PIPELINED:
                 self._wakeups.requeue_at(counting_on_it.job, self._cluster.now)
         self._wakeups.requeue(victim.beneficiary)
+
+
+def _binds_slowly(placement: Placement, task: TaskInfo) -> bool:
+    return bool(placement.claims) or any(r.binding_conditions for grant in task.grants for r in grant.results)

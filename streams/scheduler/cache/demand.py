@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streams.kube.gpu import GpuCatalog
+from streams.kube.gpu.dialects.dra_slices import DIALECT as DRA
 from streams.model import Resource, Shape
 from streams.model.gpus import NodeGpus
 from streams.model.resource import CARD, GPUS, card_units
@@ -20,6 +21,8 @@ class NodeCharge:
     share: int = CARD
     refusal: str = ""
     """Why such a node cannot serve the request at all."""
+    claimed: int = 0
+    """The part of the charge's GPUs that is an estimate for DRA devices."""
 
 
 class Demand:
@@ -41,6 +44,8 @@ class Demand:
         self.least = shape.charge(min(served, default=shape.gpu.nominal_units))
         """The smallest charge on any node."""
         self.vector = table.vector(self.least.amounts())
+        if shape.devices and not shape.devices.counts_on_node:
+            self.vector[table.column(GPUS)] = 0
         self._charged = [
             (column, amount) for column, amount in enumerate(self.vector.tolist()) if column and amount
         ]
@@ -68,6 +73,22 @@ class Demand:
 
 
 def _charge_on(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
+    needs = shape.devices
+    if needs is None:
+        return _without_devices(shape, inventory, gpus, binding)
+    own, claimed = NodeCharge(shape.charge(0)), card_units(needs.gpus)
+    if inventory.dialect == DRA and needs.gpus_for_units is not None:
+        claimed += card_units(needs.gpus_for_units)
+    elif shape.gpu.dialect != DRA:
+        own = _without_devices(shape, inventory, gpus, binding)
+    # A device plugin that advertises the same cards does not say which of them are in use.
+    also_advertised = inventory.cards and inventory.dialect != DRA and own.share == CARD
+    cards = own.cards + (claimed // CARD if also_advertised and needs.counts_on_node else 0)
+    charge = shape.charge(own.charge.get(GPUS) + claimed, inventory.model)
+    return NodeCharge(charge, cards, own.share, own.refusal, claimed)
+
+
+def _without_devices(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
     if not shape.gpu.dialect:
         return NodeCharge(shape.charge(0))
     demand = gpus.demand(shape.gpu, inventory)

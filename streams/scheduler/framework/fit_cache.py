@@ -2,14 +2,17 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from streams.kube.gpu import GpuCatalog
-from streams.model import ClusterInfo, FitError, Shape, TaskInfo
-from streams.scheduler.cache.demand import Demand
+from streams.model import ClusterInfo, FitError, Resource, Shape, TaskInfo
+from streams.model.resource import GPUS
+from streams.scheduler.cache.demand import Demand, NodeCharge
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
+from streams.scheduler.devices.allocator import DeviceAllocator, DeviceChoice
 from streams.scheduler.framework.policy import Policy
 
 UNFIT = -np.inf
@@ -54,6 +57,7 @@ class FitCache:
         self.gpus = gpus
         self.binding = binding
         """In bind mode, nodes whose device plugin would refuse our pods are left out."""
+        self.devices = DeviceAllocator(cluster, table, gpus)
         self._layout = (0, 0)
         self._fits: OrderedDict[bytes, Fit] = OrderedDict()
         self._static: OrderedDict[bytes, StaticFit] = OrderedDict()
@@ -66,6 +70,21 @@ class FitCache:
 
     def demand(self, shape: Shape) -> Demand:
         return self._cached(shape).demand
+
+    def with_devices(self, task: TaskInfo, row: int, *, future: bool) -> tuple[NodeCharge, DeviceChoice]:
+        """Choose a pod's DRA devices on a row where it fits, and charge it for those in place of the estimate."""
+        on_node, choice = (
+            self.demand(task.shape).charge_at(row),
+            self.devices.choose(task, row, future=future),
+        )
+        units = on_node.charge.get(GPUS) - on_node.claimed + choice.gpu_units
+        return replace(on_node, charge=task.shape.charge(units, self.table.node_at(row).gpus.model)), choice
+
+    def charge(self, task: TaskInfo, row: int, *, future: bool) -> Resource:
+        """Return what a pod adds to its queue on a row where it fits."""
+        if task.shape.devices:
+            return self.with_devices(task, row, future=future)[0].charge
+        return self.demand(task.shape).charge_at(row).charge
 
     def of(self, shape: Shape) -> Fit:
         """Return a shape's fit, up to date with every node and with tentative placements."""

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     SCHEDULING_GATED = "SchedulingGated"
     VOLUME_NOT_READY = "VolumeNotReady"
     KIND_UNAVAILABLE = "KindUnavailable"
+    CLAIM_NOT_READY = "ResourceClaimNotReady"
     UNSUPPORTED = "Unsupported"
     BACKING_OFF = "BackingOff"
     BUDGET_SPENT = "BudgetSpent"

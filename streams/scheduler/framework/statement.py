@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.model import ClusterInfo, Resource, TaskInfo, TaskStatus
+from streams.model.devices import Grant
 from streams.model.task import PENDING, CardShares
 
 
@@ -14,10 +15,11 @@ class Assignment(NamedTuple):
     resreq: Resource
     cards: CardShares
     started: int
+    grants: tuple[Grant, ...] = ()
 
 
 def assignment(task: TaskInfo) -> Assignment:
-    return Assignment(task.status, task.node_name, task.resreq, task.cards, task.started)
+    return Assignment(task.status, task.node_name, task.resreq, task.cards, task.started, task.grants)
 
 
 def unplaced(task: TaskInfo) -> Assignment:
@@ -26,7 +28,7 @@ def unplaced(task: TaskInfo) -> Assignment:
 
 def move(cluster: ClusterInfo, task: TaskInfo, to: Assignment) -> None:
     cluster.uncharge(task)
-    task.status, task.node_name, task.resreq, task.cards, task.started = to
+    task.status, task.node_name, task.resreq, task.cards, task.started, task.grants = to
     cluster.add_task(task)
 
 

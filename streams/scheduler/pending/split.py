@@ -139,8 +139,12 @@ def _blocker(task: TaskInfo, fits: FitCache) -> Blocker | None:
         return Blocker(Reason.SCHEDULING_GATED, f"held by the scheduling gates {gates}")
     if shape.problem:
         return Blocker(Reason.UNSUPPORTED, shape.problem)
-    if shape.spec.resource_claims:
-        return Blocker(Reason.UNSUPPORTED, "slotstream does not allocate DRA resource claims")
+    if shape.devices and shape.devices.missing:
+        return Blocker(Reason.CLAIM_NOT_READY, shape.devices.missing)
+    if shape.spec.resource_claims and not shape.devices:
+        return Blocker(
+            Reason.CLAIM_NOT_READY, "the cluster has no ResourceClaim, DeviceClass or ResourceSlice"
+        )
     if fits.binding and not shape.gpu.bindable:
         return Blocker(
             Reason.UNSUPPORTED, f"slotstream does not bind pods that ask for {shape.gpu.dialect} GPUs"

@@ -8,6 +8,7 @@ import numpy as np
 
 from streams.messages.records import Shortfall
 from streams.model import FitError, TaskInfo
+from streams.model.devices import Grant
 from streams.model.resource import CARD
 from streams.model.task import ALLOCATED, PIPELINED, CardShares
 from streams.scheduler.cache.demand import Demand, NodeCharge
@@ -116,6 +117,7 @@ class Attempt:
             and fit.static.scores.item(row) > UNFIT
             and bool(fit.demand.fits(np.array([row]), future=future)[0])
             and not any(rows[row] for _, rows in fits.rejections(task, future=future))
+            and (not task.shape.devices or fits.devices.fits(task, row, future=future))
             and self._refused_with(task, fit.demand, row, future, limits) is None
         )
 
@@ -137,10 +139,16 @@ class Attempt:
         demand = fits.demand(task.shape)
         on_node = demand.charge_at(row)
         cards = self._choose_cards(demand, row, on_node, future) if on_node.cards else ()
+        grants: tuple[Grant, ...] = ()
+        if task.shape.devices:
+            on_node, choice = fits.with_devices(task, row, future=future)
+            grants, cards = choice.grants, cards or choice.cards
         if task.shape.gpu.dialect and not self._first_of_role.setdefault(task.role, task).node_name:
             self._first_of_role[task.role] = task
         status, node = PIPELINED if future else ALLOCATED, fits.table.node_at(row)
-        self.statement.move(task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now))
+        self.statement.move(
+            task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now, grants)
+        )
 
     def withdraw(self, tasks: Sequence[TaskInfo]) -> dict[TaskInfo, str]:
         """Take pipelined tasks off their nodes, and return where each was."""
@@ -257,6 +265,10 @@ class Attempt:
         for _, rejected in self.fits.rejections(task, future=future):
             self.pod_specific_failure = True
             scores = np.where(rejected, UNFIT, scores)
+        if needs := task.shape.devices:
+            # The first pod to get a shared claim decides where the others can go.
+            self.pod_specific_failure |= any(uid for _, uid in needs.claims)
+            scores = scores + self.fits.devices.scores(task, scores > UNFIT, future=future)
         for score in policy.placement_score_hooks:
             extra = score(task)
             if extra is not None:
@@ -275,9 +287,15 @@ class Attempt:
             reserved = self.reserved_rows(task, future=future)
             if reserved[row]:
                 return reserved
-        if limits and (limit := policy.limit(self.request.job, demand.charge_at(row).charge, future=future)):
+        usual = demand.charge_at(row).charge
+        charge = self.fits.charge(task, row, future=future) if limits and task.shape.devices else usual
+        if limits and (limit := policy.limit(self.request.job, charge, future=future)):
             self.limit = limit
-            alike: Mask = table.inventory == table.inventory[row]
+            alike: Mask = (
+                table.inventory == table.inventory[row]
+                if charge is usual
+                else np.arange(len(table.nodes)) == row
+            )
             return alike
         if policy.predicate_hooks and (error := self.fits.refusal(task, row)):
             self.pod_specific_failure = True

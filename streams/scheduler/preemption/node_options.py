@@ -14,7 +14,7 @@ from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.framework.statement import assignment, unplaced
 from streams.scheduler.placement.search import Steps
 from streams.scheduler.preemption.candidates import Selection
-from streams.scheduler.preemption.node_victims import NodeDryRun, NodeVictims
+from streams.scheduler.preemption.node_victims import DeviceDryRun, NodeDryRun, NodeVictims
 from streams.scheduler.preemption.trial import Trial
 from streams.scheduler.preemption.victims import Harm, VictimGroup
 
@@ -189,7 +189,13 @@ class NodeOptions:
         return [*required, *others]
 
     def _dry_run(self, task: TaskInfo, row: int) -> NodeDryRun:
-        return NodeDryRun(self._fits.table.node_at(row), self._fits.demand(task.shape).charge_at(row))
+        fits = self._fits
+        node, on_node = fits.table.node_at(row), fits.demand(task.shape).charge_at(row)
+        if task.shape.devices:
+            return DeviceDryRun(
+                node, on_node, fits.devices.dry_run(task, row), fits.devices.tracker.usage.holds_any
+            )
+        return NodeDryRun(node, on_node)
 
     def _rejected(self, task: TaskInfo) -> Mask:
         rejected = np.zeros(len(self._fits.table.nodes), np.bool_)

@@ -82,6 +82,37 @@ class NodeDryRun:
         return sum([free >= on_node.share for free in self._node.idle_by_card(use)]) >= on_node.cards
 
 
+class DeviceDryRun(NodeDryRun):
+    """The same for a task that also needs DRA devices."""
+
+    def __init__(
+        self,
+        node: NodeInfo,
+        on_node: NodeCharge,
+        serves_without: Callable[[frozenset[str]], bool],
+        holds_devices: Callable[[TaskInfo], bool],
+    ) -> None:
+        super().__init__(node, on_node)
+        self._serves_without = serves_without
+        self._holds_devices = holds_devices
+        self._lacks_devices = not serves_without(frozenset())
+        if on_node.claimed:
+            self._wanted[GPUS], self._room[GPUS] = on_node.charge.get(GPUS), node.future_idle.get(GPUS)
+
+    def fits_without(self, tasks: Iterable[TaskInfo]) -> bool:
+        tasks = list(tasks)
+        return super().fits_without(tasks) and (
+            not self._lacks_devices
+            or self._serves_without(frozenset(task.uid for task in tasks if self._holds_devices(task)))
+        )
+
+    def coverage(self, tasks: Iterable[TaskInfo]) -> float:
+        tasks = list(tasks)
+        holders = [task for task in tasks if self._lacks_devices and self._holds_devices(task)]
+        freed = sum(max(1, task.resreq.get(GPUS)) for task in holders)
+        return super().coverage(tasks) + min(1, freed / max(1, self._on_node.claimed))
+
+
 class NodeVictims:
     def __init__(
         self, dry_run: NodeDryRun, judge: Judge, candidates: Sequence[TaskInfo], required: Sequence[TaskInfo]

@@ -71,7 +71,7 @@ class VictimSearch:
     ) -> Iterator[None]:
         """Place a task on a row. A queue at a limit first gives up jobs that yield, wherever they run."""
         trial, job, mark = self._trial, self._attempt.request.job, self._trial.mark()
-        charge = self._fits.demand(task.shape).charge_at(row).charge
+        charge = self._fits.charge(task, row, future=True)
         limit = self._fits.policy.limit(job, charge, future=True)
         if limit is None:
             self._attempt.occupy(task, row, True)

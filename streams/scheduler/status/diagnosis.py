@@ -194,7 +194,7 @@ def _survey(attempt: Attempt, task: TaskInfo, reason: str, *, empty: bool) -> Di
         rule_out(cause, rows)
     if empty:
         return diagnosis
-    for cause, rows in fits.rejections(task, future=False):
+    for cause, rows in fits.rejections(task, future=False) + fits.devices.rejections(task, left):
         rule_out(cause, rows)
     for reservation in attempt.reservations:
         rows = attempt.reserved_rows(task, future=False) & np.isin(np.arange(len(left)), reservation.rows)

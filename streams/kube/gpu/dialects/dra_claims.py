@@ -11,8 +11,6 @@ from streams.kubetypes.devices import DeviceResult, ResourceClaim
 from streams.kubetypes.pod import Pod
 from streams.model.gpus import NO_USE, GpuUse, NodeGpus
 
-PROBLEM = "pods with DRA resource claims are counted, but only the cluster's own scheduler can place them"
-
 _Key = tuple[str, str]
 _ENDED_USERS_KEPT = 256
 Period = tuple[int, int | None]

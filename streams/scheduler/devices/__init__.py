@@ -1,0 +1,1 @@
+"""Allocates the devices of Dynamic Resource Allocation. docs/dra.md has the rules."""
