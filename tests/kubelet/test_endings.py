@@ -1,9 +1,6 @@
 """Bills under a real kubelet, and the simulated kubelets beside it."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,28 +8,14 @@ import pytest
 from streams.timestamps import parse_time
 from tests.kubelet.endings import ENDINGS
 from tests.support.recordings import jsonl, line
-from tests.support.servers.availability import skip_if_unavailable
-from tools.stack.cache import UnavailableError
-from tools.stack.control_plane import kubernetes_programs
-from tools.stack.node.confinement import confined
-from tools.stack.node.programs import runtime_programs
 
 TOLERANCE_MS = 2000
 SIMULATED = [name for name, ending in ENDINGS.items() if ending.simulated is not None]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kubelet")
-    try:
-        command = confined([sys.executable, "-m", "tests.kubelet.experiment", folder])
-    except UnavailableError as error:
-        pytest.skip(str(error))
-    with skip_if_unavailable():
-        # There is no network inside.
-        kubernetes_programs()
-        runtime_programs()
-    subprocess.run(command, check=True, timeout=280, cwd=Path(__file__).parents[2])
+def run(run_confined):
+    folder = run_confined("tests.kubelet.experiment")
     return SimpleNamespace(
         rows={row["pod"]: row for row in json.loads((folder / "rows.json").read_text())},
         **json.loads((folder / "evidence.json").read_text()),

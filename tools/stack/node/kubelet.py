@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import grpc
@@ -12,6 +12,7 @@ import grpc
 from streams.errors import SlotstreamError
 from tools.stack.control_plane import ControlPlane
 from tools.stack.manifests import GPU, manifest
+from tools.stack.node.cdi_shim import cdi_shim
 from tools.stack.node.confinement import is_confined
 from tools.stack.node.device_plugin import DevicePlugin
 from tools.stack.node.programs import IMAGE, runtime_programs
@@ -19,6 +20,7 @@ from tools.stack.processes import Process
 
 _messages, _services = grpc.protos_and_services("tools/stack/node/podresources.proto")
 _RUNTIME_SOCKET = Path("/run/containerd/containerd.sock")
+_SHIM_SOCKET = Path("/run/cdi-shim.sock")
 _POD_RESOURCES = "unix:///var/lib/kubelet/pod-resources/kubelet.sock"
 _CONTAINERD = """
 version = 2
@@ -49,16 +51,25 @@ _KUBELET = {
     "nodeStatusUpdateFrequency": "1s",
     "nodeLeaseDurationSeconds": 4,
 }
+_FOR_DRA = {
+    "containerRuntimeEndpoint": f"unix://{_SHIM_SOCKET}",
+    "featureGates": {"DRAExtendedResource": True},
+}
 
 
 @contextmanager
-def real_node(plane: ControlPlane, name: str, gpus: int) -> Iterator["RealNode"]:
-    """A ready node with that many GPUs. Its pods need `hostNetwork` and the image IMAGE."""
+def real_node(plane: ControlPlane, name: str, gpus: int, dra: bool = False) -> Iterator["RealNode"]:
+    """A ready node with that many GPUs. Its pods need `hostNetwork` and the image IMAGE.
+
+    With `dra`, it has no device plugin and is fit for `dra_driver`.
+    """
     if not is_confined():
         raise SlotstreamError("a kubelet would change this machine: start the program through `confined`")
-    node = RealNode(plane, name, gpus)
-    with node.containerd:
+    node = RealNode(plane, name, gpus, dra)
+    with node.containerd, ExitStack() as held:
         node.import_image()
+        if dra:
+            held.enter_context(cdi_shim(_SHIM_SOCKET, _RUNTIME_SOCKET))
         try:
             node.start_kubelet()
             node.kubelet.wait_until(lambda: node.allocatable_gpus() == gpus, "the node's GPUs")
@@ -69,12 +80,15 @@ def real_node(plane: ControlPlane, name: str, gpus: int) -> Iterator["RealNode"]
 
 
 class RealNode:
-    def __init__(self, plane: ControlPlane, name: str, gpus: int) -> None:
+    def __init__(self, plane: ControlPlane, name: str, gpus: int, dra: bool) -> None:
         self.manifest = manifest("v1", "Node", name)
         self.plugin = DevicePlugin(gpus)
         self._plane = plane
+        self._dra = dra
         self._programs = programs = runtime_programs()
-        (settings := plane.folder / "kubelet.json").write_text(json.dumps(_KUBELET))
+        (settings := plane.folder / "kubelet.json").write_text(
+            json.dumps(_KUBELET | (_FOR_DRA if dra else {}))
+        )
         Path("/run/cni").mkdir()
         Path("/run/cni/loopback.conflist").write_text(json.dumps(_NETWORK))
         (config := plane.folder / "containerd.toml").write_text(
@@ -100,7 +114,8 @@ class RealNode:
         """Start it, or start it again after a kill."""
         self.kubelet.start()
         self.kubelet.wait_until(lambda: self.assignments() is not None)
-        self.kubelet.wait_until(self.plugin.register, "the device plugin to register")
+        if not self._dra:
+            self.kubelet.wait_until(self.plugin.register, "the device plugin to register")
 
     def allocatable_gpus(self) -> int:
         node = self._plane.get(self.manifest) or {}
