@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from streams.connector import KubeClient
 from streams.pipeline.tasks import run_together
 from tests.chaos.checker import History, violations
+from tests.chaos.claims import PATH, Claims
 from tests.chaos.faults import FAULTS
-from tests.chaos.rig import Rig
+from tests.chaos.rig import DRA_NODES, Rig
 from tests.chaos.truth import GPU, Truth, clock, witness
 from tests.chaos.workload import Workload
 from tests.support.connector import running
@@ -22,6 +23,7 @@ _ROWS = "SELECT uid, pod, node, gpus, user, queue, start_ms, end_ms, estimated F
 @dataclass
 class Outcome:
     history: History
+    claims: Claims = field(default_factory=Claims)
     faults: int = 0
     problems: list[str] = field(default_factory=list)
 
@@ -30,11 +32,19 @@ async def run_experiment(rounds, seed, logs):
     """`rounds` holds lists of names from FAULTS. The processes write their logs into the folder `logs`."""
     async with Rig.running(logs) as rig, KubeClient(rig.kube.kubeconfig) as client:
         nodes = rig.kube.items("v1", "Node")
-        truth = Truth({node["metadata"]["name"]: int(node["status"]["allocatable"][GPU]) for node in nodes})
+        capacity = {
+            node["metadata"]["name"]: int(node["status"]["allocatable"].get(GPU, 0)) for node in nodes
+        }
+        truth = Truth(capacity | DRA_NODES)
         version = rig.kube.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+        claims_version = rig.kube.request("GET", PATH)["metadata"]["resourceVersion"]
         experiment = _Experiment(rig, Workload(client, truth, random.Random(seed)), truth, seed)
         await run_together(
-            experiment.run(rounds), rig.supervise(), Kubelets(client).run(), witness(rig.kube, truth, version)
+            experiment.run(rounds),
+            rig.supervise(),
+            Kubelets(client).run(),
+            witness(rig.kube, truth, version),
+            witness(rig.kube, experiment.outcome.claims, claims_version, PATH),
         )
         return experiment.outcome
 
@@ -48,7 +58,7 @@ class _Experiment:
         self.outcome = Outcome(History(truth, [], []))
 
     async def run(self, rounds):
-        problems = self.outcome.problems
+        problems, claims, lives = self.outcome.problems, self.outcome.claims, self._truth.lives
         try:
             await self._start_for_good("first", 1)
             async with running(self._workload.keep_submitting()):
@@ -57,12 +67,14 @@ class _Experiment:
             await self._until(lambda: not self._workload.jobs, "every job to end")
             # It fits only if no room is still held for a pod or a decision that is gone.
             await self._start_for_good("last", len(self._truth.capacity) - 1)
+            await self._until(lambda: not claims.leaked(lives), "the claims of ended pods to be freed")
         except TimeoutError as error:
             problems.append(f"stuck: {error}; unfinished jobs: {sorted(self._workload.jobs)}")
         finally:
             await self._workload.close()
         await self._read_ledger()
         problems += violations(self.outcome.history)
+        problems += [*claims.doubled, *claims.leaked(lives), *claims.unserved(lives, DRA_NODES)]
         # A connector that wakes up deposed is meant to end.
         problems += [each for each in self._rig.exits if "was taken over" not in each]
 

@@ -40,6 +40,30 @@ async def interrupt_a_gang(strike, rig, chance):
     await strike(rig, connector, chance.uniform(1, 3))
 
 
+async def interrupt_an_allocation(rig, chance):
+    """A claim gets its devices, and the connector is killed before it hears so."""
+    landed, struck = asyncio.Event(), asyncio.Event()
+
+    def allocation(request):
+        return (
+            request.method == "PATCH"
+            and "/resourceclaims/" in request.path
+            and request.path.endswith("/status")
+        )
+
+    async def hold(request):
+        await rig.proxy.upstream(request)
+        landed.set()
+        await struck.wait()
+        return await hang_up(request)
+
+    rig.proxy.fail(allocation, hold)
+    await landed.wait()
+    connector = await rig.at_work("connector")
+    asyncio.get_running_loop().call_soon(struck.set)
+    await _kill(rig, connector, chance.uniform(1, 3))
+
+
 async def restart_kafka(rig, chance):
     rig.kafka.process.kill()
     await asyncio.sleep(chance.uniform(0, 3))
@@ -107,6 +131,7 @@ FAULTS = {
     "connector: pause": partial(pause, "connector"),
     "connector: kill -9 in the middle of a gang": partial(interrupt_a_gang, _kill),
     "connector: pause in the middle of a gang": partial(interrupt_a_gang, _pause),
+    "connector: kill -9 between a claim and its binding": interrupt_an_allocation,
     "connector: expired watch": expire_the_watch,
     "connector: lost answers to bindings": lose_the_answers_to_bindings,
     "sink: kill -9": partial(kill, "sink"),

@@ -12,11 +12,14 @@ import chdb
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import open_warehouse
+from tests.chaos.workload import claim_templates
 from tests.support.servers.clickhouse_front import PASSWORD, USER, ClickHouseFront
 from tests.support.servers.kafka import Running
 from tests.support.servers.proxy import proxied
-from tools.stack.control_plane import control_plane
+from tools.stack.control_plane import CLAIM_CONTROLLER, control_plane
+from tools.stack.devices import device_class, dra_node, gpu_slice
 from tools.stack.kafka import kafka
+from tools.stack.manifests import GPU
 from tools.stack.processes import free_ports, scratch_folder
 from tools.stack.traffic import populate
 
@@ -32,6 +35,8 @@ _BROKER = {
     "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "500",
 }
+DRA_NODES = {f"dra-{index}": 8 for index in range(4)}
+"""They serve claims, and plain requests for GPUs through claims that slotstream makes."""
 _ROLES = {"worker": 2, "connector": 2, "sink": 1}
 _AT_WORK = {
     "worker": r"^slotstream_stream_time_seconds\{",
@@ -107,6 +112,13 @@ class Rig:
         self.apiserver = held.enter_context(self.kube.apiserver_on(port, "disturbed-apiserver"))
         self.kafka = held.enter_context(kafka(properties=_BROKER))
         populate(self.kube)
+        for name, gpus in DRA_NODES.items():
+            self.kube.create(dra_node(name))
+            self.kube.create(gpu_slice(name, gpus))
+        for each in (device_class(extendedResourceName=GPU), *claim_templates()):
+            self.kube.create(each)
+        controllers = [CLAIM_CONTROLLER, "garbagecollector"]
+        held.enter_context(self.kube.controller_manager(controllers, "--kube-api-qps=500"))
         self.proxy = await held.enter_async_context(proxied(self.kube, folder))
         self.proxy.url = f"https://127.0.0.1:{port}"
         self.clickhouse = held.enter_context(_clickhouse(folder))

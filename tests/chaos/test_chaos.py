@@ -7,8 +7,10 @@ from copy import deepcopy
 import pytest
 
 from tests.chaos.checker import DELETION_ERROR_MS, History, violations, wrong_total
+from tests.chaos.claims import Claims
 from tests.chaos.experiment import run_experiment
 from tests.chaos.faults import FAULTS, plan
+from tests.chaos.rig import DRA_NODES
 from tests.chaos.truth import Truth, witness
 from tests.support.connector import eventually, running
 from tests.support.servers.availability import skip_if_unavailable
@@ -17,6 +19,7 @@ from tools.stack.manifests import gang, node
 ROUNDS = [
     ["worker: kill -9", "connector: expired watch", "ClickHouse: refuses writes"],
     ["connector: kill -9 in the middle of a gang", "sink: pause"],
+    ["connector: kill -9 between a claim and its binding"],
     ["worker: pause", "connector: pause", "sink: kill -9"],
     ["Kafka: kill -9 and restart", "kube-apiserver: kill -9 and restart"],
 ]
@@ -36,6 +39,7 @@ def test_bills_and_placements_stay_right_through_real_faults(outcome):
     assert outcome.problems == []
     assert outcome.faults == sum(map(len, ROUNDS))
     assert sum(not row["estimated"] for row in outcome.history.rows) > 50
+    assert outcome.claims.allocations > 10
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,20 @@ async def test_the_checker_notices_a_careless_scheduler_on_a_real_server(kube):
     ]
 
 
+def test_the_checker_notices_a_device_that_is_doubled_leaked_or_missing(outcome):
+    claims, lives = deepcopy(outcome.claims), outcome.history.truth.lives
+    _, devices, _ = next(iter(claims.live.values()))
+    results = [{"pool": pool, "device": device} for pool, device in devices]
+    status = {"allocation": {"devices": {"results": results}}}
+    claims.note("MODIFIED", {"metadata": {"uid": "stray", "name": "stray"}, "status": status})
+    assert [each.partition(" ")[0] for each in claims.doubled + claims.leaked(lives)] == [
+        "doubled:",
+        "leaked:",
+    ]
+    assert next(Claims().unserved(lives, DRA_NODES)).startswith("without its devices")
+
+
 def test_a_plan_follows_its_seed_and_has_every_fault():
-    rounds = plan(52, random.Random(1))
-    assert rounds == plan(52, random.Random(1)) != plan(52, random.Random(2))
+    rounds = plan(56, random.Random(1))
+    assert rounds == plan(56, random.Random(1)) != plan(56, random.Random(2))
     assert sorted(name for names in rounds for name in names) == sorted([*FAULTS] * 4)

@@ -26,6 +26,7 @@ class Life:
     user: str
     queue: str
     gpus: int
+    claims: bool
     node: str = ""
     bound: int | None = None
     finished: int | None = None
@@ -72,8 +73,8 @@ class Truth:
         return any(at > moment and step > 0 for at, _, step in self.changes[-500:])
 
 
-async def witness(kube, truth, version):
-    """Note every change to every pod after that resource version, until cancelled."""
+async def witness(kube, truth, version, path="/api/v1/pods"):
+    """Note every change to every object at that path after that resource version, until cancelled."""
     token = json.loads(kube.kubeconfig.read_text())["users"][0]["user"]["token"]
     async with aiohttp.ClientSession(
         headers={"Authorization": f"Bearer {token}"},
@@ -82,7 +83,7 @@ async def witness(kube, truth, version):
         raise_for_status=True,
     ) as session:
         while True:
-            async with session.get(f"{kube.url}/api/v1/pods?watch=true&resourceVersion={version}") as answer:
+            async with session.get(f"{kube.url}{path}?watch=true&resourceVersion={version}") as answer:
                 async for line in answer.content:
                     event = json.loads(line)
                     assert event["type"] != "ERROR", f"the witness has missed something: {event}"
@@ -92,13 +93,18 @@ async def witness(kube, truth, version):
 
 def _new_life(pod):
     name, marks = pod["metadata"]["name"], pod["metadata"].get("annotations", {})
+    # A claim template's name ends in its count.
+    claimed = [
+        each["resourceClaimTemplateName"].rpartition("-")[2] for each in pod["spec"].get("resourceClaims", ())
+    ]
     return Life(
         name,
         marks.get("slotstream/gang", name),
         int(marks.get("slotstream/gang-size", 1)),
         marks.get("slotstream/user", ""),
         marks.get("slotstream/queue", ""),
-        int(pod["spec"]["containers"][0]["resources"]["limits"][GPU]),
+        int(claimed[0] if claimed else pod["spec"]["containers"][0]["resources"]["limits"][GPU]),
+        bool(claimed),
     )
 
 

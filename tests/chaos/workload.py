@@ -7,15 +7,22 @@ from contextlib import suppress
 from streams.connector import ApiError, api_path
 from streams.connector.client.clock import timestamp
 from streams.connector.client.rest import STRATEGIC_PATCH
+from tools.stack.devices import claim_template, claiming
 from tools.stack.manifests import gang
 
 _TEAMS = ("vision", "language", "speech")
 # (pods, GPUs each)
 _SHAPES = ((1, 1), (1, 4), (2, 1), (2, 4), (3, 2), (4, 1), (4, 2), (6, 1), (8, 1), (2, 8), (3, 8))
-_JOBS_AT_ONCE = 16
+_SHARE_WITH_CLAIMS = 0.25
+_JOBS_AT_ONCE = 20
 _SECONDS_BETWEEN_JOBS = 0.3
 _SECONDS_KEPT = 6
 _POLL_SECONDS = 0.1
+
+
+def claim_templates():
+    counts = {gpus for _, gpus in _SHAPES}
+    return [claim_template(f"gpus-{gpus}", gpus, team) for team in _TEAMS for gpus in counts]
 
 
 class Workload:
@@ -34,18 +41,25 @@ class Workload:
                 await asyncio.sleep(_POLL_SECONDS)
             chance, name = self._chance, f"job-{number}"
             priority = "urgent" if chance.random() < 0.15 else "batch"
-            plan = (*chance.choice(_SHAPES), chance.choice(_TEAMS), priority)
+            plan = (
+                *chance.choice(_SHAPES),
+                chance.choice(_TEAMS),
+                priority,
+                chance.random() < _SHARE_WITH_CLAIMS,
+            )
             ending = chance.choice(("Succeeded", "Succeeded", "Failed", "cancelled", "forced"))
             self.jobs.add(name)
             self._tasks.add(asyncio.create_task(self._live(name, plan, chance.uniform(2, 12), ending)))
             await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
 
-    async def submit(self, name, size, gpus, team=_TEAMS[0], priority="urgent"):
+    async def submit(self, name, size, gpus, team=_TEAMS[0], priority="urgent", claims=False):
         marks = {"slotstream/user": f"{team}-{size}", "slotstream/queue": team}
         # The last gang needs every node, whatever its model.
         marks["slotstream/mix-gpu-models"] = "true"
-        pods = gang(name, size, marks, gpus=gpus, namespace=team, priorityClassName=priority)
+        pods = gang(name, size, marks, gpus=0 if claims else gpus, namespace=team, priorityClassName=priority)
         for pod in pods:
+            if claims:
+                claiming(pod, f"gpus-{gpus}", template=True)
             await self._client.request("POST", api_path("v1", "pods", team), pod)
         return [api_path("v1", "pods", team, pod["metadata"]["name"]) for pod in pods]
 
