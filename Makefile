@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 JOBS ?= 3
-BENCHMARKS ?= engine eviction worker binding reports top_node packing fairness failover soak
+BENCHMARKS ?= engine eviction worker binding dra_binding reports top_node packing fairness failover soak
 
 .PHONY: install demo test lint stack chaos bench schemas
 
