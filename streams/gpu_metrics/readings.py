@@ -53,11 +53,11 @@ def read_gpu_metrics(
 ) -> dict[str, list[GpuMetric]]:
     """Read each device's utilization and memory, by node name and in device order."""
     settings = prometheus.settings
-    matchers = [f'__name__=~"{"|".join(_MEASURES)}"']
-    if settings.cluster_label:
-        matchers.append(f"{settings.cluster_label}={json.dumps(cluster)}")
+    selector = f"{{{settings.cluster_label}={json.dumps(cluster)}}}" if settings.cluster_label else ""
+    # One query for each name: Google's managed Prometheus refuses a pattern, and `or` would merge the series.
+    found = [series for name in _MEASURES for series in prometheus.query(name + selector, at)]
     devices: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
-    for series in prometheus.query(f"{{{','.join(matchers)}}}", at):
+    for series in found:
         node, index = (
             _first(series.metric, settings.node_labels),
             _first(series.metric, ("gpu", "minor_number")),

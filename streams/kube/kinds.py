@@ -115,6 +115,7 @@ _ALL = (
         namespaced=True,
         namespace="kube-system",
         label_selector="ack.node.gpu.schedule=topology",
+        dispensable=True,
     ),
     Kind(
         "DeviceClass",

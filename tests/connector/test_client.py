@@ -65,6 +65,25 @@ async def test_a_credential_plugin_runs_again_when_its_token_is_rejected(kube, t
         assert (await client.request("GET", NODES))["kind"] == "NodeList"
 
 
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("import sys; sys.exit('please log in')", "ended with status 1: please log in"),
+        ("import time; time.sleep(60)", "gave no answer in 3 s"),
+        ("print('hunter2')", "printed no ExecCredential with a token or a certificate$"),
+    ],
+)
+def test_a_credential_plugin_that_fails_is_named(kube, tmp_path, monkeypatch, script, cause):
+    monkeypatch.setattr("streams.connector.client.plugin.PLUGIN_SECONDS", 3)
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", script],
+    }
+    with pytest.raises(InvalidInputError, match=f"the credential plugin .* {cause}"):
+        KubeClient(kube.write_kubeconfig(tmp_path / "config", {"exec": plugin}))
+
+
 async def test_a_wrong_token_is_reported_without_being_shown(kube, tmp_path):
     async with KubeClient(kube.write_kubeconfig(tmp_path / "config", {"token": "hunter2"})) as client:
         with pytest.raises(ApiError, match="401: Unauthorized") as raised:

@@ -6,7 +6,12 @@ import pytest
 import yaml
 
 from streams.connector.client.discovery import Served
-from streams.connector.client.permissions import Permission, lease_permissions, needed_permissions
+from streams.connector.client.permissions import (
+    Permission,
+    is_dispensable,
+    lease_permissions,
+    needed_permissions,
+)
 from streams.connector.leader_election import lease_name
 from streams.kube.kinds import KINDS
 from streams.settings import Settings
@@ -63,6 +68,19 @@ def test_each_mode_is_granted_what_it_needs_and_no_more(mode, distributed):
     if distributed or mode == "bind":
         needed |= set(lease_permissions("kube-system", lease_name("EU_west.1", Settings().kubernetes), mode))
     assert granted(rendered(mode=mode, cluster="EU_west.1", **DISTRIBUTED if distributed else {})) == needed
+
+
+def test_nothing_need_be_made_in_kube_system():
+    objects = rendered(mode="bind", avoidKubeSystem=True)
+    assert {each["metadata"].get("namespace") for each in objects} == {None, NAMESPACE}
+    [config] = of_kind(objects, "ConfigMap")
+    assert yaml.safe_load(config["data"]["config.yaml"])["kubernetes"] == {"leaseNamespace": NAMESPACE}
+    assert all(
+        map(
+            is_dispensable,
+            {p for p in granted(rendered(mode="bind")) - granted(objects) if p.resource != "leases"},
+        )
+    )
 
 
 def test_the_lease_role_follows_the_configuration():

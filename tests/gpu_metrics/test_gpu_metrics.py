@@ -98,6 +98,17 @@ def test_both_exporters_give_the_same_readings(url):
     assert [each.duty_cycle for each in found["broken"]] == [None, None]
 
 
+def test_no_query_matches_names_by_a_pattern(url):
+    """Google's managed Prometheus refuses those."""
+
+    class Managed(Prometheus):
+        def query(self, expression, at=None):
+            assert "__name__" not in expression
+            return super().query(expression, at)
+
+    assert "n1" in read_gpu_metrics(Managed(url, PrometheusSettings(cluster_label="cluster")), "test")
+
+
 def test_cluster_label_selects_a_cluster(url):
     server = Prometheus(url, PrometheusSettings(cluster_label="cluster"))
     assert "n1" in read_gpu_metrics(server, "test")

@@ -19,13 +19,15 @@ import trustme
 import yaml
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.ledger.census import take_census
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
+from streams.timestamps import HOUR
 from streams.warehouse import QueryError, open_warehouse
 from streams.warehouse.backends.server import PASSWORD_VARIABLE
 from streams.warehouse.queries.clusters import identity
 from tests.support.servers.clickhouse_front import PASSWORD, USER, ClickHouseFront
-from tests.support.warehouse import mark, worked_example
+from tests.support.warehouse import allocation, mark, worked_example
 from tools.stack.processes import free_ports
 
 REAL_SERVER = os.environ.get("SLOTSTREAM_TEST_CLICKHOUSE")
@@ -120,6 +122,25 @@ def test_an_answer_that_fails_midway_is_never_taken_for_whole(server, tmp_path):
             server.front.spoil = lambda answer, ending=ending: answer + ending
             with pytest.raises(SlotstreamError, match=cause):
                 warehouse.query("SELECT number FROM numbers(3)")
+
+
+@needs_front
+@pytest.mark.parametrize(("of_account", "in_effect"), [(0, 1), (2, 2)])
+def test_a_reader_is_read_only_and_asks_replicas_to_catch_up(server, tmp_path, of_account, in_effect):
+    open_warehouse(tmp_path, server.url, server.settings, write=True).close()
+    server.front.readonly = of_account
+    with open_warehouse(tmp_path, server.url, server.settings) as warehouse:
+        sql = "SELECT getSetting('readonly') AS r, getSetting('select_sequential_consistency') AS s"
+        assert warehouse.query(sql) == [{"r": in_effect, "s": 1}]
+
+
+def test_a_full_census_passes_a_proxy_that_limits_urls(server, tmp_path):
+    kept, lost = allocation("kept", 0), allocation("lost", 0)
+    uids = [kept.uid, *(str(uuid.uuid4()) for _ in range(1999))]
+    with open_warehouse(tmp_path, server.url, server.settings, write=True) as warehouse:
+        warehouse.store([kept, lost, mark(HOUR)])
+        warehouse.store([*take_census(kept.cluster, "pods", uids, 2 * HOUR), mark(2 * HOUR)])
+        assert warehouse.query("SELECT pod FROM allocations WHERE open") == [{"pod": "kept"}]
 
 
 def test_a_server_that_is_down_is_named(tmp_path):

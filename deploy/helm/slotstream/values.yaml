@@ -53,3 +53,7 @@ podAnnotations: {}
 # In bind mode, the right to patch training jobs, which lets slotstream preempt them by suspension.
 # Without it, jobs that an evicted pod would fail are never evicted.
 suspendJobs: true
+
+# For GKE Autopilot, which allows nothing in kube-system. The Lease moves to the release's namespace, and
+# Alibaba's GPU topology is not read.
+avoidKubeSystem: false

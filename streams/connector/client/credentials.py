@@ -24,6 +24,9 @@ class Credentials:
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
         # Importing the library takes over a second.
         library: Any = import_module("kubernetes")
+        from streams.connector.client import plugin
+
+        plugin.replace_the_librarys_runner()
         config = library.config
         self._loaded = library.client.Configuration(proxy="")
         files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
@@ -41,7 +44,7 @@ class Credentials:
                 loader.load_and_set(self._loaded)
                 self.namespace = loader.current_context["context"].get("namespace") or "default"
             self.tls = self._tls_context()
-        except (config.ConfigException, OSError) as error:
+        except (config.ConfigException, OSError, plugin.PluginFailure) as error:
             source = "the pod's service account" if in_cluster else f"the kubeconfig {files}"
             raise InvalidInputError(f"cannot use {source}: {error}") from None
         except Exception as error:
@@ -53,8 +56,12 @@ class Credentials:
 
     def authorization(self) -> str | None:
         """Return the Authorization header's value, renewing the token if it has expired."""
+        from streams.connector.client.plugin import PluginFailure
+
         try:
             header: str | None = self._loaded.get_api_key_with_prefix("BearerToken")
+        except PluginFailure as error:
+            raise InvalidInputError(f"cannot renew the token: {error}") from None
         except Exception as error:
             raise InvalidInputError(f"cannot renew the token ({type(error).__name__})") from None
         return header and header.strip()

@@ -131,7 +131,11 @@ class DirectWarehouse(Warehouse):
 
     def execute(self, sql: str, parameters: Parameters | None = None) -> None:
         with self._client("write") as client:
-            client.command(sql, dict(parameters or {}))
+            if parameters:
+                # Unlike `command`, it moves long parameters from the URL, which proxies limit, to the body.
+                client.raw_query(sql, dict(parameters))
+            else:
+                client.command(sql)
 
     def store(
         self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()

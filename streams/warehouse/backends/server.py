@@ -40,7 +40,7 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
     place = f"ClickHouse at {parts.scheme}://{host}:{port}"
 
     def connect(chosen: dict[str, Any], database: str | None = database) -> Client:
-        return get_client(
+        client = get_client(
             interface=parts.scheme,
             host=host,
             port=port,
@@ -48,11 +48,18 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
             password=_password(settings) or unquote(parts.password or ""),
             database=database,
             ca_cert=settings.ca_file,
-            settings=chosen,
+            settings={name: value for name, value in chosen.items() if name != "readonly"},
             autogenerate_session_id=False,
             send_receive_timeout=settings.query_timeout.ms // SECOND + 30,
             client_name="slotstream",
         )
+        if chosen and "select_sequential_consistency" in client.server_settings:
+            # Otherwise a replica may answer with a mark, and lack the rows that it covers.
+            client.set_client_setting("select_sequential_consistency", 1)
+        # An account that is read-only already may not change that setting.
+        if "readonly" in chosen and client.server_settings["readonly"].value == "0":
+            client.set_client_setting("readonly", chosen["readonly"])
+        return client
 
     if create:
         with translated_errors(place), connect({}, None) as client:

@@ -39,11 +39,17 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 
 class ClickHouseFront(QuietHandler):
-    """Its server has `engine`, the path of chDB, and `spoil`, through which each good answer passes."""
+    """Its server has `engine`, the path of chDB, and `spoil`, through which each good answer passes.
+
+    It may have `readonly`, the account's value of that setting.
+    """
 
     disable_nagle_algorithm = True
 
     def do_POST(self):
+        if len(self.path) > 8192:  # As nginx does by default.
+            self.body()
+            return self.respond(414, b"URI Too Long")
         options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         body = self.body()
         if self.headers.get_content_type() == "multipart/form-data":
@@ -79,6 +85,8 @@ class ClickHouseFront(QuietHandler):
         with closing(chdb.connect(self.server.engine)) as connection, tempfile.NamedTemporaryFile() as rows:
             if "database" in options:
                 connection.query(f"USE `{options['database']}`")
+            if readonly := getattr(self.server, "readonly", 0):
+                connection.query(f"SET readonly = {readonly}")
             if settings := [f"{k} = '{v}'" for k, v in options.items() if k not in CHDB_TRANSPORT_SETTINGS]:
                 connection.query(f"SET {', '.join(settings)}")
             if insert := re.match(rb"(INSERT INTO \S+) FORMAT (\w+)\s*", statement):

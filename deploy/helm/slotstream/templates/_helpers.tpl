@@ -23,6 +23,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ .Values.tokenSecret | default (printf "%s-token" (include "slotstream.name" .)) }}
 {{- end }}
 
+{{/* The configuration file. Outside kube-system, the Lease is in the release's namespace unless it says otherwise. */}}
+{{- define "slotstream.config" -}}
+{{- $lease := ternary (dict) (dict "kubernetes" (dict "leaseNamespace" .Release.Namespace)) (not .Values.avoidKubeSystem) }}
+{{- toYaml (mergeOverwrite $lease (deepCopy .Values.config)) }}
+{{- end }}
+
 {{/* Takes the chart's root and a role. */}}
 {{- define "slotstream.pod" -}}
 {{- $values := .root.Values }}
@@ -33,7 +39,7 @@ metadata:
     {{- include "slotstream.labels" .root | nindent 4 }}
     app.kubernetes.io/component: {{ .role }}
   annotations:
-    checksum/config: {{ toYaml $values.config | sha256sum | quote }}
+    checksum/config: {{ include "slotstream.config" .root | sha256sum | quote }}
     {{- with $values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   {{- if $watches }}

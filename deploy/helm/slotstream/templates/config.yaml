@@ -5,7 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "slotstream.labels" . | nindent 4 }}
 data:
-  config.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  config.yaml: | {{- include "slotstream.config" . | nindent 4 }}
 {{- if not .Values.tokenSecret }}
 {{- $earlier := lookup "v1" "Secret" .Release.Namespace (include "slotstream.tokenSecret" .) }}
 ---

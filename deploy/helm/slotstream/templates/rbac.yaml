@@ -59,6 +59,7 @@ rules:
   {{- end }}
 ---
 {{ include "slotstream.binding" (dict "root" . "kind" "ClusterRole" "name" $name) }}
+{{- if not .Values.avoidKubeSystem }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -70,8 +71,9 @@ rules:
   - {verbs: [list, watch], apiGroups: [""], resources: [configmaps]}
 ---
 {{ include "slotstream.binding" (dict "root" . "kind" "Role" "name" (print $name ".topology") "namespace" "kube-system") }}
+{{- end }}
 {{- if or .Values.kafka.brokers (eq .Values.mode "bind") }}
-{{- $namespace := dig "kubernetes" "leaseNamespace" "kube-system" .Values.config }}
+{{- $namespace := dig "kubernetes" "leaseNamespace" "kube-system" (include "slotstream.config" . | fromYaml) }}
 {{- $usual := regexReplaceAll "[^a-z0-9]+" (print "slotstream-" .Values.cluster | lower) "-" | trimAll "-" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
