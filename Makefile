@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# Keep these two in step with requires-python in pyproject.toml.
+SUPPORTED = -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))'
+CANDIDATES = python3 python3.14 python3.13 python3.12 python3.11
+PYTHON ?= $(shell for name in $(CANDIDATES); do $$name $(SUPPORTED) 2>/dev/null && echo $$name && exit; done; echo python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
 JOBS ?= 3
@@ -9,8 +12,10 @@ BENCHMARKS ?= engine eviction worker binding dra_binding reports top_node packin
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "slotstream needs Python 3.11 or later; set PYTHON=")'
+	@test -x $(BIN)/python || $(PYTHON) $(SUPPORTED) || \
+		{ echo "slotstream needs Python 3.11 to 3.14: put one on the path, or name it with PYTHON=" >&2; exit 1; }
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python $(SUPPORTED) || { echo "slotstream needs Python 3.11 to 3.14: delete $(VENV), which has another" >&2; exit 1; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	$(BIN)/python -m compileall -q streams
 	touch $@

@@ -37,6 +37,10 @@ class StateInUseError(InvalidInputError):
     """Another process holds the file."""
 
 
+class DiskFullError(SlotstreamError):
+    """Nothing was written, and the same write may succeed later."""
+
+
 def state_path(data_folder: Path, cluster: str) -> Path:
     return data_folder / "state" / f"{cluster}.sqlite"
 
@@ -169,7 +173,16 @@ class SqliteStore:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            code = getattr(error, "sqlite_errorcode", None)
+            # An exhausted quota shows as a failed write.
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+                raise DiskFullError(f"cannot write {self._path}: {error}") from None
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise SlotstreamError(
+                    f"{self._path} is damaged ({error}): move it and its -wal file away, and start again. "
+                    "The history is kept and the cluster is listed afresh; only rows not yet stored are lost"
+                ) from None
+            if code == sqlite3.SQLITE_BUSY:
                 raise StateInUseError(
                     f"cluster {self._cluster} is live in another process, which holds {self._path}: "
                     "stop it, or choose another --cluster"

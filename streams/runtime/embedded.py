@@ -9,11 +9,12 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
+from streams.messages.records import DeadLetter, Record
 from streams.pipeline.cycles import run_cycle
 from streams.pipeline.driver import CHECKPOINT_SECONDS, EngineDriver, report_dead_letters
 from streams.pipeline.metrics import OUTBOX_BATCHES
 from streams.pipeline.retry import Retrier
-from streams.pipeline.sqlite_store import SqliteStore
+from streams.pipeline.sqlite_store import DiskFullError, SqliteStore
 from streams.pipeline.transport import Resume
 from streams.pipeline.warehouse_calls import store_with_retry
 from streams.settings import Settings
@@ -21,6 +22,7 @@ from streams.warehouse import Warehouse
 
 log = logging.getLogger(__name__)
 _LAST_DRAIN_SECONDS = 10
+_MAX_UNSAVED_ROWS = 500_000
 
 
 class EmbeddedTransport:
@@ -30,6 +32,10 @@ class EmbeddedTransport:
         self._store = store
         self._driver = EngineDriver(cluster, settings, mode, store.objects())
         self._events: list[Event] = []
+        self._records: list[Record | DeadLetter] = []
+        self._objects: dict[str, bytes | None] = {}
+        """These three are what has yet to be saved."""
+        self.warnings: list[str] = []
         self._inbox: asyncio.Queue[Event | Control] = asyncio.Queue()
         self._checkpointed = asyncio.Event()
         self._engine_intact = True
@@ -103,14 +109,27 @@ class EmbeddedTransport:
                 return  # An engine that raised may be half-changed.
             self._pass_on_decisions()  # A `send` that was cancelled has left its own.
             pending = self._driver.take_checkpoint()
-        events, self._events = self._events, []
         report_dead_letters(pending.dead_letters)
-        self._store.save(pending.objects, [*pending.dead_letters, *pending.records], events)
+        self._objects.update(pending.objects)
+        self._records += [*pending.dead_letters, *pending.records]
+        try:
+            self._store.save(list(self._objects.items()), self._records, self._events)
+        except DiskFullError as error:
+            if len(self._records) + len(self._events) > _MAX_UNSAVED_ROWS:
+                raise
+            if not self.warnings:
+                self.warnings = [f"{error}; scheduling goes on, and rows wait in memory until there is room"]
+                log.error("%s", self.warnings[0])
+            return
+        self._objects, self._records, self._events, self.warnings = {}, [], [], []
         OUTBOX_BATCHES.set(self._store.outbox_size())
         self._checkpointed.set()
 
     async def _drain(self, warehouse: Warehouse, retrier: Retrier) -> None:
         while waiting := self._store.read_outbox():
             await store_with_retry(warehouse, retrier, waiting.records, waiting.events)
-            self._store.mark_stored(waiting)
+            try:
+                self._store.mark_stored(waiting)
+            except DiskFullError:
+                return  # They are stored again after the next checkpoint, which changes nothing.
             OUTBOX_BATCHES.set(self._store.outbox_size())

@@ -136,6 +136,7 @@ class Process:
             )
         )
         self._parts.append(partial(transport.receive, connector.handle))
+        self._warnings.append(lambda: transport.warnings)
         self._add_usage_snapshots(warehouse, transport.send)
         self._parts += [
             transport.checkpoint_periodically,
