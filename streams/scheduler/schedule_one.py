@@ -172,7 +172,7 @@ class ScheduleOne:
         if request.is_repair:
             self.timeouts.watch_gang(request.job)
         equivalents = shared = self.pending.class_of(request)
-        if reservation or attempt.pod_specific_failure:
+        if reservation or attempt.pod_specific_failure or self.evictor.thrashing.bars(request.job):
             equivalents = self.pending.isolate(request)
             self.evictor.hand_over(shared, equivalents)
         if attempt.pod_specific_failure and not request.is_gang:

@@ -35,6 +35,7 @@ from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
 from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.stuck import StuckPods
+from streams.scheduler.preemption.thrashing import Thrashing
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.planner import ReservationPlanner
@@ -99,7 +100,8 @@ class Scheduler:
             fits, assumed, eligibility, wakeups, settings.gang_timeout.ms
         )
         self._stuck = StuckPods(cluster, assumed, wakeups, settings.gang_timeout.ms)
-        evictor = Evictor(settings.actions, fits, queues, eligibility, wakeups)
+        self._thrashing = Thrashing(cluster, wakeups, settings.min_run_time.ms)
+        evictor = Evictor(settings.actions, fits, queues, eligibility, self._thrashing, wakeups)
         self._reserver = Reserver(settings, fits, reservations, planner, wakeups)
         self._decisions = CycleDecisions(fits, assumed, wakeups)
         self._statuses = StatusUpdater(cluster, queues, recorder, wakeups)
@@ -236,6 +238,7 @@ class Scheduler:
             spared_pods=back_off.spared,
             terminating_pods=self._stuck.deadlines,
             evictions=self.assumed.evictions(),
+            gains=self._thrashing.gains,
         )
 
     def restore(self, saved: Deadlines, pod_uids: Container[str]) -> None:
@@ -248,6 +251,7 @@ class Scheduler:
         back_off.spared = _only(saved.spared_pods, pod_uids)
         self._stuck.deadlines = _only(saved.terminating_pods, pod_uids)
         self.assumed.restore_evictions(saved.evictions)
+        self._thrashing.gains = saved.gains
 
     def start_epoch(self) -> None:
         self.assumed.drop_all()

@@ -20,6 +20,7 @@ from streams.scheduler.preemption.claim import Claim, Footprint
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.evaluator import Evaluator
 from streams.scheduler.preemption.node_options import SearchMemory
+from streams.scheduler.preemption.thrashing import Thrashing
 from streams.scheduler.preemption.trial import Trial
 from streams.scheduler.reservation.reservations import Reservation
 from streams.timestamps import MINUTE, SECOND
@@ -48,12 +49,14 @@ class Evictor:
         fits: FitCache,
         queues: Entitlement,
         eligibility: EvictionEligibility,
+        thrashing: Thrashing,
         wakeups: Wakeups,
     ) -> None:
         self._preempts = "preempt" in actions
         self._fits = fits
         self._queues = queues
         self._eligibility = eligibility
+        self.thrashing = thrashing
         self._wakeups = wakeups
         self._candidates = Candidates(fits, queues)
         self._searches: WeakKeyDictionary[EquivalenceClass, _Searches] = WeakKeyDictionary()
@@ -103,7 +106,13 @@ class Evictor:
             searches.memory.exhausted.clear()
             searches.next_pause, searches.verdict = 0, None
             self._preemptors.add(request.job.key)
+            moved = dict.fromkeys(
+                task.job for task in attempt.statement.moved() if task.job != request.job.key
+            )
+            self.thrashing.note(request.job, map(self._fits.cluster.jobs.__getitem__, moved))
             return True
+        if self.thrashing.bars(request.job):
+            searches.verdict = NoEviction.THRASHED
         attempt.reservations, attempt.limit = respected, limit
         steps = sum(each.steps_taken for each in evaluators)
         self._failed_steps += steps
@@ -169,16 +178,21 @@ class Evictor:
             for pools, _ in queues.guarantee(queue.name).by_type.values()
             if not pools.isdisjoint(claim.reach)
         ]
-        for pools in typed:
-            promised = 0.0
-            for queue in queues.tree.children[""]:
-                guarantee, held = queues.guarantee(queue.name), queues.held_gpus(queue.name)
-                beyond_typed, borrowed = guarantee.uncovered(held, typed_only=True), guarantee.uncovered(held)
-                promised += sum(amount for named, amount in guarantee.by_type.values() if named <= pools)
-                promised += sum(beyond_typed[pool] - borrowed[pool] for pool in pools)
-            if promised > sum(queues.shares.capacity[pool] for pool in pools) + TOLERANCE:
-                return True
-        return False
+        return any(
+            self._promised_below("", pools) > sum(queues.shares.capacity[pool] for pool in pools) + TOLERANCE
+            for pools in typed
+        )
+
+    def _promised_below(self, parent: str, pools: frozenset[int]) -> float:
+        """Return the cards of some pools that a queue's descendants are guaranteed by type, or hold by any type."""
+        queues, promised = self._queues, 0.0
+        for queue in queues.tree.children.get(parent, ()):
+            guarantee, held = queues.guarantee(queue.name), queues.held_gpus(queue.name)
+            beyond_typed, borrowed = guarantee.uncovered(held, typed_only=True), guarantee.uncovered(held)
+            by_type = sum(amount for named, amount in guarantee.by_type.values() if named <= pools)
+            by_any = sum(beyond_typed[pool] - borrowed[pool] for pool in pools)
+            promised += max(by_type + by_any, self._promised_below(queue.name, pools))
+        return promised
 
     def _claims(self, request: PodSetRequest) -> list[Claim]:
         """Return its claim; or two, if it can start with members that ask for GPUs and also without any."""
@@ -190,7 +204,10 @@ class Evictor:
         gpus = [units for shape in shapes if (units := fits.demand(shape).least.get(GPUS))]
         if gpus and not least.get(GPUS):
             charges.append(least.clone().add(Resource(scalars={GPUS: min(gpus)})))
-        return [Claim(self._queues, request.job, charge, reach, asked) for charge in charges]
+        by_share = not self.thrashing.bars(request.job)
+        return [
+            Claim(self._queues, request.job, charge, reach, asked, by_share=by_share) for charge in charges
+        ]
 
     def _may_preempt(self, request: PodSetRequest) -> bool:
         if not (self._preempts and request.may_evict):

@@ -20,6 +20,14 @@ class PendingEviction(NamedTuple):
     """These two are job keys."""
 
 
+class Gain(NamedTuple):
+    """When room was last reclaimed for a workload, and how often in a row it has soon lost such room."""
+
+    time: int
+    losses: int
+    is_held: bool
+
+
 class Deadlines(Message, omit_defaults=True):
     """Times are the stream's. A job is named by its key, and a pod by its UID."""
 
@@ -36,3 +44,5 @@ class Deadlines(Message, omit_defaults=True):
     """When each is taken to be stuck."""
     evictions: dict[str, PendingEviction] = {}
     """Those that the watch has yet to show."""
+    gains: dict[str, Gain] = {}
+    """By workload."""

@@ -41,6 +41,10 @@ class Allowance:
         """Return how many more GPUs it would cover in these pools."""
         return sum(left for within, left in self._cover(gpus, typed_only)[1] if not within.isdisjoint(pools))
 
+    def unused(self, gpus: Sequence[float]) -> list[tuple[frozenset[int], float]]:
+        """Return what these GPUs leave of each of its parts, with the part's pools."""
+        return self._cover(gpus, typed_only=False)[1]
+
     def _cover(
         self, gpus: Sequence[float], typed_only: bool
     ) -> tuple[list[float], list[tuple[frozenset[int], float]]]:

@@ -160,4 +160,5 @@ class Shares:
         """Return what an allowance has left for a reach, after what the queue holds elsewhere."""
         held = self._held.get(name) or [0] * len(self.capacity)
         elsewhere = [0 if pool in reach else gpus for pool, gpus in enumerate(held)]
-        return allowance.spare(elsewhere, self._reach.get(name, set()).intersection(reach))
+        usable = self._reach.get(name, set()).intersection(reach)
+        return sum(min(left, self._size(pools & usable)) for pools, left in allowance.unused(elsewhere))

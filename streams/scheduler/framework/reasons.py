@@ -47,6 +47,7 @@ class NoEviction(StrEnum):
     )
     WOULD_BE_UNFAIR = "making room would take another queue too far below its share, or below its guarantee"
     PROTECTED = "pods in its way are protected, as by a disruption budget or minRunTime"
+    THRASHED = "it twice lost room that had just been reclaimed for it, so for a day it claims no share"
     GAVE_UP = "the search for victims ran out of steps"
 
 

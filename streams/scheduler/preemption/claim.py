@@ -41,9 +41,20 @@ class Claim:
     """One request's right to room. It judges by what the queues held before the search moved anything."""
 
     def __init__(
-        self, queues: Entitlement, job: JobInfo, charge: Resource, reach: Reach, asked: Sequence[str]
+        self,
+        queues: Entitlement,
+        job: JobInfo,
+        charge: Resource,
+        reach: Reach,
+        asked: Sequence[str],
+        *,
+        by_share: bool,
     ) -> None:
-        """`charge` is the least that the request takes, and `asked` are its resources besides GPUs."""
+        """`charge` is the least that the request takes, and `asked` are its resources besides GPUs.
+
+        Without `by_share`, only a guarantee is a ground.
+        """
+        self._by_share = by_share
         self._queues = queues
         self._tree = queues.tree
         self._pool_of = queues.terms.pools.of_node
@@ -204,6 +215,8 @@ class Claim:
         return after <= before + TOLERANCE
 
     def _is_within_share(self, name: str, freed: Footprint, placed: Footprint) -> bool:
+        if not self._by_share:
+            return False
         if not self.asks_for_gpus:
             wanted_now = self._wanted(placed)
             return bool(wanted_now) and all(
