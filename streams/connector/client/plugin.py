@@ -18,8 +18,8 @@ class PluginFailure(BaseException):
     """It is no Exception, because the library's loader would swallow that."""
 
 
-class _Plugin(ExecProvider):  # type: ignore[misc]
-    def run(self) -> Any:
+class _Plugin(ExecProvider):
+    def run(self, previous_response: Any = None) -> Any:
         name = f"the credential plugin {self.args[0]}"
         interactive = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
         seconds = _INTERACTIVE_SECONDS if interactive else PLUGIN_SECONDS
@@ -61,4 +61,4 @@ class _Plugin(ExecProvider):  # type: ignore[misc]
 
 
 def replace_the_librarys_runner() -> None:
-    kube_config.ExecProvider = _Plugin
+    kube_config.ExecProvider = _Plugin  # type: ignore[attr-defined]
