@@ -13,8 +13,9 @@ from streams.messages.frames import BindResult
 from streams.timestamps import format_time
 from tests.connector.test_binding import refusals, uid
 from tests.support.connector import connected, eventually, on
+from tests.support.servers.helm import installed
 from tests.support.servers.kubernetes import node_of, refuse_bindings
-from tests.support.servers.proxy import binding, hang_up, silence
+from tests.support.servers.proxy import binding, hang_up, silence, status
 from tools.stack.control_plane import CLAIM_CONTROLLER
 from tools.stack.devices import DRA, DRIVER, claim, claiming, device_class
 from tools.stack.manifests import GPU, gang, pod
@@ -309,3 +310,48 @@ async def test_the_claims_of_bound_pods_and_of_other_schedulers_are_left_alone(k
         kube.patch(claimed, {"status": status}, "status")
     async with connected(kube.kubeconfig, "bind", page_size=2):
         assert [state(kube, claim(name))[0] for name in specs] == [["bound"], ["theirs"], []]
+
+
+async def test_a_claim_that_cannot_be_released_does_not_hold_up_an_epoch(kube, proxy, monkeypatch):
+    """As behind a webhook that breaks after the allocation, and then answers 500 for ever."""
+
+    async def refuse_and_break(request):
+        proxy.fail(is_write, status(500), times=1000)
+        return await status(403)(request)
+
+    monkeypatch.setattr("streams.connector.execute.writer._MAX_SERVER_ERRORS", 2)
+    _, (claimed,), placements = members(kube, 1)
+    proxy.fail(binding, refuse_and_break)
+    async with connected(proxy.kubeconfig, "bind") as stream:
+        stream.place(*placements)
+        await stream.until(lambda: len(proxy.seen(is_write)) > 4)
+        await stream.settled()
+        assert refusals(stream) and state(kube, claimed) == (["gpu-0"], ["train-0"], True)
+        proxy.faults.clear()
+        await stream.settled()
+    assert state(kube, claimed) == FREE
+
+
+async def test_the_charts_service_account_may_make_every_write_and_undo_it(kube, tmp_path, caplog):
+    a, b, claimed, placements = both_kinds(kube)
+    joining = kube.create(claiming(pod("joining", gpus=0), "train-0"))
+    other = kube.create(claim("other"))
+    refused = [kube.create(each) for each in (claiming(pod("c", gpus=0), "other"), pod("d"))]
+    refuse_bindings(kube, refused[0])
+    with installed(kube, tmp_path, mode="bind") as (_, kubeconfig):
+        async with connected(kubeconfig, "bind", concurrent_binds=1) as stream:
+            stream.place(*placements)
+            stream.place(on("n", joining, resource_claims=given(claimed)))
+            stream.place(
+                on("n", refused[0], resource_claims=given(other, result("gpu-2"))),
+                on("n", refused[1], resource_claims=extended("gpu-3")),
+            )
+            await stream.until(lambda: refusals(stream) and all(node_of(kube, p) for p in (a, b, joining)))
+            await stream.settled()
+    assert "not on my watch" in refusals(stream)[uid(refused[0])]
+    assert sorted(state(kube, each) for each in kube.items(DRA, "ResourceClaim")) == [
+        FREE,
+        (["gpu-0"], ["joining", "train-0"], True),
+        (["gpu-1"], ["b"], True),
+    ]
+    assert "forbidden" not in caplog.text.lower()

@@ -72,7 +72,7 @@ class Binder:
         placements = event.data.placements
         expires = parse_time(event.data.expires) if event.data.expires else None
         gang = Gang(event.subject.partition("/")[0], self._clock, expires, abandoned)
-        steps = self._steps(gang.namespace, placements)
+        steps = self._steps(gang, placements)
         if steps:
             await self._prepare(gang, placements, steps)
         if len(placements) == 1 and not gang.refused:
@@ -87,16 +87,15 @@ class Binder:
             (self._expired if gang.expired else self._refused).inc(len(gang.refused))
             self._batcher.add(BindResult(event.id, abridged(gang.refused), gang.expired))
 
-    def _steps(self, namespace: str, placements: list[Placement]) -> list[Step]:
+    def _steps(self, gang: Gang, placements: list[Placement]) -> list[Step]:
         """Volumes come last, because a volume that is being made cannot be called off."""
         steps: list[Step] = []
         if any(placement.resource_claims for placement in placements):
-            steps.append(
-                DeviceStep(self._claims, namespace, placements, self._settings.device_timeout.seconds)
-            )
+            timeout = self._settings.device_timeout.seconds
+            steps.append(DeviceStep(self._claims, gang.namespace, placements, timeout, gang.abandoned))
         if any(placement.claims for placement in placements):
             steps.append(
-                VolumeStep(self._writer, namespace, placements, self._settings.volume_timeout.seconds)
+                VolumeStep(self._writer, gang.namespace, placements, self._settings.volume_timeout.seconds)
             )
         return steps
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from streams.connector.client.rest import ApiError, Manifest, api_path
-from streams.connector.client.retries import retrying, warn
+from streams.connector.client.retries import is_transient, retrying, warn
 from streams.connector.execute.devices import manifests
 from streams.connector.execute.devices.claims import ClaimWriter
 from streams.connector.execute.steps import NotReadyError, poll
@@ -14,11 +14,17 @@ class DeviceStep:
     """Allocates and reserves each claim, then waits for the devices' binding conditions."""
 
     def __init__(
-        self, claims: ClaimWriter, namespace: str, placements: list[Placement], timeout: float
+        self,
+        claims: ClaimWriter,
+        namespace: str,
+        placements: list[Placement],
+        timeout: float,
+        abandoned: asyncio.Event,
     ) -> None:
         self._claims = claims
         self._namespace = namespace
         self._timeout = timeout
+        self._abandoned = abandoned
         self._wanted: dict[str, ClaimAllocation] = {}
         self._pods: dict[str, list[Placement]] = {}
         self._unready: dict[str, str] = {}
@@ -84,8 +90,13 @@ class DeviceStep:
         return found is None or not found["spec"].get("nodeName")
 
     async def _release(self, name: str, uids: set[str]) -> None:
+        def is_worth_retrying(error: BaseException) -> bool:
+            # A broken webhook answers 500 for ever. A new epoch waits for this undo, and then sweeps up after it.
+            gives_way = self._abandoned.is_set() and isinstance(error, ApiError) and error.status >= 500
+            return is_transient(error) and not gives_way
+
         try:
-            await retrying()(self._claims.release, self._namespace, name, uids)
+            await retrying(is_worth_retrying)(self._claims.release, self._namespace, name, uids)
         except (ApiError, NotReadyError) as error:
             if not (isinstance(error, ApiError) and error.status == 404):
                 warn(f"cannot release the claim {self._namespace}/{name}: {error}")
