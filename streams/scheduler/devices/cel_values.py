@@ -87,7 +87,8 @@ FUNCTIONS: tuple[tuple[str, str, str, Callable[..., Any]], ...] = (
     ("semver", "STRING BOOL", "BYTES", semver),
     ("isSemver", "STRING", "BOOL", _accepts(semver)),
     ("isSemver", "STRING BOOL", "BOOL", _accepts(semver)),
-    ("untagged", "DYN", "DYN", _untagged),
+    # The library matches no argument to a parameter of the type DYN.
+    *(("untagged", kind, kind, _untagged) for kind in ("STRING", "INT", "BOOL", "BYTES")),
     (".compareTo", "BYTES BYTES", "INT", _compare),
     (".isGreaterThan", "BYTES BYTES", "BOOL", lambda one, other: _compare(one, other) > 0),
     (".isLessThan", "BYTES BYTES", "BOOL", lambda one, other: _compare(one, other) < 0),
