@@ -130,6 +130,7 @@ class Dispatcher:
     def pass_time(self, until: int) -> None:
         """Apply what follows from time alone, given that no event before `until` is missing."""
         self._pods.close_stranded(until)
+        self._objects.released_claims.forget_before(until)
 
     def note_seen(self, event: Put | Unreadable) -> None:
         """Mark an unreadable object as still present, so that the end of a list does not remove it."""

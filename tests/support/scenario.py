@@ -116,13 +116,13 @@ class Scenario:
         self._set_time(time)
         return self.apply(*(finished(self.pod(name), self.now, phase) for name in _flat(names)))
 
-    def restart(self):
+    def restart(self, healthy=None):
         """A new worker that recovers from the `objects` table."""
         self._starts += 1
         self.engine = Engine(
             "test", self.settings, self.mode, f"worker{self._starts}", list(self.table.items())
         )
-        return self.send()
+        return self.send(healthy=healthy)
 
     def new_connector(self):
         self._term, self._sequence = self._term + 1, 0

@@ -7,6 +7,7 @@ from streams.engine.context import Context
 from streams.engine.handlers.job_spec import PRIORITY_CLASS
 from streams.engine.handlers.jobs import JobHandler
 from streams.engine.handlers.pods import PodHandler
+from streams.engine.handlers.released_claims import ReleasedClaims
 from streams.engine.store import StoredObject, read_memo
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
@@ -37,6 +38,7 @@ class ObjectHandler:
         self._cluster = context.cluster
         self._jobs = jobs
         self._pods = pods
+        self.released_claims = ReleasedClaims(context, pods)
         self._queues = QueueDefinitions(context.settings.scheduling, self._cluster.queues)
 
     def put(self, kind: Kind, stored: StoredObject, found: KubeObject, manifest: bytes) -> None:
@@ -66,6 +68,8 @@ class ObjectHandler:
                 pod_uids = self._pods_to_reattribute(gang_key(*key))
                 self._jobs.set_training(metadata, kind.kind, training)
                 self._pods.resync(pod_uids)
+            case ResourceClaim() if isinstance(same_name, ResourceClaim):
+                self.released_claims.claim_changed(same_name, found)
             case HyperNode():
                 check_patterns(found)
             case LeaderWorkerSet():
@@ -93,6 +97,8 @@ class ObjectHandler:
                 self._jobs.unset_group(group_key(kind, found), metadata)
             case KubeflowJob():
                 self._jobs.unset_training(metadata)
+            case ResourceClaim():
+                self.released_claims.claim_changed(found, None)
             case Queue():
                 self._queues.delete(metadata.name)
             case ResourceQuota():

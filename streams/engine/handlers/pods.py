@@ -66,6 +66,11 @@ class PodHandler:
             return pod.status.phase not in ("Succeeded", "Failed")
         return not pod.spec.node_name and self._context.store.by_kind["Pod"][task.uid].memo is not None
 
+    def is_billed(self, uid: str) -> bool:
+        """Whether the pod's GPUs are known, or it was seen to be deleted."""
+        stored = self._context.store.by_kind["Pod"].get(uid)
+        return bool(stored.memo and stored.memo.gpus_are_known) if stored else uid in self._deleted
+
     def put(
         self, stored: StoredObject, pod: Pod, manifest: bytes, last_seen: int | None, *, resync: bool = False
     ) -> None:

@@ -34,6 +34,8 @@ class Claims:
         self._granted: dict[_Key, _Granted] = {}
         self._in_pool: dict[Pool, set[_Key]] = {}
         self._users: dict[_Key, dict[str, Period]] = {}
+        self._released: dict[tuple[str, str], _Granted] = {}
+        """What a claim last held for a pod that it has dropped, by the claim's name and the pod's UID."""
 
     def observe(self, claim: ResourceClaim, *, deleted: bool) -> set[str]:
         """Note a claim's change, and return the UIDs of the pods that hold it or did."""
@@ -48,19 +50,44 @@ class Claims:
         if deleted or claim.status.allocation is None:
             self._forget_ended(key, 0)
             return before.holders | users
+        granted = self._granted[key] = self._read(claim)
+        for pool in granted.pools:
+            self._in_pool.setdefault(pool, set()).add(key)
+        return before.holders | granted.holders | users
+
+    def note_released(self, claim: ResourceClaim, pod_uid: str) -> None:
+        """Note a claim as it was before it dropped this pod."""
+        self._released[claim.metadata.name, pod_uid] = self._read(claim)
+
+    def forget_released(self, name: str, pod_uid: str) -> None:
+        del self._released[name, pod_uid]
+
+    def _granted_to(self, pod: Pod, name: str) -> _Granted | None:
+        """A pod that has yet to end may have been dropped before its binding, and then been given other devices."""
+        granted = self._granted.get((pod.metadata.namespace, name))
+        released = self._released.get((name, pod.metadata.uid))
+        if (
+            released is None
+            or not (pod.metadata.deletion_timestamp or pod.status.phase in ("Succeeded", "Failed"))
+            or (granted and pod.metadata.uid in granted.holders)
+            # Who else used such a device at the time is not known.
+            or any(map(self._is_unmetered, released.devices))
+        ):
+            return granted
+        return released
+
+    def _read(self, claim: ResourceClaim) -> _Granted:
+        namespace, allocation = claim.metadata.namespace, claim.status.allocation
         devices = {
             (each.driver, each.pool, each.device, each.share_id): each
-            for each in claim.status.allocation.devices.results
+            for each in (allocation.devices.results if allocation else ())
             if each.driver in self._slices.drivers and not each.admin_access
         }
         holders = {
             h.uid or f"{namespace}/{h.name}" for h in claim.status.reserved_for if h.resource == "pods"
         }
         for_group = any(each.resource != "pods" for each in claim.status.reserved_for)
-        granted = self._granted[key] = _Granted(list(devices.values()), holders, for_group)
-        for pool in granted.pools:
-            self._in_pool.setdefault(pool, set()).add(key)
-        return before.holders | holders | users
+        return _Granted(list(devices.values()), holders, for_group)
 
     def holders_in(self, pools: set[Pool]) -> set[str]:
         keys = (key for pool in pools for key in self._in_pool.get(pool, ()))
@@ -89,22 +116,26 @@ class Claims:
         return found
 
     def _sharers(self, key: _Key, result: DeviceResult) -> dict[str, Period] | None:
-        offered = self._slices.device((result.driver, result.pool), result.device)
-        if offered and result.share_id and not self._consumed(result):
+        if self._is_unmetered(result):
             keys = [
                 other
                 for other in self._in_pool[result.driver, result.pool]
                 if any(each.device == result.device for each in self._granted[other].devices)
             ]
-        elif self._granted[key].for_group:
+        elif key in self._granted and self._granted[key].for_group:
             keys = [key]
         else:
             return None
         return {uid: period for each in keys for uid, period in self._users.get(each, {}).items()}
 
+    def _is_unmetered(self, result: DeviceResult) -> bool:
+        """Whether it is a share that consumes nothing of its device."""
+        offered = self._slices.device((result.driver, result.pool), result.device)
+        return bool(offered and result.share_id and not self._consumed(result))
+
     def stands_in_for_resources(self, pod: Pod) -> bool:
         """Whether the pod's `nvidia.com/gpu` was turned into a claim, so that both name the same GPUs."""
-        granted = self._granted.get((pod.metadata.namespace, _extended_claim(pod)))
+        granted = self._granted_to(pod, _extended_claim(pod))
         return bool(granted and granted.devices)
 
     def use(self, pod: Pod, node: NodeGpus | None, at: int) -> GpuUse:
@@ -113,7 +144,7 @@ class Claims:
         elsewhere = []
         provisional = False
         for name in _claim_names(pod):
-            granted = self._granted.get((pod.metadata.namespace, name))
+            granted = self._granted_to(pod, name)
             if granted is None:
                 provisional = True
                 continue
