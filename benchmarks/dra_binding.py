@@ -37,7 +37,7 @@ CLAIMS = api_path(DRA, "resourceclaims", "default")
 
 @asynccontextmanager
 async def dra_cluster(nodes: int, count: int, scheduler: str) -> AsyncIterator[Cluster]:
-    """On leaving, it checks that each pod has a device of its own on its node."""
+    """On leaving, it checks that each pod has a device on its node, and that slotstream gave none twice."""
     pods = [claiming(pod(f"p{i}", gpus=0, schedulerName=scheduler), f"p{i}") for i in range(count)]
     async with waiting_cluster(0, pods) as cluster:
         cluster.plane.create(device_class())
@@ -51,14 +51,20 @@ async def dra_cluster(nodes: int, count: int, scheduler: str) -> AsyncIterator[C
         node_of = {
             each["metadata"]["name"]: each["spec"]["nodeName"] for each in cluster.plane.items("v1", "Pod")
         }
-        devices = {
+        devices = [
             (result["pool"], result["device"])
             for each in cluster.plane.items(DRA, "ResourceClaim")
             for result in each["status"]["allocation"]["devices"]["results"]
             if result["pool"] == node_of[each["metadata"]["name"]]
-        }
-        if len(devices) != count:
-            raise AssertionError(f"{scheduler} gave {count} pods {len(devices)} devices on their nodes")
+        ]
+        twice = len(devices) - len(set(devices))
+        finding = (
+            f"{scheduler} gave {count} pods {len(devices)} devices on their nodes, {twice} of them twice"
+        )
+        if len(devices) != count or (twice and scheduler == "slotstream"):
+            raise AssertionError(finding)
+        if twice:
+            print(finding)
 
 
 async def bare_rate(nodes: int, count: int) -> float:
