@@ -12,11 +12,14 @@ from streams.scheduler.devices.cel_values import FUNCTIONS, quantity, semver
 _LONGEST = 10 * 1024
 _LONGEST_MESSAGE = 200
 _VERDICTS_KEPT = 4096
-# A string, which is skipped, or a use of the variable as far as it names a domain and a value.
+_QUOTE = "(?P<{0}>'''|\"\"\"|'|\")"
+# A comment or a string, which is skipped, or a use of the variable as far as it names a domain and a value.
 _USE = re.compile(
-    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?<![\w.])(?P<device>device)\b(?:\.(?P<field>\w+)"""
-    r"""(?P<index>\[['"](?P<domain>[\w.-]+)['"]\]"""
-    r"""(?:(?P<optional>\.\?)?(?(optional)|\.)(?P<name>\w++)(?!\s*\()|\[['"](?P<key>\w+)['"]\])?)?)?"""
+    rf"""//[^\n]*|[rR]{_QUOTE.format("raw")}.*?(?P=raw)|{_QUOTE.format("quote")}(?:[^\\]|\\.)*?(?P=quote)"""
+    r"""|(?<!\w)(?P<device>device)\b(?:\s*\.\s*(?P<field>\w+)"""
+    r"""(?P<index>\s*\[\s*['"](?P<domain>[\w.-]+)['"]\s*\]"""
+    r"""(?:\s*\.\??\s*(?P<name>\w++)(?!\s*\()|\s*\[\s*['"](?P<key>\w+)['"]\s*\])?)?)?""",
+    re.DOTALL,
 )
 _EQUALS_LITERAL = re.compile(r"""\s*==\s*['"0-9]""")
 

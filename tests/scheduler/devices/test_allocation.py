@@ -218,7 +218,7 @@ def test_a_broken_pool_is_skipped_until_it_is_mended(broken, message):
 
 def test_a_search_gives_up():
     cluster = cluster_of(d.mig_cards("n1", 4))
-    assert not cluster.apply(claimant("p", d.mig("1g.5gb", "a", 22), d.mig("7g.40gb", "b"))).bindings
+    assert not cluster.apply(claimant("p", d.mig("1g.5gb", "a", 3), d.mig("3g.20gb", "b", 8))).bindings
     assert "the search gave up" in cluster.last_wait("p").message
 
 
