@@ -88,8 +88,12 @@ def exactly(count=1, *selectors, name="gpu", of="gpu", **fields):
     }
 
 
+def has_profile(profile):
+    return f"device.attributes['{NVIDIA}'].profile == '{profile}'"
+
+
 def mig(profile, name="gpu", count=1):
-    return exactly(count, f"device.attributes['{NVIDIA}'].profile == '{profile}'", name=name)
+    return exactly(count, has_profile(profile), name=name)
 
 
 def first_available(name, *requests):
@@ -131,6 +135,18 @@ def given(outcome):
     }
 
 
+def allocation_of(decided):
+    """A claim's `status.allocation`, from its part of a placement."""
+    return msgspec.to_builtins(
+        {"devices": {"results": decided.results}, "nodeSelector": decided.node_selector}
+    )
+
+
+def without_uid(made):
+    """For a real API server, which gives its own."""
+    return {**made, "metadata": {**made["metadata"], "uid": None}}
+
+
 def written_claims(cluster, outcome):
     """The named claims of an outcome's decisions, allocated and reserved."""
     written = {}
@@ -138,9 +154,8 @@ def written_claims(cluster, outcome):
         for each in (each for each in placement.resource_claims if each.uid):
             found = written.get(each.uid) or cluster.objects[each.uid]
             status = found.get("status") or {"reservedFor": []}
-            allocation = {"devices": {"results": each.results}, "nodeSelector": each.node_selector}
             holder = {"resource": "pods", "name": placement.pod, "uid": placement.uid}
-            status = {"allocation": msgspec.to_builtins(allocation), **status}
+            status = {"allocation": allocation_of(each), **status}
             written[each.uid] = {
                 **found,
                 "status": status | {"reservedFor": [*status["reservedFor"], holder]},

@@ -62,7 +62,7 @@ def verdicts(expression):
         (f"'{NVIDIA}' in device.attributes && {A}['type'] == 'gpu'", "TTFF"),
         (f"{A}.size() == 5", "TTFF"),
         (f"// don't take a part\n{A}.type == 'gpu'", "TTFE"),
-        (f"r'\\' != '''it's''' && {A}.type == 'gpu'", "TTFE"),
+        (f"r'\\d' != '''it's''' && {A}.type == 'gpu'", "TTFE"),
         (f"device.attributes[ 'x.y' ].size() == 0 && {A}\n  .type == 'mig'", "FFTE"),
         ("device.attributes[device.driver].type == 'gpu'", "TTFF"),
         (f"{A}.exists(name, name == 'profile')", "FFTF"),
