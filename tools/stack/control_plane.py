@@ -34,18 +34,21 @@ def kubernetes_programs() -> Path:
 
 
 @contextmanager
-def control_plane() -> Iterator["ControlPlane"]:
-    """A new, empty cluster. Raises UnavailableError where its programs cannot be had."""
+def control_plane(*options: str, service_accounts: bool = False) -> Iterator["ControlPlane"]:
+    """A new, empty cluster. Raises UnavailableError where its programs cannot be had.
+
+    `options` go to the API server. With `service_accounts`, pods get tokens, and need an account that exists.
+    """
     programs = kubernetes_programs()
     with scratch_folder("kubernetes") as folder:
-        plane = ControlPlane(programs, folder)
+        plane = ControlPlane(programs, folder, options, service_accounts)
         with plane.etcd, plane.apiserver:
             plane.wait_until_ready()
             yield plane
 
 
 class ControlPlane(Admin):
-    def __init__(self, programs: Path, folder: Path) -> None:
+    def __init__(self, programs: Path, folder: Path, options: Sequence[str], service_accounts: bool) -> None:
         etcd_port, peer_port, self.port = free_ports(3)
         token = secrets.token_hex(16)
         super().__init__(f"https://127.0.0.1:{self.port}", folder / "apiserver.crt", token)
@@ -80,13 +83,15 @@ class ControlPlane(Admin):
             f"--service-account-signing-key-file={signing_key}",
             f"--service-account-issuer={self.url}",
             # Each of these counts on a controller that does not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+            "--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection"
+            + ("" if service_accounts else ",ServiceAccount"),
+            *options,
         )
         self.apiserver = self.apiserver_on(self.port)
 
-    def apiserver_on(self, port: int, name: str = "kube-apiserver") -> Process:
+    def apiserver_on(self, port: int, name: str = "kube-apiserver", *options: str) -> Process:
         """Another API server on the same etcd, as in a cluster with several control-plane nodes."""
-        command = [self.programs / "kube-apiserver", f"--secure-port={port}", *self._server_options]
+        command = [self.programs / "kube-apiserver", f"--secure-port={port}", *self._server_options, *options]
         return Process(name, command, self.folder)
 
     def write_kubeconfig(self, path: Path, user: dict[str, object], server: str = "") -> Path:

@@ -1,4 +1,4 @@
-"""A single Apache Kafka broker on loopback."""
+"""Apache Kafka on loopback: a single broker, or a cluster."""
 
 import asyncio
 import re
@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,42 +51,69 @@ def kafka(
     format_options: Sequence[str] = (),
 ) -> Iterator[Kafka]:
     """A running broker. `protocols` adds listeners, such as SASL_SSL, which `properties` must set up."""
-    java = _java()
     *ports, controller = free_ports(len(protocols) + 2)
     addresses = {
         name: f"127.0.0.1:{port}" for name, port in zip(("PLAINTEXT", *protocols), ports, strict=True)
     }
     advertised = ",".join(f"{name}://{address}" for name, address in addresses.items())
-    with scratch_folder("kafka") as folder:
-        settings = {
-            "process.roles": "broker,controller",
-            "node.id": "1",
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-            "controller.listener.names": "CONTROLLER",
-            "listeners": f"{advertised},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": advertised,
-            "listener.security.protocol.map": ",".join(
-                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in addresses)]
-            ),
-            "log.dirs": str(folder / "logs"),
-            "log.index.size.max.bytes": str(1024 * 1024),
-            "log.cleaner.dedupe.buffer.size": str(32 * 1024 * 1024),
-            "offsets.topic.replication.factor": "1",
-            "offsets.topic.num.partitions": "1",
-            "group.initial.rebalance.delay.ms": "0",
-            **(properties or {}),
-        }
-        config = folder / "server.properties"
-        config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        formatting = [*java, "kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config]
-        subprocess.run([*formatting, *format_options], check=True, capture_output=True)
-        with Process("kafka", [*java, "kafka.Kafka", config], folder) as process:
-            running = Kafka(addresses.pop("PLAINTEXT"), addresses, process)
-            running.wait_until_ready()
-            yield running
+    settings = {
+        "process.roles": "broker,controller",
+        "node.id": "1",
+        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+        "listeners": f"{advertised},CONTROLLER://127.0.0.1:{controller}",
+        "advertised.listeners": advertised,
+        "listener.security.protocol.map": ",".join(
+            ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in addresses)]
+        ),
+        "offsets.topic.replication.factor": "1",
+        **(properties or {}),
+    }
+    with scratch_folder("kafka") as folder, _server("kafka", folder, settings, format_options) as process:
+        running = Kafka(addresses.pop("PLAINTEXT"), addresses, process)
+        running.wait_until_ready()
+        yield running
 
 
-def _java() -> list[str | Path]:
+@contextmanager
+def kafka_cluster(brokers: int) -> Iterator[list[Kafka]]:
+    """A running controller, and that many brokers for the caller to start. They have Kafka's time-outs."""
+    controller, *ports = free_ports(brokers + 1)
+    common = {"controller.quorum.voters": f"0@127.0.0.1:{controller}"}
+    with scratch_folder("kafka") as folder, ExitStack() as held:
+
+        def server(number: int, role: str, listener: str) -> Process:
+            own = {"process.roles": role, "node.id": str(number), "listeners": listener}
+            process = _server(f"{role}-{number}", folder, common | own)
+            held.callback(process.kill)
+            return process
+
+        server(0, "controller", f"CONTROLLER://127.0.0.1:{controller}").start()
+        yield [
+            Kafka(f"127.0.0.1:{port}", {}, server(number, "broker", f"PLAINTEXT://127.0.0.1:{port}"))
+            for number, port in enumerate(ports, 1)
+        ]
+
+
+def _server(name: str, folder: Path, own: Mapping[str, str], format_options: Sequence[str] = ()) -> Process:
+    """Formats its storage, and does not start it."""
+    java = java_command()
+    settings = {
+        "controller.listener.names": "CONTROLLER",
+        "log.dirs": str(folder / name),
+        "log.index.size.max.bytes": str(1024 * 1024),
+        "log.cleaner.dedupe.buffer.size": str(32 * 1024 * 1024),
+        "offsets.topic.num.partitions": "1",
+        "group.initial.rebalance.delay.ms": "0",
+        **own,
+    }
+    config = folder / f"{name}.properties"
+    config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    formatting = [*java, "kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config]
+    subprocess.run([*formatting, *format_options], check=True, capture_output=True)
+    return Process(name, [*java, "kafka.Kafka", config], folder)
+
+
+def java_command() -> list[str | Path]:
     """The start of a command that runs one of Kafka's classes."""
     jars = cached(f"kafka-{VERSION}", ["kafka_2.13-*.jar", "slf4j-simple-*.jar"], _fetch_jars)
     return [

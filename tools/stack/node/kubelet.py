@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -58,16 +58,18 @@ _FOR_DRA = {
 
 
 @contextmanager
-def real_node(plane: ControlPlane, name: str, gpus: int, dra: bool = False) -> Iterator["RealNode"]:
+def real_node(
+    plane: ControlPlane, name: str, gpus: int, dra: bool = False, options: Sequence[str] = ()
+) -> Iterator["RealNode"]:
     """A ready node with that many GPUs. Its pods need `hostNetwork` and the image IMAGE.
 
-    With `dra`, it has no device plugin and is fit for `dra_driver`.
+    With `dra`, it has no device plugin and is fit for `dra_driver`. `options` go to the kubelet.
     """
     if not is_confined():
         raise SlotstreamError("a kubelet would change this machine: start the program through `confined`")
-    node = RealNode(plane, name, gpus, dra)
+    node = RealNode(plane, name, gpus, dra, options)
     with node.containerd, ExitStack() as held:
-        node.import_image()
+        node.import_image(runtime_programs() / "image.tar")
         if dra:
             held.enter_context(cdi_shim(_SHIM_SOCKET, _RUNTIME_SOCKET))
         try:
@@ -80,7 +82,7 @@ def real_node(plane: ControlPlane, name: str, gpus: int, dra: bool = False) -> I
 
 
 class RealNode:
-    def __init__(self, plane: ControlPlane, name: str, gpus: int, dra: bool) -> None:
+    def __init__(self, plane: ControlPlane, name: str, gpus: int, dra: bool, options: Sequence[str]) -> None:
         self.manifest = manifest("v1", "Node", name)
         self.plugin = DevicePlugin(gpus)
         self._plane = plane
@@ -101,13 +103,14 @@ class RealNode:
             f"--config={settings}",
             f"--kubeconfig={plane.kubeconfig}",
             f"--hostname-override={name}",
+            *options,
         ]
         self.kubelet = Process("kubelet", [plane.programs / "kubelet", *options], plane.folder)
 
-    def import_image(self) -> None:
+    def import_image(self, archive: Path) -> None:
         self.containerd.wait_until(_RUNTIME_SOCKET.exists)
         ctr = [self._programs / "usr/bin/ctr", "--namespace=k8s.io"]
-        command = [*ctr, "images", "import", "--snapshotter=native", self._programs / "image.tar"]
+        command = [*ctr, "images", "import", "--snapshotter=native", archive]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def start_kubelet(self) -> None:
