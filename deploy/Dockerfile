@@ -4,10 +4,10 @@ ARG PYTHON=3.11
 # The full image has a compiler, for platforms on which a dependency has no wheel.
 FROM python:${PYTHON} AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY schemas schemas
 COPY streams streams
-RUN python -m venv /opt/slotstream && /opt/slotstream/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/slotstream && /opt/slotstream/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:${PYTHON}-slim
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp slotstream \
