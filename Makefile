@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 JOBS ?= 3
 BENCHMARKS ?= engine eviction worker binding dra_binding dra_packing reports top_node packing fairness failover soak
 
-.PHONY: install demo test lint stack chaos bench schemas
+.PHONY: install demo test lint stack chaos ship-check bench schemas
 
 install: $(VENV)/.installed
 
@@ -41,6 +41,11 @@ stack: $(VENV)/.installed-dev
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.upgrade
+	$(BIN)/python -m pytest --capture=no tests/kafka/three_brokers.py
+
+ship-check: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.ship $(ARGS)
 
 bench: $(VENV)/.installed-dev
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
