@@ -1,243 +1,176 @@
-"""Processes one partition of `cluster-events`, for as long as this worker owns it."""
+"""One partition in one worker: it stands by, takes over, works as owner, and gives way."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple, get_args
+from contextlib import suppress
+from typing import Any
 
-import msgspec
 from aiokafka import TopicPartition
 
-from streams.kafka.changelog import ChangelogPartition
-from streams.kafka.client import Headers, KafkaClient
-from streams.kafka.dead_letters import publish_dead_letters, unreadable
-from streams.kafka.topics import CLOUD_EVENT_HEADERS, MODE_HEADER
-from streams.messages.base import Mode, encode
-from streams.messages.frames import Frame, decode_frame
-from streams.messages.records import DeadLetter
-from streams.pipeline.cycles import run_cycle
-from streams.pipeline.driver import EngineDriver, PendingCheckpoint
-from streams.pipeline.gc_tuning import collect_engines, long_lived
-from streams.pipeline.metrics import LOST_FRAMES
+from streams.agents.engines import Changelogs, Engines
+from streams.agents.group import Group
+from streams.agents.processor import PartitionProcessor
+from streams.agents.standby import Standby
+from streams.kafka.client import KafkaClient
+from streams.pipeline.driver import CHECKPOINT_SECONDS
+from streams.pipeline.gc_tuning import collect_engines
+from streams.pipeline.metrics import LAG
+from streams.pipeline.tasks import run_together
 from streams.settings import Settings
 
-log = logging.getLogger(__name__)
-_MODES: dict[bytes, Mode] = {mode.encode(): mode for mode in get_args(Mode)}
-# A checkpoint takes memory in proportion to what it writes, so one is forced beyond this many items.
-_MAX_PENDING_ITEMS = 40_000
-
-_Messages = tuple[str, str, Sequence[object]]
-"""A topic, a cluster, and the messages for them."""
-
-
-class Changelogs(NamedTuple):
-    nodes: ChangelogPartition
-    jobs: ChangelogPartition
-    objects: ChangelogPartition
+_FOLLOW_SECONDS = 0.25
+_POLL_SECONDS = 0.05
+# The group's consumer can take this long to deliver again after a rebalance.
+_RESUME_SECONDS = 2
+# With a long lag checkpoints are rarer, so objects that come and go between two are never written.
+_BEHIND_FRAMES = 20
+_CHECKPOINT_SECONDS_WHEN_BEHIND = 5
 
 
-class PartitionProcessor:
-    """Runs an engine for each cluster on a partition, publishes their outputs and checkpoints them."""
-
-    def __init__(
-        self,
-        kafka: KafkaClient,
-        settings: Settings,
-        source: TopicPartition,
-        changelogs: Changelogs,
-        committed: int,
-        commit: Callable[[TopicPartition, int], Awaitable[bool]],
-        only_replay_of: str | None = None,
-    ) -> None:
-        """`commit` commits an offset, and returns False once another worker owns the partition.
-
-        With `only_replay_of`, the partition is not ours: all but that cluster's replayed frames are passed over.
-        """
-        self.source = source
-        self.committed = self.next_offset = committed
+class Partition:
+    def __init__(self, kafka: KafkaClient, settings: Settings, group: Group, index: int) -> None:
         self._kafka = kafka
         self._settings = settings
-        self._changelogs = changelogs
-        self._commit = commit
-        self._only_replay_of = only_replay_of
-        self._drivers: dict[str, EngineDriver] = {}
-        self._recovered: set[str] = set()
-        """Clusters whose public rows have not yet been compared with their engine's."""
-        self._early_snapshots: dict[str, Frame] = {}
-        """Usage snapshots that wait for the frame which tells their cluster's mode."""
-        self._dead_letters: list[DeadLetter] = []
-        self._publishing = asyncio.Lock()
-        self._checkpointing = asyncio.Lock()
-        self._engines_in_use = asyncio.Lock()
-        self._owned = True
-        self._committed_at = time.monotonic()
-        self._recheck_seconds = settings.kafka.session_timeout.seconds / 2
-
-    async def process(self, record: Any) -> None:
-        """Apply the frame in a record. Its outputs are sent by the next `publish` or `checkpoint`."""
-        if record.offset > self.next_offset:
-            # Offsets are missing. Read those that Kafka still has; the others are lost.
-            async for skipped in self._kafka.read(self.source, self.next_offset, record.offset):
-                for each in skipped:
-                    await self._apply(each)
-        await self._apply(record)
-        if (
-            len(self._dead_letters) + sum(each.pending_items for each in self._drivers.values())
-            > _MAX_PENDING_ITEMS
-        ):
-            await self.checkpoint()
-
-    async def publish(self) -> None:
-        """Run the scheduling cycles that are due and send their decisions, without waiting for a checkpoint."""
-        async with self._publishing:
-            async with self._engines_in_use:
-                messages = await self._decide()
-            await self._send(messages)
-
-    async def checkpoint(self) -> None:
-        """Write the outputs, then the changelogs, then the offset. Each is confirmed before the next begins."""
-        async with self._checkpointing:
-            if not self._owned or self.next_offset == self.committed:
-                return
-            async with self._publishing:
-                async with self._engines_in_use:
-                    offset, messages = self.next_offset, await self._decide()
-                    pending = {name: self._take_checkpoint(driver) for name, driver in self._drivers.items()}
-                    dead_letters, self._dead_letters = self._dead_letters, []
-                await self._send(messages)
-            await publish_dead_letters(self._kafka, dead_letters)
-            for cluster, changes in pending.items():
-                await publish_dead_letters(self._kafka, changes.dead_letters)
-                await self._write(self._kafka.topics.ledger, cluster, changes.records)
-            # After a long silence, such as a paused process, the changelogs may have a new owner.
-            overdue = time.monotonic() - self._committed_at > self._recheck_seconds
-            if overdue and not await self._commit_as_owner(self.committed):
-                return
-            await self._write_changelogs(list(pending.values()))
-            is_owner = await self._commit_as_owner(offset) and not self._only_replay_of
-            if is_owner and any(changelog.has_foreign_writes for changelog in self._changelogs):
-                for changelog in self._changelogs:
-                    await changelog.repair()
+        self._group = group
+        self._source = TopicPartition(kafka.topics.frames, index)
+        self._standby = Standby(kafka, settings, index)
+        self._is_ours, self._is_not_ours = asyncio.Event(), asyncio.Event()
+        self._has_frames, self._is_decided, self._is_hurried = (asyncio.Event() for _ in range(3))
+        self._reads_itself_until = 0.0
+        self.processor: PartitionProcessor | None = None
+        self.has_looked = False
+        """Whether it has once built the engines to stand by with, or found that it cannot."""
+        self.progress_at = time.monotonic()
+        self.set_owned(False)
 
     @property
-    def owned(self) -> bool:
-        return self._owned
+    def is_ours(self) -> bool:
+        return self._is_ours.is_set()
 
-    def close(self) -> None:
-        self._owned = False
-        for driver in self._drivers.values():
-            driver.retire()
-        self._drivers = {}
+    @property
+    def has_engines(self) -> bool:
+        engines = self.processor.engines if self.processor else self._standby.engines
+        # One that is being taken over counts too, lest the group should move it as if it were idle.
+        return bool(engines.drivers) if engines else self.is_ours and self._has_frames.is_set()
 
-    async def _apply(self, record: Any) -> None:
-        if record.offset > self.next_offset and not self._only_replay_of:
-            await self._note_lost(record.offset - self.next_offset)
+    @property
+    def lag(self) -> int:
+        end = self._group.end_offset(self._source)
+        return max(end - self.processor.next_offset, 0) if self.processor else 0
+
+    def set_owned(self, owned: bool) -> None:
+        (self._is_ours if owned else self._is_not_ours).set()
+        (self._is_not_ours if owned else self._is_ours).clear()
+        if owned:
+            self.read_itself_for(_RESUME_SECONDS)
+        else:
+            self._is_decided.set()
+            if self.processor:
+                self.processor.engines.close()
+
+    def read_itself_for(self, seconds: float) -> None:
+        """Fetch frames without the group's consumer, which delivers none around a rebalance."""
+        self._reads_itself_until = time.monotonic() + seconds
+        self._is_hurried.set()
+
+    async def deliver(self, record: Any) -> None:
+        """Apply a record from the group's consumer. It waits while the partition is being taken over."""
+        self._has_frames.set()
+        while self.is_ours and self.processor is None:
+            self._is_decided.clear()
+            await self._is_decided.wait()
+        if self.processor:
+            await self.processor.process(record)
+
+    async def run(self) -> None:
         try:
-            frame = decode_frame(record.value or b"")
-            if not frame.cluster or "/" in frame.cluster:
-                raise ValueError("the frame has no valid cluster name")
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            if not self._only_replay_of:
-                self._dead_letters.append(unreadable(record, error))
-        else:
-            if not self._only_replay_of or (frame.replay and frame.cluster == self._only_replay_of):
-                await self._apply_frame(frame, record.headers)
-        self.next_offset = record.offset + 1
+            while True:
+                if self.is_ours:
+                    await self._own()
+                    continue
+                await self._standby.follow()
+                self.has_looked, self.progress_at = True, time.monotonic()
+                await _wait(self._is_ours, _FOLLOW_SECONDS)
+        finally:
+            self.set_owned(False)
+            self._standby.close()
 
-    async def _apply_frame(self, frame: Frame, headers: Headers) -> None:
-        if frame.term == 0 and frame.cluster not in self._drivers:
-            self._early_snapshots[frame.cluster] = frame
-        else:
-            driver = await self._driver_for(frame, headers)
-            async with self._engines_in_use:
-                driver.apply(frame)
+    async def _own(self) -> None:
+        engines = await self._take_over()
+        if engines is None:
+            return
+        self.processor = processor = PartitionProcessor(
+            self._kafka, self._settings, engines, self._group.commit
+        )
+        self._is_decided.set()
+        self.read_itself_for(_RESUME_SECONDS)
+        try:
+            await run_together(
+                self._is_not_ours.wait(), self._keep_checkpointing(processor), self._keep_reading(processor)
+            )
+        finally:
+            engines.close()
+            self.processor = None
+            LAG.remove(*self._source)
+        collect_engines()
 
-    async def _note_lost(self, count: int) -> None:
-        log.error("Kafka deleted %d frames of %s before they were read; listing afresh", count, self.source)
-        LOST_FRAMES.inc(count)
-        for cluster in self._changelogs.objects.clusters() | self._drivers.keys():
-            driver = self._drivers.get(cluster) or await self._recover(cluster, "observe")
-            async with self._engines_in_use:
-                driver.note_lost_frames()
+    async def _take_over(self) -> Engines | None:
+        kafka, source, following = self._kafka, self._source, self._standby.engines
+        changelogs = Changelogs.of(kafka, source.partition)
+        if not (self._has_frames.is_set() or await kafka.end_offset(changelogs.objects.changelog)):
+            # An empty changelog stays so, since that tells a connector that the workers have no state.
+            await run_together(self._has_frames.wait(), self._is_not_ours.wait())
+            return None
+        self._has_frames.set()
+        offset = (
+            following.next_offset if following else await kafka.committed(kafka.topics.worker_group, source)
+        )
+        del following
+        # Only the owner can commit. A worker that has yet to learn of its loss must not fence its successor off.
+        if not await self._group.commit(source, offset):
+            await asyncio.sleep(_POLL_SECONDS)
+            return None
+        if engines := await self._standby.hand_over():
+            await engines.changelogs.objects.restore_overwritten()
+            return engines
+        await changelogs.objects.write_fence()
+        for changelog in changelogs:
+            await changelog.load()
+        engines = Engines(kafka, self._settings, changelogs, offset)
+        if changelogs.objects.overwritten:
+            await changelogs.objects.restore_overwritten()
+            await engines.list_afresh("a deposed worker wrote to the changelog")
+        return engines
 
-    async def _driver_for(self, frame: Frame, headers: Headers) -> EngineDriver:
-        """Return the driver of the frame's cluster. It is rebuilt if the connector's mode has changed."""
-        driver = self._drivers.get(frame.cluster)
-        asked = _MODES.get(dict(headers or ()).get(MODE_HEADER, b""))
-        mode = frame.replay or asked or (driver.mode if driver else "observe")
-        if driver is None:
-            return await self._recover(frame.cluster, mode)
-        if mode == driver.mode or frame.term < driver.engine.cursor.term:
-            return driver
-        del driver  # Lets the old engine be freed before the new one is built.
-        await self.checkpoint()
-        return await self._recover(frame.cluster, mode)
+    async def _keep_reading(self, processor: PartitionProcessor) -> None:
+        while True:
+            await self._is_hurried.wait()
+            end = await self._kafka.end_offset(self._source)
+            async for records in self._kafka.read(self._source, processor.next_offset, end):
+                for record in records:
+                    await processor.process(record)
+                if time.monotonic() > self._reads_itself_until:
+                    break
+            await processor.publish()
+            await asyncio.sleep(_POLL_SECONDS)
+            if time.monotonic() > self._reads_itself_until:
+                self._is_hurried.clear()
 
-    async def _recover(self, cluster: str, mode: Mode) -> EngineDriver:
-        """Build a cluster's engine from the objects changelog."""
-        facts = await self._changelogs.objects.take(cluster)
-        if cluster in self._drivers:
-            self._drivers.pop(cluster).retire()
-            collect_engines()
-        # In a thread: a large cluster takes seconds, and the connector may share this loop.
-        with long_lived():
-            driver = await asyncio.to_thread(EngineDriver, cluster, self._settings, mode, facts)
-        log.info("Took up cluster %s in %s mode", cluster, mode)
-        if early := self._early_snapshots.pop(cluster, None):
-            driver.apply(early)
-        self._drivers[cluster] = driver
-        self._recovered.add(cluster)
-        return driver
+    async def _keep_checkpointing(self, processor: PartitionProcessor) -> None:
+        while processor.owned:
+            latest = time.monotonic() + _CHECKPOINT_SECONDS_WHEN_BEHIND
+            await asyncio.sleep(CHECKPOINT_SECONDS)
+            if self.lag > _BEHIND_FRAMES:
+                while self.lag and time.monotonic() < latest:
+                    await asyncio.sleep(_POLL_SECONDS)
+            before = processor.committed
+            await processor.checkpoint_as_owner()
+            LAG.labels(*self._source).set(lag := self.lag)
+            if not lag or processor.committed != before:
+                self.progress_at = time.monotonic()
 
-    def _take_checkpoint(self, driver: EngineDriver) -> PendingCheckpoint:
-        pending = driver.take_checkpoint()
-        if driver.cluster in self._recovered and driver.checkpoints:
-            # A crash between two changelogs can leave node and job rows for objects that the engine lacks.
-            self._recovered.remove(driver.cluster)
-            for changelog, writes in (
-                (self._changelogs.nodes, pending.nodes),
-                (self._changelogs.jobs, pending.jobs),
-            ):
-                known = dict(writes)
-                writes += [(key, None) for key in changelog.keys_of(driver.cluster) if key not in known]
-        return pending
 
-    async def _decide(self) -> list[_Messages]:
-        for driver in list(self._drivers.values()):
-            try:
-                await run_cycle(driver)
-            except Exception:
-                self.close()  # Its engine may be half-changed, and must not be checkpointed.
-                raise
-        topics = self._kafka.topics
-        messages: list[_Messages] = []
-        for cluster, driver in self._drivers.items():
-            events, controls = driver.decide()
-            messages += [(topics.events, cluster, events), (topics.control, cluster, controls)]
-        return [each for each in messages if each[2]]
-
-    async def _send(self, messages: list[_Messages]) -> None:
-        for topic, cluster, contents in messages:
-            await self._write(topic, cluster, contents)
-
-    async def _write(self, topic: str, cluster: str, messages: Iterable[object]) -> None:
-        if self._owned:
-            key = cluster.encode()
-            headers = CLOUD_EVENT_HEADERS if topic == self._kafka.topics.events else ()
-            pairs = ((key, encode(message)) for message in messages)
-            await self._kafka.write(self._kafka.partition_of(topic, cluster), pairs, headers)
-
-    async def _write_changelogs(self, pending: list[PendingCheckpoint]) -> None:
-        await self._changelogs.nodes.write(write for each in pending for write in each.nodes)
-        await self._changelogs.jobs.write(write for each in pending for write in each.jobs)
-        await self._changelogs.objects.write(write for each in pending for write in each.objects)
-
-    async def _commit_as_owner(self, offset: int) -> bool:
-        """Commit an offset, which only the partition's owner can. If that fails, close and return False."""
-        asked_at = time.monotonic()
-        if self._owned and await self._commit(self.source, offset):
-            self.committed, self._committed_at = offset, asked_at
-        else:
-            self.close()
-        return self._owned
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -4,8 +4,8 @@ import asyncio
 
 from aiokafka import TopicPartition
 
-from streams.agents.partition import Changelogs, PartitionProcessor
-from streams.kafka.changelog import ChangelogPartition
+from streams.agents.engines import Changelogs, Engines
+from streams.agents.processor import PartitionProcessor
 from streams.kafka.client import KafkaClient
 from streams.settings import Settings
 
@@ -27,19 +27,13 @@ class StandInWorker:
 
     async def run(self) -> None:
         """Process frames until cancelled."""
-        kafka, topics = self._kafka, self._kafka.topics
-        source = kafka.partition_of(topics.frames, self._cluster)
-        changelogs = Changelogs(
-            *(
-                ChangelogPartition(kafka, TopicPartition(topic, source.partition))
-                for topic in (topics.nodes, topics.jobs, topics.objects)
-            )
-        )
+        kafka = self._kafka
+        source = kafka.partition_of(kafka.topics.frames, self._cluster)
+        changelogs = Changelogs.of(kafka, source.partition)
         for changelog in changelogs:
             await changelog.load()
-        partition = PartitionProcessor(
-            kafka, self._settings, source, changelogs, self.committed, self._commit, self._cluster
-        )
+        engines = Engines(kafka, self._settings, changelogs, self.committed, only_replay_of=self._cluster)
+        partition = PartitionProcessor(kafka, self._settings, engines, self._commit)
         try:
             while True:
                 async for records in kafka.read(
@@ -50,7 +44,7 @@ class StandInWorker:
                     await partition.checkpoint()
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            partition.close()
+            engines.close()
 
     async def _commit(self, _: TopicPartition, offset: int) -> bool:
         self.committed = offset

@@ -1,62 +1,29 @@
-"""A store for Faust's tables that loads and writes its changelog in batches, many times faster."""
+"""The store of Faust's tables, which holds nothing: the engines have the rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from aiokafka import TopicPartition
 from faust.stores.base import Store
-from faust.types import TP, EventT
-
-from streams.kafka.changelog import ChangelogPartition
+from faust.types import TP
 
 
-class BatchStore(Store[str, bytes]):
-    """Holds a ChangelogPartition for each assigned partition.
-
-    Faust's own recovery finds nothing to replay, because `persisted_offset` is the end of the changelog.
-    """
-
-    def __post_init__(self) -> None:
-        self.changelogs: dict[int, ChangelogPartition] = {}
-
-    async def on_rebalance(
-        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
-    ) -> None:
-        """Start every assigned partition anew, even one that stays: another worker may have had it meanwhile.
-
-        Loading comes later. No heartbeat is sent until this returns, so a long load would lose the partition.
-        """
-        assert self.options
-        topic = self.table.changelog_topic.get_topic_name()
-        self.changelogs = {
-            partition: ChangelogPartition(self.options["kafka"], TopicPartition(topic, partition))
-            for name, partition in assigned
-            if name == topic
-        }
-        for changelog in self.changelogs.values():
-            await changelog.find_end()
+class ChangelogOnlyStore(Store[str, bytes]):
+    """A table's changelog is read and written in batches, many times faster, through a ChangelogPartition."""
 
     def persisted_offset(self, tp: TP) -> int | None:
-        return self.changelogs[tp.partition].end - 1
-
-    def apply_changelog_batch(
-        self, batch: Iterable[EventT[Any]], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
-    ) -> None:
-        """Note that a former owner wrote to the changelog. Nobody else can have written after its end was found."""
-        for event in batch:
-            if changelog := self.changelogs.get(event.message.partition):
-                changelog.has_foreign_writes = True
+        return None
 
     def reset_state(self) -> None:
-        self.changelogs = {}
+        """There is none."""
 
     def __iter__(self) -> Iterator[str]:
-        return (key for changelog in self.changelogs.values() for key in changelog.hashes)
+        return iter(())
 
     def __len__(self) -> int:
-        return sum(len(changelog.hashes) for changelog in self.changelogs.values())
+        return 0
 
     def _refuse(self, *_: object, **__: object) -> Any:
         raise NotImplementedError("rows are read and written through a ChangelogPartition")
 
-    __getitem__ = __setitem__ = __delitem__ = backup_partition = restore_backup = _refuse
+    __getitem__ = __setitem__ = __delitem__ = _refuse
+    apply_changelog_batch = backup_partition = restore_backup = _refuse

@@ -1,21 +1,17 @@
-"""The worker: one Faust agent that feeds each cluster's frames to its engine."""
+"""The worker: it feeds each cluster's frames to its engine, and stands by for the partitions of others."""
 
 import asyncio
 import logging
 import time
-from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
-from aiokafka import TopicPartition
-from faust.types import TP, StreamT
-
-from streams.agents.app import App
-from streams.agents.faust_overrides import Consumer
-from streams.agents.partition import Changelogs, PartitionProcessor
+from streams.agents.app import FaustGroup
+from streams.agents.assignment import Share
+from streams.agents.group import Group
+from streams.agents.partition import Partition
+from streams.agents.processor import PartitionProcessor
 from streams.kafka.client import KafkaClient
-from streams.pipeline.driver import CHECKPOINT_SECONDS
 from streams.pipeline.gc_tuning import collect_engines
-from streams.pipeline.metrics import LAG
 from streams.pipeline.tasks import run_together
 from streams.settings import Settings
 
@@ -23,154 +19,140 @@ log = logging.getLogger(__name__)
 
 # While the worker lags, frames are applied for this long before a cycle runs.
 _BATCH_SECONDS = 0.1
-# With a long lag checkpoints are rarer, so objects that come and go between two are never written.
-_BEHIND_FRAMES = 20
-_CHECKPOINT_SECONDS_WHEN_BEHIND = 5
 _LAST_CHECKPOINT_SECONDS = 5
+# A live group admits a worker sooner than this. Otherwise it is waiting for a dead one's session to end.
+_JOIN_SECONDS = 0.5
+_BALANCE_SECONDS = 5
 _STUCK_SECONDS = 180
 
 
 class Worker:
-    def __init__(self, kafka: KafkaClient, settings: Settings) -> None:
+    def __init__(self, kafka: KafkaClient, settings: Settings, group: Group | None = None) -> None:
         self._kafka = kafka
         self._settings = settings
-        self._app = app = App(kafka, settings.kafka)
-        topics = kafka.topics
-        self._stores = [app.batch_store(name) for name in (topics.nodes, topics.jobs, topics.objects)]
-        frames = app.topic(topics.frames, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
-        app.agent(frames, name="engine")(self._consume)
-        app.on_partitions_revoked.connect(self._on_revoked)
-        self._partitions: dict[int, PartitionProcessor] = {}
+        self._group = group or FaustGroup(kafka, settings.kafka)
+        self._partitions: dict[int, Partition] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._progress_at = time.monotonic()
-        self._stopping = False
+        self._has_joined = self._stopping = False
+        self._rebalancing_since: float | None = time.monotonic()
+        self._batch_began: float | None = None
 
     async def run(self) -> None:
-        """Process frames until cancelled.
-
-        Any error ends the worker, because Faust would restart the agent on half-changed state.
-        """
-        starting = asyncio.create_task(self._serve())
-        checkpointing = asyncio.create_task(self._checkpoint_periodically())
+        """Process frames until cancelled. Any error ends the worker, because an engine may be half-changed."""
+        member = asyncio.create_task(self._group.run(self))
         try:
-            await run_together(*map(asyncio.shield, (starting, checkpointing, self._failure)))
+            await run_together(
+                asyncio.shield(member), asyncio.shield(self._failure), self._look_after_share()
+            )
         except asyncio.CancelledError:
             self._stopping = True
-            await self._release()
+            await self._checkpoint_all()
             raise
         finally:
-            checkpointing.cancel()
-            for partition in self._partitions.values():
-                partition.close()
-            await self._app.stop()
-            starting.cancel()
+            self._stopping = True
+            tasks = [member, *self._tasks.values()]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     def waiting_for(self) -> list[str]:
         """Return what keeps the worker from being ready, for `/readyz`."""
-        joined = self._app.rebalancing_count and not self._app.rebalancing
-        return [] if joined else ["the worker's partitions"]
+        if self._rebalancing_since is not None:
+            return ["the worker's partitions"]
+        is_warm = all(each.is_ours or each.has_looked for each in self._partitions.values())
+        return [] if is_warm else ["the standby's engines to be built"]
 
     def faults(self) -> list[str]:
         """Return why the worker should be restarted, for `/healthz`."""
-        idle = time.monotonic() - self._progress_at
+        now = time.monotonic()
+        times = [each.progress_at for each in self._partitions.values() if each.has_engines or each.processor]
+        idle = now - min([self._rebalancing_since or now, *times])
         return [f"the worker has made no progress for {idle:.0f} s"] if idle > _STUCK_SECONDS else []
 
-    async def _serve(self) -> None:
-        async with self._kafka.translate_errors():
-            await self._app.start()
-            await self._app.wait_for_stopped()
-            if self._app.crash_reason:
-                raise self._app.crash_reason
+    def built(self) -> list[int]:
+        return [index for index, partition in list(self._partitions.items()) if partition.has_engines]
 
-    async def _consume(self, stream: StreamT[bytes]) -> None:
-        began = None
+    async def on_rebalance(self) -> None:
+        self._rebalancing_since = self._rebalancing_since or time.monotonic()
+        for partition in self._partitions.values():
+            # A rebalance waits for a dead member for up to a session. After two, the fault may be ours.
+            partition.read_itself_for(2 * self._settings.kafka.session_timeout.seconds)
+
+    def on_assigned(self, share: Share) -> None:
+        if self._stopping:
+            return
+        self._has_joined, self._rebalancing_since = True, None
+        wanted = {*share.owned, *share.followed}
+        for index in self._partitions.keys() - wanted:
+            partition, task = self._partitions.pop(index), self._tasks.pop(index)
+            if partition.has_engines:
+                task.add_done_callback(lambda _: collect_engines())
+            partition.set_owned(False)
+            task.cancel()
+        for index in sorted(wanted):
+            self._partition(index).set_owned(index in share.owned)
+
+    async def on_record(self, record: Any) -> None:
+        partition = self._partitions.get(record.partition)
+        if partition is None or self._stopping:
+            return
         try:
-            async for event in stream.events():
-                message = event.message
-                partition = await self._partition(message.partition, message.generation_id)
-                if partition is None:
-                    continue
-                began = began or time.monotonic()
-                await partition.process(message)
-                if not self._lag(message.partition) or time.monotonic() - began > _BATCH_SECONDS:
-                    began = None
-                    for each in list(self._partitions.values()):
-                        await each.publish()
+            await partition.deliver(record)
+            self._batch_began = self._batch_began or time.monotonic()
+            if not partition.lag or time.monotonic() - self._batch_began > _BATCH_SECONDS:
+                self._batch_began = None
+                for processor in self._processors():
+                    await processor.publish()
         except Exception as error:
             self._fail(error)
-            await asyncio.Future()
 
-    async def _partition(self, index: int, generation: int | None) -> PartitionProcessor | None:
-        """Return a partition's processor, loading it if needed. None if the record's assignment has ended."""
+    def _partition(self, index: int) -> Partition:
         if index not in self._partitions:
-            if self._assignment_ended(generation):
-                return None
-            source = TopicPartition(self._kafka.topics.frames, index)
-            changelogs = Changelogs(*(store.changelogs[index] for store in self._stores))
-            for changelog in changelogs:
-                await changelog.load()
-            committed = await self._kafka.committed(self._kafka.topics.worker_group, source)
-            if self._assignment_ended(generation):
-                return None
-            self._partitions[index] = PartitionProcessor(
-                self._kafka, self._settings, source, changelogs, committed, self._commit
-            )
-        partition = self._partitions[index]
-        return partition if partition.owned else None
+            partition = self._partitions[index] = Partition(self._kafka, self._settings, self._group, index)
+            self._tasks[index] = asyncio.create_task(self._run_partition(partition))
+        return self._partitions[index]
 
-    def _assignment_ended(self, generation: int | None) -> bool:
-        return self._stopping or self._app.rebalancing or generation != self._app.consumer_generation_id
+    async def _run_partition(self, partition: Partition) -> None:
+        try:
+            await partition.run()
+        except Exception as error:
+            self._fail(error)
 
-    async def _commit(self, source: TopicPartition, offset: int) -> bool:
-        return await cast(Consumer, self._app.consumer).commit_offset(TP(*source), offset)
+    def _processors(self) -> list[PartitionProcessor]:
+        return [each.processor for each in self._partitions.values() if each.processor]
 
-    def _lag(self, index: int) -> int:
-        partition = self._partitions.get(index)
-        if partition is None:
-            return 0
-        with suppress(AssertionError):  # The consumer's thread has just lost the partition.
-            return max((self._app.consumer.highwater(TP(*partition.source)) or 0) - partition.next_offset, 0)
-        return 0
-
-    async def _checkpoint_periodically(self) -> None:
+    async def _look_after_share(self) -> None:
+        """Build engines while the group keeps us waiting. Later, ask for partitions if others have many more."""
+        await asyncio.sleep(_JOIN_SECONDS)
+        if not self._has_joined:
+            for index in range(self._kafka.partition_count(self._kafka.topics.frames)):
+                self._partition(index)
+        offered: set[int] = set()
         while True:
-            latest = time.monotonic() + _CHECKPOINT_SECONDS_WHEN_BEHIND
-            await asyncio.sleep(CHECKPOINT_SECONDS)
-            if any(self._lag(index) > _BEHIND_FRAMES for index in self._partitions):
-                while time.monotonic() < latest and any(map(self._lag, self._partitions)):
-                    await asyncio.sleep(_BATCH_SECONDS)
-            stalled = False
-            for index, partition in list(self._partitions.items()):
-                before = partition.committed
-                await partition.checkpoint()
-                if self._partitions.get(index) is partition:
-                    LAG.labels(*partition.source).set(lag := self._lag(index))
-                    stalled |= not partition.owned or (lag > 0 and partition.committed == before)
-            if not stalled and not self.waiting_for():
-                self._progress_at = time.monotonic()
+            await asyncio.sleep(_BALANCE_SECONDS)
+            built = self.built()
+            followed = {index for index in built if not self._partitions[index].is_ours}
+            if (
+                followed - offered
+                and len(followed) > len(built) - len(followed) + 1
+                and not self.waiting_for()
+            ):
+                offered = followed
+                self._group.rebalance()
 
-    async def _on_revoked(self, *_: Any, **__: Any) -> None:
-        had_engines = bool(self._partitions)
-        await self._release()
-        if had_engines:
-            collect_engines()
-
-    async def _release(self) -> None:
-        """Checkpoint if that is still allowed, so that the next owner repeats nothing. Then drop the engines."""
-        partitions, self._partitions = self._partitions, {}
+    async def _checkpoint_all(self) -> None:
+        """Save a last time, so that the next owner repeats nothing."""
         try:
             async with asyncio.timeout(_LAST_CHECKPOINT_SECONDS):
-                for partition in partitions.values():
-                    await partition.checkpoint()
+                for processor in self._processors():
+                    await processor.checkpoint_as_owner()
         except TimeoutError:
             log.warning("Could not save in time; the next owner will repeat the last frames")
-        finally:
-            for partition in partitions.values():
-                partition.close()
-                LAG.remove(*partition.source)
 
     def _fail(self, error: Exception) -> None:
+        self._stopping = True
         for partition in self._partitions.values():
-            partition.close()
+            partition.set_owned(False)
         if not self._failure.done():
             self._failure.set_exception(error)

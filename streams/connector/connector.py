@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
+from streams.connector.barrier import BarrierWriter
 from streams.connector.client.permissions import kinds_not_to_suspend
 from streams.connector.client.rest import KubeClient
 from streams.connector.client.retries import retrying, warn
@@ -12,7 +15,6 @@ from streams.connector.client.tasks import task_group
 from streams.connector.execute.devices.sweep import release_abandoned_claims
 from streams.connector.execute.executor import Executor
 from streams.connector.execute.volcano_queues import create_missing_queues
-from streams.connector.execute.writer import FencedWriter
 from streams.connector.leader_election import LeaderElector
 from streams.connector.metrics import ConnectorMetrics
 from streams.connector.watch.batcher import FrameBatcher, Send
@@ -127,14 +129,15 @@ class Connector:
                 await self._lease.record(term)
             self._metrics.term.set(term)
             batcher = FrameBatcher(self._cluster, term, self._send, self._metrics, clock)
-            context = WatchContext(self._client, self._settings, batcher, self._metrics, guard.check)
+            writer = BarrierWriter(self._client, self._lease, batcher)
+            context = WatchContext(
+                self._client, self._settings, batcher, self._metrics, guard.check, writer.note_pod
+            )
             batcher.cluster_uid, batcher.start_over = identity.uid, bool(resume and resume.start_over)
             versions: Mapping[str, str] = {}
             if resume and may_resume and identity.continues(resume.cluster_uid, resume.versions):
                 versions = resume.versions
-            self._session = session = LeaderSession(
-                context, tasks, self._mode, FencedWriter(self._client, self._lease), versions
-            )
+            self._session = session = LeaderSession(context, tasks, self._mode, writer, versions)
             tasks.create_task(batcher.run())
             try:
                 await session.run(list_after_resuming=bool(resume and not resume.reconciled))
@@ -160,14 +163,14 @@ class Connector:
 
 
 class LeaderSession:
-    """One term as leader. It syncs with the cluster, and relists for each new epoch or after lost frames."""
+    """One term as leader. It syncs with the cluster, again for each new epoch, and relists after lost frames."""
 
     def __init__(
         self,
         context: WatchContext,
         tasks: asyncio.TaskGroup,
         mode: Mode,
-        writer: FencedWriter,
+        writer: BarrierWriter,
         versions: Mapping[str, str],
     ) -> None:
         kinds = [kind for kind in KINDS.values() if mode != "observe" or not kind.scheduling_only]
@@ -179,51 +182,68 @@ class LeaderSession:
         self._batcher = context.batcher
         self._resumes = bool(versions)
         self._epoch: str | None = None
-        self._list_wanted = asyncio.Event()
+        self._granted: deque[str] = deque(maxlen=1000)
+        self._has_listed = self._has_swept = False
+        """Only a list is sure to show what the last connector wrote, so each term makes one for its first epoch."""
+        self._sync_wanted = asyncio.Event()
 
     def control(self, message: Control) -> None:
         if isinstance(message, Relist):
             log.warning("listing afresh: %s", message.cause)
-            self._batcher.resumable = False
-            self._list_wanted.set()
+            self._batcher.resumable = self._has_listed = False
+            self._sync_wanted.set()
         elif self.executor is None:
             warn("a worker in bind mode waits for this connector, which is not in bind mode")
-        elif isinstance(message, Epoch) and message.epoch != self._epoch:
-            self._epoch = message.epoch
-            self.executor.fence()
-            self._list_wanted.set()
+        elif isinstance(message, Epoch):
+            # A late repeat of an earlier request would bring that epoch's stale decisions back into force.
+            if message.epoch != self._epoch and message.epoch not in self._granted:
+                self._epoch = message.epoch
+                self.executor.fence()
+                self._sync_wanted.set()
         elif isinstance(message, PodsStatus | GroupStatus | QueueStatus | ResumeJob):
             self.executor.report(message)
 
     async def run(self, list_after_resuming: bool) -> None:
         if self._resumes:
             # Catching up before any list gives the pods that ended meanwhile their exact times.
-            await self._sync(relist=False)
+            await self._sync(partial(self.reflectors.sync, relist=False))
             if not list_after_resuming:
-                await self._list_wanted.wait()
+                await self._sync_wanted.wait()
         elif self.executor:
-            # A list made before the epoch is acknowledged would have to be made again.
+            # Claims are best released before the first list, and that is done for the first epoch.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_EPOCH_SECONDS):
-                    await self._list_wanted.wait()
+                    await self._sync_wanted.wait()
         while True:
             if self.executor and self._epoch not in (None, self.executor.epoch):
-                await self.executor.drain()
-                await release_abandoned_claims(self._client, self._writer, self._settings)
-                assert self._epoch is not None
-                self.executor.accept_epoch(self._epoch)
-                self._batcher.add(Acknowledged(self._epoch))
-            self._list_wanted.clear()
-            await self._sync(relist=True)
-            await self._list_wanted.wait()
+                await self._begin_epoch(self.executor)
+            self._sync_wanted.clear()
+            await self._sync(self._show_all_writes)
+            await self._sync_wanted.wait()
 
-    async def _sync(self, relist: bool) -> None:
+    async def _begin_epoch(self, executor: Executor) -> None:
+        await executor.drain()
+        if not self._has_swept:
+            await release_abandoned_claims(self._client, self._writer, self._settings)
+            self._has_swept = True
+        assert self._epoch is not None
+        executor.accept_epoch(self._epoch)
+        self._granted.append(self._epoch)
+        self._batcher.add(Acknowledged(self._epoch))
+
+    async def _show_all_writes(self) -> None:
+        if not (self._has_listed and await self._writer.barrier()):
+            self._has_listed = True
+            self._writer.forget_versions()
+            await self.reflectors.sync(relist=True)
+
+    async def _sync(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         may_not_suspend: list[str] = []
         if self.executor:
             await create_missing_queues(self._client, self._writer)
             may_not_suspend = await retrying()(kinds_not_to_suspend, self._client)
-        await self.reflectors.sync(relist)
-        if not self._list_wanted.is_set():
+        await catch_up()
+        if not self._sync_wanted.is_set():
             self._batcher.resumable = True
             self._batcher.add(Synced(self._epoch, may_not_suspend))
             log.info("in step with %s", self._client.server)

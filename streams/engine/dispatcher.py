@@ -39,8 +39,8 @@ class Dispatcher:
         self._store = store
         self._stored_pods = store.by_kind["Pod"]
         self.jobs = JobHandler(self.context)
-        self._pods = PodHandler(self.context, self.jobs)
-        self._objects = ObjectHandler(self.context, self.jobs, self._pods)
+        self.pods = PodHandler(self.context, self.jobs)
+        self._objects = ObjectHandler(self.context, self.jobs, self.pods)
         self._recover()
 
     def _recover(self) -> None:
@@ -50,14 +50,19 @@ class Dispatcher:
         for name, kind in KINDS.items():
             for stored in list(by_kind[name].values()):
                 if name == "Pod":
-                    self._pods.recover(stored)
+                    self.pods.recover(stored)
                 else:
                     self._objects.put(kind, stored, _DECODERS[name](stored.manifest), stored.manifest)
-        self._pods.recounts.recover()
+        self.pods.recounts.recover()
         for stored in by_kind[USAGE].values():
             self.note_usage(msgspec.json.decode(stored.manifest, type=UsageSnapshot))
-        if (scheduler := self._binding_scheduler) and (saved := by_kind[DEADLINES].get("")):
-            scheduler.restore(msgspec.json.decode(saved.manifest, type=Deadlines), self._stored_pods)
+        self.restore_deadlines()
+
+    def restore_deadlines(self) -> None:
+        if scheduler := self._binding_scheduler:
+            saved = self._store.by_kind[DEADLINES].get("")
+            deadlines = msgspec.json.decode(saved.manifest if saved else b"{}", type=Deadlines)
+            scheduler.restore(deadlines, self._stored_pods)
 
     @property
     def _binding_scheduler(self) -> Scheduler | None:
@@ -89,7 +94,7 @@ class Dispatcher:
         self.jobs.resolve_all()
         # Their pods were charged to a queue that was only a guess.
         released = (task for job in held if not job.blocker for task in job.tasks.values())
-        self._pods.resync(task.uid for task in released if task.node_name)
+        self.pods.resync(task.uid for task in released if task.node_name)
         if self.context.scheduler:
             self.context.scheduler.available_kinds_changed()
 
@@ -102,7 +107,7 @@ class Dispatcher:
         stored = self._guess_pod(manifest) if event.kind == "Pod" else None
         if stored and (
             manifest == stored.manifest
-            or (stored.memo and self._pods.apply_status_only(stored, manifest, last_seen))
+            or (stored.memo and self.pods.apply_status_only(stored, manifest, last_seen))
         ):
             stored.manifest, stored.stamp = manifest, self.context.stamp
             self._store.changed[stored] = None
@@ -129,7 +134,7 @@ class Dispatcher:
 
     def pass_time(self, until: int) -> None:
         """Apply what follows from time alone, given that no event before `until` is missing."""
-        self._pods.close_stranded(until)
+        self.pods.close_stranded(until)
         self._objects.released_claims.forget_before(until)
 
     def note_seen(self, event: Put | Unreadable) -> None:
@@ -147,7 +152,7 @@ class Dispatcher:
         for stored in unlisted:
             self._remove(kind, stored.uid, listed.last_seen)
         if kind in ("Node", "Pod"):
-            self._pods.recounts.list_completed()
+            self.pods.recounts.list_completed()
         named = self.context.cluster.objects[kind]
         if unlisted and kind != "Pod" and len(named) < len(of_kind):
             # A restored cluster lists objects that are older than their namesakes, which hid them until now.
@@ -191,8 +196,8 @@ class Dispatcher:
                     raise InvalidInputError(f"its UID is that of {_identity(stored.manifest).name!r}")
                 self._objects.put(KINDS[kind], stored, found, manifest)
                 stored.manifest = manifest
-            elif not self._pods.is_stale(found):
-                self._pods.put(stored, found, manifest, last_seen)
+            elif not self.pods.is_stale(found):
+                self.pods.put(stored, found, manifest, last_seen)
                 stored.manifest = manifest
         if stored.manifest:
             stored.stamp = stamp
@@ -204,7 +209,7 @@ class Dispatcher:
         if stored is None or stored.stamp > stamp:
             return
         if kind == "Pod":
-            self._pods.delete(stored, last_seen)
+            self.pods.delete(stored, last_seen)
         else:
             moment = self.context.cluster.now if last_seen is None else last_seen
             self._objects.delete(KINDS[kind], _DECODERS[kind](stored.manifest), moment)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import msgspec
 
+from streams.engine.adoption import adopt_rows
 from streams.engine.dispatcher import Dispatcher
 from streams.engine.fencing import EpochHandshake
-from streams.engine.outputs import Checkpoint, Outputs
+from streams.engine.outputs import Checkpoint, Outputs, TableWrite
 from streams.engine.queue_states import QueueStates
 from streams.engine.store import IDENTIFYING_NAMESPACE, USAGE, Cursor, ObjectStore, OpenList
 from streams.engine.tables import Tables
@@ -70,6 +71,11 @@ class Engine:
         return self.cursor.cluster_uid or (namespace.uid if namespace else "")
 
     @property
+    def epoch(self) -> str:
+        """The epoch that its decisions carry. Empty until it has been granted one."""
+        return self._dispatcher.context.recorder.epoch
+
+    @property
     def state(self) -> Dispatcher:
         return self._dispatcher
 
@@ -121,9 +127,9 @@ class Engine:
             self._cycle()
         return self._outputs()
 
-    def note_lost_frames(self) -> Outputs:
-        """Stop scheduling and ask for fresh lists, because the topic's offsets have a gap."""
-        self._handle_lost_frames("the topic's offsets have a gap")
+    def note_lost_frames(self, cause: str = "the topic's offsets have a gap") -> Outputs:
+        """Stop scheduling and ask for fresh lists, because the state may lack something."""
+        self._handle_lost_frames(cause)
         return self._outputs()
 
     def checkpoint(self) -> Checkpoint:
@@ -147,6 +153,29 @@ class Engine:
             tables.job_writes(context.cluster),
             self._store.writes(),
         )
+
+    def stand_by(self) -> list[TableWrite]:
+        """In place of `schedule` and `checkpoint`: decide nothing, and return the objects that have changed."""
+        context = self._dispatcher.context
+        if context.scheduler and self.cursor.live:
+            context.scheduler.skip_cycle()
+        context.cluster.changed_nodes, context.cluster.changed_jobs = {}, {}
+        return self._store.writes()
+
+    def adopt(self, rows: Iterable[TableWrite]) -> bool:
+        """As a standby, take on the owner's objects where they differ. Return False if that cannot be done."""
+        adopted = adopt_rows(self._dispatcher, rows)
+        self._outputs()
+        return adopted
+
+    def take_over(self) -> None:
+        """Stop standing by. The next cycle and checkpoint cover everything, as after a recovery."""
+        context = self._dispatcher.context
+        cluster = context.cluster
+        cluster.changed_nodes, cluster.changed_jobs = dict.fromkeys(cluster.nodes), dict(cluster.jobs)
+        self._relist_requested_at = 0
+        if context.scheduler:
+            context.scheduler.jobs_changed(cluster.jobs.values())
 
     def _begin_term(self, frame: Frame) -> None:
         """Start on the frames of a new connector or replay."""

@@ -8,7 +8,7 @@ _REPEAT_AFTER = 5 * SECOND
 class EpochHandshake:
     """Tracks the epoch, the fencing token that the engine puts on its decisions.
 
-    Scheduling waits until the connector has finished its writes, acknowledged the epoch and listed again.
+    Scheduling waits until the connector has finished its writes, acknowledged the epoch, and shown their effects.
     """
 
     def __init__(self, instance: str) -> None:
@@ -31,7 +31,7 @@ class EpochHandshake:
             self.renew()
 
     def note_sync(self, epoch: str | None) -> bool:
-        """Note that the connector has listed everything. Returns True if this completes the handshake."""
+        """Note that the connector has shown all its writes. Returns True if this completes the handshake."""
         completes = self._acknowledged and not self.established and epoch == self.current
         self.established |= completes
         return completes

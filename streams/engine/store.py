@@ -104,6 +104,13 @@ def read_cursor(cluster: str, rows: Iterable[tuple[str, bytes]]) -> Cursor:
     return cursor
 
 
+def read_row(key: str, value: bytes | None) -> tuple[str, str, EncodedObject | None]:
+    """Return a row's kind and UID, and its object unless that is deleted. The cursor has none."""
+    _, kind, uid = key.split("/", 2)
+    row = _decode_object(value) if value and kind != _CURSOR else None
+    return kind, uid, row if row and row.object != _NULL else None
+
+
 def rename_row(key: str, value: bytes, old: str, new: str) -> TableWrite:
     """Return a stored row as it would be under another cluster name."""
     kind, _, uid = key.removeprefix(f"{old}/").partition("/")

@@ -32,6 +32,11 @@ def set_fetch_wait(consumer: AIOKafkaConsumer, milliseconds: int) -> None:
     consumer._fetch_max_wait_ms = milliseconds
 
 
+def request_rejoin(consumer: AIOKafkaConsumer) -> None:
+    """Have a consumer join its group again. Kafka then rebalances, if the consumer's metadata has changed."""
+    consumer._coordinator.request_rejoin()
+
+
 def never_create_topics_by_asking() -> None:
     """Keep every client of this process from having a deleted topic made again with the broker's defaults."""
     for module in (aiokafka.client, aiokafka.admin.client):

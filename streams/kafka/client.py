@@ -28,6 +28,7 @@ __all__ = ["FETCH_BYTES", "ConsumerRecord", "Headers", "KafkaClient", "TopicPart
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
 Headers = Sequence[tuple[str, bytes]]
+_Reader = tuple[AIOKafkaConsumer, AsyncExitStack]
 
 FETCH_BYTES = 2 * 1024 * 1024
 # Under the 1 MB that a topic created by someone else is likely to allow.
@@ -82,6 +83,8 @@ class KafkaClient:
         self._held = AsyncExitStack()
         self._producer: AIOKafkaProducer | None = None
         self._opening = asyncio.Lock()
+        self._readers: defaultdict[str, list[_Reader]] = defaultdict(list)
+        """By topic, the consumers that `read` has done with. A standby reads several times a second."""
         never_create_topics_by_asking()
         # During an outage it complains ten times a second; TopicMonitor reports that once per attempt.
         logging.getLogger("aiokafka").setLevel("INFO" if settings.log.level == "trace" else "CRITICAL")
@@ -91,6 +94,7 @@ class KafkaClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self._close_producer(self._producer)
+        await asyncio.gather(*(held.aclose() for idle in self._readers.values() for _, held in idle))
         await self._held.aclose()
 
     async def connect(self) -> None:
@@ -151,14 +155,20 @@ class KafkaClient:
         """Yield the records from offset `start` up to `end` that Kafka still has."""
         if start >= end:
             return
-        async with AsyncExitStack() as held:
-            consumer = await self._request(lambda: held.enter_async_context(self.consumer()))
+        idle = self._readers[source.topic]
+        consumer, held = idle.pop() if idle else await self._request(self._open_reader)
+        try:
             consumer.assign([source])
             consumer.seek(source, start)
             while await consumer.position(source) < end:
                 async with self.translate_errors():
                     records = (await consumer.getmany(timeout_ms=500)).get(source, [])
                 yield [record for record in records if record.offset < end]
+        except BaseException:
+            await held.aclose()
+            raise
+        consumer.unsubscribe()
+        idle.append((consumer, held))
 
     async def end_offset(self, source: TopicPartition) -> int:
         offset: int = (await self._request(lambda: self._offsets.end_offsets([source])))[source]
@@ -208,6 +218,11 @@ class KafkaClient:
                 return await call()
 
         return await self.retrier.retry("kafka", attempt)
+
+    async def _open_reader(self) -> _Reader:
+        held = AsyncExitStack()
+        # It reads only what is known to be there. A long poll beyond that would hold up its next use.
+        return await held.enter_async_context(self.consumer(fetch_max_wait_ms=10)), held
 
     async def _probe(self) -> None:
         """Open a bare connection. Unlike a client that cannot start, it says why it failed."""

@@ -6,8 +6,8 @@ import time
 from aiokafka import TopicPartition
 
 from streams.engine import read_cursor
-from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.client import KafkaClient
+from streams.kafka.objects import ObjectsChangelog
 from streams.kafka.transport import KafkaTransport, recent_positions
 from streams.messages.frames import Frame
 
@@ -19,7 +19,7 @@ async def names_watched_as(kafka: KafkaClient, uid: str) -> list[str]:
     """Return the names under which connectors have sent the cluster with this UID. It reads all stored state."""
     uids: dict[str, str] = {}
     for index in range(kafka.partition_count(kafka.topics.frames)):
-        objects = ChangelogPartition(kafka, TopicPartition(kafka.topics.objects, index))
+        objects = ObjectsChangelog(kafka, TopicPartition(kafka.topics.objects, index))
         await objects.load()
         for name in objects.clusters():
             cursor = read_cursor(name, await objects.take(name))

@@ -7,8 +7,8 @@ import msgspec
 from aiokafka import TopicPartition
 
 from streams.engine import read_cursor
-from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.client import KafkaClient
+from streams.kafka.objects import ObjectsChangelog
 from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import Message, Mode, encode
 from streams.messages.controls import Control, decode_control
@@ -115,7 +115,7 @@ class KafkaTransport:
         self._starts = {source: await self._kafka.end_offset(source) for source in sources}
 
     async def _stored_position(self) -> Position | None:
-        objects = ChangelogPartition(
+        objects = ObjectsChangelog(
             self._kafka, self._kafka.partition_of(self._kafka.topics.objects, self._cluster)
         )
         await objects.load()

@@ -13,7 +13,7 @@ class Request(Message, kw_only=True):
 
 
 class Epoch(Request, tag="epoch", kw_only=True):
-    """Asks the connector to finish its writes, acknowledge and list again. Repeated until acknowledged."""
+    """Asks the connector to finish its writes, acknowledge, and show their effects. Repeated until acknowledged."""
 
 
 class Relist(Request, tag="relist", kw_only=True):

@@ -52,7 +52,7 @@ class Acknowledged(Message, tag="acknowledged"):
 
 
 class Synced(Message, tag="synced"):
-    """Every kind is listed, resumed or unavailable: since this epoch's acknowledgement, or since the term began."""
+    """Every kind is listed, resumed or unavailable. With an epoch, the writes of all earlier ones have been shown."""
 
     epoch: str | None = None
     may_not_suspend: list[str] = []

@@ -33,16 +33,25 @@ class PendingCheckpoint:
     nodes: list[TableWrite] = field(default_factory=list)
     jobs: list[TableWrite] = field(default_factory=list)
     objects: list[TableWrite] = field(default_factory=list)
+    has_all_rows: bool = False
+    """Whether `nodes` and `jobs` are the whole of those tables, as after a recovery."""
 
 
 class EngineDriver:
     def __init__(
-        self, cluster: str, settings: Settings, mode: Mode, facts: Iterable[tuple[str, bytes]]
+        self,
+        cluster: str,
+        settings: Settings,
+        mode: Mode,
+        facts: Iterable[tuple[str, bytes]],
+        standby: bool = False,
     ) -> None:
+        """A `standby` only applies frames, until `take_over`."""
         self.cluster = cluster
         self.mode = mode
         self.engine = Engine(cluster, settings, mode=mode, instance=uuid.uuid4().hex[:12], objects=facts)
-        self.checkpoints = 0
+        self._standby = standby
+        self._has_checkpointed = False
         self._events: list[Event] = []
         self._controls: list[Control] = []
         self._pending = PendingCheckpoint()
@@ -60,7 +69,10 @@ class EngineDriver:
         return waiting + self.engine.unsaved_objects
 
     def apply(self, frame: Frame) -> None:
-        self._collect(self.engine.apply(frame))
+        outputs = self.engine.apply(frame)
+        if self._standby:
+            return
+        self._collect(outputs)
         self._applied.inc(len(frame.events))
         if frame.replay:
             # Not left to a timer, so that one recording always gives one ledger.
@@ -68,9 +80,16 @@ class EngineDriver:
         else:
             self.cycle_due = self._checkpoint_due = True
 
-    def note_lost_frames(self) -> None:
-        self._collect(self.engine.note_lost_frames())
-        self._checkpoint_due = True
+    def note_lost_frames(self, cause: str) -> None:
+        outputs = self.engine.note_lost_frames(cause)
+        if not self._standby:
+            self._collect(outputs)
+            self._checkpoint_due = True
+
+    def take_over(self) -> None:
+        self._standby = False
+        self.engine.take_over()
+        self.cycle_due = self._checkpoint_due = self.engine.cursor.live
 
     def cycle(self) -> None:
         """Run a cycle if frames came since the last one."""
@@ -118,7 +137,8 @@ class EngineDriver:
     def _checkpoint(self) -> None:
         self._checkpoint_due = False
         self._record_index.clear()
-        self.checkpoints += 1
+        self._pending.has_all_rows |= not self._has_checkpointed
+        self._has_checkpointed = True
         checkpoint = self.engine.checkpoint()
         self._pending.records += checkpoint.records
         self._pending.nodes += checkpoint.nodes

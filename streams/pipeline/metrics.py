@@ -6,6 +6,7 @@ WATCH_EVENTS = Counter("slotstream_frame_events", "Events applied to the engine"
 SCHEDULING_EVENTS = Counter("slotstream_scheduling_events", "Events published", ["cluster", "type"])
 DEAD_LETTERS = Counter("slotstream_dead_letters", "Inputs that were set aside", ["cluster"])
 LOST_FRAMES = Counter("slotstream_lost_frames", "Frames that Kafka deleted before a worker read them")
+STANDBY_REBUILDS = Counter("slotstream_standby_rebuilds", "Times that a standby could not follow its owner")
 STORED_ROWS = Counter("slotstream_stored_rows", "Ledger records and events written to ClickHouse")
 RETRIES = Counter("slotstream_retries", "Attempts that failed and are made again", ["service"])
 CYCLE_SECONDS = Histogram(

@@ -250,6 +250,7 @@ class Scheduler:
         back_off.refused = _only(saved.refused_bindings, pod_uids)
         back_off.spared = _only(saved.spared_pods, pod_uids)
         self._stuck.deadlines = _only(saved.terminating_pods, pod_uids)
+        self.assumed.drop_all()
         self.assumed.restore_evictions(saved.evictions)
         self._thrashing.gains = saved.gains
 
@@ -257,6 +258,21 @@ class Scheduler:
         self.assumed.drop_all()
         self._statuses.start_over()
         self._wakeups.jobs.update(self._cluster.jobs)
+
+    def skip_cycle(self) -> None:
+        """Let go of what has gathered for a cycle, as a standby must. Before its first one, every job is requeued."""
+        if self._devices.active:
+            self._catch_up_with_devices()
+        self._wakeups.fire_timers()
+        jobs, self._wakeups.jobs = self._wakeups.jobs, {}
+        for job in jobs.values():
+            if self._cluster.jobs.get(job.key) is job:
+                self._replacements.review(job)
+            else:
+                self._admission.track(job)
+                self._admission.requeue(job)
+        self._waker.requeue()
+        self._waker.due = {Retry.ALL: []}
 
     def admit(self) -> list[JobInfo]:
         """Begin a cycle: requeue the jobs that have changed, and return those that are newly admitted."""

@@ -42,7 +42,7 @@ def test_faust_has_every_name_that_is_overridden_or_used(subclass):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     }
     used = {node.attr for node in private_attributes(source)}
-    assert (defined | used) - {"commit_offset"} <= library_names(subclass)
+    assert (defined | used) - {"commit_offset", "rejoin_group", "share"} <= library_names(subclass)
 
 
 async def test_aiokafka_has_every_private_name_that_is_used():

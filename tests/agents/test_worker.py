@@ -6,8 +6,10 @@ import msgspec
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
+from streams.agents import partition as partition_module
 from streams.agents import worker as worker_module
-from streams.agents.partition import Changelogs, PartitionProcessor
+from streams.agents.engines import Changelogs, Engines
+from streams.agents.processor import PartitionProcessor
 from streams.agents.worker import Worker
 from streams.engine import Engine
 from streams.kafka.changelog import ChangelogPartition
@@ -25,7 +27,7 @@ from tools.stack.manifests import node
 
 @pytest.fixture(autouse=True)
 def quick_checkpoints(monkeypatch):
-    monkeypatch.setattr(worker_module, "CHECKPOINT_SECONDS", 0.1)
+    monkeypatch.setattr(partition_module, "CHECKPOINT_SECONDS", 0.1)
 
 
 @pytest.fixture
@@ -191,7 +193,7 @@ async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, cl
         await cluster.settle(gone=[pod("p")], hour=1)
         for name, records in stale.items():
             partition = client.partition_of(f"{kafka.prefix}.{name}", "a")
-            await client.write(partition, [(record.key, record.value) for record in records])
+            await client.write(partition, [(each.key, each.value) for each in records if b"/" in each.key])
         await cluster.settle(hour=2)
         await cluster.settle(hour=3)
     assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 0
@@ -212,24 +214,24 @@ async def test_changelogs_may_take_longer_to_load_than_a_session_lasts(kafka, cl
     assert list(await kafka.table("nodes")) == ["a/n0"]
 
 
-async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client):
-    async def refuse_to_commit(*_):
-        return False
+@pytest.mark.parametrize("learns_from", ["the group", "the fence"])
+async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client, learns_from):
+    async def commit(*_):
+        return learns_from != "the group"
 
-    cluster, topics = Cluster(client), client.topics
+    cluster = Cluster(client)
     await cluster.send(node("n0"), pod("p"))
-    changelogs = (
-        ChangelogPartition(client, client.partition_of(name, "a"))
-        for name in (topics.nodes, topics.jobs, topics.objects)
-    )
+    changelogs, successors = (Changelogs.of(client, cluster.transport.frames.partition) for _ in range(2))
+    await changelogs.objects.write_fence()
     settings = kafka.settings(sessionTimeout="2ms")
-    partition = PartitionProcessor(
-        client, settings, cluster.transport.frames, Changelogs(*changelogs), 0, refuse_to_commit
-    )
+    processor = PartitionProcessor(client, settings, Engines(client, settings, changelogs, 0), commit)
     [record] = await kafka.records("cluster-events")
-    await partition.process(record)
-    await partition.checkpoint()
-    assert not partition.owned
+    await processor.process(record)
+    if learns_from == "the fence":
+        await successors.objects.write_fence()
+    await asyncio.sleep(0.01)
+    await processor.checkpoint_as_owner()
+    assert processor.committed == 0
     assert [await kafka.table(name) for name in ("nodes", "jobs", "objects")] == [{}, {}, {}]
 
 

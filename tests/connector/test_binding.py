@@ -77,7 +77,8 @@ async def test_acts_only_for_its_own_cluster_and_acknowledged_epoch(kube):
     a = kube.create(pod("a"))
     async with connected(kube.kubeconfig, "bind") as stream:
         await stream.begin("second")
-        stream.connector.handle(Epoch(cluster=CLUSTER, epoch="second"))
+        for repeated in "second", "first":
+            stream.connector.handle(Epoch(cluster=CLUSTER, epoch=repeated))
         for foreign in ({"epoch": "first"}, {"epoch": ""}, {"cluster": "other"}, {"mode": "shadow"}):
             stream.place(on("n", a), **foreign)
         stream.place(on("n", kube.create(pod("b"))))
@@ -87,9 +88,8 @@ async def test_acts_only_for_its_own_cluster_and_acknowledged_epoch(kube):
     order = stream.events(Acknowledged | Synced | ListEnd)
     order = [event.kind if isinstance(event, ListEnd) else event for event in order]
     order = [event for event in order if event == "Pod" or not isinstance(event, str)]
-    assert order == [
-        step for epoch in ("first", "second", "third") for step in (Acknowledged(epoch), "Pod", Synced(epoch))
-    ]
+    later = [step for epoch in ("second", "third") for step in (Acknowledged(epoch), Synced(epoch))]
+    assert order == [Acknowledged("first"), "Pod", Synced("first"), *later]
 
 
 @pytest.mark.parametrize("mode", ["observe", "shadow"])

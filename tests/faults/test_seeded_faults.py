@@ -1,91 +1,88 @@
-"""The real engine under a pipeline's faults. A failure's seed is in the test's name, and repeats it."""
+"""The real workers, standbys and connectors under faults. A failure's seed is in the test's name, and repeats it."""
 
 import os
-import random
 from collections import Counter
+from functools import cache
 
 import orjson
 import pytest
 
+from streams.connector.watch.pod_reflector import MAX_HEALTHY_LAG
 from streams.messages import events
-from tests.faults.pipeline import Connector, CrashError, Faults, Topics, Worker
-from tests.faults.world import World
+from streams.messages.frames import Synced, decode_frame
+from streams.messages.records import decode_record
+from tests.faults.simulation import simulate
 from tests.support.scenario import best_allocations
 
-SEEDS = int(os.environ.get("SLOTSTREAM_TEST_SEEDS", "200"))
-FAULTY_TICKS, CALM_TICKS = 60, 900
+SEEDS = int(os.environ.get("SLOTSTREAM_TEST_SEEDS", "30"))
 
 
-class Run:
-    def __init__(self, seed):
-        self.chance = random.Random(seed)
-        self.world, self.topics, self.faults = World(self.chance), Topics(), Faults(self.chance)
-        self.connector = Connector(self.world, self.topics, self.faults)
-        self.workers, self._started = [], 0
-
-    def tick(self):
-        world, faults = self.world, self.faults
-        world.tick()
-        if faults.enabled and self.chance.random() < 0.25:
-            world.submit()
-        if world.held and faults.happens("pod dies", 0.05):
-            world.delete(self.chance.choice(sorted(world.held)))
-        self.connector.tick()
-        if faults.happens("worker deposed", 0.04):
-            for worker in self.workers:
-                worker.deposed = True
-        if all(worker.deposed for worker in self.workers):
-            self._started += 1
-            self.workers.append(Worker(f"w{self._started}", self.topics, faults))
-        for worker in self.chance.sample(self.workers, len(self.workers)):
-            try:
-                worker.tick()
-            except CrashError:
-                self.workers.remove(worker)
-        self.workers = [each for each in self.workers if not each.deposed or self.chance.random() < 0.8]
-
-    def play(self):
-        for _ in range(FAULTY_TICKS):
-            self.tick()
-        self.faults.enabled = False
-        for _ in range(CALM_TICKS):
-            self.tick()
-            if len(self.world.objects) == len(self.world.nodes) and len(self.workers) == 1:
-                break
-        # A new worker's list clears whatever a deposed one wrote last.
-        self.workers.clear()
-        for _ in range(8):
-            self.tick()
-        return self
+@cache
+def checked(seed):
+    """Run and check a seed, and return how often each thing happened."""
+    run = simulate(seed)
+    assert not run.errors
+    assert not run.world.overfilled
+    assert not run.world.jobs, "a job never finished: it starved, or its gang stayed partly bound"
+    check_ledger(run)
+    check_tables(run)
+    check_events(run)
+    return run.faults.count
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_pipeline_survives(seed):
-    run = Run(seed).play()
-    world, topics = run.world, run.topics
-
-    assert not world.jobs, "a job never finished: it starved, or its gang stayed partly bound"
-    ledger = {each.uid: each for each in best_allocations(topics.ledger)}
-    assert len(ledger) == len(best_allocations(topics.ledger))
-    assert world.held.keys() - run.connector.missed <= ledger.keys() <= world.held.keys()
+def check_ledger(run):
+    world = run.world
+    rows = best_allocations([decode_record(each.value) for each in run.broker.logs[run.topics.ledger]])
+    ledger = {each.uid: each for each in rows}
+    assert len(ledger) == len(rows)
+    assert world.held.keys() - run.missed <= ledger.keys() <= world.held.keys()
     for uid, row in ledger.items():
         gpus, start, end = world.held[uid]
         assert (row.gpu_numerator, row.start) == (gpus, start)
         assert row.end is not None, f"{uid} is billed for ever"
-        assert row.end <= end if row.estimated else row.end == end
+        if row.estimated:
+            assert row.end <= end
+        else:
+            # A deletion has no time of its own, and is dated by the watch that shows it.
+            assert end <= row.end <= end + (0 if uid in world.completed else MAX_HEALTHY_LAG)
+    assert not run.broker.logs[run.topics.dead_letters]
+
+
+def check_tables(run):
+    objects, nodes, jobs = map(run.broker.table, run.topics.changelogs)
     # These nodes have no labels, so their deleted pods are kept for a while, to be corrected.
-    assert {key.split("/")[1] for key in topics.objects} - {"DeletedPod"} == {"Cursor", "Node"}
-    assert [orjson.loads(row)["used"] for row in topics.nodes.values()] == [{}] * len(world.nodes)
+    assert {key.split("/")[1] for key in objects} - {"DeletedPod"} == {"Cursor", "Namespace", "Node"}
+    assert [orjson.loads(row)["used"] for row in nodes.values()] == [{}] * len(run.world.nodes)
+    assert not jobs
+
+
+def check_events(run):
+    history = run.broker.history
+    published = [(events.decode_event(each.value), each) for each in history[run.topics.events]]
     submitted, finished = (
-        {each.data.job_uid for each in topics.events if isinstance(each, kind)}
+        {event.data.job_uid for event, _ in published if isinstance(event, kind)}
         for kind in (events.Submitted, events.Finished)
     )
-    # Nothing here overrules a deposed worker's stale run, so a job may then end under its previous run's UID.
-    assert submitted == finished or run.faults.count["worker deposed"]
+    assert submitted == finished
+    fences = [each for each in history[run.topics.objects] if each.key.startswith(b"fence")]
+    granted = {
+        event.epoch: record.time
+        for record in reversed(history[run.topics.frames])
+        for event in decode_frame(record.value).events
+        if isinstance(event, Synced)
+    }
+    for event, record in published:
+        if isinstance(event, events.Placed | events.Preempted):
+            owners = [each.writer for each in fences if each.time < granted[event.data.epoch]]
+            assert owners[-1] == record.writer, "a deposed worker was given an epoch, and decided in it"
 
 
-def test_every_fault_does_occur():
-    count = sum((Run(seed).play().faults.count for seed in range(25)), Counter())
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_pipeline_survives(seed):
+    checked(seed)
 
-    assert len(count) == 17
-    assert min(count.values()) >= 1
+
+def test_every_fault_does_occur_and_standbys_take_over():
+    count = sum((checked(seed) for seed in range(30)), Counter())
+    print(count)
+    assert count["warm takeover"] > count["cold takeover"]

@@ -1,11 +1,14 @@
 """The truth: an API server with its kubelets and job controllers. It knows nothing of the engine."""
 
+import asyncio
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tests.support.builders import at, bound, finished, gang, node, terminating
+from tests.support.builders import at, bound, finished, gang, manifest, node, terminating
 
 TICK = 1000
+START = at("08:00")
 
 
 @dataclass
@@ -23,20 +26,45 @@ class Job:
 class World:
     def __init__(self, chance):
         self.chance = chance
-        self.now = at("08:00")
+        self.now = START
         self.nodes = {
             f"n{index}": chance.choice((4, 8)) if index else 8 for index in range(chance.randint(1, 3))
         }
-        self.objects = {
-            each["metadata"]["uid"]: each for each in (node(*item) for item in self.nodes.items())
-        }
+        self.objects = {}
         self.changes = []
-        """(time, deleted, manifest), which a watch follows."""
+        """(deleted, manifest), which a watch follows. A resourceVersion is a length of this list."""
+        self._changed = asyncio.Event()
+        for name in "kube-system", "ml":
+            self.show(manifest("v1", "Namespace", name))
+        for item in self.nodes.items():
+            self.show(node(*item))
+        self.lease = None
+        self.overfilled = []
+        self.completed = set()
         self.jobs = {}
         self.held = {}
         """By UID: [gpus, start, end]."""
         self._due = []
         self._made = 0
+
+    @property
+    def version(self):
+        return len(self.changes)
+
+    def objects_at(self, version):
+        if version == self.version:
+            return self.objects
+        last = {each["metadata"]["uid"]: (deleted, each) for deleted, each in self.changes[:version]}
+        return {uid: each for uid, (deleted, each) in last.items() if not deleted}
+
+    def has_pods(self):
+        return any(each["kind"] == "Pod" for each in self.objects.values())
+
+    async def wait_for_change(self, kind, seconds):
+        """Only pods change."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await (self._changed if kind == "Pod" else asyncio.Event()).wait()
 
     def submit(self):
         chance, name = self.chance, f"job{self._made}"
@@ -64,33 +92,32 @@ class World:
                 del self.jobs[job.name]
                 for uid in job.pods.values():
                     self.held[uid][2] = self.now
-                    self._show(finished(self.objects[uid], self.now))
+                    self.completed.add(uid)
+                    self.show(finished(self.objects[uid], self.now))
                     self._due.append((self.now + self.chance.randint(1, 5) * TICK, uid))
 
     def running(self, job):
         return [uid for uid in job.pods.values() if uid in self.held and not self._is_leaving(uid)]
 
     def bind(self, uid, node_name):
-        """Whether the pod is now on that node. Like the real one, this server does not check that it fits."""
-        found = self.objects.get(uid)
-        if found is None or "nodeName" in found["spec"]:
-            return found is not None and found["spec"]["nodeName"] == node_name
+        """Like the real one, this server does not check that the pod fits."""
+        found = self.objects[uid]
         gpus = int(found["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"])
         self.held[uid] = [gpus, self.now, None]
-        self._show(bound(found, node_name, self.now))
-        assert self.used()[node_name] <= self.nodes[node_name], f"{node_name} is overcommitted"
-        return True
+        self.show(bound(found, node_name, self.now))
+        if self.used()[node_name] > self.nodes[node_name]:
+            self.overfilled.append((node_name, uid))
 
     def evict(self, uid):
         if uid in self.held and self.held[uid][2] is None and not self._is_leaving(uid):
-            self._show(terminating(self.objects[uid], self.now + 30 * TICK, grace=30))
+            self.show(terminating(self.objects[uid], self.now + 30 * TICK, grace=30))
             self._due.append((self.now + self.chance.randint(1, 3) * TICK, uid))
 
     def delete(self, uid):
         if uid in self.objects:
             if uid in self.held:
                 self.held[uid][2] = self.held[uid][2] or self.now
-            self.changes.append((self.now, True, self.objects.pop(uid)))
+            self.show(self.objects[uid], deleted=True)
 
     def used(self):
         used = Counter()
@@ -107,8 +134,13 @@ class World:
             if job.pods.get(index) not in self.objects:
                 self._made += 1
                 job.pods[index] = uid = f"u{self._made}"
-                self._show(gang(job.name, job.size, job.gpus, priority=job.priority, uid=uid)[index])
+                self.show(gang(job.name, job.size, job.gpus, priority=job.priority, uid=uid)[index])
 
-    def _show(self, manifest):
-        self.objects[manifest["metadata"]["uid"]] = manifest
-        self.changes.append((self.now, False, manifest))
+    def show(self, shown, deleted=False):
+        shown = shown | {"metadata": shown["metadata"] | {"resourceVersion": str(self.version + 1)}}
+        self.objects[shown["metadata"]["uid"]] = shown
+        if deleted:
+            del self.objects[shown["metadata"]["uid"]]
+        self.changes.append((deleted, shown))
+        self._changed.set()
+        self._changed = asyncio.Event()

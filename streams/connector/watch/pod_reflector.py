@@ -35,6 +35,7 @@ class PodReflector(Reflector):
         super().__init__(context, KINDS["Pod"], required=True, version=version)
         self._probes: deque[Probe] = deque(maxlen=1000)
         self._check_identity = context.check_identity
+        self._on_pod = context.on_pod
         self._vanished = VanishedPods(self._client, self._settings.page_size, version_number(version or ""))
 
     async def _list(self, path: str) -> None:
@@ -54,10 +55,12 @@ class PodReflector(Reflector):
     def _put(self, manifest: Manifest, always: bool) -> None:
         self._vanished.note(manifest["metadata"])
         super()._put(manifest, always)
+        self._on_pod(manifest, False)
 
     def _delete(self, manifest: Manifest) -> None:
         self._vanished.forget(manifest["metadata"]["uid"])
         super()._delete(manifest)
+        self._on_pod(manifest, True)
 
     async def _follow(self, path: str) -> None:
         began, start = self._client.clock.now(), version_number(self._batcher.versions[self._name])

@@ -38,6 +38,8 @@ class WatchContext:
     metrics: ConnectorMetrics
     check_identity: Callable[[], Awaitable[None]] | None = None
     """Raises if the cluster has been replaced."""
+    on_pod: Callable[[Manifest, bool], None] = lambda pod, deleted: None
+    """Called for each pod that is passed on."""
 
 
 class Reflector:

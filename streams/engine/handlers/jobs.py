@@ -62,6 +62,15 @@ class JobHandler:
         if run.announced:
             state.job.queue = run.announced.queue
 
+    def adopt(self, stored: StoredObject, run: JobRun) -> bool:
+        """Take on another engine's record of a run. Return False if that is of another run."""
+        job = self.states[stored.uid].job
+        if job.run.uid != run.uid:
+            return False
+        job.run = stored.memo = run
+        job.admitted = run.announced_admission
+        return True
+
     def membership(self, pod: Pod, created: int) -> Membership:
         """Work out a pod's job, and mark the pod with its subgroup if it has one."""
         member = membership(pod.metadata, created, pod.spec)

@@ -177,6 +177,14 @@ class PodHandler:
             self._context.scheduler.note_allocation(None, stored.memo.allocation)
         self.put(stored, decode_pod(stored.manifest), stored.manifest, None, resync=True)
 
+    def adopt(self, stored: StoredObject, allocation_state: AllocationState) -> None:
+        """Take on another engine's record of a pod's allocation."""
+        if self._context.scheduler:
+            self._context.scheduler.note_allocation(stored.memo.allocation, allocation_state.allocation)
+        stored.memo = allocation_state
+        if stored.kind == "Pod":
+            self.resync([stored.uid])
+
     def resync(self, uids: Iterable[str]) -> None:
         """Apply these pods again, because an object that they depend on has changed."""
         store = self._context.store

@@ -186,7 +186,7 @@ class AssumeCache:
                 self.back_off.note_refused_eviction(refusal.uid)
 
     def drop_all(self) -> None:
-        """Drop every assumption. After a handshake, what the fresh list does not show will never happen."""
+        """Drop every assumption. After a handshake, what the watch has not shown will never happen."""
         for uid, binding in list(self._bindings.items()):
             self._fail(binding, "the decision was superseded when the connector or the worker changed")
             self._release(uid, binding)

@@ -1,0 +1,151 @@
+"""Runs the product's workers and connectors on a simulated Kafka and API server, and strikes them."""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import contextmanager
+
+import msgspec
+
+from streams.agents.worker import Worker
+from streams.connector import Connector
+from streams.connector.leader_election import LeaseLostError
+from streams.kafka.transport import KafkaTransport
+from streams.messages.frames import decode_frame
+from streams.pipeline.tasks import run_together
+from streams.settings import Settings
+from tests.faults.api_server import ApiClient
+from tests.faults.broker import Broker, Client, Group
+from tests.faults.machine import Faults, Process, virtual_time
+from tests.faults.world import START, World
+
+SETTINGS = msgspec.convert(
+    {"scheduling": {"gangTimeout": "15s"}, "kubernetes": {"leaseDuration": "6s"}}, Settings
+)
+FAULTY_SECONDS, CALM_SECONDS, SETTLING_SECONDS = 90, 900, 30
+_LOGGED = {
+    "from standing by": "warm takeover",
+    "in bind mode": "cold takeover",
+    "drops its engines": "standby out of step",
+    "has taken over": "worker fenced off",
+    "Restoring": "changelog restored",
+}
+
+
+def simulate(seed, story=None):
+    """Play a seed's faults, or else a story, which is called with the running simulation."""
+
+    async def main():
+        run = Simulation(seed)
+        with _counting_log_lines(run.faults.count):
+            try:
+                await (story or Simulation.play)(run)
+            finally:
+                for process in run.workers + run.connectors:
+                    process.kill()
+        return run
+
+    with virtual_time(seed, START) as runner:
+        return runner.run(main())
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.world, self.faults = World(self.chance), Faults(self.chance)
+        self.broker = Broker(SETTINGS.kafka)
+        self.topics = self.broker.topics
+        self.workers, self.connectors, self.errors = [], [], []
+        self.wanted_workers = self.chance.choice((1, 2, 2, 3))
+        self.missed = set()
+        """Pods that came and went in a stretch that no watch delivered."""
+        self.pod_lists = self._started = 0
+        self._tick_at = time.monotonic()
+
+    async def play(self):
+        for _ in range(FAULTY_SECONDS):
+            await self.tick()
+        self.faults.enabled = False
+        for _ in range(CALM_SECONDS):
+            await self.tick()
+            if not self.world.has_pods():
+                break
+        for _ in range(SETTLING_SECONDS):
+            await self.tick()
+
+    async def tick(self):
+        """Let a second pass."""
+        world, faults, chance = self.world, self.faults, self.chance
+        self._keep_running(self.workers, self.wanted_workers, "worker", self._work)
+        self._keep_running(self.connectors, 2, "connector", self._connect)
+        self._tick_at += 1
+        await asyncio.sleep(self._tick_at - time.monotonic())
+        world.tick()
+        if faults.enabled and chance.random() < 0.25:
+            world.submit()
+        if world.held and faults.happens("a pod dies", 0.05):
+            world.delete(chance.choice(sorted(world.held)))
+        if faults.happens("compaction", 0.3):
+            self.broker.compact()
+        for role, processes, rate in ("worker", self.workers, 0.04), ("connector", self.connectors, 0.02):
+            for fault, strike in ("killed", Process.kill), ("paused", Process.pause), ("stopped", _stop):
+                if faults.happens(f"a {role} is {fault}", rate):
+                    later = chance.random()
+                    asyncio.get_running_loop().call_later(later, strike, chance.choice(processes))
+
+    def owner(self):
+        return next(each for each in self.workers if self.broker.shares[each.name].owned)
+
+    def _keep_running(self, processes, count, role, program):
+        for process in [each for each in processes if each.task.done()]:
+            processes.remove(process)
+            error = None if process.task.cancelled() else process.task.exception()
+            if error and process.alive and not isinstance(error, LeaseLostError):
+                self.errors.append(error)
+            process.alive = False
+        while len(processes) < count:
+            self._started += 1
+            processes.append(process := Process(f"{role}-{self._started}", self.faults))
+            process.task = asyncio.create_task(program(process))
+
+    async def _work(self, process):
+        await Worker(Client(self.broker, process), SETTINGS, Group(self.broker, process)).run()
+
+    async def _connect(self, process):
+        transport = KafkaTransport(Client(self.broker, process), "test", "bind")
+        await transport.subscribe()
+        client = ApiClient(self.world, process, self._note_pod_list)
+        connector = Connector(client, "test", SETTINGS, "bind", transport.send, transport.resume, True)
+        await run_together(connector.run(), transport.receive(connector.handle))
+
+    def _note_pod_list(self):
+        self.pod_lists += 1
+        frames = (decode_frame(each.value) for each in self.broker.logs[self.topics.frames])
+        places = (
+            (each.term, each.sequence, int(each.versions["Pod"])) for each in frames if "Pod" in each.versions
+        )
+        watched = max(places, default=(0, 0, 0))[2]
+        self.missed |= {each["metadata"]["uid"] for deleted, each in self.world.changes[watched:] if deleted}
+
+
+def _stop(process):
+    process.task.cancel()
+
+
+@contextmanager
+def _counting_log_lines(count):
+    class Counting(logging.Handler):
+        def emit(self, record):
+            if found := next((name for text, name in _LOGGED.items() if text in record.getMessage()), None):
+                count[found] += 1
+
+    logger, handler = logging.getLogger("streams"), Counting()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
