@@ -16,6 +16,7 @@ CLUSTER = "bench"
 _START = parse_time("2026-03-02T00:00:00Z")
 _FRAME_EVENTS = 500
 _TEAMS = 13
+NAMESPACES = [f"team-{index}" for index in range(_TEAMS)]
 # Of every 16 pods, 8 are one job, 4 another, and 4 are alone.
 _JOB_OFFSETS = (0,) * 8 + (8,) * 4 + (12, 13, 14, 15)
 _pruner = Pruner(Settings())
@@ -23,14 +24,14 @@ _pruner = Pruner(Settings())
 
 def nodes(count: int) -> Iterator[FrameEvent]:
     """Events for the nodes, after those for the namespaces, which a connector lists first."""
-    yield from (_event(Put, manifests.manifest("v1", "Namespace", f"team-{n}")) for n in range(_TEAMS))
+    yield from (_event(Put, manifests.manifest("v1", "Namespace", name)) for name in NAMESPACES)
     labels = {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB", "slotstream/pool": "training"}
     yield from (_event(Put, manifests.node(f"node-{index}", labels=labels)) for index in range(count))
 
 
 def running_pods(count: int, node_count: int) -> Iterator[FrameEvent]:
     """Events for running pods. The first 8 on each node hold a GPU."""
-    return (_event(Put, _pod(n, node_count, "running", gpus=int(n < 8 * node_count))) for n in range(count))
+    return (_event(Put, pod(n, node_count, "running", gpus=int(n < 8 * node_count))) for n in range(count))
 
 
 def lifecycles(count: int, standing: int, node_count: int) -> Iterator[FrameEvent]:
@@ -38,8 +39,8 @@ def lifecycles(count: int, standing: int, node_count: int) -> Iterator[FrameEven
     for newest in range(standing, standing + count):
         for age, stage in (0, "pending"), (40, "bound"), (200, "running"), (standing - 200, "succeeded"):
             if newest - age >= standing or stage == "succeeded":
-                yield _event(Put, _pod(newest - age, node_count, stage))
-        yield _event(Delete, _pod(newest - standing, node_count, "succeeded"))
+                yield _event(Put, pod(newest - age, node_count, stage))
+        yield _event(Delete, pod(newest - standing, node_count, "succeeded"))
 
 
 class Framing:
@@ -60,7 +61,7 @@ def _event(shape: type[Put | Delete], manifest: dict) -> FrameEvent:
     return shape(manifest["kind"], msgspec.Raw(_pruner.prune(KINDS[manifest["kind"]], manifest)))
 
 
-def _pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
+def pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
     job = number - number % 16 + _JOB_OFFSETS[number % 16]
     created, ended = (format_time(_START + (number // 10 + later) * SECOND) for later in (0, 300))
     labels = {
@@ -68,7 +69,7 @@ def _pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
         "slotstream/user": f"user-{job % 47}",
         "batch.kubernetes.io/job-name": f"job-{job}",
     }
-    pod = manifests.pod(f"job-{job}-{number}", gpus, f"team-{job % _TEAMS}", labels)
+    made = manifests.pod(f"job-{job}-{number}", gpus, NAMESPACES[job % _TEAMS], labels)
     owner = {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -76,20 +77,20 @@ def _pod(number: int, node_count: int, stage: str, gpus: int = 1) -> dict:
         "uid": _uid(job, 1),
         "controller": True,
     }
-    pod["metadata"] |= {"uid": _uid(number, 0), "creationTimestamp": created, "ownerReferences": [owner]}
+    made["metadata"] |= {"uid": _uid(number, 0), "creationTimestamp": created, "ownerReferences": [owner]}
     if stage == "pending":
-        return pod
-    pod["spec"]["nodeName"] = f"node-{number % node_count}"
-    pod["status"] = {
+        return made
+    made["spec"]["nodeName"] = f"node-{number % node_count}"
+    made["status"] = {
         "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": created}]
     }
     if stage != "bound":
         ran = {"startedAt": created}
         state = {"running": ran} if stage == "running" else {"terminated": ran | {"finishedAt": ended}}
         container = {"name": "main", "containerID": f"containerd://{number:064x}", "state": state}
-        container["resources"] = pod["spec"]["containers"][0]["resources"]
-        pod["status"] |= {"phase": stage.title(), "startTime": created, "containerStatuses": [container]}
-    return pod
+        container["resources"] = made["spec"]["containers"][0]["resources"]
+        made["status"] |= {"phase": stage.title(), "startTime": created, "containerStatuses": [container]}
+    return made
 
 
 def _uid(number: int, kind: int) -> str:

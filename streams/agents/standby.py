@@ -9,6 +9,7 @@ import logging
 import time
 
 from streams.agents.engines import Changelogs, Engines, profile_of
+from streams.engine.adoption import is_same_json
 from streams.kafka.client import KafkaClient
 from streams.kafka.objects import CheckpointEnd
 from streams.pipeline.driver import EngineDriver
@@ -108,7 +109,9 @@ class Standby:
         differing = {key for key, _ in objects.note(rows.items()) if key not in own}
         differing.update(key for key, value in own.items() if objects.differs(key, value))
         # Seldom, only our engine has changed a row, and the owner's value is an earlier one.
-        rows |= await objects.values([key for key in differing if key not in rows and key in objects.hashes])
+        if earlier := [key for key in differing if key not in rows and key in objects.hashes]:
+            log.info("The standby for partition %d looks up rows such as %s", self._index, min(earlier))
+            rows |= await objects.values(earlier)
         by_cluster: dict[str, list[tuple[str, bytes | None]]] = {}
         for key in sorted(differing):
             by_cluster.setdefault(key.partition("/")[0], []).append((key, rows.get(key)))
@@ -117,7 +120,11 @@ class Standby:
                 objects.forget_loaded(cluster)
             elif not engines.drivers[cluster].engine.adopt(theirs):
                 return f"its engine for {cluster} differs from the owner's"
-        wrong = [key for key, value in _rows_of(engines.drivers).items() if objects.differs(key, value)]
+        wrong = [
+            key
+            for key, value in _rows_of(engines.drivers).items()
+            if objects.differs(key, value) and not (key in rows and is_same_json(value, rows[key]))
+        ]
         return f"its row {wrong[0]} differs from the owner's" if wrong else ""
 
     def _give_up(self, cause: str) -> None:

@@ -25,6 +25,11 @@ def adopt_rows(dispatcher: Dispatcher, rows: Iterable[tuple[str, bytes | None]])
     return all(_adopt(dispatcher, *each) for each in sorted(read, key=lambda each: _ORDER.get(each[0], 1)))
 
 
+def is_same_json(one: bytes | None, other: bytes | None) -> bool:
+    """A row that was decoded and encoded again may spell a number otherwise, as in 0.0 for 0."""
+    return one == other or bool(one and other and msgspec.json.decode(one) == msgspec.json.decode(other))
+
+
 def _adopt(dispatcher: Dispatcher, kind: str, uid: str, row: EncodedObject | None) -> bool:
     of_kind = dispatcher.context.store.by_kind[kind]
     if kind == DEADLINES:
@@ -39,7 +44,7 @@ def _adopt(dispatcher: Dispatcher, kind: str, uid: str, row: EncodedObject | Non
     if not (row and stored and stored.manifest == bytes(row.object)):
         return False
     stored.stamp = row.stamp
-    if encode(stored.memo) == bytes(row.memo):
+    if is_same_json(encode(stored.memo), bytes(row.memo)):
         return True
     if kind == RUN:
         return dispatcher.jobs.adopt(stored, msgspec.json.decode(row.memo, type=JobRun))

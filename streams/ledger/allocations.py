@@ -37,7 +37,7 @@ class AllocationState(Message):
     known: int
     closure: Closure = OPEN
     preempted: bool = False
-    earlier_gpu_hours: float = 0
+    earlier_gpu_hours: float = 0.0
     """The GPU-hours of the segments before the latest resize."""
     witnessed: Witnessed = field(default_factory=Witnessed)
     earlier: tuple[Allocation, ...] = ()

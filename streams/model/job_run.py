@@ -16,7 +16,7 @@ class Announced(msgspec.Struct, array_like=True, frozen=True, gc=False):
     training_checksum: int
     """Of its Kubeflow object's summary; 0 without one."""
     spared_because: str = ""
-    gpus: float = 0
+    gpus: float = 0.0
 
 
 class JobRun(Message):
@@ -38,7 +38,7 @@ class JobRun(Message):
     started: int = 0
     ended: int = 0
     had_pods: bool = False
-    gpu_hours: float = 0
+    gpu_hours: float = 0.0
     """Of its closed allocations."""
     successes: int = 0
     departed_successes: dict[str, int] = {}
@@ -53,7 +53,7 @@ class JobRun(Message):
     """The number of `updated` events."""
     announced_admission: bool = msgspec.field(default=False, name="admitted")
     pods: int = 0
-    gpus: float = 0
+    gpus: float = 0.0
     """These two are the most pods that it has had at once, and what they asked for."""
     announced_start: bool = False
     finished: bool = False

@@ -1,16 +1,20 @@
 import asyncio
 import json
+import time
 from contextlib import AsyncExitStack
 
 import msgspec
 import pytest
+import urllib3
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from prometheus_client import CollectorRegistry
 
 from streams.agents import partition as partition_module
 from streams.agents import worker as worker_module
 from streams.agents.engines import Changelogs, Engines
 from streams.agents.processor import PartitionProcessor
 from streams.agents.worker import Worker
+from streams.api import Health, serve
 from streams.engine import Engine
 from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.transport import KafkaTransport
@@ -23,6 +27,7 @@ from tests.support.connector import running
 from tests.support.recordings import MONDAY, pod
 from tests.support.servers.kafka import eventually
 from tools.stack.manifests import node
+from tools.stack.processes import free_ports
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +49,7 @@ class Cluster:
         self.transport = KafkaTransport(client, name, mode)
 
     async def send(self, *manifests, gone=(), hour=0):
-        pruner, time = Pruner(Settings()), MONDAY + hour * HOUR
+        pruner, now = Pruner(Settings()), MONDAY + hour * HOUR
         events = [
             shape(each["kind"], msgspec.Raw(pruner.prune(KINDS[each["kind"]], each)))
             for shape, objects in ((Put, manifests), (Delete, gone))
@@ -55,7 +60,7 @@ class Cluster:
         place = {"cluster": self.name, "term": self.term, "sequence": self.sequence}
         versions = {"Pod": str(self.sequence)}
         return await self.transport.send(
-            Frame(**place, time=time, healthy=time, versions=versions, events=events)
+            Frame(**place, time=now, healthy=now, versions=versions, events=events)
         )
 
     async def committed(self):
@@ -293,3 +298,43 @@ async def test_a_connector_resumes_from_the_highest_term_and_not_from_a_late_fra
         await sender.send()
     position = await current.transport.last_position()
     assert (position.term, position.sequence) == (2, 2)
+
+
+async def test_a_standby_takes_over_with_the_engines_that_it_has_built(kafka, client, caplog):
+    caplog.set_level("INFO", "streams.agents")
+    cluster, standby = Cluster(client), Worker(client, kafka.settings())
+
+    async def is_warm():
+        return not standby.waiting_for() and standby.built()
+
+    async with AsyncExitStack() as later:
+        async with working(kafka, client):
+            await cluster.settle(node("n0"), pod("p", gpus=3))
+            await later.enter_async_context(running(standby.run()))
+            await eventually(is_warm)
+            await cluster.settle(pod("q", gpus=2))
+        await cluster.settle(gone=[pod("p", gpus=3)], hour=2)
+    takeovers = [each.partition("mode")[2] for each in caplog.messages if each.startswith("Took up")]
+    assert takeovers == ["", ", from standing by"]
+    assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 2
+    allocations = [each for each in await values(kafka, "ledger") if each.get("uid") == "uid-p"]
+    assert [each["end"] for each in allocations] == [None, MONDAY + 2 * HOUR]
+
+
+async def test_a_cycle_that_outlasts_the_session_fails_no_probe(kafka, client, monkeypatch):
+    schedule, answers, address = Engine.schedule, [], f"127.0.0.1:{free_ports(1)[0]}"
+
+    def probe_for_long(engine):
+        while len(answers) < 8:
+            time.sleep(0.5)
+            path = ("healthz", "readyz")[len(answers) % 2]
+            answers.append(urllib3.request("GET", f"{address}/{path}", timeout=10, retries=False).status)
+        return schedule(engine)
+
+    monkeypatch.setattr(Engine, "schedule", probe_for_long)
+    settings = kafka.settings(sessionTimeout="3s")
+    worker = Worker(client, settings)
+    health = Health(worker.faults, worker.waiting_for, CollectorRegistry(), list)
+    async with serve(None, settings, address, health), running(worker.run()):
+        await Cluster(client, mode="shadow").settle(node("n0"))
+    assert answers == [200] * 8

@@ -96,6 +96,9 @@ class Process:
     def pause(self, least=1, most=20):
         self.paused_until = time.monotonic() + self.faults.chance.uniform(least, most)
 
+    def stop(self):
+        self.task.cancel()
+
     def kill(self):
         self.alive = False
         self.task.cancel()

@@ -20,14 +20,18 @@ from tests.faults.broker import Broker, Client, Group
 from tests.faults.machine import Faults, Process, virtual_time
 from tests.faults.world import START, World
 
-SETTINGS = msgspec.convert(
-    {"scheduling": {"gangTimeout": "15s"}, "kubernetes": {"leaseDuration": "6s"}}, Settings
-)
+
+def settings(**scheduling):
+    return msgspec.convert({"scheduling": scheduling, "kubernetes": {"leaseDuration": "6s"}}, Settings)
+
+
+SETTINGS = settings(gangTimeout="15s")
 FAULTY_SECONDS, CALM_SECONDS, SETTLING_SECONDS = 90, 900, 30
 _LOGGED = {
     "from standing by": "warm takeover",
-    "in bind mode": "cold takeover",
+    "Took up": "cold takeover",
     "drops its engines": "standby out of step",
+    "looks up rows": "standby looks up rows",
     "has taken over": "worker fenced off",
     "Restoring": "changelog restored",
 }
@@ -89,7 +93,11 @@ class Simulation:
         if faults.happens("compaction", 0.3):
             self.broker.compact()
         for role, processes, rate in ("worker", self.workers, 0.04), ("connector", self.connectors, 0.02):
-            for fault, strike in ("killed", Process.kill), ("paused", Process.pause), ("stopped", _stop):
+            for fault, strike in (
+                ("killed", Process.kill),
+                ("paused", Process.pause),
+                ("stopped", Process.stop),
+            ):
                 if faults.happens(f"a {role} is {fault}", rate):
                     later = chance.random()
                     asyncio.get_running_loop().call_later(later, strike, chance.choice(processes))
@@ -127,10 +135,6 @@ class Simulation:
         )
         watched = max(places, default=(0, 0, 0))[2]
         self.missed |= {each["metadata"]["uid"] for deleted, each in self.world.changes[watched:] if deleted}
-
-
-def _stop(process):
-    process.task.cancel()
 
 
 @contextmanager

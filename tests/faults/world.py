@@ -102,7 +102,7 @@ class World:
     def bind(self, uid, node_name):
         """Like the real one, this server does not check that the pod fits."""
         found = self.objects[uid]
-        gpus = int(found["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"])
+        gpus = int(found["spec"]["containers"][0]["resources"]["requests"].get("nvidia.com/gpu", 0))
         self.held[uid] = [gpus, self.now, None]
         self.show(bound(found, node_name, self.now))
         if self.used()[node_name] > self.nodes[node_name]:

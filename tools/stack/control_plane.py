@@ -58,6 +58,7 @@ class ControlPlane(Admin):
         (folder / "tokens.csv").write_text(f'{token},admin,1,"system:masters"\n')
         signing_key = _new_key(folder / "service-accounts.key")
         etcd_url, peer_url = (f"http://127.0.0.1:{port}" for port in (etcd_port, peer_port))
+        self.etcd_url = etcd_url
         self.etcd = self._process(
             "etcd",
             f"--data-dir={folder / 'etcd'}",

@@ -25,7 +25,7 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     _note_size(state)
     # The size of a gang is estimated until its pods are all there. That of other jobs goes out as they start.
     estimated = job.min_available > 1 and not run.started and not training
-    gpus = _size(state)[1] if estimated else run.announced.gpus if run.announced else 0
+    gpus = _size(state)[1] if estimated else run.announced.gpus if run.announced else 0.0
     current = Announced(job.queue, run.user, job.min_available, checksum, job.spared_because, gpus)
     if run.announced is None:
         recorder.emit(Submitted, job, _description(state, recorder), "submitted")

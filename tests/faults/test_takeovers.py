@@ -1,0 +1,121 @@
+"""Stories with one fault each, on the simulation's virtual time."""
+
+import asyncio
+import time
+from unittest import mock
+
+import pytest
+
+from streams.agents.worker import Worker
+from streams.engine import Engine
+from streams.kafka.transport import KafkaTransport
+from tests.faults import simulation
+from tests.faults.broker import Client, Group
+from tests.faults.machine import Process
+from tests.faults.simulation import SETTINGS, simulate
+from tests.fuzz.session import Session, play
+from tests.support.builders import pod
+
+
+async def start(run, workers):
+    run.faults.enabled, run.wanted_workers = False, workers
+    await pass_time(run, 10)
+
+
+async def pass_time(run, seconds):
+    for _ in range(seconds):
+        await run.tick()
+
+
+async def seconds_to_bind(run, name):
+    began = time.monotonic()
+    run.world.show(pod(name, 0, cpu=1, uid=name))
+    async with asyncio.timeout(60):
+        while name not in run.world.held:
+            await asyncio.sleep(0.01)
+    return time.monotonic() - began
+
+
+@pytest.mark.parametrize(("strike", "limit"), [(Process.kill, 7.5), (Process.stop, 1.5)])
+def test_a_standby_takes_over_with_no_list_and_builds_no_engine(strike, limit):
+    async def story(run):
+        await start(run, 2)
+        before = run.pod_lists
+        strike(run.owner())
+        await asyncio.sleep(0.3)
+        with mock.patch.object(Engine, "__init__", side_effect=AssertionError):
+            assert await seconds_to_bind(run, "next") < limit
+        assert run.pod_lists == before
+
+    simulate(0, story)
+
+
+def test_the_owner_goes_on_while_the_group_waits_for_a_dead_standby():
+    async def story(run):
+        await start(run, 2)
+        owner = run.owner()
+        next(each for each in run.workers if each is not owner).kill()
+        for second in range(12):
+            await run.tick()
+            assert await seconds_to_bind(run, f"p{second}") < 0.5
+        assert (run.owner(), run.pod_lists, run.faults.count["cold takeover"]) == (owner, 1, 1)
+
+    simulate(0, story)
+
+
+def test_rows_that_a_deposed_worker_writes_are_void_even_if_its_successor_dies_at_once():
+    async def story(run):
+        await start(run, 1)
+        run.world.show(pod("stays", 8, nodeSelector={"kubernetes.io/hostname": "n0"}, uid="stays"))
+        await pass_time(run, 3)
+        run.world.show(pod("goes", 0, nodeSelector={"nowhere": "true"}, uid="goes"))
+        await pass_time(run, 3)
+        stale = [each for each in run.broker.logs[run.topics.objects] if each.key == b"test/Pod/goes"][-1]
+        run.world.delete("goes")
+        for strike in Process.stop, Process.kill:
+            strike(run.owner())
+            if strike is Process.kill:
+                late = [(stale.key, stale.value), (b"test/Pod/stays", None)]
+                run.broker.append(stale.topic, late, stale.headers, stale.writer)
+                run.world.show(pod("next", 8, nodeSelector={"kubernetes.io/hostname": "n0"}, uid="next"))
+            await pass_time(run, 15)
+        pods = {key for key in run.broker.table(run.topics.objects) if key.startswith("test/Pod/")}
+        assert (pods, run.world.overfilled) == ({"test/Pod/stays", "test/Pod/next"}, [])
+
+    simulate(0, story)
+
+
+def test_a_standby_with_other_settings_does_not_follow_and_still_takes_over(monkeypatch):
+    async def story(run):
+        await start(run, 1)
+        monkeypatch.setattr(simulation, "SETTINGS", simulation.settings(gangTimeout="20s"))
+        await start(run, 2)
+        run.owner().stop()
+        await asyncio.sleep(0.3)
+        assert await seconds_to_bind(run, "next") < 2
+        assert (run.faults.count["warm takeover"], run.faults.count["cold takeover"]) == (0, 2)
+
+    simulate(0, story)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_standby_stays_in_step_through_every_kind_of_object(seed):
+    with mock.patch.object(Engine, "apply", autospec=True, side_effect=Engine.apply) as apply:
+        play(Session.spoil_objects, seed)
+    frames = [call.args[1] for call in apply.call_args_list]
+
+    async def story(run):
+        run.faults.enabled = False
+        for name in "ab":
+            run.workers.append(process := Process(name, run.faults))
+            worker = Worker(Client(run.broker, process), SETTINGS, Group(run.broker, process))
+            process.task = asyncio.create_task(worker.run())
+        transport = KafkaTransport(Client(run.broker, Process("connector", run.faults)), "test", "shadow")
+        for frame in frames:
+            await transport.send(frame)
+            await asyncio.sleep(1.5)
+        run.owner().stop()
+        await asyncio.sleep(2)
+
+    count = simulate(seed, story).faults.count
+    assert (count["warm takeover"], count["standby out of step"], count["standby looks up rows"]) == (1, 0, 0)
