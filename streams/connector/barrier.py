@@ -6,10 +6,12 @@ Other writers' changes reach the engine late at any time. Only ours could make i
 import asyncio
 import logging
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from streams.connector.client.rest import JSON, ApiError, KubeClient, Manifest
+from streams.connector.execute.devices.claims import CLAIMS
 from streams.connector.execute.writer import FencedWriter
 from streams.connector.leader_election import LeaderElector
 from streams.connector.watch.batcher import FrameBatcher
@@ -50,6 +52,8 @@ class BarrierWriter(FencedWriter):
         """By kind, the version that the watch must reach."""
         self._unseen = OrderedDict[tuple[str, str], _PodWrite]()
         """By subresource and pod UID, oldest first."""
+        self.may_have_left_claims = True
+        """Whether an unbound pod may hold a claim: one of the last connector's, or one whose undo failed."""
 
     async def write(
         self, method: str, path: str, body: Manifest | bytes, content_type: str = JSON
@@ -61,11 +65,13 @@ class BarrierWriter(FencedWriter):
             options = body.get("deleteOptions", {})
             if not options.get("dryRun"):
                 self._expect(part, options.get("preconditions", body["metadata"])["uid"], pod_path)
-        return self._note_version(await super().write(method, path, body, content_type))
+        with self._noting_failure(path):
+            return self._note_version(await super().write(method, path, body, content_type))
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
         """A write whose answer was lost is found out by reading, so what is read counts too."""
-        found = await super().read(path, uid)
+        with self._noting_failure(path):
+            found = await super().read(path, uid)
         return found and self._note_version(found)
 
     def note_pod(self, pod: Manifest, deleted: bool) -> None:
@@ -113,6 +119,14 @@ class BarrierWriter(FencedWriter):
         finally:
             for wait in waits:
                 wait.cancel()
+
+    @contextmanager
+    def _noting_failure(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (ApiError, UnreachableError):
+            self.may_have_left_claims |= f"/{CLAIMS.plural}" in path
+            raise
 
     def _reached(self, kind: str) -> int:
         return version_number(self._batcher.versions.get(kind, ""))

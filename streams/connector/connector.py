@@ -183,7 +183,7 @@ class LeaderSession:
         self._resumes = bool(versions)
         self._epoch: str | None = None
         self._granted: deque[str] = deque(maxlen=1000)
-        self._has_listed = self._has_swept = False
+        self._has_listed = False
         """Only a list is sure to show what the last connector wrote, so each term makes one for its first epoch."""
         self._sync_wanted = asyncio.Event()
 
@@ -223,9 +223,10 @@ class LeaderSession:
 
     async def _begin_epoch(self, executor: Executor) -> None:
         await executor.drain()
-        if not self._has_swept:
-            await release_abandoned_claims(self._client, self._writer, self._settings)
-            self._has_swept = True
+        if self._writer.may_have_left_claims:
+            self._writer.may_have_left_claims = False
+            if not await release_abandoned_claims(self._client, self._writer, self._settings):
+                self._writer.may_have_left_claims = True
         assert self._epoch is not None
         executor.accept_epoch(self._epoch)
         self._granted.append(self._epoch)

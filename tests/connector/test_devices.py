@@ -293,12 +293,17 @@ async def test_the_next_connector_frees_what_was_written_before_a_crash(kube, pr
 
 async def test_claims_that_cannot_be_listed_do_not_hold_up_an_epoch(kube, proxy, monkeypatch):
     monkeypatch.setattr("streams.connector.execute.devices.sweep._SEARCH_SECONDS", 0.5)
+
+    def claim_list(request):
+        return request.path.endswith("/resourceclaims") and "limit" in request.query
+
+    proxy.fail(claim_list, silence)
     async with connected(proxy.kubeconfig, "bind") as stream:
-        proxy.fail(
-            lambda request: request.path.endswith("/resourceclaims") and "limit" in request.query, silence
-        )
+        lists = len(proxy.seen(claim_list))
+        await stream.settled()
         await stream.settled()
     assert not proxy.faults
+    assert len(proxy.seen(claim_list)) == lists + 1, "the search is repeated until it succeeds, and no more"
 
 
 async def test_the_claims_of_bound_pods_and_of_other_schedulers_are_left_alone(kube):

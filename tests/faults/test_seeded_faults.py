@@ -84,5 +84,4 @@ def test_the_pipeline_survives(seed):
 
 def test_every_fault_does_occur_and_standbys_take_over():
     count = sum((checked(seed) for seed in range(30)), Counter())
-    print(count)
     assert count["warm takeover"] > count["cold takeover"]

@@ -13,7 +13,8 @@ from tests.faults import simulation
 from tests.faults.broker import Client, Group
 from tests.faults.machine import Process
 from tests.faults.simulation import SETTINGS, simulate
-from tests.fuzz.session import Session, play
+from tests.fuzz.corpus import CLUSTERS
+from tests.fuzz.session import Session
 from tests.support.builders import pod
 
 
@@ -98,10 +99,17 @@ def test_a_standby_with_other_settings_does_not_follow_and_still_takes_over(monk
     simulate(0, story)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_standby_stays_in_step_through_every_kind_of_object(seed):
+def come_and_go(session, manifests):
+    session.apply(manifests)
+    for each in session.chance.sample(manifests, len(manifests)):
+        session.advance(session.chance.choice((1, 10, 400)))
+        session.delete(session.objects[each["metadata"]["uid"]])
+
+
+@pytest.mark.parametrize("index", range(len(CLUSTERS)))
+def test_a_standby_stays_in_step_through_every_kind_of_object(index):
     with mock.patch.object(Engine, "apply", autospec=True, side_effect=Engine.apply) as apply:
-        play(Session.spoil_objects, seed)
+        come_and_go(Session(index), CLUSTERS[index])
     frames = [call.args[1] for call in apply.call_args_list]
 
     async def story(run):
@@ -117,5 +125,5 @@ def test_a_standby_stays_in_step_through_every_kind_of_object(seed):
         run.owner().stop()
         await asyncio.sleep(2)
 
-    count = simulate(seed, story).faults.count
+    count = simulate(index, story).faults.count
     assert (count["warm takeover"], count["standby out of step"], count["standby looks up rows"]) == (1, 0, 0)

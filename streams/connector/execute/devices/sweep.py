@@ -19,18 +19,18 @@ _SEARCH_SECONDS = 30
 _Held = list[tuple[str, str, set[str]]]
 
 
-async def release_abandoned_claims(client: KubeClient, writer: FencedWriter, settings: Settings) -> None:
-    """Call it with no decision in flight, and list afterwards: the engine then counts whatever is left as in use."""
+async def release_abandoned_claims(client: KubeClient, writer: FencedWriter, settings: Settings) -> bool:
+    """Call it with no decision in flight. The engine counts what is left as in use. Returns whether it could look."""
     try:
         # Jobs without claims must not wait for an API that is broken.
         async with asyncio.timeout(_SEARCH_SECONDS):
             served: Served | None = await retrying(_is_unanswered)(discover, client, CLAIMS)
             if served is None:
-                return
+                return True
             abandoned: _Held = await retrying(_is_unanswered)(_search, client, served.api_version, settings)
     except (ApiError, TimeoutError) as error:
         warn(f"cannot look for claims that unbound pods hold: {str(error) or 'no answer in time'}")
-        return
+        return False
     claims = ClaimWriter(
         writer, client.clock, settings.kubernetes.concurrent_binds, lambda: served.api_version
     )
@@ -46,6 +46,7 @@ async def release_abandoned_claims(client: KubeClient, writer: FencedWriter, set
             log.info("released the claim %s/%s from pods that were never bound", namespace, name)
 
     await asyncio.gather(*(release(*each) for each in abandoned))
+    return True
 
 
 async def _search(client: KubeClient, api_version: str, settings: Settings) -> _Held:
