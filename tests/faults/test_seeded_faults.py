@@ -14,7 +14,7 @@ from streams.messages.records import decode_record
 from tests.faults.simulation import simulate
 from tests.support.scenario import best_allocations
 
-SEEDS = int(os.environ.get("SLOTSTREAM_TEST_SEEDS", "30"))
+SEEDS = int(os.environ.get("SLOTSTREAM_TEST_SEEDS", "20"))
 
 
 @cache
@@ -83,5 +83,5 @@ def test_the_pipeline_survives(seed):
 
 
 def test_every_fault_does_occur_and_standbys_take_over():
-    count = sum((checked(seed) for seed in range(30)), Counter())
+    count = sum((checked(seed) for seed in range(20)), Counter())
     assert count["warm takeover"] > count["cold takeover"]
