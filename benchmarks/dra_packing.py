@@ -24,10 +24,6 @@ from tools.stack.devices import dra_node
 CARDS = 8
 WHOLE = "7g.40gb"
 MULTIPROCESSORS = {profile: sizes[0] for profile, sizes in d.PROFILES.items()}
-MEANINGS = {
-    d.has_profile(profile): lambda device, profile=profile: device.attribute("profile") == {"string": profile}
-    for profile in d.PROFILES
-}
 Allocated = dict[str, tuple[Manifest, str]]
 """By pod name, its claim's allocation and its node."""
 
@@ -98,7 +94,7 @@ async def kube_scheduler(objects: list[Manifest], stream: dict) -> Allocated:
 
 def percentages(objects: list[Manifest], stream: dict, allocated: Allocated) -> tuple[float, float]:
     """Check the allocations. Return the share of the multiprocessors given, and of the whole-card claims served."""
-    check = DeviceCheck(objects, MEANINGS)
+    check = DeviceCheck(objects, d.PROFILE_MEANINGS)
     for name, (allocation, node) in allocated.items():
         check.add(stream[name][1]["spec"], allocation, node)
     asked, served = ([stream[name][0] for name in names] for names in (stream, allocated))

@@ -11,8 +11,13 @@ def current_slices(specs: Sequence[ResourceSliceSpec]) -> list[ResourceSliceSpec
     return [spec for spec in specs if spec.pool.generation == newest]
 
 
-def pool_fault(current: Sequence[ResourceSliceSpec]) -> str:
-    """Say why a pool is incomplete or invalid, if it is."""
+def pool_warning(current: Sequence[ResourceSliceSpec], fault: str = "") -> str:
+    """Say why a pool is skipped, if it is incomplete or invalid, or has a fault that the caller found."""
+    fault, spec = fault or _fault(current), current[0]
+    return fault and f"no device of the pool {spec.driver}/{spec.pool.name} is allocated, because {fault}"
+
+
+def _fault(current: Sequence[ResourceSliceSpec]) -> str:
     expected = current[0].pool.resource_slice_count
     if len(current) != expected:
         return f"it has {len(current)} of its {expected} slices"

@@ -40,37 +40,37 @@ class Constraint(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class ClaimTerms:
+class ParsedClaim:
     """A claim's spec, with its classes looked up."""
 
     key: bytes
     requests: tuple[tuple[Alternative, ...], ...]
     constraints: tuple[Constraint, ...] = ()
     extended: tuple[ExtendedRequest, ...] = ()
-    """One for each request, if the claim stands in for extended resources."""
+    """If it stands in for extended resources: one for each request, then the init containers that reuse one."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Grant:
+class AllocatedClaim:
     """The devices of one claim, as a placed pod holds them."""
 
     name: str
     uid: str
     results: list[DeviceResult]
     node_selector: NodeSelector | None
-    allocated: bool = False
+    written: bool = False
     """The claim already lists them."""
     extended: tuple[ExtendedRequest, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class DeviceNeeds:
-    """What the waiting pods of one shape need, given the claims, classes and slices of the moment."""
+class PodClaims:
+    """The claims of the waiting pods of one shape, given the claims, classes and slices of the moment."""
 
-    claims: tuple[tuple[ClaimTerms, str], ...] = ()
+    claims: tuple[tuple[ParsedClaim, str], ...] = ()
     """The unallocated ones, each with its UID if other pods name it too."""
-    allocated: tuple[Grant, ...] = ()
-    extended: ClaimTerms | None = None
+    allocated: tuple[AllocatedClaim, ...] = ()
+    extended: ParsedClaim | None = None
     """For all its extended resources that a class answers to. A node's device plugin may serve some."""
     gpus: Fraction = Fraction(0)
     """The fewest physical GPUs that its claims come to."""

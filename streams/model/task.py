@@ -9,7 +9,7 @@ import msgspec
 import orjson
 
 from streams.kubetypes.pod import PodSpec
-from streams.model.devices import DeviceNeeds, Grant
+from streams.model.devices import AllocatedClaim, PodClaims
 from streams.model.gpus import NO_REQUEST, GpuRequest
 from streams.model.resource import GPUS, Resource
 
@@ -67,7 +67,7 @@ class Shape:
     """A requirement that slotstream does not understand. Such a pod waits."""
     node_features: tuple[str, ...] = ()
     """What a node must list in its `declaredFeatures`."""
-    devices: DeviceNeeds | None = None
+    devices: PodClaims | None = None
     base: "Shape | None" = None
     """The scheduler gives an unbound pod that needs DRA devices a shape with both: `base` is its template's."""
     _charges: dict[tuple[int, str], Resource] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     """Its number among the pods of its role, where its controller numbers them."""
     interrupted: bool = False
     """It was told to stop before it had ended, so its exit code says nothing about its work."""
-    grants: tuple[Grant, ...] = ()
+    allocated_claims: tuple[AllocatedClaim, ...] = ()
     """The DRA devices that this scheduler chose for it."""
 
     @property

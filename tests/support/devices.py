@@ -92,6 +92,13 @@ def has_profile(profile):
     return f"device.attributes['{NVIDIA}'].profile == '{profile}'"
 
 
+PROFILE_MEANINGS = {
+    has_profile(profile): lambda device, profile=profile: device.attribute("profile") == {"string": profile}
+    for profile in PROFILES
+}
+"""For `DeviceCheck`."""
+
+
 def mig(profile, name="gpu", count=1):
     return exactly(count, has_profile(profile), name=name)
 

@@ -146,14 +146,16 @@ class AssumeCache:
             # The next cycle looks at its claims again.
             unchanged = old.status is BINDING or new.shape is old.shape.base
             new.shape = old.shape if unchanged and old.status is not PENDING else new.shape
-        elif old.grants and self._recorder.binding and new.node_name == old.node_name:
+        elif old.allocated_claims and self._recorder.binding and new.node_name == old.node_name:
             # The watch may show the pod bound before it shows its claims allocated.
-            new.grants = old.grants
+            new.allocated_claims = old.allocated_claims
             if not new.resreq.get(GPUS):
                 new.resreq = old.resreq
         if old.status is BINDING or old.status is PIPELINED:
             if new.status is PENDING and (old.status is BINDING or new.shape.fit_key == old.shape.fit_key):
-                new.status, new.node_name, new.resreq, new.cards, new.started, new.grants = assignment(old)
+                new.status, new.node_name, new.resreq, new.cards, new.started, new.allocated_claims = (
+                    assignment(old)
+                )
             elif old.status is BINDING:
                 self._confirm(old, new.node_name)
             return False
@@ -209,10 +211,16 @@ class AssumeCache:
             placement.annotations = self._fits.gpus.binding_annotations(
                 task.shape.gpu, inventory, placement.devices, self._cluster.now
             )
-        for grant in task.grants:
-            results = [] if grant.allocated else grant.results
+        for allocation in task.allocated_claims:
+            results = [] if allocation.written else allocation.results
             placement.resource_claims.append(
-                ClaimAllocation(grant.name, grant.uid, results, grant.node_selector, list(grant.extended))
+                ClaimAllocation(
+                    allocation.name,
+                    allocation.uid,
+                    results,
+                    allocation.node_selector,
+                    list(allocation.extended),
+                )
             )
         if task.shape.spec.volumes:
             for claims_of in self._fits.policy.volumes_to_provision_hooks:
@@ -262,4 +270,6 @@ class AssumeCache:
 
 
 def _binds_slowly(placement: Placement, task: TaskInfo) -> bool:
-    return bool(placement.claims) or any(r.binding_conditions for grant in task.grants for r in grant.results)
+    return bool(placement.claims) or any(
+        r.binding_conditions for allocation in task.allocated_claims for r in allocation.results
+    )

@@ -73,17 +73,17 @@ class Demand:
 
 
 def _charge_on(shape: Shape, inventory: NodeGpus, gpus: GpuCatalog, binding: bool) -> NodeCharge:
-    needs = shape.devices
-    if needs is None:
+    pod_claims = shape.devices
+    if pod_claims is None:
         return _without_devices(shape, inventory, gpus, binding)
-    own, claimed = NodeCharge(shape.charge(0)), card_units(needs.gpus)
-    if inventory.dialect == DRA and needs.gpus_for_units is not None:
-        claimed += card_units(needs.gpus_for_units)
+    own, claimed = NodeCharge(shape.charge(0)), card_units(pod_claims.gpus)
+    if inventory.dialect == DRA and pod_claims.gpus_for_units is not None:
+        claimed += card_units(pod_claims.gpus_for_units)
     elif shape.gpu.dialect != DRA:
         own = _without_devices(shape, inventory, gpus, binding)
     # A device plugin that advertises the same cards does not say which of them are in use.
     also_advertised = inventory.cards and inventory.dialect != DRA and own.share == CARD
-    cards = own.cards + (claimed // CARD if also_advertised and needs.counts_on_node else 0)
+    cards = own.cards + (claimed // CARD if also_advertised and pod_claims.counts_on_node else 0)
     charge = shape.charge(own.charge.get(GPUS) + claimed, inventory.model)
     return NodeCharge(charge, cards, own.share, own.refusal, claimed)
 

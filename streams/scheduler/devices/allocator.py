@@ -12,16 +12,16 @@ from streams.kube.gpu import GpuCatalog
 from streams.kube.gpu.dialects.dra_slices import DIALECT
 from streams.kube.selectors import matches_node_selector
 from streams.model import ClusterInfo, NodeInfo, Shape, TaskInfo
-from streams.model.devices import ClaimTerms, DeviceNeeds, Grant
+from streams.model.devices import AllocatedClaim, ParsedClaim, PodClaims
 from streams.model.resource import card_units
 from streams.model.task import PIPELINED, CardShares
 from streams.scheduler.cache.node_table import ChangeLog, Floats, Mask, NodeTable
-from streams.scheduler.devices.grants import node_selector_of, result_of
-from streams.scheduler.devices.needs import MOST_HOLDERS, claim_names
+from streams.scheduler.devices.catalog import advertises
 from streams.scheduler.devices.pools import Pool
+from streams.scheduler.devices.requests import for_resources
+from streams.scheduler.devices.results import node_selector_of, result_of
 from streams.scheduler.devices.search import STEPS, DeviceSearch, Solution
-from streams.scheduler.devices.supply import advertises
-from streams.scheduler.devices.terms import only_requests
+from streams.scheduler.devices.shapes import MOST_HOLDERS, claim_names
 from streams.scheduler.devices.tracker import DeviceTracker
 from streams.scheduler.devices.usage import Taken
 
@@ -33,7 +33,7 @@ _UNSUITED = "node(s) had no devices that suit the pod's claims"
 
 
 class DeviceChoice(NamedTuple):
-    grants: tuple[Grant, ...]
+    allocated_claims: tuple[AllocatedClaim, ...]
     gpu_units: int
     """Of the devices that no other pod held before."""
     cards: CardShares
@@ -56,47 +56,47 @@ class DeviceAllocator:
     def __init__(self, cluster: ClusterInfo, table: NodeTable, gpus: GpuCatalog) -> None:
         self._table = table
         self.tracker = DeviceTracker(cluster, gpus)
-        self._supply, self._usage = self.tracker.supply, self.tracker.usage
+        self._catalog, self._usage = self.tracker.catalog, self.tracker.usage
         self._log = ChangeLog()
         self._answers: OrderedDict[tuple[object, ...], _Answers] = OrderedDict()
         self._long_searches: tuple[bytes, int] = (b"", 0)
 
     def node_rule(self, shape: Shape, node: NodeInfo) -> str:
         """Return why a node could not serve a pod's claims even if no device were in use."""
-        needs = shape.devices
-        if needs is None:
+        pod_claims = shape.devices
+        if pod_claims is None:
             return ""
-        if not all(_reaches(grant, node) for grant in needs.allocated):
+        if not all(_reaches(allocation, node) for allocation in pod_claims.allocated):
             return "node(s) were out of reach of an allocated claim"
         key, count = self._long_searches
         count = count if key == shape.node_rules else 0
-        claims = [terms for terms, _ in needs.claims]
-        search = self._search(needs, claims, node, lambda _: Taken(), count)
+        claims = [parsed for parsed, _ in pod_claims.claims]
+        search = self._search(pod_claims, claims, node, lambda _: Taken(), count)
         if search.run():
             return ""
         if search.gave_up:
             self._long_searches = (shape.node_rules, count + 1)
             return ""
         warning = search.error or next(
-            (pool.warning for pool in self._supply.on_node(node) if pool.warning), ""
+            (pool.warning for pool in self._catalog.on_node(node) if pool.warning), ""
         )
         return f"{_UNSUITED} ({warning})" if warning else _UNSUITED
 
     def scores(self, task: TaskInfo, rows: Mask, *, future: bool) -> Floats:
         """Score these rows by how little the pod's devices would waste there. Others, and full ones, get -inf."""
-        needs, table = _needs(task), self._table
+        pod_claims, table = _claims_of(task), self._table
         claims, joined = self._split(task)
         rows = rows.copy()
-        for grant in joined:
-            if not self._may_join(task, grant, future):
+        for allocation in joined:
+            if not self._may_join(task, allocation, future):
                 rows[:] = False
             for row in np.flatnonzero(rows).tolist():
-                rows[row] = _reaches(grant, table.node_at(row))
-        answers = self._answers_for(needs, claims, future)
+                rows[row] = _reaches(allocation, table.node_at(row))
+        answers = self._answers_for(pod_claims, claims, future)
         for row in np.flatnonzero(rows & ~answers.known).tolist():
-            self._answer(answers, needs, claims, row, future)
+            self._answer(answers, pod_claims, claims, row, future)
         scores = np.where(rows, answers.scores, -np.inf)
-        for other, _ in self.tracker.unaccounted.values() if claims or needs.extended else ():
+        for other, _ in self.tracker.unaccounted.values() if claims or pod_claims.extended else ():
             # It is only a matter of time, so nobody is evicted for it.
             if not future and other.node_name in table.row_of:
                 scores[table.row_of[other.node_name]] = -np.inf
@@ -110,7 +110,7 @@ class DeviceAllocator:
         if not task.shape.devices:
             return []
         full = rows & np.isinf(self.scores(task, rows, future=False))
-        gave_up = self._answers_for(_needs(task), self._split(task)[0], False).gave_up
+        gave_up = self._answers_for(_claims_of(task), self._split(task)[0], False).gave_up
         return [
             ("node(s) had too many ways to combine devices, so the search gave up", full & gave_up),
             ("node(s) had too few free devices for the pod's claims", full),
@@ -118,70 +118,87 @@ class DeviceAllocator:
 
     def dry_run(self, task: TaskInfo, row: int) -> Callable[[frozenset[str]], bool]:
         """Return a test of whether the pod's claims could be served on a row once some pods, by UID, have gone."""
-        needs, node, (claims, joined) = _needs(task), self._table.node_at(row), self._split(task)
-        possible = all(_reaches(grant, node) and self._may_join(task, grant, True) for grant in joined)
+        pod_claims, node, (claims, joined) = _claims_of(task), self._table.node_at(row), self._split(task)
+        possible = all(
+            _reaches(allocation, node) and self._may_join(task, allocation, True) for allocation in joined
+        )
 
         def fits_without(uids: frozenset[str]) -> bool:
             taken_in = partial(self._usage.taken, future=True, without=uids)
-            return possible and self._search(needs, claims, node, taken_in, _LONG_SEARCHES).run() is not None
+            return (
+                possible
+                and self._search(pod_claims, claims, node, taken_in, _LONG_SEARCHES).run() is not None
+            )
 
         return cache(fits_without)
 
     def choose(self, task: TaskInfo, row: int, *, future: bool) -> DeviceChoice:
         """Return the devices for a pod on a row that `scores` has accepted."""
-        needs, node, (claims, grants) = _needs(task), self._table.node_at(row), self._split(task)
-        answers = self._answers_for(needs, claims, future)
+        pod_claims, node, (claims, allocated_claims) = (
+            _claims_of(task),
+            self._table.node_at(row),
+            self._split(task),
+        )
+        answers = self._answers_for(pod_claims, claims, future)
         if not answers.known[row]:
             answers.gave_up[:] = False
-            self._answer(answers, needs, claims, row, future)
+            self._answer(answers, pod_claims, claims, row, future)
         solution = answers.solutions[row]
         assert solution
-        joined = {grant.name for grant in grants}
+        joined = {allocation.name for allocation in allocated_claims}
         names = [name for name in claim_names(task) if name not in joined]
-        for number, terms in enumerate(solution.claims):
-            claim = None if terms.extended else self.tracker.needs.claim(task.namespace, names[number])
+        for number, parsed in enumerate(solution.claims):
+            claim = None if parsed.extended else self.tracker.shapes.claim(task.namespace, names[number])
             name, uid = (claim.metadata.name, claim.metadata.uid) if claim else ("", "")
             picks = [pick for pick in solution.picks if pick.claim == number]
             results = [result_of(pick, uid or task.uid) for pick in picks]
-            grants.append(
-                Grant(name, uid, results, node_selector_of(picks, node.name), extended=terms.extended)
+            allocated_claims.append(
+                AllocatedClaim(
+                    name, uid, results, node_selector_of(picks, node.name), extended=parsed.extended
+                )
             )
         shares: dict[str, Fraction] = {}
         for match in (pick.match for pick in solution.picks):
-            if match.offer.gpu and match.gpus:
-                shares[match.offer.gpu.card] = shares.get(match.offer.gpu.card, 0) + match.gpus
+            if match.device.gpu and match.gpus:
+                shares[match.device.gpu.card] = shares.get(match.device.gpu.card, 0) + match.gpus
         known = node.gpus.card_uuids[: node.gpus.cards] if node.gpus.dialect == DIALECT else ()
         cards = sorted(
             (known.index(card), card_units(share)) for card, share in shares.items() if card in known
         )
-        return DeviceChoice(tuple(grants), card_units(sum(shares.values(), Fraction(0))), tuple(cards))
+        return DeviceChoice(
+            tuple(allocated_claims), card_units(sum(shares.values(), Fraction(0))), tuple(cards)
+        )
 
-    def _split(self, task: TaskInfo) -> tuple[list[ClaimTerms], list[Grant]]:
-        """Return the claims that need devices, and the grants of those that have them."""
-        needs = _needs(task)
-        claims, joined = [], list(needs.allocated)
-        for terms, uid in needs.claims:
+    def _split(self, task: TaskInfo) -> tuple[list[ParsedClaim], list[AllocatedClaim]]:
+        """Return the claims that need devices, and those that have them."""
+        pod_claims = _claims_of(task)
+        claims, joined = [], list(pod_claims.allocated)
+        for parsed, uid in pod_claims.claims:
             if sharers := uid and self._usage.sharers.get(uid):
                 joined.append(next(iter(sharers.values())))
             else:
-                claims.append(terms)
+                claims.append(parsed)
         return claims, joined
 
-    def _may_join(self, task: TaskInfo, grant: Grant, future: bool) -> bool:
-        sharers: Collection[TaskInfo] = self._usage.sharers.get(grant.uid, ())
-        claim = self.tracker.needs.claim(task.namespace, grant.name)
+    def _may_join(self, task: TaskInfo, allocation: AllocatedClaim, future: bool) -> bool:
+        sharers: Collection[TaskInfo] = self._usage.sharers.get(allocation.uid, ())
+        claim = self.tracker.shapes.claim(task.namespace, allocation.name)
         holders = {each.uid for each in (*sharers, *(claim.status.reserved_for if claim else ()))}
         # The devices of a pipelined pod are not free yet.
-        is_free = future or grant.allocated or any(each.status is not PIPELINED for each in sharers)
+        is_free = future or allocation.written or any(each.status is not PIPELINED for each in sharers)
         return is_free and len(holders - {task.uid}) < MOST_HOLDERS
 
-    def _answers_for(self, needs: DeviceNeeds, claims: Sequence[ClaimTerms], future: bool) -> _Answers:
+    def _answers_for(self, pod_claims: PodClaims, claims: Sequence[ParsedClaim], future: bool) -> _Answers:
         table, log = self._table, self._log
         for pool in self._usage.changed:
-            log.rows += [table.row_of[name] for name in self._supply.nodes_of(pool) if name in table.row_of]
+            log.rows += [table.row_of[name] for name in self._catalog.nodes_of(pool) if name in table.row_of]
         self._usage.changed.clear()
         log.trim()
-        key = (future, needs.extended.key if needs.extended else b"", *(terms.key for terms in claims))
+        key = (
+            future,
+            pod_claims.extended.key if pod_claims.extended else b"",
+            *(parsed.key for parsed in claims),
+        )
         basis, answers = (table.layout, table.node_log.position, log.position), self._answers.pop(key, None)
         if answers and answers.basis[0] == table.layout:
             for changed in (table.node_log.since(answers.basis[1]), log.since(answers.basis[2])):
@@ -195,36 +212,38 @@ class DeviceAllocator:
         return answers
 
     def _answer(
-        self, answers: _Answers, needs: DeviceNeeds, claims: Sequence[ClaimTerms], row: int, future: bool
+        self, answers: _Answers, pod_claims: PodClaims, claims: Sequence[ParsedClaim], row: int, future: bool
     ) -> None:
         taken_in, long_searches = partial(self._usage.taken, future=future), np.count_nonzero(answers.gave_up)
-        search = self._search(needs, claims, self._table.node_at(row), taken_in, int(long_searches))
+        search = self._search(pod_claims, claims, self._table.node_at(row), taken_in, int(long_searches))
         solution = answers.solutions[row] = search.run()
         answers.known[row], answers.gave_up[row] = True, search.gave_up
         answers.scores[row] = -np.inf if solution is None else -_waste(solution)
 
     def _search(
         self,
-        needs: DeviceNeeds,
-        claims: Sequence[ClaimTerms],
+        pod_claims: PodClaims,
+        claims: Sequence[ParsedClaim],
         node: NodeInfo,
         taken_in: Callable[[Pool], Taken],
         long_searches: int,
     ) -> DeviceSearch:
-        if extended := needs.extended:
-            kept = [i for i, each in enumerate(extended.extended) if not advertises(node, each.resource)]
-            claims = [*claims, only_requests(extended, kept)] if kept else claims
+        if extended := pod_claims.extended:
+            kept = {each.resource for each in extended.extended if not advertises(node, each.resource)}
+            claims = [*claims, for_resources(extended, kept)] if kept else claims
         steps = STEPS if long_searches < _LONG_SEARCHES else _FEW_STEPS
-        return DeviceSearch(claims, node, self._supply.on_node(node), taken_in, steps)
+        return DeviceSearch(claims, node, self._catalog.on_node(node), taken_in, steps)
 
 
-def _needs(task: TaskInfo) -> DeviceNeeds:
+def _claims_of(task: TaskInfo) -> PodClaims:
     assert task.shape.devices
     return task.shape.devices
 
 
-def _reaches(grant: Grant, node: NodeInfo) -> bool:
-    return not grant.node_selector or matches_node_selector(grant.node_selector, node.name, node.labels)
+def _reaches(allocation: AllocatedClaim, node: NodeInfo) -> bool:
+    return not allocation.node_selector or matches_node_selector(
+        allocation.node_selector, node.name, node.labels
+    )
 
 
 def _waste(solution: Solution) -> float:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streams.errors import InvalidInputError
-from streams.kube.device_pools import current_slices, pool_fault
+from streams.kube.device_pools import current_slices, pool_warning
 from streams.kube.gpu.dialects.dra_slices import Supplied
 from streams.kube.selectors import matches_node_selector, tolerates
 from streams.kubetypes.devices import Counter, Device, DeviceCapacity, DeviceTaint, ResourceSliceSpec
@@ -28,7 +28,7 @@ billionths = lru_cache(maxsize=1024)(cel_values.billionths)
 
 
 @dataclass(slots=True, eq=False)
-class Offer:
+class PoolDevice:
     """One device."""
 
     pool: PoolKey
@@ -54,7 +54,7 @@ class Offer:
 class Match(NamedTuple):
     """A device that suits a request."""
 
-    offer: Offer
+    device: PoolDevice
     consumed: dict[str, int]
     """Of each capacity, if the device can be shared."""
     tainted: bool
@@ -68,23 +68,22 @@ class Pool:
         self,
         specs: Sequence[ResourceSliceSpec],
         gpu_of: Callable[[PoolKey, str], Supplied | None],
-        ruled_taints: Callable[[Offer], list[DeviceTaint]],
+        ruled_taints: Callable[[PoolDevice], list[DeviceTaint]],
     ) -> None:
         current = current_slices(specs)
         self.key = (current[0].driver, current[0].pool.name)
-        self.offers: dict[str, Offer] = {}
+        self.devices: dict[str, PoolDevice] = {}
         self._matches: dict[bytes, list[Match] | str] = {}
         places: list[ResourceSliceSpec | Device] = [*current, *(d for spec in current for d in spec.devices)]
         self.node_names = {each.node_name for each in places} - {""}
         self.spans_nodes = any(each.node_selector or each.all_nodes for each in places)
         self._places = places if self.spans_nodes else []
-        fault = pool_fault(current)
+        self.warning = pool_warning(current)
         try:
-            if not fault:
+            if not self.warning:
                 self._read(current, gpu_of, ruled_taints)
         except InvalidInputError as error:
-            self.offers, fault = {}, str(error)
-        self.warning = f"the pool {'/'.join(self.key)} is skipped, because {fault}" if fault else ""
+            self.devices, self.warning = {}, pool_warning(current, str(error))
 
     def reaches(self, node: NodeInfo) -> bool:
         return node.name in self.node_names or any(
@@ -100,10 +99,10 @@ class Pool:
             if len(self._matches) >= _MATCHES_KEPT:
                 self._matches.clear()
             try:
-                offers = list(self.offers.values())
+                devices = list(self.devices.values())
                 for each in map(selector, wanted.selectors):
-                    offers = [offer for offer in offers if each.selects(offer.values)]
-                found = [match for offer in offers if (match := _match(offer, wanted))]
+                    devices = [device for device in devices if each.selects(device.values)]
+                found = [match for device in devices if (match := _match(device, wanted))]
             except (SelectorError, InvalidInputError) as error:
                 found = str(error)
             self._matches[wanted.match_key] = found
@@ -115,64 +114,64 @@ class Pool:
         self,
         specs: Sequence[ResourceSliceSpec],
         gpu_of: Callable[[PoolKey, str], Supplied | None],
-        ruled_taints: Callable[[Offer], list[DeviceTaint]],
+        ruled_taints: Callable[[PoolDevice], list[DeviceTaint]],
     ) -> None:
-        users: dict[str, list[tuple[Offer, Mapping[str, Counter]]]] = {}
+        users: dict[str, list[tuple[PoolDevice, Mapping[str, Counter]]]] = {}
         for spec in specs:
-            for device in spec.devices:
-                gpu = gpu_of(self.key, device.name)
-                offer = self.offers[device.name] = Offer(
+            for listed in spec.devices:
+                gpu = gpu_of(self.key, listed.name)
+                device = self.devices[listed.name] = PoolDevice(
                     self.key,
-                    device,
-                    DeviceValues(spec.driver, device),
-                    device.node_name or spec.node_name,
-                    device.node_selector or spec.node_selector,
-                    device.all_nodes or spec.all_nodes,
+                    listed,
+                    DeviceValues(spec.driver, listed),
+                    listed.node_name or spec.node_name,
+                    listed.node_selector or spec.node_selector,
+                    listed.all_nodes or spec.all_nodes,
                     gpu,
-                    {name: billionths(each.value) for name, each in device.capacity.items()},
+                    {name: billionths(each.value) for name, each in listed.capacity.items()},
                     float(gpu.share) if gpu else 1,
                 )
-                offer.taints = [
+                device.taints = [
                     Taint(each.key, each.value, each.effect)
-                    for each in (*device.taints, *ruled_taints(offer))
+                    for each in (*listed.taints, *ruled_taints(device))
                     if each.effect in ("NoSchedule", "NoExecute")
                 ]
-                for use in device.consumes_counters:
-                    users.setdefault(use.counter_set, []).append((offer, use.counters))
+                for use in listed.consumes_counters:
+                    users.setdefault(use.counter_set, []).append((device, use.counters))
         for each in (each for spec in specs for each in spec.shared_counters if each.name in users):
             names = sorted(each.counters)
             demands = tuple(_amounts(counters, names) for _, counters in users[each.name])
             layout = counter_layout(_amounts(each.counters, names), demands)
-            for index, (offer, _) in enumerate(users[each.name]):
-                offer.counters.append((each.name, layout, index))
+            for index, (device, _) in enumerate(users[each.name]):
+                device.counters.append((each.name, layout, index))
 
 
 def _amounts(counters: Mapping[str, Counter], names: Sequence[str]) -> tuple[int, ...]:
     return tuple(billionths(counters[name].value) if name in counters else 0 for name in names)
 
 
-def _match(offer: Offer, wanted: Alternative) -> Match | None:
-    if any(offer.capacity.get(name, -1) < amount for name, amount in wanted.capacity.items()):
+def _match(device: PoolDevice, wanted: Alternative) -> Match | None:
+    if any(device.capacity.get(name, -1) < amount for name, amount in wanted.capacity.items()):
         return None
     consumed: dict[str, int] = {}
-    gpus = offer.gpu.share if offer.gpu and not wanted.admin_access else Fraction(0)
-    if offer.values.shareable:
-        for name, capacity in offer.spec.capacity.items():
+    gpus = device.gpu.share if device.gpu and not wanted.admin_access else Fraction(0)
+    if device.values.shareable:
+        for name, capacity in device.spec.capacity.items():
             amount = _rounded(wanted.capacity.get(name), capacity)
-            if amount is None or amount > offer.capacity[name]:
+            if amount is None or amount > device.capacity[name]:
                 return None
             consumed[name] = amount
-        gpus *= _part(offer, consumed)
+        gpus *= _part(device, consumed)
     tainted = False
-    if offer.taints:
+    if device.taints:
         tolerations = [Toleration(t.key, t.operator, t.value, t.effect) for t in wanted.tolerations]
-        tainted = not all(tolerates(tolerations, taint) for taint in offer.taints)
-    return Match(offer, consumed, tainted, gpus)
+        tainted = not all(tolerates(tolerations, taint) for taint in device.taints)
+    return Match(device, consumed, tainted, gpus)
 
 
-def _part(offer: Offer, consumed: Mapping[str, int]) -> Fraction:
+def _part(device: PoolDevice, consumed: Mapping[str, int]) -> Fraction:
     """The part of a shared device that is billed: of its memory, or else of any other capacity."""
-    parts = {name: Fraction(amount, offer.capacity[name]) for name, amount in consumed.items() if amount > 0}
+    parts = {name: Fraction(amount, device.capacity[name]) for name, amount in consumed.items() if amount > 0}
     of_memory = (part for name, part in parts.items() if name.rpartition("/")[2] == "memory")
     return next(of_memory, max(parts.values(), default=Fraction(0)))
 

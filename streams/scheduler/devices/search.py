@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from streams.model import NodeInfo
-from streams.model.devices import ALL, Alternative, ClaimTerms
+from streams.model.devices import ALL, Alternative, ParsedClaim
 from streams.scheduler.devices.pools import Match, Pool, PoolKey
 from streams.scheduler.devices.selectors import SelectorError
 from streams.scheduler.devices.usage import Taken
@@ -26,7 +26,7 @@ class Pick(NamedTuple):
 
 
 class Solution(NamedTuple):
-    claims: Sequence[ClaimTerms]
+    claims: Sequence[ParsedClaim]
     picks: list[Pick]
     fallbacks: int
     """How many earlier alternatives were passed over."""
@@ -37,7 +37,7 @@ class Solution(NamedTuple):
 class DeviceSearch:
     def __init__(
         self,
-        claims: Sequence[ClaimTerms],
+        claims: Sequence[ParsedClaim],
         node: NodeInfo,
         pools: Sequence[Pool],
         taken_in: Callable[[Pool], Taken],
@@ -70,7 +70,7 @@ class DeviceSearch:
         if not (self._has_enough() and self._serve(0)):
             return None
         first = self._candidates[self._picks[0].alternative] if self._picks else []
-        return Solution(self._claims, self._picks, self._fallbacks, sum(each.offer.size for each in first))
+        return Solution(self._claims, self._picks, self._fallbacks, sum(each.device.size for each in first))
 
     def _free_matches(self, wanted: Alternative) -> list[Match]:
         suitable = []
@@ -79,7 +79,9 @@ class DeviceSearch:
                 if pool.key not in self._taken:
                     self._taken[pool.key] = self._taken_in(pool)
                 local = not pool.spans_nodes and len(pool.node_names) == 1
-                suitable += matches if local else [each for each in matches if each.offer.reaches(self._node)]
+                suitable += (
+                    matches if local else [each for each in matches if each.device.reaches(self._node)]
+                )
         free = [each for each in suitable if not each.tainted and self._loss(each, wanted) is not None]
         if wanted.count == ALL and (len(free) < len(suitable) or any(pool.warning for pool in self._pools)):
             return []
@@ -87,16 +89,16 @@ class DeviceSearch:
 
     def _has_enough(self) -> bool:
         """Count devices, which rules out most full nodes without a search."""
-        wanted, offers = 0, set()
+        wanted, devices = 0, set()
         for _, alternatives in self._requests:
             possible = [each for each in alternatives if 0 < self._count(each) <= len(self._candidates[each])]
             if not possible:
                 return False
-            own = {match.offer for each in possible for match in self._candidates[each]}
-            if not possible[0].admin_access and not any(offer.values.shareable for offer in own):
+            own = {match.device for each in possible for match in self._candidates[each]}
+            if not possible[0].admin_access and not any(device.values.shareable for device in own):
                 wanted += min(map(self._count, possible))
-                offers |= own
-        return wanted <= len(offers)
+                devices |= own
+        return wanted <= len(devices)
 
     def _count(self, wanted: Alternative) -> int:
         return wanted.count or len(self._candidates[wanted])
@@ -135,34 +137,34 @@ class DeviceSearch:
             self._steps -= 1
             if self.gave_up:
                 return False
-            offer = match.offer
-            before = self._taken[offer.pool]
+            device = match.device
+            before = self._taken[device.pool]
             if not wanted.admin_access:
-                after = self._taken[offer.pool] = before.copy()
-                after.take(offer, match.consumed if offer.values.shareable else None)
+                after = self._taken[device.pool] = before.copy()
+                after.take(device, match.consumed if device.values.shareable else None)
             self._picks.append(Pick(claim, wanted, match, loss))
             rest = [each for _, each in ranked[place + 1 :]] if count > 1 else []
             if self._choose(request, wanted, rest, count - 1):
                 return True
             self._picks.pop()
-            self._taken[offer.pool] = before
+            self._taken[device.pool] = before
             failed.add(self._kind(match))
         return False
 
     def _loss(self, match: Match, wanted: Alternative) -> float | None:
-        loss = 0 if wanted.admin_access else self._taken[match.offer.pool].loss(match)
-        return loss + _SLOW_TO_BIND if loss is not None and match.offer.spec.binding_conditions else loss
+        loss = 0 if wanted.admin_access else self._taken[match.device.pool].loss(match)
+        return loss + _SLOW_TO_BIND if loss is not None and match.device.spec.binding_conditions else loss
 
     def _allows(self, claim: int, wanted: Alternative, match: Match) -> bool:
-        offer = match.offer
+        device = match.device
         earlier = [pick for pick in self._picks if pick.claim == claim]
-        if not offer.values.shareable and any(pick.match.offer is offer for pick in earlier):
+        if not device.values.shareable and any(pick.match.device is device for pick in earlier):
             return False
         for constraint in self._claims[claim].constraints:
             if constraint.covers(wanted):
-                value = offer.values.attribute(constraint.attribute)
+                value = device.values.attribute(constraint.attribute)
                 if value is None or any(
-                    (pick.match.offer.values.attribute(constraint.attribute) == value) == constraint.distinct
+                    (pick.match.device.values.attribute(constraint.attribute) == value) == constraint.distinct
                     for pick in earlier
                     if constraint.covers(pick.alternative)
                 ):
@@ -171,10 +173,14 @@ class DeviceSearch:
 
     def _kind(self, match: Match) -> Hashable:
         """Return a key that is equal for devices of which all fail if one does."""
-        offer = match.offer
-        if offer.counters or offer.values.shareable or any(each.admin_access for each in self._candidates):
-            return offer
+        device = match.device
+        if device.counters or device.values.shareable or any(each.admin_access for each in self._candidates):
+            return device
         return (
-            *(any(each.offer is offer for each in matches) for matches in self._candidates.values()),
-            *(offer.values.attribute(each.attribute) for claim in self._claims for each in claim.constraints),
+            *(any(each.device is device for each in matches) for matches in self._candidates.values()),
+            *(
+                device.values.attribute(each.attribute)
+                for claim in self._claims
+                for each in claim.constraints
+            ),
         )

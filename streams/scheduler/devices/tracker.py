@@ -1,4 +1,4 @@
-"""Keeps the supply, the use of devices and the shapes of waiting pods in step with the cluster."""
+"""Keeps the pools, the use of devices and the shapes of waiting pods in step with the cluster."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,20 +10,20 @@ from streams.kubetypes.meta import KubeObject
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.resource import units_per_whole
 from streams.model.task import BINDING, BOUND, PENDING, PIPELINED, RUNNING
-from streams.scheduler.devices.needs import ClaimKey, Needs, claim_names
-from streams.scheduler.devices.pools import PoolKey
-from streams.scheduler.devices.search import MOST_RESULTS
-from streams.scheduler.devices.selectors import SelectorError
-from streams.scheduler.devices.supply import (
+from streams.scheduler.devices.catalog import (
     CLAIM,
     CLASS,
     CLASS_RESOURCE,
     SLICE,
     TAINT_RULE,
-    Supply,
+    DeviceCatalog,
     advertises,
 )
-from streams.scheduler.devices.terms import read_alternative
+from streams.scheduler.devices.pools import PoolKey
+from streams.scheduler.devices.requests import read_alternative
+from streams.scheduler.devices.search import MOST_RESULTS
+from streams.scheduler.devices.selectors import SelectorError
+from streams.scheduler.devices.shapes import ClaimKey, ClaimShapes, claim_names
 from streams.scheduler.devices.usage import Usage
 from streams.timestamps import MINUTE
 
@@ -48,8 +48,8 @@ class DeviceTracker:
     def __init__(self, cluster: ClusterInfo, gpus: GpuCatalog) -> None:
         self._cluster = cluster
         self.active = False
-        self.supply, self.usage = Supply(cluster, gpus), Usage()
-        self.needs = Needs(cluster, self.supply)
+        self.catalog, self.usage = DeviceCatalog(cluster, gpus), Usage()
+        self.shapes = ClaimShapes(cluster, self.catalog)
         self.unaccounted: dict[str, tuple[TaskInfo, int]] = {}
         """Bound pods whose claims show no devices yet, each with the time until which its node waits for that."""
         self._arrived: dict[str, TaskInfo] = {}
@@ -69,14 +69,14 @@ class DeviceTracker:
             self._cluster.start_watching(self)
         key = (found.metadata.namespace, found.metadata.name)
         if kind == CLAIM:
-            self._freed |= self.usage.note_claim(key, self.needs.claim(*key))
+            self._freed |= self.usage.note_claim(key, self.shapes.claim(*key))
             self._changed_claims.add(key)
         elif kind == SLICE:
-            self.supply.note_slice(found.metadata.name)
+            self.catalog.note_slice(found.metadata.name)
         elif kind == CLASS:
-            self.supply.note_classes()
+            self.catalog.note_classes()
         else:
-            self.supply.note_rules()
+            self.catalog.note_rules()
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         self.usage.added(task)
@@ -88,12 +88,14 @@ class DeviceTracker:
         self._gone.add(task.uid)
         self._arrived.pop(task.uid, None)
         if task.status is BINDING:
-            self._freed.update((r.driver, r.pool) for grant in task.grants for r in grant.results)
+            self._freed.update(
+                (r.driver, r.pool) for allocation in task.allocated_claims for r in allocation.results
+            )
 
     def node_changed(self, node: NodeInfo) -> None:
         """Count among a node's resources those that its devices can stand in for. Call it after `set_node`."""
-        self.supply.note_node(node.name)
-        names = self._extended.union(self.supply.class_of_resource, self._class_resources)
+        self.catalog.note_node(node.name)
+        names = self._extended.union(self.catalog.class_of_resource, self._class_resources)
         self._extended = names
         amounts = {name: self._most(node, name) for name in sorted(names) if not advertises(node, name)}
         if node.node and any(node.allocatable.get(name) != amount for name, amount in amounts.items()):
@@ -105,13 +107,13 @@ class DeviceTracker:
     def catch_up(self) -> Changes:
         """Take in all that has changed since the last cycle."""
         cluster, stale = self._cluster, self._note_pods()
-        changed = self.supply.refresh()
+        changed = self.catalog.refresh()
         if changed is not None:
-            self.needs.supply_changed()
+            self.shapes.catalog_changed()
             stale.update(self._unbound)
         for key in self._changed_claims:
             stale.update(self._users.get(key, ()))
-        freed = {name for pool in self._freed for name in self.supply.nodes_of(pool)}
+        freed = {name for pool in self._freed for name in self.catalog.nodes_of(pool)}
         for uid, (task, until) in list(self.unaccounted.items()):
             if uid in self._gone or until <= cluster.now or not self._lacks_allocation(task):
                 freed.add(self.unaccounted.pop(uid)[0].node_name)
@@ -133,7 +135,7 @@ class DeviceTracker:
             for name in task.shape.request.scalars:
                 if name.startswith(CLASS_RESOURCE) and name not in self._class_resources:
                     self._class_resources.add(name)
-                    self.supply.note_classes()
+                    self.catalog.note_classes()
             if task.managed and task.status in (PENDING, PIPELINED, BINDING):
                 self._unbound[uid] = task
                 if spec.resource_claims:
@@ -145,7 +147,7 @@ class DeviceTracker:
             if (
                 task.status in (BOUND, RUNNING)
                 and recent
-                and not task.grants
+                and not task.allocated_claims
                 and self._lacks_allocation(task)
             ):
                 self.unaccounted[uid] = (task, task.started + _CLAIM_LAG)
@@ -170,7 +172,7 @@ class DeviceTracker:
         if _EXTENDED_CLAIM in task.manifest:
             made = task.pod["status"].get("extendedResourceClaimStatus") or {}
             names = [*names, str(made.get("resourceClaimName"))]
-        claims = (self.needs.claim(task.namespace, name) for name in names)
+        claims = (self.shapes.claim(task.namespace, name) for name in names)
         return any(claim is None or claim.status.allocation is None for claim in claims)
 
     def _reshape(self, task: TaskInfo) -> bool:
@@ -178,34 +180,40 @@ class DeviceTracker:
         if task.status is BINDING or not (
             task.shape.devices
             or task.shape.spec.resource_claims
-            or any(map(self.supply.class_for, task.shape.request.scalars))
+            or any(map(self.catalog.class_for, task.shape.request.scalars))
         ):
             return False
         users = {name: self._user_count((space, name)) for space, name in self._claims_of.get(task.uid, ())}
-        shape = self.needs.shape_of(task, users)
+        shape = self.shapes.shape_of(task, users)
         if shape is task.shape:
             return False
         self._cluster.uncharge(task)
         task.shape = shape
         if task.status is PENDING or shape.problem or (shape.devices and shape.devices.missing):
-            task.status, task.node_name, task.cards, task.grants, task.started = PENDING, "", (), (), 0
+            task.status, task.node_name, task.cards, task.allocated_claims, task.started = (
+                PENDING,
+                "",
+                (),
+                (),
+                0,
+            )
             task.resreq = shape.charge(shape.gpu.nominal_units)
         self._cluster.add_task(task)
         return True
 
     def _user_count(self, key: ClaimKey) -> int:
-        claim = self.needs.claim(*key)
-        granted = self.usage.sharers.get(claim.metadata.uid, ()) if claim else ()
-        return len(self._users[key].union(task.uid for task in granted))
+        claim = self.shapes.claim(*key)
+        placed = self.usage.sharers.get(claim.metadata.uid, ()) if claim else ()
+        return len(self._users[key].union(task.uid for task in placed))
 
     def _most(self, node: NodeInfo, resource: str) -> int:
         """Return at most how much of an extended resource the node's devices can serve."""
-        found, count = self.supply.class_for(resource), 0
+        found, count = self.catalog.class_for(resource), 0
         if found:
-            wanted = read_alternative("", ExactRequest("", found.metadata.name), self.supply)
-            for pool in self.supply.on_node(node):
+            wanted = read_alternative("", ExactRequest("", found.metadata.name), self.catalog)
+            for pool in self.catalog.on_node(node):
                 with suppress(SelectorError):
-                    offers = [each.offer for each in pool.matches(wanted) if each.offer.reaches(node)]
+                    devices = [each.device for each in pool.matches(wanted) if each.device.reaches(node)]
                     shares = node.allocatable.max_task_num * MOST_RESULTS
-                    count += sum(shares if offer.values.shareable else 1 for offer in offers)
+                    count += sum(shares if device.values.shareable else 1 for device in devices)
         return count * units_per_whole(resource)

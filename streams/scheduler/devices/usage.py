@@ -1,4 +1,4 @@
-"""Which devices are in use: those that a claim lists, and those that a placed pod has been granted."""
+"""Which devices are in use: those that a claim lists, and those that were chosen for a placed pod."""
 
 from collections.abc import Container, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -8,9 +8,9 @@ from typing import NamedTuple
 from streams.errors import InvalidInputError
 from streams.kubetypes.devices import DeviceResult, ResourceClaim
 from streams.model import TaskInfo
-from streams.model.devices import Grant
+from streams.model.devices import AllocatedClaim
 from streams.model.task import RELEASING
-from streams.scheduler.devices.pools import Match, Offer, Pool, PoolKey, billionths
+from streams.scheduler.devices.pools import Match, Pool, PoolDevice, PoolKey, billionths
 
 
 @dataclass(slots=True)
@@ -28,35 +28,35 @@ class Taken:
 
     def loss(self, match: Match) -> float | None:
         """Return the size of what taking a device would rule out, or None if it cannot be taken."""
-        offer = match.offer
-        name = offer.spec.name
+        device = match.device
+        name = device.spec.name
         if name in self.whole:
             return None
         if (used := self.shared.get(name)) is not None:
             left = [
-                (offer.capacity[key] - used.get(key, 0) - amount) / (offer.capacity[key] or 1)
+                (device.capacity[key] - used.get(key, 0) - amount) / (device.capacity[key] or 1)
                 for key, amount in match.consumed.items()
             ]
             # The fullest shared device comes first, and any of them before an untouched one.
-            fits = offer.values.shareable and min(left, default=0) >= 0
-            return min(left, default=0) * offer.size / 2 if fits else None
-        total = 0 if offer.counters else offer.size
-        for counter_set, layout, index in offer.counters:
+            fits = device.values.shareable and min(left, default=0) >= 0
+            return min(left, default=0) * device.size / 2 if fits else None
+        total = 0 if device.counters else device.size
+        for counter_set, layout, index in device.counters:
             loss = layout.losses(self.counters.get(counter_set, 0))[index]
             if loss is None:
                 return None
             total += loss
         return total
 
-    def take(self, offer: Offer, consumed: dict[str, int] | None) -> None:
+    def take(self, device: PoolDevice, consumed: dict[str, int] | None) -> None:
         """Take a share of a device, or with None all of it."""
-        name = offer.spec.name
+        name = device.spec.name
         if consumed is None:
             self.whole.add(name)
         else:
             used = self.shared.get(name, {})
             self.shared[name] = used | {key: used.get(key, 0) + amount for key, amount in consumed.items()}
-        for counter_set, _, index in offer.counters:
+        for counter_set, _, index in device.counters:
             self.counters[counter_set] = self.counters.get(counter_set, 0) | 1 << index
 
 
@@ -74,8 +74,8 @@ class Usage:
     def __init__(self) -> None:
         self.changed: set[PoolKey] = set()
         """The pools whose use may differ since the reader last emptied this."""
-        self.sharers: dict[str, dict[TaskInfo, Grant]] = {}
-        """By the claim's UID, the placed pods that have been granted it."""
+        self.sharers: dict[str, dict[TaskInfo, AllocatedClaim]] = {}
+        """By the claim's UID, the placed pods that use it."""
         self._holds: dict[Hashable, _Hold] = {}
         self._in_pool: dict[PoolKey, dict[Hashable, _Hold]] = {}
         self._of_pod: dict[str, set[Hashable]] = {}
@@ -98,18 +98,19 @@ class Usage:
         if task.status is not RELEASING:
             self._staying.add(task.uid)
         self._touch(task.uid)
-        if task.grants:
+        if task.allocated_claims:
             self._keep(
-                task.uid, _Hold([r for each in task.grants for r in each.results], frozenset([task.uid]))
+                task.uid,
+                _Hold([r for each in task.allocated_claims for r in each.results], frozenset([task.uid])),
             )
-            for grant in task.grants:
-                self.sharers.setdefault(grant.uid, {})[task] = grant
+            for allocation in task.allocated_claims:
+                self.sharers.setdefault(allocation.uid, {})[task] = allocation
 
     def removed(self, task: TaskInfo) -> None:
         self._staying.discard(task.uid)
         self._touch(task.uid)
         self._drop(task.uid)
-        for uid in {grant.uid for grant in task.grants}:
+        for uid in {allocation.uid for allocation in task.allocated_claims}:
             del self.sharers[uid][task]
             if not self.sharers[uid]:
                 del self.sharers[uid]
@@ -121,14 +122,14 @@ class Usage:
             if future and hold.pods and all(uid in without or uid not in self._staying for uid in hold.pods):
                 continue
             for result in hold.results:
-                offer = pool.offers.get(result.device) if (result.driver, result.pool) == pool.key else None
-                if offer is None or result.admin_access:
+                device = pool.devices.get(result.device) if (result.driver, result.pool) == pool.key else None
+                if device is None or result.admin_access:
                     continue
                 if not result.share_id:
-                    taken.take(offer, None)
+                    taken.take(device, None)
                 elif (result.device, result.share_id) not in shares:
                     shares.add((result.device, result.share_id))
-                    taken.take(offer, _consumed(result))
+                    taken.take(device, _consumed(result))
         return taken
 
     def _touch(self, uid: str) -> None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from streams.model import ClusterInfo, Resource, TaskInfo, TaskStatus
-from streams.model.devices import Grant
+from streams.model.devices import AllocatedClaim
 from streams.model.task import PENDING, CardShares
 
 
@@ -15,11 +15,13 @@ class Assignment(NamedTuple):
     resreq: Resource
     cards: CardShares
     started: int
-    grants: tuple[Grant, ...] = ()
+    allocated_claims: tuple[AllocatedClaim, ...] = ()
 
 
 def assignment(task: TaskInfo) -> Assignment:
-    return Assignment(task.status, task.node_name, task.resreq, task.cards, task.started, task.grants)
+    return Assignment(
+        task.status, task.node_name, task.resreq, task.cards, task.started, task.allocated_claims
+    )
 
 
 def unplaced(task: TaskInfo) -> Assignment:
@@ -28,7 +30,7 @@ def unplaced(task: TaskInfo) -> Assignment:
 
 def move(cluster: ClusterInfo, task: TaskInfo, to: Assignment) -> None:
     cluster.uncharge(task)
-    task.status, task.node_name, task.resreq, task.cards, task.started, task.grants = to
+    task.status, task.node_name, task.resreq, task.cards, task.started, task.allocated_claims = to
     cluster.add_task(task)
 
 

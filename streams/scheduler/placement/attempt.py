@@ -8,7 +8,7 @@ import numpy as np
 
 from streams.messages.records import Shortfall
 from streams.model import FitError, TaskInfo
-from streams.model.devices import Grant
+from streams.model.devices import AllocatedClaim
 from streams.model.resource import CARD
 from streams.model.task import ALLOCATED, PIPELINED, CardShares
 from streams.scheduler.cache.demand import Demand, NodeCharge
@@ -139,15 +139,15 @@ class Attempt:
         demand = fits.demand(task.shape)
         on_node = demand.charge_at(row)
         cards = self._choose_cards(demand, row, on_node, future) if on_node.cards else ()
-        grants: tuple[Grant, ...] = ()
+        allocated_claims: tuple[AllocatedClaim, ...] = ()
         if task.shape.devices:
             on_node, choice = fits.with_devices(task, row, future=future)
-            grants, cards = choice.grants, cards or choice.cards
+            allocated_claims, cards = choice.allocated_claims, cards or choice.cards
         if task.shape.gpu.dialect and not self._first_of_role.setdefault(task.role, task).node_name:
             self._first_of_role[task.role] = task
         status, node = PIPELINED if future else ALLOCATED, fits.table.node_at(row)
         self.statement.move(
-            task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now, grants)
+            task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now, allocated_claims)
         )
 
     def withdraw(self, tasks: Sequence[TaskInfo]) -> dict[TaskInfo, str]:
@@ -265,9 +265,9 @@ class Attempt:
         for _, rejected in self.fits.rejections(task, future=future):
             self.pod_specific_failure = True
             scores = np.where(rejected, UNFIT, scores)
-        if needs := task.shape.devices:
+        if pod_claims := task.shape.devices:
             # The first pod to get a shared claim decides where the others can go.
-            self.pod_specific_failure |= any(uid for _, uid in needs.claims)
+            self.pod_specific_failure |= any(uid for _, uid in pod_claims.claims)
             scores = scores + self.fits.devices.scores(task, scores > UNFIT, future=future)
         for score in policy.placement_score_hooks:
             extra = score(task)

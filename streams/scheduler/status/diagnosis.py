@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from streams.kube.gpu.dialects.dra_slices import DIALECT as DRA
 from streams.kube.identity import MIX_MODELS
 from streams.messages.records import Shortfall
 from streams.model import FitErrors, Resource, TaskInfo
@@ -209,7 +210,9 @@ def _shortages(fits: FitCache, task: TaskInfo, usable: Mask, room: Ints) -> list
     """List what is short, GPUs first, since they are what people wait for."""
     table, demand = fits.table, fits.demand(task.shape)
     shortages = []
-    for name, amount in (*reversed(task.init_resreq.amounts().items()), (PODS, 1)):
+    claimed = demand.vector.item(table.column(GPUS)) if task.shape.gpu.dialect == DRA else 0
+    asked = task.init_resreq.amounts() | ({GPUS: claimed} if claimed else {})
+    for name, amount in (*reversed(asked.items()), (PODS, 1)):
         free = room[:, table.column(name)]
         short = usable & (free < amount)
         if short.any():

@@ -1,5 +1,7 @@
 """The rules of allocation. The first three tests are cases that were run against kube-scheduler 1.34.3."""
 
+from collections import Counter
+
 import pytest
 
 from streams.kube.kinds import kind_of
@@ -126,6 +128,19 @@ def test_extended_resources_get_a_claim_only_where_no_device_plugin_serves_them(
     assert given(cluster.apply(implicit)) == {"i": ["gpu-2"]}
 
 
+@pytest.mark.parametrize(("restart_policy", "devices"), [("", 2), ("Always", 3)])
+def test_an_init_container_uses_the_devices_of_a_later_one_and_a_sidecar_does_not(restart_policy, devices):
+    cluster = Scenario(node("n1", 0), d.cards("n1", devices), d.device_class(extendedResourceName=GPU))
+    first = {"name": "first", "restartPolicy": restart_policy, "resources": {"limits": {GPU: "1"}}}
+    (made,) = d.placements(cluster.apply(pod("p", 2, initContainers=[first])))["p"].resource_claims
+    served = Counter(each.request for each in made.results)
+    assert served.total() == devices
+    assert {each.container: served[each.request] for each in made.extended_requests} == {
+        "first": 1 if restart_policy else 2,
+        "main": 2,
+    }
+
+
 def test_devices_with_binding_conditions_come_last_and_get_time():
     slow = d.device("slow", bindingConditions=["Attached"], bindingFailureConditions=["Failed"])
     cluster = cluster_of(d.resource_slice("n1", [slow, d.device("quick")]))
@@ -214,6 +229,11 @@ def test_a_broken_pool_is_skipped_until_it_is_mended(broken, message):
     assert not cluster.apply(claimant("p")).bindings
     assert message in cluster.last_wait("p").message
     assert cluster.apply(d.resource_slice("n1", [d.device("a")], name="new", generation=2)).bindings
+
+
+def test_the_node_of_a_broken_pool_has_a_warning():
+    cluster = cluster_of(d.resource_slice("n1", [d.device("a")], slices=2))
+    assert "1 of its 2 slices" in str(cluster.cluster.nodes["n1"].gpus.details)
 
 
 def test_a_search_gives_up():

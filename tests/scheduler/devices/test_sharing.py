@@ -41,6 +41,16 @@ def test_queues_share_by_weight():
     assert "".join(sorted(name[0] for name in outcome.bindings)) == "aaaaaabb"
 
 
+@pytest.mark.parametrize(("half_life", "winner"), [("3d", "bob"), ("0", "alice")])
+def test_the_user_who_has_had_fewer_devices_goes_first(half_life, winner):
+    cluster = cluster_of({"n1": 1}, fairShare={"halfLife": half_life})
+    d.start(cluster, claimant("first", namespace="alice"))
+    cluster.apply(claimant("alice", namespace="alice"), time="09:00")
+    cluster.apply(claimant("bob", namespace="bob"), time="10:00")
+    cluster.finish("first", time="12:00")
+    assert list(cluster.apply(d.cleared(cluster, "first", "alice")).bindings) == [winner]
+
+
 @pytest.mark.parametrize("extended", [False, True])
 def test_a_guarantee_is_reclaimed_and_bound_only_once_the_claims_are_cleared(extended):
     cluster = cluster_of({"n1": 4}, queue("a"), queue("b", guarantee={"resource": {"gpus": "2"}}))

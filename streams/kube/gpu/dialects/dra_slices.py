@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from streams.errors import InvalidInputError
+from streams.kube.device_pools import current_slices, pool_warning
 from streams.kube.gpu.details import Card, NodeDetails
 from streams.kube.gpu.dialects import mig
 from streams.kube.gpu.dialects.whole import NVIDIA_GPU
@@ -113,8 +114,8 @@ class Slices:
 
 
 def _read_pool(specs: list[ResourceSliceSpec], mig_slices: Mapping[str, int]) -> dict[str, Supplied]:
-    newest = max(spec.pool.generation for spec in specs)
-    found = [(spec, each) for spec in specs if spec.pool.generation == newest for each in spec.devices]
+    current = current_slices(specs)
+    found, skipped = [(spec, each) for spec in current for each in spec.devices], pool_warning(current)
     # So that `gpu-10` follows `gpu-9`.
     found.sort(key=lambda pair: [part.zfill(8) for part in pair[1].name.split("-")])
     # Devices that draw on one set of counters overlap, and so do those with one UUID.
@@ -146,7 +147,7 @@ def _read_pool(specs: list[ResourceSliceSpec], mig_slices: Mapping[str, int]) ->
         share = profile.share if profile else size / largest[card] if size else Fraction(1)
         healthy = all(taint.effect not in ("NoSchedule", "NoExecute") for taint in device.taints)
         node = device.node_name or spec.node_name
-        devices[device.name] = Supplied(node, card, share, size, model, healthy, capacity, warning)
+        devices[device.name] = Supplied(node, card, share, size, model, healthy, capacity, skipped or warning)
     return devices
 
 

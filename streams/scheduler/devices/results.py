@@ -11,19 +11,19 @@ from streams.scheduler.devices.search import Pick
 
 def result_of(pick: Pick, owner: str) -> DeviceResult:
     """`owner` is the UID of the claim, or of the pod whose claim is yet to be made."""
-    offer, wanted = pick.match.offer, pick.alternative
+    device, wanted = pick.match.device, pick.alternative
     result = DeviceResult(
         wanted.name,
-        *offer.pool,
-        offer.spec.name,
+        *device.pool,
+        device.spec.name,
         wanted.admin_access or None,
         wanted.tolerations,
-        offer.spec.binding_conditions,
-        offer.spec.binding_failure_conditions,
+        device.spec.binding_conditions,
+        device.spec.binding_failure_conditions,
     )
-    if offer.values.shareable:
+    if device.values.shareable:
         result.share_id = str(
-            uuid5(NAMESPACE_OID, " ".join((owner, wanted.name, *offer.pool, result.device)))
+            uuid5(NAMESPACE_OID, " ".join((owner, wanted.name, *device.pool, result.device)))
         )
         result.consumed_capacity = {name: _quantity(amount) for name, amount in pick.match.consumed.items()}
     return result
@@ -31,13 +31,13 @@ def result_of(pick: Pick, owner: str) -> DeviceResult:
 
 def node_selector_of(picks: Sequence[Pick], node_name: str) -> NodeSelector | None:
     """Return the nodes from which all of these devices can be used, or None for any node."""
-    offers, term = [pick.match.offer for pick in picks], NodeSelectorTerm()
-    if any(offer.node_name or offer.spec.binds_to_node for offer in offers):
+    devices, term = [pick.match.device for pick in picks], NodeSelectorTerm()
+    if any(device.node_name or device.spec.binds_to_node for device in devices):
         return NodeSelector(
             [NodeSelectorTerm(match_fields=[Requirement("metadata.name", "In", [node_name])])]
         )
     for each in (
-        t for offer in offers if offer.node_selector for t in offer.node_selector.node_selector_terms
+        t for device in devices if device.node_selector for t in device.node_selector.node_selector_terms
     ):
         term.match_expressions += [r for r in each.match_expressions if r not in term.match_expressions]
         term.match_fields += [r for r in each.match_fields if r not in term.match_fields]

@@ -1,6 +1,6 @@
 """Reads what a claim, or a pod's extended resources, ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from msgspec.json import encode
 
@@ -9,17 +9,17 @@ from streams.kube.quantity import whole_value
 from streams.kubetypes.devices import ExactRequest, ResourceClaimSpec
 from streams.kubetypes.pod import PodSpec
 from streams.messages.events import ExtendedRequest
-from streams.model.devices import ALL, Alternative, ClaimTerms, Constraint
+from streams.model.devices import ALL, Alternative, Constraint, ParsedClaim
+from streams.scheduler.devices.catalog import DeviceCatalog, expressions
 from streams.scheduler.devices.pools import billionths
 from streams.scheduler.devices.search import MOST_RESULTS
-from streams.scheduler.devices.supply import Supply, expressions
 
 
 class NotReadyError(Exception):
     """A pod must wait for a claim or a class."""
 
 
-def claim_terms(spec: ResourceClaimSpec, supply: Supply) -> ClaimTerms:
+def parse_claim(spec: ResourceClaimSpec, catalog: DeviceCatalog) -> ParsedClaim:
     """Raises NotReadyError for a missing class, and InvalidInputError for what cannot be honoured."""
     if spec.unknown_fields:
         raise InvalidInputError(f"this version of slotstream does not know {', '.join(spec.unknown_fields)}")
@@ -29,7 +29,7 @@ def claim_terms(spec: ResourceClaimSpec, supply: Supply) -> ClaimTerms:
         ways = [(request.name, request.exactly)] if request.exactly else ways
         if not ways:
             raise InvalidInputError(f"the request {request.name} has neither exactly nor firstAvailable")
-        requests.append(tuple(read_alternative(name, each, supply) for name, each in ways))
+        requests.append(tuple(read_alternative(name, each, catalog) for name, each in ways))
     if not requests:
         raise InvalidInputError("it requests no device")
     if sum(min(each.count or 1 for each in ways) for ways in requests) > MOST_RESULTS:
@@ -39,11 +39,11 @@ def claim_terms(spec: ResourceClaimSpec, supply: Supply) -> ClaimTerms:
         for c in spec.devices.constraints
     )
     key = encode((spec.devices, [each.selectors for ways in requests for each in ways]))
-    return ClaimTerms(key, tuple(requests), constraints)
+    return ParsedClaim(key, tuple(requests), constraints)
 
 
-def read_alternative(name: str, request: ExactRequest, supply: Supply) -> Alternative:
-    device_class = supply.device_class(request.device_class_name)
+def read_alternative(name: str, request: ExactRequest, catalog: DeviceCatalog) -> Alternative:
+    device_class = catalog.device_class(request.device_class_name)
     if device_class is None:
         raise NotReadyError(f"the DeviceClass {request.device_class_name} does not exist")
     if request.allocation_mode not in ("ExactCount", "All"):
@@ -63,24 +63,31 @@ def read_alternative(name: str, request: ExactRequest, supply: Supply) -> Altern
     )
 
 
-def extended_terms(spec: PodSpec, supply: Supply) -> ClaimTerms | None:
+def extended_claim(spec: PodSpec, catalog: DeviceCatalog) -> ParsedClaim | None:
     """Return the claim for a pod's resources that classes answer to, with the names that kube-scheduler gives."""
-    wanted = []
-    for i, container in enumerate((*spec.init_containers, *spec.containers)):
+    own, borrowed = list[ExtendedRequest](), list[ExtendedRequest]()
+    for i, container in reversed(list(enumerate((*spec.init_containers, *spec.containers)))):
         asked = container.resources.limits | container.resources.requests if container.resources else {}
-        for j, resource in enumerate(sorted(asked)):
-            if (found := supply.class_for(resource)) and (count := whole_value(asked[resource])) > 0:
-                name = f"container-{i}-request-{j}"
-                wanted.append(ExtendedRequest(name, container.name, resource, found.metadata.name, count))
+        ends_first = i < len(spec.init_containers) and container.restart_policy != "Always"
+        for j, resource in reversed(list(enumerate(sorted(asked)))):
+            if not (found := catalog.class_for(resource)) or (count := whole_value(asked[resource])) <= 0:
+                continue
+            # An init container has ended before the later containers start, so it can use their devices.
+            later = [each for each in own if ends_first and each.resource == resource and each.count >= count]
+            name = min(later, key=lambda each: each.count).request if later else f"container-{i}-request-{j}"
+            request = ExtendedRequest(name, container.name, resource, found.metadata.name, count)
+            (borrowed if later else own).insert(0, request)
     requests = [
-        (read_alternative(each.request, ExactRequest("", each.device_class, count=each.count), supply),)
-        for each in wanted
+        (read_alternative(each.request, ExactRequest("", each.device_class, count=each.count), catalog),)
+        for each in own
     ]
-    key = encode((wanted, [each.selectors for (each,) in requests]))
-    return ClaimTerms(key, tuple(requests), extended=tuple(wanted)) if wanted else None
+    key = encode((own, borrowed, [each.selectors for (each,) in requests]))
+    return ParsedClaim(key, tuple(requests), extended=(*own, *borrowed)) if own else None
 
 
-def only_requests(terms: ClaimTerms, kept: Sequence[int]) -> ClaimTerms:
-    """Cut a claim for extended resources down to some of its requests."""
-    requests, extended = tuple(terms.requests[i] for i in kept), tuple(terms.extended[i] for i in kept)
-    return ClaimTerms(terms.key + encode(kept), requests, extended=extended)
+def for_resources(parsed: ParsedClaim, resources: Collection[str]) -> ParsedClaim:
+    """Cut a claim for extended resources down to some of them."""
+    extended = tuple(each for each in parsed.extended if each.resource in resources)
+    names = {each.request for each in extended}
+    requests = tuple(ways for ways in parsed.requests if ways[0].name in names)
+    return ParsedClaim(parsed.key + encode(sorted(resources)), requests, extended=extended)

@@ -16,7 +16,7 @@ from streams.kubetypes.devices import (
     TaintSelector,
 )
 from streams.model import ClusterInfo, NodeInfo
-from streams.scheduler.devices.pools import Offer, Pool, PoolKey
+from streams.scheduler.devices.pools import Pool, PoolDevice, PoolKey
 from streams.scheduler.devices.selectors import SelectorError, selector
 
 CLASS, SLICE, CLAIM, TAINT_RULE = (
@@ -35,7 +35,7 @@ def advertises(node: NodeInfo, resource: str) -> bool:
     return status is not None and whole_value((status.allocatable or status.capacity).get(resource, 0)) > 0
 
 
-class Supply:
+class DeviceCatalog:
     def __init__(self, cluster: ClusterInfo, gpus: GpuCatalog) -> None:
         self._cluster = cluster
         self._gpus = gpus
@@ -130,15 +130,17 @@ class Supply:
         for name in pool.node_names:
             self._local.setdefault(name, set()).add(key)
 
-    def _ruled_taints(self, offer: Offer) -> Iterator[DeviceTaint]:
+    def _ruled_taints(self, device: PoolDevice) -> Iterator[DeviceTaint]:
         for rule in self._cluster.objects[TAINT_RULE].values():
-            if isinstance(rule, DeviceTaintRule) and self._picks(rule.spec.device_selector, offer):
+            if isinstance(rule, DeviceTaintRule) and self._picks(rule.spec.device_selector, device):
                 yield rule.spec.taint
 
-    def _picks(self, wanted: TaintSelector | None, offer: Offer) -> bool:
+    def _picks(self, wanted: TaintSelector | None, device: PoolDevice) -> bool:
         if wanted is None:
             return False
-        names = zip((wanted.driver, wanted.pool, wanted.device), (*offer.pool, offer.spec.name), strict=True)
+        names = zip(
+            (wanted.driver, wanted.pool, wanted.device), (*device.pool, device.spec.name), strict=True
+        )
         if any(named not in (None, actual) for named, actual in names):
             return False
         selectors = wanted.selectors
@@ -147,5 +149,5 @@ class Supply:
                 return False
             selectors = found.spec.selectors + selectors
         with suppress(SelectorError):
-            return all(selector(each).selects(offer.values) for each in expressions(selectors))
+            return all(selector(each).selects(device.values) for each in expressions(selectors))
         return False
