@@ -16,13 +16,13 @@ from streams.errors import InvalidInputError
 from streams.kube.gpu import DEVICES_ANNOTATION
 from streams.kube.kinds import kind_of
 from streams.kube.pruning import Pruner
+from streams.kubetypes.devices import ResourceClaimSpec
 from streams.kubetypes.meta import Condition
 from streams.kubetypes.pod import (
     ContainerState,
     ContainerStatus,
     Pod,
     PodSpec,
-    PodStatus,
     Running,
     Terminated,
 )
@@ -30,6 +30,7 @@ from streams.messages.base import Mode, encode
 from streams.messages.events import Placed, Placement, Preempted
 from streams.messages.frames import Cycle, Delete, Frame, FrameEvent, Put
 from streams.settings import Settings
+from streams.simulator.virtual_claims import VirtualClaims
 from streams.timestamps import LATEST, format_time
 
 _EVICTED = Condition("DisruptionTarget", "True", "PreemptionByScheduler")
@@ -49,6 +50,8 @@ class VirtualPod:
     on_start: Callable[[], None] | None = None
     on_end: Callable[[], None] | None = None
     on_evict: Callable[[], None] | None = None
+    claim_templates: Mapping[str, ResourceClaimSpec] = field(default_factory=dict)
+    """By the name of an entry of its `resourceClaims`."""
     placement: Placement | None = field(default=None, init=False)
     evictions: int = field(default=0, init=False)
     started: int = field(default=0, init=False)
@@ -74,6 +77,7 @@ class VirtualCluster:
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._sequence = count(), count(1)
         self._events: list[FrameEvent] = []
+        self._claims = VirtualClaims()
         self._pods: dict[str, VirtualPod] = {}
         """By the UID of its current pod, until that ends or is evicted."""
 
@@ -94,7 +98,10 @@ class VirtualCluster:
             uid = f"{metadata.uid}.{pod.evictions}" if pod.evictions else metadata.uid
             self._pods[uid] = pod
             created = replace(metadata, uid=uid, creation_timestamp=format_time(self.now))
-            self._emit(Put, pod, replace(pod.template, metadata=created))
+            state = replace(pod.template, metadata=created)
+            if pod.claim_templates:
+                state = self._claims.create(state, pod.claim_templates, self._events)
+            self._emit(Put, pod, state)
 
     def withdraw(self, pods: Sequence[VirtualPod]) -> None:
         """Delete pods, bound or not, without replacing them."""
@@ -147,6 +154,8 @@ class VirtualCluster:
     def _start(self, placement: Placement) -> None:
         pod, time = self._pods[placement.uid], format_time(self.now)
         pending = pod.current
+        if placement.resource_claims:
+            pending = self._claims.allocate(pending, placement.resource_claims, self._events)
         annotations = pending.metadata.annotations | placement.annotations
         if not placement.devices:
             # A kubelet picks whole cards itself. This one picks those that the scheduler has counted on.
@@ -154,8 +163,9 @@ class VirtualCluster:
             placement = replace(placement, devices=[index for index, _ in task.cards])
         if placement.devices:
             annotations[DEVICES_ANNOTATION] = ",".join(map(str, placement.devices))
-        status = PodStatus(
-            "Running",
+        status = replace(
+            pending.status,
+            phase="Running",
             conditions=[Condition("PodScheduled", "True", last_transition_time=time)],
             container_statuses=_containers(pending, ContainerState(running=Running(time))),
         )
@@ -200,6 +210,8 @@ class VirtualCluster:
     def _emit(self, change: type[Put | Delete], pod: VirtualPod, state: Pod) -> None:
         pod.current = state
         self._events.append(change("Pod", msgspec.Raw(encode(state))))
+        if change is Delete:
+            self._claims.delete(state, self._events)
 
     def _pruned(self, manifest: Mapping[str, Any]) -> tuple[str, msgspec.Raw]:
         kind = kind_of(manifest["apiVersion"], manifest["kind"])
