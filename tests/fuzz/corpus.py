@@ -4,6 +4,7 @@ from copy import deepcopy
 
 from streams.kube.kinds import KINDS
 from tests.support import constraints as rules
+from tests.support import devices as d
 from tests.support import training, workloads
 from tests.support.builders import GPU, bound, finished, gang, manifest, members, node, pod, pod_group, queue
 from tests.support.constraints import DRIVER, HOST, PREFERRED, REQUIRED, ZONE
@@ -92,6 +93,42 @@ def _volumes():
     ]
 
 
+def _devices():
+    """Whole cards, partitions and a shared NIC, for claims of each form and for an extended resource."""
+    taint = {"key": "xid", "value": "79", "effect": "NoSchedule"}
+    rule = {"deviceSelector": {"pool": "a", "device": "gpu-3"}, "taint": taint}
+    attributes = {"productName": d.A100, d.PCIE_ROOT: "pci0", "driverVersion": {"version": "580.1.0"}}
+    policy = {"default": "4Gi", "validRange": {"min": "4Gi", "step": "4Gi"}}
+    nic = d.device(
+        "nic", allowMultipleAllocations=True, capacity={"memory": {"value": "40Gi", "requestPolicy": policy}}
+    )
+    own, running = d.claimant("running")
+    result = {"request": "gpu", "driver": d.NVIDIA, "pool": "a", "device": "gpu-0"}
+    holder = {"resource": "pods", "name": "running", "uid": running["metadata"]["uid"]}
+    either = d.first_available("g", d.exactly("All", name="all"), d.exactly(name="one", tolerations=[taint]))
+    three = d.exactly(1, d.has_profile("3g.20gb"), of="mig")
+    return [
+        *(node(name, 0) for name in "ab"),
+        d.device_class(
+            "gpu", f"'{d.PCIE_ROOT.partition('/')[0]}' in device.attributes", extendedResourceName=GPU
+        ),
+        d.device_class("mig", f"has(device.attributes['{d.NVIDIA}'].profile)"),
+        d.device_class("nic", "device.driver == 'dra.net'"),
+        manifest(d.API, "DeviceTaintRule", "rule", spec=rule),
+        d.resource_slice("a", [d.device(f"gpu-{index}", attributes) for index in range(5)]),
+        *d.mig_cards("b", 1, {name: d.PROFILES[name] for name in ("3g.20gb", "7g.40gb")}),
+        d.resource_slice("fabric", [nic], driver="dra.net", allNodes=True),
+        own | {"status": {"allocation": {"devices": {"results": [result]}}, "reservedFor": [holder]}},
+        bound(running, "a", "07:00"),
+        *d.claimant("pair", d.exactly(2), constraints=[{"matchAttribute": d.PCIE_ROOT}]),
+        *d.claimant(
+            "either", either, d.exactly(name="nic", of="nic", capacity={"requests": {"memory": "5Gi"}})
+        ),
+        *d.gang_with_claims("halves", 2, three),
+        pod("plain", 1),
+    ]
+
+
 def _training(kind, roles, gang_scheduler):
     job = training.job(kind, roles, gpus=2) | {"status": {"conditions": training.conditions("Created")}}
     training.with_uids([job])
@@ -154,5 +191,5 @@ CLUSTERS = [
     _training("PyTorchJob", {"Master": 1, "Worker": 2}, None),
     _training("TFJob", {"PS": 1, "Worker": 2}, "scheduler-plugins"),
     _training("MPIJob", {"Launcher": 1, "Worker": 2}, "volcano"),
-    *[_preemption(), _constraints(), _volumes()] * 3,
+    *[_preemption(), _constraints(), _volumes(), _devices()] * 3,
 ]

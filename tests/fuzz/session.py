@@ -144,12 +144,17 @@ class Session(Scenario):
         assert self.apply(home, bystander).bindings.get("bystander") == "home"
 
     def _check_that_everything_can_go(self):
-        kinds = sorted({key.split("/")[1] for key in self.table} - {"Cursor", "Run", "ReleasedClaim"})
+        unwatched = {"Cursor", "Run", "ReleasedClaim", "Deadlines"}
+        kinds = sorted({key.split("/")[1] for key in self.table} - unwatched)
         self.send(
             *(each for kind in kinds for each in (frames.ListBegin(kind, ""), frames.ListEnd(kind, "", 0)))
         )
         self.advance(1)  # A released claim is kept until the pod watch has passed its release.
-        assert (list(self.table), self.nodes_table, self.jobs_table) == (["test/Cursor/"], {}, {})
+        rows = dict(self.table)
+        if deadlines := rows.pop("test/Deadlines/", None):
+            # A gain by eviction is remembered beyond its job, which may be made anew.
+            assert list(json.loads(deadlines)["object"]) == ["gains"]
+        assert (list(rows), self.nodes_table, self.jobs_table) == (["test/Cursor/"], {}, {})
         assert [each.pod for each in self.allocations() if each.end is None] == []
 
 
