@@ -67,7 +67,8 @@ def test_the_week_ends_with_something_in_every_report(ask):
     assert jobs["llm-70b"]["state"] == "waiting"
     assert ask("events", "--type", "preempted")
     nodes = [node for listed in ask("top", "node").values() for node in listed if node.get("totalGPUs")]
-    assert len({node["dialect"] for node in nodes}) == 4
+    assert len({node["dialect"] for node in nodes}) == 5
+    assert jobs["scenes"]["allocatedGpus"] == 2
     assert sum(node["unhealthyGPUs"] for node in nodes) == 1
     held = sum(job["allocatedGpus"] for job in jobs.values())
     assert sum(node["allocatedGPUs"] for node in nodes) == pytest.approx(held, abs=0.1)
@@ -80,7 +81,7 @@ def test_no_node_is_ever_overfilled(week):
     for row in week.query(f"SELECT node, change FROM {changes} ORDER BY time, change"):
         held[row["node"]] += row["change"]
         assert held[row["node"]] <= sizes[row["node"]] + 1e-6
-    assert len(held) == 12
+    assert len(held) == 13
 
 
 def test_every_grafana_panel_runs_and_agrees_with_the_commands(week, ask):
@@ -143,13 +144,13 @@ def test_a_later_run_replaces_the_first(warehouse, few_jobs):
 def test_its_teams_go_before_a_real_cluster_joins_it(cli, warehouse, data_folder, tmp_path, few_jobs):
     store_week(warehouse, "demo", parse_time("2026-03-08T00:00:00Z"), Settings().billing, lambda _: None)
     rules = "SELECT (SELECT count() FROM teams) AS teams, (SELECT count() FROM prices) AS prices"
-    assert warehouse.query(rules) == [{"teams": 4, "prices": 5}]
+    assert warehouse.query(rules) == [{"teams": 4, "prices": 6}]
     recording = tmp_path / "node.json"
     recording.write_text(
         json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "uid": "a"}})
     )
     cli("replay", recording, "--cluster", "real", "--data", data_folder)
-    assert warehouse.query(rules) == [{"teams": 0, "prices": 5}]
+    assert warehouse.query(rules) == [{"teams": 0, "prices": 6}]
 
 
 def test_real_history_is_neither_replaced_nor_given_made_up_prices(cli, warehouse, data_folder, few_jobs):

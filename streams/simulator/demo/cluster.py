@@ -19,6 +19,9 @@ GPU = "nvidia.com/gpu"
 SHARED_GPU = "nvidia.com/gpu.shared"
 GPU_MEMORY = "aliyun.com/gpu-mem"
 SMALL_MIG, LARGE_MIG = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
+DEVICE_CLASS = "gpu.nvidia.com"
+"""Also the name of its driver."""
+_DRA = "resource.k8s.io/v1"
 
 USERS = {
     "language": ("alice", "bashir", "chen"),
@@ -52,7 +55,7 @@ DEMO_TEAMS = (
 
 
 def demo_billing(cluster: str) -> BillingSettings:
-    prices = {"h100": 4.2, "a100": 2.1, "mig": 1.6, "serving": 0.7, "notebooks": 0.4}
+    prices = {"h100": 4.2, "a100": 2.1, "mig": 1.6, "dra": 1.1, "serving": 0.7, "notebooks": 0.4}
     return BillingSettings(
         prices=tuple(Price(gpu_hour=price, pool=pool, cluster=cluster) for pool, price in prices.items()),
         teams=DEMO_TEAMS,
@@ -66,12 +69,14 @@ def is_demo_billing(rules: BillingRules) -> bool:
 
 
 def cluster_changes() -> Iterator[tuple[int, Manifest]]:
-    """Yield each version of the namespaces and nodes, with its time from the start of the week."""
+    """Yield each version of the namespaces, nodes and devices, with its time from the start of the week."""
     nodes = {node["metadata"]["name"]: node for node in _nodes()}
     for name in USERS:
         yield 0, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
     for node in nodes.values():
         yield 0, node
+    for each in _devices("dra-1"):
+        yield 0, each
 
     yield 2 * DAY + 3 * HOUR, nodes["h100-4"] | {"spec": {"unschedulable": True}}
     yield 2 * DAY + 17 * HOUR, nodes["h100-4"]
@@ -91,12 +96,13 @@ def _nodes() -> Iterator[Manifest]:
         ("serving", 2, "NVIDIA-L4", 48, {SHARED_GPU: 16}, sliced),
         ("notebooks", 1, "Tesla-T4", 48, {GPU_MEMORY: 60, "aliyun.com/gpu-count": 4}, {}),
         ("system", 1, "", 16, {}, {}),
+        ("dra", 1, "NVIDIA-L40S", 64, {}, {}),
     ]
     for subnet, (pool, count, model, cpus, gpus, discovered) in enumerate(pools, start=1):
         features = {
             f"nvidia.com/{key}": value for key, value in {"gpu.product": model, **discovered}.items() if value
         }
-        role = "worker" if gpus else "control-plane"
+        role = "worker" if model else "control-plane"
         labels = {
             DEMO_LABEL: "true",
             "slotstream/pool": pool,
@@ -116,3 +122,23 @@ def _nodes() -> Iterator[Manifest]:
                     "addresses": [{"type": "InternalIP", "address": f"10.0.{subnet}.{number}"}],
                 },
             }
+
+
+def _devices(node: str) -> Iterator[Manifest]:
+    """Yield what NVIDIA's DRA driver publishes for a node of four cards."""
+    selector = f"device.driver == '{DEVICE_CLASS}' && device.attributes['{DEVICE_CLASS}'].type == 'gpu'"
+    card = {
+        "attributes": {"type": {"string": "gpu"}, "productName": {"string": "NVIDIA L40S"}},
+        "capacity": {"memory": {"value": "48Gi"}},
+    }
+    pool = {
+        "driver": DEVICE_CLASS,
+        "nodeName": node,
+        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+        "devices": [{"name": f"gpu-{index}", **card} for index in range(4)],
+    }
+    for kind, name, spec in (
+        ("DeviceClass", DEVICE_CLASS, {"selectors": [{"cel": {"expression": selector}}]}),
+        ("ResourceSlice", node, pool),
+    ):
+        yield {"apiVersion": _DRA, "kind": kind, "metadata": {"name": name}, "spec": spec}

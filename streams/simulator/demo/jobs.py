@@ -7,8 +7,9 @@ import msgspec
 
 from streams.kube.kubeflow import CONTAINER_NAMES
 from streams.kube.shapes import TIME_LIMIT
+from streams.kubetypes.devices import DeviceClaim, DeviceRequest, ExactRequest, ResourceClaimSpec
 from streams.kubetypes.pod import Pod
-from streams.simulator.demo.cluster import GPU, PRIORITIES
+from streams.simulator.demo.cluster import DEVICE_CLASS, GPU, PRIORITIES
 from streams.simulator.demo.workload import Plan
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
 from streams.timestamps import HOUR, MINUTE, format_time
@@ -106,7 +107,9 @@ def _pod(plan: Plan, name: str, units: int, labels: dict[str, str]) -> VirtualPo
     if plan.profile.resource == GPU and not plan.leaves_workers:
         metadata["annotations"] = {TIME_LIMIT: f"{plan.duration // HOUR + 1}h"}
     template = msgspec.convert({"metadata": metadata, "spec": _pod_spec(plan, units)}, Pod)
-    return VirtualPod(template, plan.duration, plan.succeeds, keeps_progress=True)
+    request = DeviceRequest("gpu", ExactRequest(device_class_name=DEVICE_CLASS, count=units))
+    claims = {each.name: ResourceClaimSpec(DeviceClaim([request])) for each in template.spec.resource_claims}
+    return VirtualPod(template, plan.duration, plan.succeeds, keeps_progress=True, claim_templates=claims)
 
 
 def _metadata(plan: Plan, name: str) -> Manifest:
@@ -116,10 +119,10 @@ def _metadata(plan: Plan, name: str) -> Manifest:
 
 
 def _pod_spec(plan: Plan, units: int) -> Manifest:
-    profile = plan.profile
+    profile, claims = plan.profile, plan.profile.resource == DEVICE_CLASS
     cpus = 12 * units if profile.resource == GPU and units else 2
     amounts = {"cpu": str(cpus), "memory": f"{cpus * 6}Gi"} | (
-        {profile.resource: str(units)} if units else {}
+        {profile.resource: str(units)} if units and not claims else {}
     )
     container = {
         "name": CONTAINER_NAMES.get(profile.kind, "main"),
@@ -130,4 +133,5 @@ def _pod_spec(plan: Plan, units: int) -> Manifest:
         "priority": PRIORITIES[profile.priority],
         "nodeSelector": {"slotstream/pool": profile.pool},
         "containers": [container],
+        **({"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": plan.name}]} if claims else {}),
     }

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
-from streams.simulator.demo.cluster import GPU, GPU_MEMORY, LARGE_MIG, SHARED_GPU, SMALL_MIG, USERS, WEEK
+from streams.simulator.demo.cluster import (
+    DEVICE_CLASS,
+    GPU,
+    GPU_MEMORY,
+    LARGE_MIG,
+    SHARED_GPU,
+    SMALL_MIG,
+    USERS,
+    WEEK,
+)
 from streams.timestamps import DAY, HOUR, MINUTE, SECOND
 
 _SEED = 7
@@ -32,6 +41,7 @@ class JobProfile:
     """Of `resource`, for each pod."""
     pods: tuple[int, ...] = (1,)
     resource: str = GPU
+    """Or the DeviceClass from which its pods claim devices."""
     priority: str = "normal"
     utilization: float = 0.8
 
@@ -96,6 +106,9 @@ _NOTEBOOK = JobProfile(
 _SERVE = JobProfile(
     "serve", "Deployment", "serving", ("product",), 3, (8, 40), (1,), (2, 3, 4), SHARED_GPU, "serving", 0.35
 )
+_RENDER = JobProfile(
+    "render", "Job", "dra", ("vision", "product"), 6, (2, 8), (1, 1, 2), resource=DEVICE_CLASS
+)
 _PROFILES = (
     _PRETRAIN,
     _DISTIL,
@@ -108,6 +121,7 @@ _PROFILES = (
     _EMBED,
     _NOTEBOOK,
     _SERVE,
+    _RENDER,
 )
 
 _FIXED_JOBS = (
@@ -126,6 +140,7 @@ _FIXED_JOBS = (
     ),
     Plan(_PRETRAIN, "llm-13b", "language", "alice", "chat", WEEK - 20 * HOUR, 30 * HOUR, 2, 8),
     Plan(_PRETRAIN, "llm-70b", "language", "chen", "code", WEEK - 3 * HOUR, 48 * HOUR, 3, 8),
+    Plan(_RENDER, "scenes", "vision", "dana", "detect", WEEK - 12 * HOUR, 20 * HOUR, 1, 2),
     Plan(_ALLREDUCE, "dialects", "speech", "farah", "transcribe", WEEK - 70 * MINUTE, 6 * HOUR, 3, 4),
 )
 """Jobs that make sure that every report has something to show at the end of the week."""
