@@ -19,6 +19,7 @@ _EMPTIED = {
     "scheduling.k8s.io/v1": ["PriorityClass"],
     "storage.k8s.io/v1": ["StorageClass", "CSIDriver", "CSINode", "CSIStorageCapacity"],
     "resource.k8s.io/v1": ["ResourceClaim", "ResourceClaimTemplate", "ResourceSlice", "DeviceClass"],
+    "resource.k8s.io/v1alpha3": ["DeviceTaintRule"],
     "admissionregistration.k8s.io/v1": ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"],
 }
 
