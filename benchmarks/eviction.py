@@ -62,7 +62,7 @@ def _cost(driver: Driver, manifests: list[Manifest], expected: tuple[int, int]) 
 
 
 def hopeless(nodes: int) -> Iterator[Result]:
-    """Gangs that no eviction can start. Counting rules out the first two; only a search shows it of the third."""
+    """Gangs that no eviction can start."""
     racks, selector = (
         nodes // _NODES_IN_A_RACK,
         {"labelSelector": {"matchLabels": {"app": "wide"}}, "topologyKey": "rack"},

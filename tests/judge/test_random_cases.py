@@ -24,6 +24,7 @@ def test_the_scheduler_agrees_with_an_exhaustive_search():
         pytest.param(5280, id="a guarantee of one model is no share of another"),
         pytest.param(9275, id="a loop through priority, guarantee and share"),
         pytest.param(14734, id="a sibling's guarantee of any type crowds out one of a type"),
+        pytest.param(19735, id="smaller members spare two victims"),
     ],
 )
 def test_rare_cases(seed):

@@ -6,7 +6,7 @@ from streams.messages import events
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption import evaluator
 from tests.support.builders import GPU, bound, gang, manifest, members, node, pod, pod_group
-from tests.support.constraints import HOST, apart, listening, spread, term
+from tests.support.constraints import HOST, apart, listening, near, spread, term
 from tests.support.scenario import Scenario
 
 PRODUCT = "nvidia.com/gpu.product"
@@ -182,6 +182,18 @@ def test_a_spread_gang_evicts_only_if_its_emptiest_rack_lets_all_of_it_start(mon
     wide = gang("wide", size, 8, priority=9, labels=WEB, topologySpreadConstraints=spread("rack", WEB))
 
     assert len(cluster.apply(wide).victims) == victims
+
+
+@pytest.mark.parametrize(("size", "victims"), [(3, 3), (4, 0)])
+def test_a_gang_that_keeps_together_evicts_only_if_one_rack_holds_it(monkeypatch, size, victims):
+    nodes = [node(f"n{index}", labels={"rack": rack}) for index, rack in enumerate("aabbb")]
+    cluster = Scenario(nodes, [running(f"low{index}", 8, f"n{index}") for index in range(5)])
+    if not victims:
+        monkeypatch.delattr(evaluator, "VictimSearch")
+
+    close = gang("close", size, 8, priority=9, labels=WEB, affinity=near(term("rack", WEB)))
+
+    assert len(cluster.apply(close).victims) == victims
 
 
 @pytest.mark.parametrize("order", ["abbcc", "bbcca", "ccabb"])

@@ -7,7 +7,7 @@ import numpy as np
 from streams.kubetypes.pod import Affinity, PodTerm
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PENDING, RELEASING
-from streams.scheduler.cache.node_table import Mask
+from streams.scheduler.cache.node_table import Ints, Mask
 from streams.scheduler.filters.gang_domains import domains_too_small
 from streams.scheduler.filters.index.counts import Rejections, add_up, effective
 from streams.scheduler.filters.index.labels import NodeLabels
@@ -70,6 +70,20 @@ class PodAffinity:
                             {each: None for each in other.tasks.values() if _repel(task, each, key, cluster)}
                         )
         return [each for each in found if each.status is not RELEASING]
+
+    def most_admitted(self, tasks: Sequence[TaskInfo], slots: Ints, others: int) -> int:
+        """Pods that must be near one another, and have no other pod to be near, all share one domain."""
+        terms = _affinity_terms(tasks[0])
+        if others or not terms or any(_affinity_terms(task) != terms for task in tasks):
+            return len(tasks)
+        pods = term_pods(tasks[0], *terms)
+        counts = self._pod_index.of(pods)
+        if any(term_pods(task, *terms).key != pods.key for task in tasks) or any(
+            counts.at(moment).any() for moment in (False, True)
+        ):
+            return len(tasks)
+        domains = self._labels.joint_domains(term.topology_key for term in terms)
+        return int(np.bincount(domains, slots)[1:].max(initial=0))
 
     def _shunned(self, task: TaskInfo) -> ByTopologyKey:
         affinity = task.shape.spec.affinity

@@ -65,7 +65,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     return Hooks(
         node_rule=node_rule(session.settings.node_selector),
         filters=(HostPorts(fits), volumes, limits, spread, affinity),
-        most_admitted=spread.most_admitted,
+        most_admitted=lambda *asked: min(spread.most_admitted(*asked), affinity.most_admitted(*asked)),
         conflicts=affinity.conflicts,
         volumes_to_provision=volumes.to_provision,
         object_changed=object_changed,

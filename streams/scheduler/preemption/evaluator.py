@@ -181,11 +181,29 @@ class Evaluator:
         return self._attempt.put_on(nodes, future=True) and self._has_grounds(list(nodes))
 
     def _put_anywhere(self) -> bool:
-        attempt, mark = self._attempt, self._attempt.statement.mark()
-        placed = place(attempt, future=True)
-        return placed and self._has_grounds(
-            [task for task in attempt.statement.moved(mark) if task.status is PIPELINED]
-        )
+        trial, attempt, mark = self._trial, self._attempt, self._trial.mark()
+        if not place(attempt, future=True):
+            return False
+        if self._has_grounds([task for task in attempt.statement.moved(mark[0]) if task.status is PIPELINED]):
+            return True
+        trial.roll_back(mark)
+        return attempt.request.is_gang and self._put_other_members()
+
+    def _put_other_members(self) -> bool:
+        """Seek, with no further victim, members or nodes that take less of the queue's share."""
+        trial, steps = self._trial, Steps(_STEPS / 10, _STEPS_PER_POD)
+        trial.only, found = frozenset(), False
+        self._fits.table.sync()
+        for self._attempt.confinement in self._confinements(self._fits.table.future_idle.copy()):
+            mark = trial.mark()
+            search = VictimSearch(
+                trial, self._queues, self._candidates, self._selection, steps, SearchMemory()
+            )
+            if (found := search.run()) or steps.left <= 0:
+                break
+            trial.roll_back(mark)
+        trial.only = None
+        return found
 
     def _has_grounds(self, placed: Sequence[TaskInfo]) -> bool:
         self._trial.note_placed(placed)
