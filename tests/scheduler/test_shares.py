@@ -316,6 +316,14 @@ def test_a_wait_does_not_deny_that_gpus_are_borrowed_when_they_cannot_be_taken(o
     )
 
 
+def test_a_wait_says_that_the_job_itself_may_not_evict():
+    cluster = Scenario(node("n"), queue("a"), guaranteed("b", 8), ones("a", "n"))
+
+    cluster.apply(pod("b", 4, queue="b", preemptionPolicy="Never"))
+
+    assert "because this job may not evict, as with preemptionPolicy Never" in cluster.last_wait("b").message
+
+
 def test_room_for_pods_that_cannot_be_evicted_follows_those_that_come_and_go():
     queues = [queue("org"), queue("a", parent="org"), queue("b", reclaimable=False), guaranteed("owner", 4)]
     cluster = Scenario(node("n"), queues)

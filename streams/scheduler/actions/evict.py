@@ -77,6 +77,8 @@ class Evictor:
 
     def verdict(self, equivalents: EquivalenceClass) -> NoEviction | None:
         """Return why nobody was evicted for a class, if anyone might have been."""
+        if not equivalents.sample.may_evict and (self._preempts or self._queues.reclaims):
+            return NoEviction.MAY_NOT
         searches = self._searches.get(equivalents)
         return searches.verdict if searches else None
 

@@ -37,6 +37,10 @@ class EvictionReason(StrEnum):
 class NoEviction(StrEnum):
     """Why no room was made for a job. Each value ends the words "nobody is evicted, because"."""
 
+    MAY_NOT = (
+        "this job may not evict, as with preemptionPolicy Never, a closed queue, a spent budget "
+        "or pods beyond its minimum"
+    )
     NOT_OWED = "the job would take its queue beyond what it is owed"
     TOO_FEW_BELOW = (
         "protected pods aside, the jobs of lower priority in its queue do not hold enough of what it needs"

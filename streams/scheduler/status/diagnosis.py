@@ -104,7 +104,7 @@ def diagnose(attempt: Attempt, reason: str) -> Diagnosis:
 def describe_claim(queues: Entitlement, request: PodSetRequest, why: NoEviction) -> str:
     """Say what the request's queue is owed, and why nobody was evicted."""
     queue, reach = request.job.queue, queues.reach(request.shapes)
-    if why is NoEviction.TOO_FEW_BELOW or not reach:
+    if why in (NoEviction.TOO_FEW_BELOW, NoEviction.MAY_NOT) or not reach:
         return f"nobody is evicted, because {why}"
     held = queues.held_gpus(queue)
     guaranteed, deserved, there = (
