@@ -194,8 +194,8 @@ class Evaluator:
         trial, steps = self._trial, Steps(_STEPS / 10, _STEPS_PER_POD)
         trial.only, found = frozenset(), False
         self._fits.table.sync()
-        for self._attempt.confinement in self._confinements(self._fits.table.future_idle.copy()):
-            mark = trial.mark()
+        for confinement in self._confinements(self._fits.table.future_idle.copy()):
+            self._attempt.confinement, mark = confinement, trial.mark()
             search = VictimSearch(
                 trial, self._queues, self._candidates, self._selection, steps, SearchMemory()
             )
