@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tests.chaos.truth import Truth
 
 # A pod that is removed while it runs ends at the API server's stamp, which the witness reads a little later.
 DELETION_ERROR_MS = 2000
 LARGEST_BILL_ERROR = 0.005
+LONGEST_STALL_SECONDS = 15
 # The truth's own stamps: whole seconds from Kubernetes, or the moment at which the witness read the event.
 _TRUTH_ERROR_MS = 1000
 
@@ -91,6 +93,19 @@ def wrong_total(history):
     true, billed = _gpu_seconds(history)
     if abs(billed - true) > LARGEST_BILL_ERROR * true:
         yield f"wrong total: {billed:.0f} GPU-seconds are billed, of {true:.0f}"
+
+
+def longest_stall(truth, start, end):
+    """The longest time without a binding between two moments, in seconds. Jobs wait throughout a run."""
+    bindings = [at for at, _, step in truth.changes if step > 0 and start < at < end]
+    return max(later - earlier for earlier, later in pairwise([start, *bindings, end])) / 1000
+
+
+def long_stalls(stalls):
+    """`stalls` holds pairs of a broker's loss and its stall."""
+    return [
+        f"stalled for {seconds:.1f} s: {loss}" for loss, seconds in stalls if seconds >= LONGEST_STALL_SECONDS
+    ]
 
 
 def _gpu_seconds(history):

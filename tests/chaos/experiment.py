@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from streams.connector import KubeClient
 from streams.pipeline.tasks import run_together
-from tests.chaos.checker import History, violations
+from tests.chaos.checker import History, long_stalls, longest_stall, violations
 from tests.chaos.claims import PATH, Claims
-from tests.chaos.faults import FAULTS
+from tests.chaos.faults import FAULTS, is_only_a_brokers_loss
 from tests.chaos.rig import DRA_NODES, Rig
 from tests.chaos.truth import GPU, Truth, clock, witness
 from tests.chaos.workload import Workload
@@ -25,12 +25,14 @@ class Outcome:
     history: History
     claims: Claims = field(default_factory=Claims)
     faults: int = 0
+    stalls: list[tuple[str, float]] = field(default_factory=list)
+    """Each loss of a broker that nothing else disturbed, and for how many seconds it stalled scheduling."""
     problems: list[str] = field(default_factory=list)
 
 
-async def run_experiment(rounds, seed, logs):
+async def run_experiment(rounds, seed, logs, short=False):
     """`rounds` holds lists of names from FAULTS. The processes write their logs into the folder `logs`."""
-    async with Rig.running(logs) as rig, KubeClient(rig.kube.kubeconfig) as client:
+    async with Rig.running(logs, short) as rig, KubeClient(rig.kube.kubeconfig) as client:
         nodes = rig.kube.items("v1", "Node")
         capacity = {
             node["metadata"]["name"]: int(node["status"]["allocatable"].get(GPU, 0)) for node in nodes
@@ -75,8 +77,7 @@ class _Experiment:
         await self._read_ledger()
         problems += violations(self.outcome.history)
         problems += [*claims.doubled, *claims.leaked(lives), *claims.unserved(lives, DRA_NODES)]
-        # A connector that wakes up deposed is meant to end.
-        problems += [each for each in self._rig.exits if "was taken over" not in each]
+        problems += [*long_stalls(self.outcome.stalls), *self._rig.exits]
 
     async def _start_for_good(self, name, nodes):
         await self._workload.submit(name, nodes, 8)
@@ -84,19 +85,41 @@ class _Experiment:
 
     async def _strike(self, names):
         await asyncio.sleep(self._chance.uniform(0, 2))
+        if is_timed := is_only_a_brokers_loss(names):
+            await self._wait_for_recovery()
         _say(" + ".join(names))
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS), asyncio.TaskGroup() as strikes:
                 for name in names:
-                    strikes.create_task(FAULTS[name](self._rig, random.Random(self._chance.random())))
+                    strikes.create_task(self._inject(name, random.Random(self._chance.random())))
         except TimeoutError:
             raise TimeoutError(f"found nothing at work to strike with {names}") from None
         self.outcome.faults += len(names)
         over = clock()
         # Now and then the next fault finds the recovery still under way.
-        if self._chance.random() < 0.75:
+        if self._chance.random() < 0.75 or is_timed:
             await self._until(lambda: self._truth.bound_since(over), "scheduling to resume")
             _say(f"  a pod was bound {(clock() - over) / 1000:.1f} s after that")
+        if is_timed:
+            stall = longest_stall(self._truth, self._rig.broker_lost_at, clock())
+            self.outcome.stalls.append((" + ".join(names), stall))
+            _say(f"  the longest stall was {stall:.1f} s")
+
+    async def _inject(self, name, chance):
+        if remark := await FAULTS[name](self._rig, chance):
+            _say(f"  {remark}")
+
+    async def _wait_for_recovery(self):
+        """A stall that is timed must not be an earlier fault's."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._rig.brokers.wait_until_whole()
+                while not await self._rig.is_ready():
+                    await asyncio.sleep(0.5)
+        except TimeoutError:
+            raise TimeoutError("the brokers or the processes did not become ready") from None
+        ready = clock()
+        await self._until(lambda: self._truth.bound_since(ready), "scheduling to resume")
 
     async def _read_ledger(self):
         """The mark follows the rows that it covers, so those are final once it has passed the last change."""

@@ -19,7 +19,7 @@ from tools.stack.manifests import gang, node
 ROUNDS = [
     ["worker: kill -9", "connector: expired watch", "ClickHouse: refuses writes"],
     ["connector: kill -9 in the middle of a gang", "sink: pause"],
-    ["connector: kill -9 between a claim and its binding"],
+    ["connector: kill -9 between a claim and its binding", "worker: cut off from Kafka"],
     ["worker: pause", "connector: pause", "sink: kill -9"],
     ["Kafka: kill -9 and restart", "kube-apiserver: kill -9 and restart"],
 ]
@@ -32,7 +32,7 @@ def outcome(tmp_path_factory):
     logs = tmp_path_factory.mktemp("chaos")
     print(f"The logs are in {logs}")
     with skip_if_unavailable():
-        return asyncio.run(run_experiment(ROUNDS, 1, logs))
+        return asyncio.run(run_experiment(ROUNDS, 1, logs, short=True))
 
 
 def test_bills_and_placements_stay_right_through_real_faults(outcome):
@@ -110,6 +110,7 @@ def test_the_checker_notices_a_device_that_is_doubled_leaked_or_missing(outcome)
 
 
 def test_a_plan_follows_its_seed_and_has_every_fault():
-    rounds = plan(56, random.Random(1))
-    assert rounds == plan(56, random.Random(1)) != plan(56, random.Random(2))
+    count = 4 * len(FAULTS)
+    rounds = plan(count, random.Random(1))
+    assert rounds == plan(count, random.Random(1)) != plan(count, random.Random(2))
     assert sorted(name for names in rounds for name in names) == sorted([*FAULTS] * 4)

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -30,6 +30,13 @@ _POM = f"""<project>
 </dependencies>
 </project>"""
 
+Route = Callable[[str, int], int]
+"""Given a server's name and port, returns the port at which others reach it, such as a proxy's."""
+
+
+def _direct(_name: str, port: int) -> int:
+    return port
+
 
 @dataclass(frozen=True)
 class Kafka:
@@ -49,18 +56,21 @@ def kafka(
     protocols: Sequence[str] = (),
     properties: Mapping[str, str] | None = None,
     format_options: Sequence[str] = (),
+    route: Route = _direct,
 ) -> Iterator[Kafka]:
     """A running broker. `protocols` adds listeners, such as SASL_SSL, which `properties` must set up."""
     *ports, controller = free_ports(len(protocols) + 2)
     addresses = {
         name: f"127.0.0.1:{port}" for name, port in zip(("PLAINTEXT", *protocols), ports, strict=True)
     }
+    listeners = ",".join(f"{name}://{address}" for name, address in addresses.items())
+    addresses["PLAINTEXT"] = f"127.0.0.1:{route('kafka', ports[0])}"
     advertised = ",".join(f"{name}://{address}" for name, address in addresses.items())
     settings = {
         "process.roles": "broker,controller",
         "node.id": "1",
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "listeners": f"{advertised},CONTROLLER://127.0.0.1:{controller}",
+        "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
         "advertised.listeners": advertised,
         "listener.security.protocol.map": ",".join(
             ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in addresses)]
@@ -75,23 +85,36 @@ def kafka(
 
 
 @contextmanager
-def kafka_cluster(brokers: int) -> Iterator[list[Kafka]]:
-    """A running controller, and that many brokers for the caller to start. They have Kafka's time-outs."""
+def kafka_cluster(
+    brokers: int, route: Route = _direct, disk: Callable[[str], Path] | None = None
+) -> Iterator[list[Kafka]]:
+    """A running controller, and that many brokers for the caller to start. They have Kafka's time-outs.
+
+    `disk` gives the folder for a broker's data, by its name.
+    """
     controller, *ports = free_ports(brokers + 1)
-    common = {"controller.quorum.voters": f"0@127.0.0.1:{controller}"}
     with scratch_folder("kafka") as folder, ExitStack() as held:
 
-        def server(number: int, role: str, listener: str) -> Process:
-            own = {"process.roles": role, "node.id": str(number), "listeners": listener}
-            process = _server(f"{role}-{number}", folder, common | own)
+        def server(number: int, role: str, voter: int, own: dict[str, str]) -> Process:
+            identity = {"process.roles": role, "node.id": str(number)}
+            voters = {"controller.quorum.voters": f"0@127.0.0.1:{voter}"}
+            process = _server(f"{role}-{number}", folder, identity | voters | own)
             held.callback(process.kill)
             return process
 
-        server(0, "controller", f"CONTROLLER://127.0.0.1:{controller}").start()
-        yield [
-            Kafka(f"127.0.0.1:{port}", {}, server(number, "broker", f"PLAINTEXT://127.0.0.1:{port}"))
-            for number, port in enumerate(ports, 1)
-        ]
+        def broker(number: int, port: int, voter: int) -> Kafka:
+            name = f"broker-{number}"
+            address = f"127.0.0.1:{route(name, port)}"
+            own = {
+                "listeners": f"PLAINTEXT://127.0.0.1:{port}",
+                "advertised.listeners": f"PLAINTEXT://{address}",
+                **({"log.dirs": str(disk(name))} if disk else {}),
+            }
+            return Kafka(address, {}, server(number, "broker", voter, own))
+
+        server(0, "controller", controller, {"listeners": f"CONTROLLER://127.0.0.1:{controller}"}).start()
+        voter = route("controller", controller)
+        yield [broker(number, port, voter) for number, port in enumerate(ports, 1)]
 
 
 def _server(name: str, folder: Path, own: Mapping[str, str], format_options: Sequence[str] = ()) -> Process:
@@ -159,7 +182,7 @@ def _answers(address: str) -> bool:
         try:
             await admin.start()
             return bool((await admin.describe_cluster())["brokers"])
-        except KafkaError:
+        except (KafkaError, OSError):
             return False
         finally:
             await admin.close()

@@ -1,4 +1,4 @@
-"""The programs that check the deployment files."""
+"""The programs that check the deployment files, and others that need no setting up."""
 
 from pathlib import Path
 
@@ -15,3 +15,9 @@ def docker_compose() -> Path:
 
 def prometheus() -> Path:
     return conda_programs("prometheus", ["prometheus"], ["prometheus"]) / "prometheus"
+
+
+def libfaketime() -> Path:
+    """The library that, preloaded, gives a process a clock of its own."""
+    folder = conda_programs("libfaketime", ["libfaketime"], ["faketime"]).parent
+    return folder / "lib" / "faketime" / "libfaketimeMT.so.1"
