@@ -8,6 +8,8 @@ import aiokafka.client
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.protocol.metadata import MetadataRequest
 
+from streams.kafka.connections import CONNECTIONS
+
 _STOP_SECONDS = 3
 
 
@@ -35,6 +37,11 @@ def set_fetch_wait(consumer: AIOKafkaConsumer, milliseconds: int) -> None:
 def request_rejoin(consumer: AIOKafkaConsumer) -> None:
     """Have a consumer join its group again. Kafka then rebalances, if the consumer's metadata has changed."""
     consumer._coordinator.request_rejoin()
+
+
+def track_connections() -> None:
+    """Have every client of this process open its connections through CONNECTIONS."""
+    aiokafka.client.create_conn = CONNECTIONS.open
 
 
 def never_create_topics_by_asking() -> None:

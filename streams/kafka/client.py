@@ -15,8 +15,14 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
-from streams.kafka.aiokafka_overrides import abort_producer, never_create_topics_by_asking, stop_consumer
+from streams.kafka.aiokafka_overrides import (
+    abort_producer,
+    never_create_topics_by_asking,
+    stop_consumer,
+    track_connections,
+)
 from streams.kafka.hedging import first_answer
+from streams.kafka.lost_brokers import BrokerWatch
 from streams.kafka.security import security_options
 from streams.kafka.topics import Topics
 from streams.kafka.upkeep import Layout, TopicUpkeep, WrongPolicy
@@ -86,6 +92,7 @@ class KafkaClient:
         self._readers: defaultdict[str, list[_Reader]] = defaultdict(list)
         """By topic, the consumers that `read` has done with. A standby reads several times a second."""
         never_create_topics_by_asking()
+        track_connections()
         # During an outage it complains ten times a second; TopicMonitor reports that once per attempt.
         logging.getLogger("aiokafka").setLevel("INFO" if settings.log.level == "trace" else "CRITICAL")
 
@@ -107,6 +114,11 @@ class KafkaClient:
             if problems := await self._upkeep.mend(layout) or await self._moved_clusters():
                 raise InvalidInputError(f"{self.name}: {'; '.join(problems)}")
             self._held = held.pop_all()
+
+    async def avoid_lost_brokers(self) -> None:
+        """Run until cancelled. Without it, a broker's loss costs each client its own time limits."""
+        options = {key: value for key, value in self._options.items() if key != "bootstrap_servers"}
+        await BrokerWatch(self.hosts, options).run()
 
     async def describe(self) -> Description:
         """Look at the brokers and our topics. It is called instead of `connect`, and changes nothing."""

@@ -1,7 +1,8 @@
 """Runs the parts of a process side by side."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 
 
 async def run_together(*parts: Awaitable[object]) -> None:
@@ -17,3 +18,15 @@ async def run_together(*parts: Awaitable[object]) -> None:
         errors = [task.exception() for task in (*failed, *tasks) if not task.cancelled()]
         if error := next(filter(None, errors), None):
             raise error
+
+
+@asynccontextmanager
+async def in_background(work: Awaitable[object]) -> AsyncIterator[None]:
+    """Run the work for the length of the block. If it has failed, that is raised at the block's end."""
+    task = asyncio.ensure_future(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task

@@ -23,7 +23,7 @@ from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.pipeline.retry import Retrier
 from streams.pipeline.sqlite_store import SqliteStore
-from streams.pipeline.tasks import run_together
+from streams.pipeline.tasks import in_background, run_together
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.runtime.embedded import EmbeddedTransport
 from streams.runtime.identity import HistoryCheck
@@ -96,6 +96,7 @@ class Process:
                 kafka = await held.enter_async_context(
                     KafkaClient(backends.kafka, backends.settings, self._retrier)
                 )
+                await held.enter_async_context(in_background(kafka.avoid_lost_brokers()))
                 await self._retrier.retry("kafka", kafka.connect)
                 await self._add_kafka_parts(kafka, client, warehouse)
             else:

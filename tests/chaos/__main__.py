@@ -1,6 +1,7 @@
 """`make chaos`: the full experiment."""
 
 import asyncio
+import logging
 import random
 import re
 import shutil
@@ -27,6 +28,7 @@ def main(faults, seed, only):
     if not (kinds := [name for name in FAULTS if re.search(only, name)]):
         raise click.BadParameter("it matches none of:\n" + "\n".join(FAULTS), param_hint="--only")
     enter_private_mounts()
+    logging.getLogger("aiokafka").setLevel("CRITICAL")  # It logs each try to reach a broker that is down.
     seed = random.randrange(10**6) if seed is None else seed
     logs = Path(tempfile.mkdtemp(prefix="slotstream-chaos-logs-"))
     print(f"Seed {seed}. The logs are in {logs}, and stay there if the run fails.", flush=True)

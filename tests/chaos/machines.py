@@ -22,6 +22,8 @@ def enter_private_mounts():
     if not _has_private_mounts():
         unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
         os.execvpe("unshare", [*unshare, *sys.orig_argv], os.environ | {_OUTER_MOUNTS: _mounts()})
+    # libfaketime leaves files there when its process is killed.
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
 
 
 def _has_private_mounts():
