@@ -126,6 +126,10 @@ class Partition:
             following.next_offset if following else await kafka.committed(kafka.topics.worker_group, source)
         )
         del following
+        if offset > await kafka.end_offset(source):
+            # The topic was deleted and made again, and that offset is of the old one.
+            self._standby.close()
+            offset = 0
         # Only the owner can commit. A worker that has yet to learn of its loss must not fence its successor off.
         if not await self._group.commit(source, offset):
             await asyncio.sleep(_POLL_SECONDS)

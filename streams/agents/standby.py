@@ -10,7 +10,7 @@ import time
 
 from streams.agents.engines import Changelogs, Engines, profile_of
 from streams.engine.adoption import is_same_json
-from streams.kafka.client import KafkaClient
+from streams.kafka.client import KafkaClient, TopicPartition
 from streams.kafka.objects import CheckpointEnd
 from streams.pipeline.driver import EngineDriver
 from streams.pipeline.gc_tuning import collect_engines
@@ -65,7 +65,9 @@ class Standby:
         changelogs = Changelogs.of(kafka, self._index)
         end = await kafka.end_offset(changelogs.objects.changelog)
         last = await changelogs.objects.last_checkpoint(end)
-        if last is None:
+        frames = TopicPartition(kafka.topics.frames, self._index)
+        # A checkpoint beyond the last frame is of a topic that has been deleted.
+        if last is None or last.offset > await kafka.end_offset(frames):
             return
         was_unlike, self._unlike = self._unlike, last.profile != self._profile
         if self._unlike:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -17,9 +17,10 @@ from streams.connector.execute.executor import Executor
 from streams.connector.execute.volcano_queues import create_missing_queues
 from streams.connector.leader_election import LeaderElector
 from streams.connector.metrics import ConnectorMetrics
+from streams.connector.trail import EndOffsets, Trail
 from streams.connector.watch.batcher import FrameBatcher, Send
 from streams.connector.watch.identity import ClusterReplacedError, Identity, IdentityGuard, read_identity
-from streams.connector.watch.reflector import WatchContext
+from streams.connector.watch.reflector import PastVersion, WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
 from streams.kube.kinds import KINDS
 from streams.messages.base import Mode
@@ -39,6 +40,7 @@ class Connector:
 
     `send` must return only once a frame is durable. A callable `resume` is called after the Lease is acquired.
     `check_name` gets the cluster's UID before anything is sent or written, and raises to refuse it.
+    With `end_offsets` and a Lease, it notices records that Kafka has lost, and sends the recent past again.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Connector:
         resume: Resume | Callable[[], Awaitable[Resume | None]] | None = None,
         use_lease: bool = False,
         check_name: Callable[[str], Awaitable[None]] | None = None,
+        end_offsets: EndOffsets | None = None,
     ) -> None:
         self._client = client
         self._cluster = cluster
@@ -59,6 +62,7 @@ class Connector:
         self._send = send
         self._resume = resume
         self._check_name = check_name
+        self._end_offsets = end_offsets
         self._checked_uid = ""
         binds_for = settings.scheduling.scheduler_names if mode == "bind" else ()
         self._lease = LeaderElector(client, cluster, settings.kubernetes, binds_for) if use_lease else None
@@ -121,6 +125,8 @@ class Connector:
             resume = await self._resume() if callable(self._resume) else self._resume
             await retrying()(self._client.read_clock)
             clock = self._client.clock
+            trail = Trail(self._lease, self._end_offsets) if self._lease and self._end_offsets else None
+            past = await trail.versions_to_read_again(clock.now()) if trail and may_resume else []
             # The clock keeps terms rising even where both the Lease and the last frame are gone.
             term = max(
                 clock.now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0
@@ -133,14 +139,19 @@ class Connector:
             context = WatchContext(
                 self._client, self._settings, batcher, self._metrics, guard.check, writer.note_pod
             )
-            batcher.cluster_uid, batcher.start_over = identity.uid, bool(resume and resume.start_over)
+            batcher.cluster_uid, batcher.start_over = (
+                identity.uid,
+                bool(past or (resume and resume.start_over)),
+            )
             versions: Mapping[str, str] = {}
-            if resume and may_resume and identity.continues(resume.cluster_uid, resume.versions):
+            if resume and may_resume and not past and identity.continues(resume.cluster_uid, resume.versions):
                 versions = resume.versions
             self._session = session = LeaderSession(context, tasks, self._mode, writer, versions)
             tasks.create_task(batcher.run())
+            if trail:
+                tasks.create_task(trail.keep(batcher, session.in_step))
             try:
-                await session.run(list_after_resuming=bool(resume and not resume.reconciled))
+                await session.run(past, list_after_resuming=bool(resume and not resume.reconciled))
             finally:
                 if session.executor:
                     session.executor.fence()
@@ -186,6 +197,7 @@ class LeaderSession:
         self._has_listed = False
         """Only a list is sure to show what the last connector wrote, so each term makes one for its first epoch."""
         self._sync_wanted = asyncio.Event()
+        self.in_step = asyncio.Event()
 
     def control(self, message: Control) -> None:
         if isinstance(message, Relist):
@@ -203,8 +215,10 @@ class LeaderSession:
         elif isinstance(message, PodsStatus | GroupStatus | QueueStatus | ResumeJob):
             self.executor.report(message)
 
-    async def run(self, list_after_resuming: bool) -> None:
-        if self._resumes:
+    async def run(self, past: Sequence[PastVersion], list_after_resuming: bool) -> None:
+        if past:
+            await self.reflectors.rewind(past)
+        elif self._resumes:
             # Catching up before any list gives the pods that ended meanwhile their exact times.
             await self._sync(partial(self.reflectors.sync, relist=False))
             if not list_after_resuming:
@@ -247,4 +261,5 @@ class LeaderSession:
         if not self._sync_wanted.is_set():
             self._batcher.resumable = True
             self._batcher.add(Synced(self._epoch, may_not_suspend))
+            self.in_step.set()
             log.info("in step with %s", self._client.server)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _API = "coordination.k8s.io/v1"
 _TERM = "slotstream/term"
 _BINDS = "slotstream/binds-for"
+_TRAIL = "slotstream/trail"
 
 
 class LeaseLostError(SlotstreamError):
@@ -49,6 +50,8 @@ class LeaderElector:
         self._last_seen: tuple[str, float] = ("", 0)
         self.term = 0
         """The highest term that the Lease has recorded."""
+        self.trail = ""
+        """A text that is stored with each renewal, and that the next holder starts with."""
         self.write_seconds = self._duration // 3
         """The time limit of a write. One that begins while the Lease is valid then ends before any take-over."""
 
@@ -116,6 +119,7 @@ class LeaderElector:
                 return False
         recorded = metadata.get("annotations", {}).get(_TERM, "")
         self.term = int(recorded) if recorded.isdecimal() else 0
+        self.trail = metadata.get("annotations", {}).get(_TRAIL, "")
         spec |= {"acquireTime": _micro_time(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         try:
             await self._hold(lease)
@@ -153,7 +157,7 @@ class LeaderElector:
 
     async def _hold(self, lease: dict[str, Any]) -> None:
         began = time.monotonic()
-        notes = {_TERM: str(self.term), _BINDS: ",".join(sorted(self._binds_for))}
+        notes = {_TERM: str(self.term), _BINDS: ",".join(sorted(self._binds_for)), _TRAIL: self.trail}
         lease["metadata"].setdefault("annotations", {}).update(notes)
         lease["spec"] |= {
             "holderIdentity": self._identity,

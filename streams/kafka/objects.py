@@ -121,7 +121,8 @@ class ObjectsChangelog(ChangelogPartition):
         for name, value in record.headers:
             if name == _WRITER_HEADER:
                 fence, number = value.split()
-                if (writer := (int(fence), int(number))) < self._newest:
+                # A fence that lies ahead was in a topic that has been deleted.
+                if (writer := (int(fence), int(number))) < self._newest or writer[0] >= record.offset:
                     if "/" in key:
                         self.overwritten.add(key)
                     return None

@@ -85,6 +85,14 @@ class KafkaTransport:
         recent = await recent_positions(self._kafka, self.frames)
         return recent.get(self._cluster) or await self._stored_position()
 
+    async def end_offsets(self) -> dict[str, int]:
+        """Return the end of each partition that the cluster's bill depends on."""
+        kafka, topics = self._kafka, self._kafka.topics
+        sources = [
+            kafka.partition_of(name, self._cluster) for name in (topics.frames, topics.objects, topics.ledger)
+        ]
+        return {f"{source.topic}/{source.partition}": await kafka.end_offset(source) for source in sources}
+
     async def receive(self, handle: Callable[[Event | Control], None]) -> None:
         """Pass on what has been published since `subscribe`, until cancelled."""
         kafka = self._kafka

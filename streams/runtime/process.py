@@ -14,6 +14,7 @@ from prometheus_client import REGISTRY, CollectorRegistry
 
 from streams.api import Health, serve
 from streams.connector import Connector, KubeClient
+from streams.connector.trail import EndOffsets
 from streams.errors import UnreachableError
 from streams.gpu_metrics import Sampler
 from streams.messages.base import Mode
@@ -162,7 +163,8 @@ class Process:
             await transport.subscribe()
             names = partial(names_watched_as, kafka)
             connector = self._add_connector(
-                HistoryCheck(backends.cluster, client, transport, self._history(warehouse), names)
+                HistoryCheck(backends.cluster, client, transport, self._history(warehouse), names),
+                transport.end_offsets,
             )
             self._parts.append(partial(retry, partial(transport.receive, connector.handle)))
         if self._role in ("all", "worker"):
@@ -206,7 +208,7 @@ class Process:
             return partial(self._backends.open_warehouse, write=False)
         return None
 
-    def _add_connector(self, check: HistoryCheck) -> Connector:
+    def _add_connector(self, check: HistoryCheck, end_offsets: EndOffsets | None = None) -> Connector:
         backends, mode, client = self._backends, self._options.mode, check.client
         use_lease = bool(backends.kafka) or mode == "bind"
         connector = Connector(
@@ -218,6 +220,7 @@ class Process:
             check.resume,
             use_lease,
             check.check_name,
+            end_offsets,
         )
         log.info("Watching %s as cluster %s, in %s mode", client.server, backends.cluster, mode)
         self._parts.append(connector.run)

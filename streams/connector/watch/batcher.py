@@ -89,6 +89,13 @@ class FrameBatcher:
             self._has_room.clear()
             await self._has_room.wait()
 
+    async def wait_until_sent(self) -> None:
+        """Wait until all that has been added so far is durable."""
+        last = self._sequence + 1
+        while self._sequence - len(self._frames) < last:
+            self._has_room.clear()
+            await self._has_room.wait()
+
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         while True:

@@ -49,6 +49,12 @@ class PodReflector(Reflector):
         self._probes.clear()
         self._mark_healthy(began)
 
+    async def _list_past(self, path: str) -> None:
+        time = self.past[0].time
+        await super()._list_past(path)
+        self._batcher.cut()
+        self._batcher.healthy = max(self._batcher.healthy, time)
+
     async def _before_end_of_list(self, version: str) -> None:
         await self._vanished.search(self._digests, version_number(version), self._delete)
 

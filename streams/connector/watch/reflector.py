@@ -3,16 +3,17 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import orjson
 
 from streams.connector.client.discovery import Served, discover
 from streams.connector.client.rest import ApiError, KubeClient, Manifest, api_path
-from streams.connector.client.retries import retrying, warn
+from streams.connector.client.retries import is_outage, retrying, warn
 from streams.connector.metrics import ConnectorMetrics
 from streams.connector.watch.batcher import FrameBatcher
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
@@ -26,6 +27,12 @@ _LIST_PAGE_SECONDS = 75
 _MAX_CAUSE_CHARACTERS = 500
 _FAILING_SECONDS = 2
 _SILENT_SECONDS = 10
+
+
+class PastVersion(NamedTuple):
+    version: str
+    time: int
+    """No pod event before this time is missing from that resourceVersion."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +77,8 @@ class Reflector:
         self._may_be_left_out = may_be_left_out
         self._failing_since: float | None = None
         self._pages = 0
+        self.past: list[PastVersion] = []
+        """While any is left, it is listed in place of the present, and the watch goes on from there."""
         self._sent, self._unchanged, self._unreadable = (
             context.metrics.objects.labels(kind.name, result)
             for result in ("sent", "unchanged", "unreadable")
@@ -80,6 +89,13 @@ class Reflector:
     def forget_version(self) -> None:
         """Drop the resourceVersion to resume from, so that a list comes next."""
         self._batcher.versions.pop(self._name, None)
+
+    async def rewind(self, past: Sequence[PastVersion]) -> None:
+        """Try once to list the first of these versions. Call it before `run`, which deals with failures."""
+        self.past = list(past)
+        with suppress(ApiError, UnreachableError):
+            if served := await discover(self._client, self.kind):
+                await self._list_past(api_path(served.api_version, self.kind.plural, self.kind.namespace))
 
     async def settle(self) -> None:
         """Wait until the kind is synced. If the server stays silent, report it as unavailable instead."""
@@ -105,7 +121,7 @@ class Reflector:
                 return
             path = api_path(self.served.api_version, self.kind.plural, self.kind.namespace)
             if self._name not in self._batcher.versions:
-                await self._list(path)
+                await (self._list_past(path) if self.past else self._list(path))
             await self._follow(path)
             self._note_success()
         except (ApiError, UnreachableError) as error:
@@ -163,25 +179,47 @@ class Reflector:
         return bool(self.failure) or not self.synced.is_set() or self._name in self._batcher.unavailable
 
     async def _list(self, path: str) -> None:
-        query: dict[str, str | int] = {"limit": self._settings.page_size, **self._selector}
         list_id, count = "", 0
-        while True:
-            page = await self._client.request("GET", path, query=query, timeout=_LIST_PAGE_SECONDS)
-            self._pages += 1
+        async for page in self._read_pages(path):
             list_id = list_id or self._begin_list()
             for item in page["items"] or ():
                 self._put(item, always=True)
                 count += 1
-            if not page["metadata"].get("continue"):
-                break
-            query["continue"] = page["metadata"]["continue"]
-            await self._batcher.wait_for_room()
         await self._before_end_of_list(page["metadata"]["resourceVersion"])
         self._end_list(list_id, count)
         self._batcher.versions[self._name] = page["metadata"]["resourceVersion"]
         self._metrics.lists.labels(self._name).inc()
         self._ever_read = True
         self.synced.set()
+
+    async def _list_past(self, path: str) -> None:
+        """The engine is not told that this is a list: its census would end all that has begun since."""
+        past = self.past[0]
+        self._digests.clear()
+        try:
+            async for page in self._read_pages(
+                path, resourceVersion=past.version, resourceVersionMatch="Exact"
+            ):
+                for item in page["items"] or ():
+                    self._put(item, always=True)
+        except ApiError as error:
+            if not is_outage(error):
+                del self.past[0]
+            raise
+        await self._before_end_of_list(past.version)
+        self._batcher.versions[self._name] = self.past.pop(0).version
+        self._note_success()
+
+    async def _read_pages(self, path: str, **at: str) -> AsyncIterator[Manifest]:
+        query: dict[str, str | int] = {"limit": self._settings.page_size, **self._selector}
+        while True:
+            page = await self._client.request("GET", path, query=query | at, timeout=_LIST_PAGE_SECONDS)
+            self._pages += 1
+            yield page
+            if not (rest := page["metadata"].get("continue")):
+                return
+            at = {"continue": rest}
+            await self._batcher.wait_for_room()
 
     async def _before_end_of_list(self, version: str) -> None:
         """The last chance to say more of the objects that the list lacks."""

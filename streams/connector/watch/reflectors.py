@@ -1,12 +1,12 @@
 """All reflectors of one cluster, started in the order that the accounting needs."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from streams.connector.client.discovery import Served
 from streams.connector.watch.pod_reflector import PodReflector
-from streams.connector.watch.reflector import Reflector, WatchContext
+from streams.connector.watch.reflector import PastVersion, Reflector, WatchContext
 from streams.kube.kinds import KINDS, Kind
 
 ESSENTIAL_KINDS = ("Namespace", "Node", "Pod")
@@ -52,6 +52,15 @@ class ReflectorSet:
         await asyncio.gather(*(reflector.settle() for reflector in others))
         await self._restart(self._pods, relist)
         await self._pods.synced.wait()
+
+    async def rewind(self, past: Sequence[PastVersion]) -> None:
+        """Send the cluster as it was, and catch up from there. Its pods may need objects that are gone by now."""
+        self._batcher.healthy = past[0].time
+        await asyncio.gather(*(reflector.rewind(past) for reflector in self._others.values()))
+        await self._pods.rewind(past)
+        await self.sync(relist=False)
+        for reflector in (*self._others.values(), self._pods):
+            reflector.past = []
 
     def served(self, kind: str) -> Served | None:
         reflector = self._pods if kind == "Pod" else self._others.get(kind)
