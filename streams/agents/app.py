@@ -13,7 +13,7 @@ from faust.types import TP, StreamT
 from streams.agents.faust_overrides import Assignor, BaseApp, BatchTable, Consumer, PromptTableManager
 from streams.agents.group import Member
 from streams.agents.store import ChangelogOnlyStore
-from streams.kafka.client import FETCH_BYTES, KafkaClient
+from streams.kafka.client import FETCH_BYTES, METADATA_SECONDS, KafkaClient
 from streams.settings.kafka import KafkaSettings
 
 # Faust's services log under the name of their class's module, and say much about starting and stopping.
@@ -43,6 +43,7 @@ class App(BaseApp):
             # Long enough to join the group, and short enough to give up on a paused broker soon.
             broker_request_timeout=session_seconds + 3,
             consumer_max_fetch_size=FETCH_BYTES,
+            consumer_metadata_max_age_ms=METADATA_SECONDS * 1000,
             stream_buffer_maxsize=64,
             stream_wait_empty=False,
             table_standby_replicas=0,

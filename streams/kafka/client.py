@@ -29,7 +29,7 @@ from streams.kafka.upkeep import Layout, TopicUpkeep, WrongPolicy
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 
-__all__ = ["FETCH_BYTES", "ConsumerRecord", "Headers", "KafkaClient", "TopicPartition"]
+__all__ = ["FETCH_BYTES", "METADATA_SECONDS", "ConsumerRecord", "Headers", "KafkaClient", "TopicPartition"]
 
 T = TypeVar("T")
 Pair = tuple[bytes, bytes | None]
@@ -37,6 +37,8 @@ Headers = Sequence[tuple[str, bytes]]
 _Reader = tuple[AIOKafkaConsumer, AsyncExitStack]
 
 FETCH_BYTES = 2 * 1024 * 1024
+METADATA_SECONDS = 5
+"""How often a client asks who leads. A consumer that resets its offset at a former leader never asks by itself."""
 # Under the 1 MB that a topic created by someone else is likely to allow.
 _BATCH_BYTES = 900_000
 _ANSWER_SECONDS = 10
@@ -79,11 +81,15 @@ class KafkaClient:
         self.security = security_options(settings.kafka)
         self.retrier = retrier
         self._settings = settings.kafka
-        self._options = {
-            "bootstrap_servers": self.hosts,
+        self._connection_options = {
             "client_id": "slotstream",
             "request_timeout_ms": _REQUEST_SECONDS * 1000,
             **self.security,
+        }
+        self._options = {
+            "bootstrap_servers": self.hosts,
+            "metadata_max_age_ms": METADATA_SECONDS * 1000,
+            **self._connection_options,
         }
         self._partitions: dict[str, int] = {}
         self._held = AsyncExitStack()
@@ -117,8 +123,7 @@ class KafkaClient:
 
     async def avoid_lost_brokers(self) -> None:
         """Run until cancelled. Without it, a broker's loss costs each client its own time limits."""
-        options = {key: value for key, value in self._options.items() if key != "bootstrap_servers"}
-        await BrokerWatch(self.hosts, options).run()
+        await BrokerWatch(self.hosts, self._connection_options).run()
 
     async def describe(self) -> Description:
         """Look at the brokers and our topics. It is called instead of `connect`, and changes nothing."""
@@ -175,7 +180,11 @@ class KafkaClient:
             while await consumer.position(source) < end:
                 async with self.translate_errors():
                     records = (await consumer.getmany(timeout_ms=500)).get(source, [])
-                yield [record for record in records if record.offset < end]
+                if records and records[0].offset < start:
+                    consumer.seek(source, start)  # A replica that lags has called the offset out of range.
+                elif records:
+                    start = records[-1].offset + 1
+                    yield [record for record in records if record.offset < end]
         except BaseException:
             await held.aclose()
             raise
@@ -218,6 +227,9 @@ class KafkaClient:
         try:
             async with asyncio.timeout(seconds):
                 yield
+        except errors.InvalidTimestampError:
+            remedy = "set the clock right, or give the topics message.timestamp.type=LogAppendTime"
+            raise SlotstreamError(f"{self.name} refuses the time of this machine: {remedy}") from None
         except _REFUSALS as error:
             raise SlotstreamError(f"{self.name}: {error}") from None
         except (errors.KafkaError, OSError) as error:

@@ -56,7 +56,11 @@ class Topics:
             self.nodes: compacted | {"delete.retention.ms": DAY},
             self.jobs: compacted | {"delete.retention.ms": DAY},
         }
-        common: dict[str, object] = {"max.message.bytes": MAX_RECORD_BYTES}
+        # By a writer's own clock, Kafka would refuse records that seem early and delete those that seem old.
+        common: dict[str, object] = {
+            "max.message.bytes": MAX_RECORD_BYTES,
+            "message.timestamp.type": "LogAppendTime",
+        }
         if copies >= 3:
             common["min.insync.replicas"] = 2
         common |= self._settings.topic_config

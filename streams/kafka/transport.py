@@ -97,14 +97,20 @@ class KafkaTransport:
         """Pass on what has been published since `subscribe`, until cancelled."""
         kafka = self._kafka
         decoders = {kafka.topics.control: decode_control, kafka.topics.events: decode_event}
-        async with kafka.consumer(auto_offset_reset="latest") as consumer:
+        async with kafka.consumer() as consumer:
             consumer.assign(list(self._starts))
             for source, offset in self._starts.items():
                 consumer.seek(source, offset)
             while True:
                 async with kafka.translate_errors():
                     batches = await consumer.getmany(timeout_ms=60_000)
-                self._starts |= {source: records[-1].offset + 1 for source, records in batches.items()}
+                for source, records in list(batches.items()):
+                    if records[0].offset < self._starts[source]:
+                        # A replica that lags has called the offset out of range.
+                        consumer.seek(source, self._starts[source])
+                        del batches[source]
+                    else:
+                        self._starts[source] = records[-1].offset + 1
                 for record in (record for records in batches.values() for record in records):
                     if record.key != self._key:
                         continue
