@@ -49,6 +49,9 @@ class Consumer(kafka_driver.Consumer):
     def rejoin_group(self) -> None:
         cast(_ConsumerThread, self._thread).rejoin_group()
 
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Do nothing. Faust would log an error for each changelog partition, which it is never to fetch."""
+
     def on_buffer_full(self, tp: TP) -> None:
         """Do nothing. A full queue already holds the fetcher back, and Faust's pause would idle it for a second."""
 
