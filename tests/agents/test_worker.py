@@ -338,3 +338,18 @@ async def test_a_cycle_that_outlasts_the_session_fails_no_probe(kafka, client, m
     async with serve(None, settings, address, health), running(worker.run()):
         await Cluster(client, mode="shadow").settle(node("n0"))
     assert answers == [200] * 8
+
+
+async def test_offsets_and_fences_of_deleted_topics_hide_nothing_in_the_new_ones(kafka, client):
+    cluster = Cluster(client)
+    async with client.consumer(group_id=client.topics.worker_group) as late_worker:
+        late_worker.assign([cluster.transport.frames])
+        await late_worker.commit({cluster.transport.frames: 5000})
+    objects = client.partition_of(client.topics.objects, "a")
+    await client.write(objects, [(b"a/Pod/stale", b"{}")], [("slotstream-writer", b"4000 7")])
+    await cluster.send(node("n0"), pod("p", gpus=3))
+    async with working(kafka, client):
+        await eventually(lambda: kafka.table("nodes"), 20)
+        await cluster.settle()
+    assert (await kafka.table("nodes"))["a/n0"]["usedGpus"] == 3
+    assert "a/Pod/stale" not in await kafka.table("objects")

@@ -6,7 +6,14 @@ from copy import deepcopy
 
 import pytest
 
-from tests.chaos.checker import DELETION_ERROR_MS, History, violations, wrong_total
+from tests.chaos.checker import (
+    DELETION_ERROR_MS,
+    History,
+    long_stalls,
+    longest_stall,
+    violations,
+    wrong_total,
+)
 from tests.chaos.claims import Claims
 from tests.chaos.experiment import run_experiment
 from tests.chaos.faults import FAULTS, plan
@@ -107,6 +114,13 @@ def test_the_checker_notices_a_device_that_is_doubled_leaked_or_missing(outcome)
         "leaked:",
     ]
     assert next(Claims().unserved(lives, DRA_NODES)).startswith("without its devices")
+
+
+def test_the_checker_notices_a_stall_that_lasts_to_the_end():
+    truth = Truth({}, changes=[(1000, "a", 1), (4000, "b", 1), (9000, "a", -1)])
+    stalls = [(f"until {end}", longest_stall(truth, 0, end)) for end in (5000, 18_900, 19_000)]
+    assert [seconds for _, seconds in stalls] == [3, 14.9, 15]
+    assert long_stalls(stalls) == ["stalled for 15.0 s: until 19000"]
 
 
 def test_a_plan_follows_its_seed_and_has_every_fault():

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -84,6 +85,26 @@ async def test_topic_settings_can_be_changed_or_left_out(kafka, admin):
     async with kafka.client(topicConfig={"max.message.bytes": 8388608, "segment.ms": None}) as client:
         config = await config_of(admin, client.topics.objects)
     assert (config["max.message.bytes"], config["segment.ms"]) == ("8388608", "604800000")
+
+
+async def test_a_wrong_clock_dates_no_record(kafka):
+    async with kafka.client() as client, AIOKafkaProducer(bootstrap_servers=kafka.server.address) as producer:
+        for days in (-5, 5):
+            wrong = round(1000 * (time.time() + days * 86400))
+            await producer.send_and_wait(client.topics.frames, b"", timestamp_ms=wrong)
+    ages = [time.time() - each.timestamp / 1000 for each in await kafka.records("cluster-events")]
+    assert ages == pytest.approx([0, 0], abs=600)
+
+
+async def test_a_reader_whose_offset_is_reset_repeats_nothing(kafka, monkeypatch):
+    seek, resets = AIOKafkaConsumer.seek, [0]
+    monkeypatch.setattr(
+        AIOKafkaConsumer, "seek", lambda self, source, to: seek(self, source, resets.pop() if resets else to)
+    )
+    async with kafka.client() as client:
+        source = client.partition_of(client.topics.objects, "a")
+        await client.write(source, [(b"key", b"")] * 5)
+        assert [each.offset async for batch in client.read(source, 3, 5) for each in batch] == [3, 4]
 
 
 @pytest.fixture
