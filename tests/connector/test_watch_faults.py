@@ -95,7 +95,7 @@ async def test_an_expired_version_leads_to_one_list(kube, proxy, expired):
 
     proxy.fail(pod_watch, expire_after_a_change)
     async with connected(proxy.kubeconfig) as stream:
-        await stream.until(lambda: len(watched_from(proxy)) >= 2 and stream.names("Pod"))
+        await stream.until(lambda: len(watched_from(proxy)) >= 2 and stream.events(ListEnd, "Pod")[1:])
     assert [end.count for end in stream.events(ListEnd, "Pod")] == [0, 1]
     assert int(watched_from(proxy)[1]) > int(watched_from(proxy)[0])
     assert (stream.names("Pod"), stream.events(Unreadable)) == (["missed"], [])
