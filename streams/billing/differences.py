@@ -1,5 +1,6 @@
 """Says how two versions of the billing rules differ."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -8,6 +9,7 @@ from streams.settings.billing import BillingRules, Dated
 
 _Entries = dict[str, str]
 """The value of each entry, by a description of what it is for."""
+_PRICES = {"gpu": "price", "cpu": "CPU price", "memory": "memory price"}
 
 
 def describe_changes(before: BillingRules, after: BillingRules) -> list[str]:
@@ -29,11 +31,14 @@ def _entries(rules: BillingRules) -> _Entries:
     for price in rules.prices:
         keys = {field.name: field.encode_name for field in msgspec.structs.fields(price)}
         where = ", ".join(f"{keys[name]} {value!r}" for name, value in price.selectors.items())
-        amount = str(price.gpu_hour).removesuffix(".0")
-        entries[f"the price of {where or 'everything'}{_since(price)}"] = f"{amount}{_until(price)}"
+        for resource, amount in price.amounts.items():
+            subject = f"the {_PRICES[resource]} of {where or 'everything'}{_since(price)}"
+            entries[subject] = f"{str(amount).removesuffix('.0')}{_until(price)}"
     for team in rules.teams:
         for kind, name in sorted(team.members):
             entries[f"the team of {kind} {name!r}{_since(team)}"] = f"{team.name!r}{_until(team)}"
+    for field in msgspec.structs.fields(rules.invoices):
+        entries[f"invoices.{field.encode_name}"] = json.dumps(getattr(rules.invoices, field.name))
     return entries
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from streams.periods import find_zone, midnight
-from streams.settings.billing import PRICE_SELECTORS, BillingRules, Dated
+from streams.settings.billing import PRICE_SELECTORS, RESOURCES, BillingRules, Dated, Resource
 from streams.timestamps import LATEST
 
 
@@ -15,7 +15,7 @@ class _Rate(NamedTuple):
     start: int
     end: int
     selectors: dict[str, str]
-    gpu_hour: float
+    price: float
 
 
 class _Membership(NamedTuple):
@@ -29,16 +29,8 @@ class Tariff:
 
     def __init__(self, rules: BillingRules) -> None:
         self.rules = rules
-        self.rates = sorted(
-            (_Rate(*self._span(price), price.selectors, price.gpu_hour) for price in rules.prices),
-            key=lambda rate: (
-                "pool" in rate.selectors,
-                len(rate.selectors),
-                [name in rate.selectors for name in PRICE_SELECTORS],
-                rate.start,
-            ),
-            reverse=True,
-        )
+        self.rates = {resource: self._rates(resource) for resource in RESOURCES}
+        """Each resource's rates. Of those that match, the first applies."""
         self._memberships: dict[tuple[str, str], list[_Membership]] = defaultdict(list)
         for membership, team in sorted(
             ((_Membership(*self._span(team), team.name), team) for team in rules.teams),
@@ -47,10 +39,26 @@ class Tariff:
             for member in team.members:
                 self._memberships[member].append(membership)
         self.price_columns = [
-            name for name in PRICE_SELECTORS if any(name in r.selectors for r in self.rates)
+            name for name in PRICE_SELECTORS if any(name in price.selectors for price in rules.prices)
         ]
         self.price_changes = {edge for price in rules.prices for edge in self._span(price)}
         self.team_changes = {edge for team in rules.teams for edge in self._span(team)}
+
+    def _rates(self, resource: Resource) -> list[_Rate]:
+        return sorted(
+            (
+                _Rate(*self._span(price), price.selectors, price.amounts[resource])
+                for price in self.rules.prices
+                if resource in price.amounts
+            ),
+            key=lambda rate: (
+                "pool" in rate.selectors,
+                len(rate.selectors),
+                [name in rate.selectors for name in PRICE_SELECTORS],
+                rate.start,
+            ),
+            reverse=True,
+        )
 
     def _span(self, entry: Dated) -> tuple[int, int]:
         zone = find_zone(self.rules.timezone)
@@ -59,11 +67,11 @@ class Tariff:
             midnight(entry.last_day + timedelta(days=1), zone) if entry.last_day else LATEST,
         )
 
-    def price(self, instant: int, place: Mapping[str, Any]) -> float | None:
-        """The price of a GPU-hour, or None if no rate matches. `place` must hold the `price_columns`."""
-        for start, end, selectors, gpu_hour in self.rates:
+    def price(self, instant: int, place: Mapping[str, Any], resource: Resource = "gpu") -> float | None:
+        """The price of an hour, or None if no rate matches. `place` must hold the `price_columns`."""
+        for start, end, selectors, price in self.rates[resource]:
             if start <= instant < end and selectors.items() <= place.items():
-                return gpu_hour
+                return price
         return None
 
     def team(self, instant: int, namespace: str, user: str) -> str:

@@ -1,4 +1,4 @@
-"""Charges in the columns of FOCUS 1.2, the FinOps Foundation's billing format: a row per pod and day."""
+"""Charges in the columns of FOCUS 1.2, the FinOps Foundation's billing format: a row per pod, day and resource."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streams.billing.resources import UNITS
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
@@ -14,7 +15,7 @@ from streams.reports.pivot import Pivot
 from streams.reports.query import ReportQuery
 from streams.reports.totals import LEFT_OUT
 from streams.reports.usage import USAGE_KEYS
-from streams.settings.billing import PRICE_SELECTORS, BillingSettings
+from streams.settings.billing import PRICE_SELECTORS, BillingSettings, Resource
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.usage import allocated_time, allocation_slices
@@ -28,8 +29,9 @@ COLUMNS = """
     x_ResourcePool x_Job x_Estimated InvoiceId ServiceSubcategory SkuMeter SkuPriceId SkuPriceDetails
     CommitmentDiscountStatus
 """.split()  # noqa: SIM905
+COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost")
 _READ = """cluster, uid, namespace, pod, job, user, queue, labels, pool, model, instance_type, capacity_type,
-    zone, gpus, estimated"""
+    zone, gpus, cpu_milli, memory_bytes, estimated"""
 
 
 def focus_csv(
@@ -74,45 +76,71 @@ def _charges(warehouse: Warehouse, pivot: Pivot) -> Iterator[list[Any]]:
         for row in rows:
             if (team := pivot.team(row["slice"], row["namespace"], row["user"])) is None:
                 continue
-            hours, price = row["gpus"] * (row["to_ms"] - row["from_ms"]) / HOUR, _required_price(pivot, row)
-            sku = row["model"] or "GPU"
-            charge = {
-                "BillingAccountId": row["cluster"],
-                "BillingAccountName": row["cluster"],
-                "BillingCurrency": settings.currency,
-                "BillingPeriodStart": months[row["slice"]][0],
-                "BillingPeriodEnd": months[row["slice"]][1],
-                # The format has whole seconds; the quantity stays exact.
-                "ChargePeriodStart": format_time(row["from_ms"] - row["from_ms"] % SECOND),
-                "ChargePeriodEnd": format_time(row["to_ms"] + -row["to_ms"] % SECOND),
-                "ChargeCategory": "Usage",
-                "ChargeDescription": f"{row['gpus']:g} x {row['model'] or 'GPU'}",
-                "ChargeFrequency": "Usage-Based",
-                **dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), hours * price),
-                **dict.fromkeys(("ListUnitPrice", "ContractedUnitPrice"), price),
-                **dict.fromkeys(("PricingQuantity", "ConsumedQuantity"), hours),
-                **dict.fromkeys(("PricingUnit", "ConsumedUnit"), "GPU-Hours"),
-                **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), settings.provider),
-                **dict.fromkeys(("SubAccountId", "SubAccountName"), row["namespace"]),
-                "ServiceName": "GPU allocation",
-                "ServiceCategory": "Compute",
-                "ServiceSubcategory": "Containers",
-                "ResourceId": row["uid"],
-                "ResourceName": row["pod"],
-                "ResourceType": "Pod",
-                "SkuId": sku,
-                "SkuMeter": "GPU allocation",
-                "SkuPriceId": "/".join([sku, *(row[name] for name in PRICE_SELECTORS if name != "model")]),
-                "AvailabilityZone": row["zone"],
-                "Tags": _tags(row["labels"]) or None,
-                "x_Username": row["user"],
-                "x_Team": team,
-                "x_Queue": row["queue"],
-                "x_ResourcePool": row["pool"],
-                "x_Job": row["job"],
-                "x_Estimated": row["estimated"],
-            }
-            yield [charge.get(column) for column in COLUMNS]
+            for resource, held, price in _priced(pivot, row):
+                hours = held * (row["to_ms"] - row["from_ms"]) / HOUR
+                sku = (row["model"] if resource == "gpu" else "") or UNITS[resource].name
+                charge = {
+                    **service_columns(settings.provider, settings.currency, resource),
+                    "BillingAccountId": row["cluster"],
+                    "BillingAccountName": row["cluster"],
+                    "BillingPeriodStart": months[row["slice"]][0],
+                    "BillingPeriodEnd": months[row["slice"]][1],
+                    **charge_period(row["from_ms"], row["to_ms"]),
+                    "ChargeCategory": "Usage",
+                    "ChargeDescription": f"{held:g} x {sku}",
+                    **dict.fromkeys(COSTS, hours * price),
+                    **dict.fromkeys(("ListUnitPrice", "ContractedUnitPrice"), price),
+                    **dict.fromkeys(("PricingQuantity", "ConsumedQuantity"), hours),
+                    **dict.fromkeys(("SubAccountId", "SubAccountName"), row["namespace"]),
+                    "ResourceId": row["uid"],
+                    "ResourceName": row["pod"],
+                    "ResourceType": "Pod",
+                    "SkuId": sku,
+                    "SkuPriceId": "/".join(
+                        [sku, *(row[name] for name in PRICE_SELECTORS if name != "model")]
+                    ),
+                    "AvailabilityZone": row["zone"],
+                    "Tags": _tags(row["labels"]) or None,
+                    "x_Username": row["user"],
+                    "x_Team": team,
+                    "x_Queue": row["queue"],
+                    "x_ResourcePool": row["pool"],
+                    "x_Job": row["job"],
+                    "x_Estimated": row["estimated"],
+                }
+                yield [charge.get(column) for column in COLUMNS]
+
+
+def _priced(pivot: Pivot, row: Row) -> Iterator[tuple[Resource, float, float]]:
+    """Yield each resource that the row is charged for, with the amount held and its price."""
+    for resource, unit in UNITS.items():
+        if held := row[unit.column] / unit.scale:
+            if resource == "gpu":
+                yield resource, held, _required_price(pivot, row)
+            elif (price := pivot.tariff.price(pivot.cuts[row["slice"]], row, resource)) is not None:
+                yield resource, held, price
+
+
+def service_columns(provider: str, currency: str, resource: Resource) -> dict[str, str]:
+    """The columns that say who charges, for what, and in which units."""
+    unit = UNITS[resource]
+    return {
+        "BillingCurrency": currency,
+        "ChargeFrequency": "Usage-Based",
+        **dict.fromkeys(("PricingUnit", "ConsumedUnit"), unit.hours),
+        **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), provider),
+        **dict.fromkeys(("ServiceName", "SkuMeter"), f"{unit.name} allocation"),
+        "ServiceCategory": "Compute",
+        "ServiceSubcategory": "Containers",
+    }
+
+
+def charge_period(start: int, end: int) -> dict[str, str]:
+    """The format has whole seconds, so the period is rounded outwards. The quantity stays exact."""
+    return {
+        "ChargePeriodStart": format_time(start - start % SECOND),
+        "ChargePeriodEnd": format_time(end + -end % SECOND),
+    }
 
 
 def _tags(labels: list[str]) -> dict[str, str | bool]:

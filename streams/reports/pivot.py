@@ -13,7 +13,7 @@ from streams.errors import InvalidInputError
 from streams.periods import period_name, period_starts
 from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Numbers
-from streams.settings.billing import BillingSettings
+from streams.settings.billing import BillingSettings, Resource
 from streams.timestamps import HOUR, format_time
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
@@ -137,15 +137,17 @@ class Pivot:
             cells[[team is None for team in columns["team"]]] = LEFT_OUT
         return cells
 
-    def prices(self, table: Table) -> Numbers:
+    def prices(self, table: Table, resource: Resource = "gpu") -> Numbers:
         """The price of each row, or NaN where it has none. The table must have the tariff's `price_columns`."""
-        if not self.tariff.rates:
+        if not self.tariff.rates[resource]:
             return np.full(len(table["slice"]), np.nan)
         names = self.tariff.price_columns
 
         @cache
         def price(slice_number: int, *values: str) -> float:
-            found = self.tariff.price(self.cuts[slice_number], dict(zip(names, values, strict=True)))
+            found = self.tariff.price(
+                self.cuts[slice_number], dict(zip(names, values, strict=True)), resource
+            )
             return np.nan if found is None else found
 
         return np.fromiter(map(price, table["slice"], *(table[name] for name in names)), np.float64)

@@ -30,14 +30,14 @@ class Totals:
         return np.array(totals if numbers.ndim > 1 else totals[0], np.float64)
 
 
-def charges(gpu_ms: Sequence[float], prices: Numbers) -> Numbers:
-    """Split GPU time into three rows that can be added and scaled: priced time, unpriced time, price times time."""
-    time, unpriced = np.array(gpu_ms, np.float64), np.isnan(prices)
+def charges(held_ms: Numbers | Sequence[float], prices: Numbers) -> Numbers:
+    """Split time held into three rows that can be added and scaled: priced time, unpriced time, price times time."""
+    time, unpriced = np.array(held_ms, np.float64), np.isnan(prices)
     return np.array([time * ~unpriced, time * unpriced, time * np.nan_to_num(prices)])
 
 
 def hours(charged: Numbers) -> Numbers:
-    """The GPU-hours of `charges`, priced or not."""
+    """The hours of `charges`, priced or not."""
     return np.asarray((charged[0] + charged[1]) / HOUR)
 
 
@@ -45,6 +45,7 @@ def unpriced_hours(charged: Numbers) -> Numbers:
     return np.asarray(charged[1] / HOUR)
 
 
-def cost(charged: Numbers) -> Numbers:
+def cost(*resources: Numbers) -> Numbers:
     """The cost of the priced hours. Without any it is NaN, because unpriced does not mean free."""
+    charged = np.sum(resources, axis=0)
     return np.where(charged[0] > 0, charged[2] / HOUR, np.nan)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streams.billing.resources import UNITS
 from streams.reports.pivot import Measured, Pivot
 from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours, unpriced_hours
@@ -46,6 +47,10 @@ def usage_report(
     idle_cells, shares = _share_idle(warehouse, pivot, table, cells) if share_idle else (cells[:0], None)
     samples = measured_time(warehouse, pivot.selection(), pivot.stored_keys, pivot.team_columns)
     charged = charges(table["gpu_ms"], pivot.prices(table))
+    charged_cpu = charges(np.divide(table["cpu_milli_ms"], UNITS["cpu"].scale), pivot.prices(table, "cpu"))
+    charged_memory = charges(
+        np.divide(table["byte_ms"], UNITS["memory"].scale), pivot.prices(table, "memory")
+    )
     idle_table: Table = {}
     if share_idle and "repeated" in table:
         # The rows of unused pools, which follow the table's, are not copies.
@@ -56,18 +61,20 @@ def usage_report(
         measured, busy = (
             totals.sum(samples[name] if samples else [], table=2) for name in ("gpu_ms", "used_ms")
         )
-        held = totals.sum(charged)
+        held, cpu, memory = map(totals.sum, (charged, charged_cpu, charged_memory))
         measures = {
             "gpuHours": hours(held),
-            "cpuHours": totals.sum(table["cpu_milli_ms"]) / (1000 * HOUR),
-            "memoryGibHours": totals.sum(table["byte_ms"]) / (2**30 * HOUR),
+            "cpuHours": hours(cpu),
+            "memoryGibHours": hours(memory),
             "estimatedGpuHours": totals.sum(table["estimated_ms"]) / HOUR,
             "preemptedGpuHours": totals.sum(table["preempted_ms"]) / HOUR,
             "measuredGpuHours": np.where(measured > 0, measured / HOUR, np.nan),
             "usedGpuHours": np.where(measured > 0, busy / HOUR, np.nan),
             "unpricedGpuHours": unpriced_hours(held),
-            "cost": cost(held),
+            "cost": cost(held, cpu, memory),
         }
+        if pivot.tariff.rates["cpu"] or pivot.tariff.rates["memory"]:
+            measures |= {"gpuCost": cost(held), "cpuCost": cost(cpu), "memoryCost": cost(memory)}
         if shares is not None:
             idle = totals.sum(shares, table=1)
             measures |= {
@@ -75,7 +82,7 @@ def usage_report(
                 "idleGpuHours": hours(idle),
                 "idleCost": cost(idle),
                 "chargedGpuHours": hours(held + idle),
-                "chargedCost": cost(held + idle),
+                "chargedCost": cost(held, idle, cpu, memory),
             }
         return totals.cells, measures
 

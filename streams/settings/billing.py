@@ -1,20 +1,23 @@
-"""Prices and teams, applied when a report is made."""
+"""Prices, teams and the terms of invoices."""
 
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import asdict
 
 from streams.periods import find_zone
-from streams.settings.section import Section
+from streams.settings.section import Section, parse_duration
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 Currency = Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3)]
 PRICE_SELECTORS = ("instance_type", "model", "pool", "capacity_type", "cluster")
 """Between prices with equally many selectors, one that has an earlier one of these wins."""
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+Resource = Literal["gpu", "cpu", "memory"]
+RESOURCES: tuple[Resource, ...] = ("gpu", "cpu", "memory")
 
 
 class Dated(Section, frozen=True, kw_only=True):
@@ -31,12 +34,25 @@ class Dated(Section, frozen=True, kw_only=True):
 
 
 class Price(Dated, frozen=True, kw_only=True):
-    gpu_hour: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    gpu_hour: Amount | None = None
+    cpu_hour: Amount | None = None
+    memory_gib_hour: Amount | None = None
     instance_type: Name | None = None
     model: Name | None = None
     pool: Name | None = None
     capacity_type: Name | None = None
     cluster: Name | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.amounts:
+            raise ValueError("a price needs `gpuHour`, `cpuHour` or `memoryGibHour`")
+
+    @property
+    def amounts(self) -> dict[Resource, float]:
+        """The price of an hour of each resource that this entry names."""
+        given = zip(RESOURCES, (self.gpu_hour, self.cpu_hour, self.memory_gib_hour), strict=True)
+        return {resource: amount for resource, amount in given if amount is not None}
 
     @property
     def selectors(self) -> dict[str, str]:
@@ -56,6 +72,22 @@ class Team(Dated, frozen=True, kw_only=True):
         return {("namespace", name) for name in self.namespaces} | {("user", name) for name in self.users}
 
 
+class InvoiceTerms(Section, frozen=True):
+    idle_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
+    """The part of each pool's idle cost that its users pay."""
+    credit_failed_nodes: bool = False
+    credit_evictions: bool = False
+    checkpoint_every: str | None = None
+    """The most work that an eviction is taken to lose. By default the pod's whole run."""
+    note: Annotated[str, msgspec.Meta(max_length=2000)] = ""
+    """Printed at the foot of each invoice."""
+
+    def __post_init__(self) -> None:
+        # It stays plain text, because the rules are stored as JSON.
+        if self.checkpoint_every is not None:
+            parse_duration(self.checkpoint_every)
+
+
 class BillingRules(Section, frozen=True):
     """One whole version of the rules, as it is stored."""
 
@@ -63,13 +95,16 @@ class BillingRules(Section, frozen=True):
     timezone: str = "UTC"
     """Where days and months begin, in reports and in the dates of prices and teams."""
     provider: Name = "slotstream"
-    """Who issues the charges in a FOCUS export."""
+    """Who issues the charges, on an invoice and in a FOCUS export."""
     prices: Prices = ()
     teams: tuple[Team, ...] = ()
+    invoices: InvoiceTerms = InvoiceTerms()
 
     def __post_init__(self) -> None:
         find_zone(self.timezone)
-        _refuse_rivals("prices", ((str(price.selectors or "everything"), price) for price in self.prices))
+        for resource in RESOURCES:
+            priced = (price for price in self.prices if resource in price.amounts)
+            _refuse_rivals("prices", ((str(price.selectors or "everything"), price) for price in priced))
         _refuse_rivals(
             "teams", ((f"the {kind} {name!r}", team) for team in self.teams for kind, name in team.members)
         )
@@ -83,6 +118,7 @@ class BillingSettings(Section, frozen=True):
     provider: Name | None = None
     prices: Prices | None = None
     teams: tuple[Team, ...] | None = None
+    invoices: InvoiceTerms | None = None
 
     def __post_init__(self) -> None:
         self.over(BillingRules())  # The rules check themselves.

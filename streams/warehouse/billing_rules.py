@@ -100,7 +100,12 @@ def _insert(warehouse: Warehouse, rules: BillingRules, written: int, source: str
         "changes": sorted(tariff.price_changes | tariff.team_changes),
         "prices": [
             {"from_ms": start, "to_ms": end, "gpu_hour": gpu_hour, **selectors}
-            for start, end, selectors, gpu_hour in tariff.rates
+            for start, end, selectors, gpu_hour in tariff.rates["gpu"]
+        ],
+        "other_prices": [
+            {"from_ms": start, "to_ms": end, "resource": resource, "price": price, **selectors}
+            for resource in ("cpu", "memory")
+            for start, end, selectors, price in tariff.rates[resource]
         ],
         "teams": list(tariff.memberships()),
     }

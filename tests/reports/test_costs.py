@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from collections import Counter
 
 import pytest
 
@@ -44,6 +45,36 @@ def test_the_most_specific_price_of_the_day_applies_and_no_price_is_not_free(usa
     table = run("usage", config).splitlines()
     assert table[0].split() == ["USER", "GPU-HOURS", "UNPRICED", "COST", "(EUR)"]
     assert table[-1].split() == ["TOTAL", "288.00", "72.00", "408.00"]
+
+
+def test_cpu_and_memory_have_prices_of_their_own_in_every_report(usage, run, warehouse):
+    asked = {"cpu_milli": 2500, "memory_bytes": 4 * 2**30}
+    warehouse.store(
+        [
+            allocation("a", *TWO_DAYS, model="A100", **asked),
+            allocation("b", *TWO_DAYS, 0, user="bob", pool="lab", **asked),
+        ]
+    )
+    prices = [
+        {"model": "A100", "gpuHour": 2},
+        {"cpuHour": 0.1},
+        {"memoryGibHour": 0.01, "from": "2026-03-02"},
+        {"pool": "lab", "cpuHour": 0.5},
+    ]
+    store_billing(warehouse, {"prices": prices})
+    costs = {"alice": 96 + 12 + 0.96, "bob": 60 + 0.96}
+
+    assert usage(figure="cost") == pytest.approx(costs)
+    assert usage(figure="gpuCost") == {"alice": 96, "bob": None}
+    assert usage(figure="cpuCost") == pytest.approx({"alice": 12, "bob": 60})
+    assert usage("--share-idle", figure="chargedCost") == pytest.approx(costs)
+    assert "MEMORY (USD)" in run("usage")
+    in_sql = warehouse.query("SELECT user, sum(cost) AS total FROM daily_costs GROUP BY user")
+    assert {row["user"]: row["total"] for row in in_sql} == pytest.approx(costs)
+    by_unit = Counter()
+    for row in csv.DictReader(io.StringIO(run("usage", "--focus"))):
+        by_unit[row["PricingUnit"]] += float(row["BilledCost"])
+    assert by_unit == pytest.approx({"GPU-Hours": 96, "Core-Hours": 72, "GiB-Hours": 1.92})
 
 
 def test_teams_are_dated_and_a_namespace_outranks_a_user(usage, warehouse, billing):

@@ -24,17 +24,20 @@ _CHOSEN_LABEL = f"arrayFirst(label -> {hex_encoded(_LABEL_NAME)} = ${{label_name
 _LABEL_VALUE = f"extract({_CHOSEN_LABEL}, '(?s)=(.*)')"
 
 
-def _labelled(view: str) -> str:
-    return f"(SELECT *, {_LABEL_VALUE} AS label_value FROM {view} WHERE gpus > 0)"
+def _labelled(view: str, condition: str = "gpus > 0") -> str:
+    return f"(SELECT *, {_LABEL_VALUE} AS label_value FROM {view} WHERE {condition})"
 
 
 _FILTER = variable_filter("cluster", "user", "pool", "label_value")
 _HELD = clipped(_labelled("allocations"), _FILTER)
-_CHARGED = clipped(_labelled("daily_costs"), _FILTER, "from_ms", "to_ms")
-_MEASURES = f"""sum(gpus * {HOURS}) AS `GPU-hours`, sum(price * gpus * {HOURS}) AS Cost,
+_CHARGED = clipped(
+    _labelled("daily_costs", "gpus > 0 OR cpu_cost > 0 OR memory_cost > 0"), _FILTER, "from_ms", "to_ms"
+)
+_MEASURES = f"""sum(gpus * {HOURS}) AS `GPU-hours`, sum(cost / hours * {HOURS}) AS Cost,
     sumIf(gpus * {HOURS}, price IS NULL) AS `Unpriced GPU-hours`"""
 _COST_NOTE = (
-    "Cost is in the configured currency. Hours that have no price are shown apart, and are not in it."
+    "Cost is of GPUs, CPU and memory, in the configured currency."
+    " GPU-hours that have no price are shown apart, and are not in it."
 )
 
 
@@ -70,8 +73,8 @@ USAGE = dashboard(
             "Cost by team",
             "Of the hours that have a price.",
             f"""{RANGE} SELECT {INTERVAL_START} AS time, {display_name("team")} AS series,
-                sum(price * gpus * {HOURS_IN_INTERVAL}) AS value
-            FROM {_CHARGED} {EACH_INTERVAL} WHERE price IS NOT NULL
+                sum(cost / hours * {HOURS_IN_INTERVAL}) AS value
+            FROM {_CHARGED} {EACH_INTERVAL} WHERE cost IS NOT NULL
             GROUP BY time, series ORDER BY time, series""",
             15,
         ),

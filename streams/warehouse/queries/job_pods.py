@@ -66,10 +66,10 @@ def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> 
     return warehouse.query(_REPLICAS, {"cluster": cluster, "runs": list(job_uids)})
 
 
-def gpu_spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
-    """The intervals in which the runs held GPUs, with every column that a price may depend on."""
+def spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
+    """The intervals in which the runs held anything, with every column that a price may depend on."""
     return warehouse.query(
-        f"SELECT start_ms, until_ms, gpus, {', '.join(PRICE_SELECTORS)} FROM all_allocations"
-        " WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)} AND gpus > 0",
+        f"SELECT start_ms, until_ms, gpus, cpu_milli, memory_bytes, {', '.join(PRICE_SELECTORS)}"
+        " FROM all_allocations WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}",
         {"cluster": cluster, "runs": list(job_uids)},
     )

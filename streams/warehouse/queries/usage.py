@@ -166,7 +166,7 @@ def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) ->
 
 
 def allocation_slices(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
-    """The part of each GPU allocation in each slice, in no order."""
+    """The part of each allocation in each slice, in no order."""
     source = selection.sliced(selection.allocations())
-    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source} WHERE gpus > 0"
+    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source}"
     return warehouse.stream(sql, selection.parameters)
