@@ -1,6 +1,7 @@
 """The accounting rules: turns observations of a bound pod into allocation records."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import field
@@ -155,7 +156,7 @@ class Ledger:
             workload=member.workload,
             workload_kind=member.workload_kind,
             role=member.role,
-            containers={container.name: "" for container in seen.shape.spec.containers},
+            containers=containers_without_ids(tuple([each.name for each in seen.shape.spec.containers])),
             user=self._attribution.user(metadata, seen.namespace),
             queue=job.queue,
             labels=self._attribution.labels(metadata, seen.namespace),
@@ -273,6 +274,12 @@ class Ledger:
         )
         record.version = version(state.closure, known_fields, record.end)
         self._records.append(record)
+
+
+@lru_cache(maxsize=1024)
+def containers_without_ids(names: tuple[str, ...]) -> dict[str, str]:
+    """Return `containers` as it begins, and stays for most pods. Shared, so never to be changed."""
+    return dict.fromkeys(names, "")
 
 
 def _closed_gpu_hours(record: Allocation) -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from streams.ledger.allocations import AllocationState
+from streams.ledger.allocations import AllocationState, containers_without_ids
 
 _decode = msgspec.json.Decoder(AllocationState).decode
 _encode = msgspec.json.Encoder().encode
@@ -30,4 +30,6 @@ class AllocationStateReader:
         record.labels, record.gpu_request, record.gpu_details = self._collections.setdefault(
             _encode(collections), collections
         )
+        if not any(record.containers.values()):
+            record.containers = containers_without_ids(tuple(record.containers))
         return state

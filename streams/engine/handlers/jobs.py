@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from sys import intern
 
 from msgspec.structs import astuple
 
@@ -56,6 +57,9 @@ class JobHandler:
     def recover(self, stored: StoredObject) -> None:
         """Rebuild a job from its stored run. Its pods and objects are recovered afterwards."""
         run: JobRun = read_memo(stored, JobRun)
+        # Decoding gives each run its own copy of these.
+        run.namespace, run.user, run.kind = intern(run.namespace), intern(run.user), intern(run.kind)
+        run.workload = run.name if run.workload == run.name else run.workload
         state = self._track(stored, run)
         state.recovered_until = stored.stamp
         state.job.admitted = run.announced_admission

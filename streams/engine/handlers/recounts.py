@@ -114,6 +114,9 @@ class Recounts:
         layouts, info = self._context.node_history.layouts.get(name), self._context.cluster.nodes.get(name)
         if not (layouts and info and info.node):
             return
+        uses_gpus = request.raw or request.claims or pod.status.extended_resource_claim_status
+        if not uses_gpus and _holds_none_under(state, layouts.readings):
+            return  # As most pods do, so this shortens a recovery.
         if state.node_is_known and end is not None and end < creation_time(info.node.metadata):
             return  # It ran on an earlier node of this name.
         if (request.claims or pod.status.extended_resource_claim_status) and (
@@ -185,6 +188,17 @@ class Recounts:
         job_state = self._jobs.states.get(membership(pod.metadata, before.created, pod.spec).key)
         if job_state and job_state.job.uid == before.job_uid:
             self._jobs.note_allocation(job_state, state, False, hours)
+
+
+def _holds_none_under(state: AllocationState, readings: Sequence[Reading]) -> bool:
+    """Whether the pod's one segment already has no GPUs, and the only model that its node has had."""
+    record = state.allocation
+    return (
+        state.node_is_known
+        and not (state.earlier or record.gpu_numerator)
+        and len(readings) == 1
+        and readings[0].gpus.model == record.model
+    )
 
 
 def _carried_over(use: GpuUse, before: GpuUse, request: GpuRequest, layout: Layout) -> GpuUse:
