@@ -38,14 +38,18 @@ class Partition:
         self._has_frames, self._is_decided, self._is_hurried = (asyncio.Event() for _ in range(3))
         self._reads_itself_until = 0.0
         self.processor: PartitionProcessor | None = None
-        self.has_looked = False
-        """Whether it has once built the engines to stand by with, or found that it cannot."""
+        self._has_looked = False
         self.progress_at = time.monotonic()
         self.set_owned(False)
 
     @property
     def is_ours(self) -> bool:
         return self._is_ours.is_set()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is the owner, has built the engines to stand by with, or has found that it cannot."""
+        return self.is_ours or (self._has_looked and not self._standby.is_building)
 
     @property
     def has_engines(self) -> bool:
@@ -89,7 +93,7 @@ class Partition:
                     await self._own()
                     continue
                 await self._standby.follow()
-                self.has_looked, self.progress_at = True, time.monotonic()
+                self._has_looked, self.progress_at = True, time.monotonic()
                 await _wait(self._is_ours, _FOLLOW_SECONDS)
         finally:
             self.set_owned(False)

@@ -34,6 +34,7 @@ class Standby:
         self._build_seconds = self._rests_until = 0.0
         self._unlike = False
         self.engines: Engines | None = None
+        self.is_building = False
 
     async def follow(self) -> None:
         """Read what the owner has written since the last call. Build the engines first, if they can follow it."""
@@ -41,6 +42,7 @@ class Standby:
             await self._build()
         if self.engines and (cause := await self._catch_up(self.engines)):
             self._give_up(cause)
+        self.is_building = False
 
     async def hand_over(self) -> Engines | None:
         """Fence the former owner off. Return the engines if they hold all that it wrote before that."""
@@ -74,6 +76,7 @@ class Standby:
             if not was_unlike:
                 log.warning("Cannot stand by for partition %d: %s", self._index, _UNLIKE)
             return
+        self.is_building = True
         await changelogs.objects.load(end)
         if changelogs.objects.overwritten:
             return  # The owner is about to restore them.

@@ -60,7 +60,7 @@ class Worker:
         """Return what keeps the worker from being ready, for `/readyz`."""
         if self._rebalancing_since is not None:
             return ["the worker's partitions"]
-        is_warm = all(each.is_ours or each.has_looked for each in self._partitions.values())
+        is_warm = all(each.is_ready for each in self._partitions.values())
         return [] if is_warm else ["the standby's engines to be built"]
 
     def faults(self) -> list[str]:
