@@ -47,7 +47,9 @@ class Slotstream(Process):
 
     async def get(self, path: str) -> urllib3.BaseHTTPResponse | None:
         with suppress(urllib3.exceptions.HTTPError):
-            return await asyncio.to_thread(urllib3.request, "GET", self._address + path, retries=False)
+            return await asyncio.to_thread(
+                urllib3.request, "GET", f"http://{self._address}{path}", retries=False
+            )
         return None
 
     async def total(self, counter: str) -> float:

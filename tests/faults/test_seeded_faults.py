@@ -83,5 +83,10 @@ def test_the_pipeline_survives(seed):
 
 
 def test_every_fault_does_occur_and_standbys_take_over():
-    count = sum((checked(seed) for seed in range(20)), Counter())
+    count = Counter()
+    for seed in range(20):
+        count.update(
+            checked(seed)
+        )  # Unlike a sum, this keeps the faults that were possible and did not occur.
+    assert not [name for name, times in count.items() if not times]
     assert count["warm takeover"] > count["cold takeover"]
