@@ -328,7 +328,9 @@ async def test_a_cycle_that_outlasts_the_session_fails_no_probe(kafka, client, m
         while len(answers) < 8:
             time.sleep(0.5)
             path = ("healthz", "readyz")[len(answers) % 2]
-            answers.append(urllib3.request("GET", f"{address}/{path}", timeout=10, retries=False).status)
+            answers.append(
+                urllib3.request("GET", f"http://{address}/{path}", timeout=10, retries=False).status
+            )
         return schedule(engine)
 
     monkeypatch.setattr(Engine, "schedule", probe_for_long)

@@ -7,9 +7,13 @@ from unittest import mock
 import pytest
 
 from streams.agents.worker import Worker
+from streams.connector.barrier import BarrierWriter
 from streams.engine import Engine
+from streams.kafka.objects import ObjectsChangelog
 from streams.kafka.transport import KafkaTransport
+from streams.messages.events import Placed, decode_event
 from tests.faults import simulation
+from tests.faults.api_server import ApiClient
 from tests.faults.broker import Client, Group
 from tests.faults.machine import Process
 from tests.faults.simulation import SETTINGS, simulate
@@ -60,6 +64,71 @@ def test_the_owner_goes_on_while_the_group_waits_for_a_dead_standby():
             await run.tick()
             assert await seconds_to_bind(run, f"p{second}") < 0.5
         assert (run.owner(), run.pod_lists, run.faults.count["cold takeover"]) == (owner, 1, 1)
+
+    simulate(0, story)
+
+
+@pytest.mark.parametrize("has_barrier", [True, False])
+def test_the_barrier_keeps_a_successor_off_room_that_the_watch_still_shows_free(has_barrier, monkeypatch):
+    watch, flows = ApiClient._watch, asyncio.Event()
+    refusals = ["a binding is refused"]
+
+    async def lagging_watch(*arguments):
+        async for line in watch(*arguments):
+            await flows.wait()
+            yield line
+
+    def refuse_first_binding_and_lag(name, _most=0):
+        if name in refusals:
+            refusals.clear()
+            flows.clear()
+            return True
+        return False
+
+    monkeypatch.setattr(ApiClient, "_watch", lagging_watch)
+    if not has_barrier:
+        monkeypatch.setattr(BarrierWriter, "barrier", mock.AsyncMock(return_value=True))
+
+    async def story(run):
+        flows.set()
+        await start(run, 2)
+        run.faults.happens = refuse_first_binding_and_lag
+        # The first in line backs off, so the second gets the node, and a successor would choose otherwise.
+        for name in "first", "second":
+            run.world.show(pod(name, 8, nodeSelector={"kubernetes.io/hostname": "n0"}, uid=name))
+        async with asyncio.timeout(5):
+            while "second" not in run.world.held:
+                await asyncio.sleep(0.01)
+        await pass_time(run, 4)
+        run.owner().stop()
+        await pass_time(run, 7)
+        flows.set()
+        await seconds_to_bind(run, "next")
+        assert (bool(run.world.overfilled), run.pod_lists) == (not has_barrier, 1)
+
+    simulate(0, story)
+
+
+@pytest.mark.parametrize("has_fence", [True, False])
+def test_the_fence_keeps_a_worker_that_wakes_up_deposed_from_deciding(has_fence, monkeypatch):
+    if not has_fence:
+        monkeypatch.setattr(ObjectsChangelog, "is_fenced_off", mock.AsyncMock(return_value=False))
+
+    async def story(run):
+        await start(run, 2)
+        deposed = run.owner()
+        deposed.pause(12, 12)
+        await pass_time(run, 9)
+        # It wakes up, but goes on fetching frames and never hears from the group again.
+        monkeypatch.setattr(Group, "_join", lambda *_: asyncio.Event().wait())
+        await pass_time(run, 5)
+        woken = len(run.broker.history[run.topics.events])
+        for number in range(10):
+            await seconds_to_bind(run, f"p{number}")
+            await run.tick()
+        later = run.broker.history[run.topics.events][woken:]
+        writers = {each.writer for each in later if isinstance(decode_event(each.value), Placed)}
+        assert (deposed.name in writers) == (not has_fence)
 
     simulate(0, story)
 
