@@ -1,4 +1,4 @@
-"""A worker with its engine, tables and ledger, on Apache Kafka: speed, scaling, memory and recovery."""
+"""A worker with its engine, tables and ledger, on Apache Kafka: speed and scaling."""
 
 import asyncio
 import json
@@ -44,7 +44,6 @@ class Subject:
     process: Process
     group: str
     mode: str = "observe"
-    peak_memory: int = 0
 
     async def consume(self, records: Iterable[bytes]) -> None:
         """Write the records, and wait until the process has committed them."""
@@ -53,7 +52,6 @@ class Subject:
         end = (await self.client.write(topic, pairs, [(MODE_HEADER, self.mode.encode())])).stop
         while await self.client.committed(self.group, topic) < end:
             self.process.check()
-            self.peak_memory = max(self.peak_memory, psutil.Process(self.process.pid).memory_info().rss)
             await asyncio.sleep(0.1)
 
     async def rate(self, records: list[bytes], events: int) -> Rate:
@@ -105,22 +103,6 @@ async def plain_rate(address: str, folder: Path) -> Rate:
             return await subject.rate(records, len(records))
 
 
-async def large_cluster(address: str, folder: Path) -> list[Result]:
-    framing = load.Framing()
-    cluster = framed(framing, load.nodes(5000), load.running_pods(150_000, 5000), [Synced()])
-    async with worker(address, folder, "large") as subject:
-        subject.mode = "bind"
-        await subject.consume(cluster)
-        subject.process.kill()
-        killed = time.monotonic()
-        subject.process.start()
-        await subject.consume(framed(framing, load.nodes(1)))
-        return [
-            Result("Peak memory, 5,000 nodes and 150,000 pods", subject.peak_memory / MIB, None, "MiB"),
-            Result("From kill -9 to the next commit, at that size", time.monotonic() - killed, None, "s"),
-        ]
-
-
 async def measure(address: str, folder: Path) -> list[Result]:
     plain = await plain_rate(address, folder)
     small, large = [await worker_rate(address, folder, nodes) for nodes in (500, 5000)]
@@ -129,7 +111,6 @@ async def measure(address: str, folder: Path) -> list[Result]:
         Result("Worker against a plain Faust agent", small.per_second, plain.per_second, "events/s"),
         Result("The same, by CPU time", small.per_cpu_second, plain.per_cpu_second, "events/CPU s"),
         Result("Cost of an event, 5,000 nodes against 500", *costs, "µs of CPU"),
-        *await large_cluster(address, folder),
     ]
 
 
