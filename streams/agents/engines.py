@@ -4,6 +4,7 @@ import asyncio
 import logging
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple, Self, get_args
 
@@ -161,11 +162,7 @@ class Engines:
         if cluster in self.drivers:
             self.drivers.pop(cluster).retire()
             collect_engines()
-        # In a thread: a large cluster takes seconds, and the connector may share this loop.
-        with long_lived():
-            driver = await asyncio.to_thread(
-                EngineDriver, cluster, self._settings, mode, facts, self._standby
-            )
+        driver = await _build(partial(EngineDriver, cluster, self._settings, mode, facts, self._standby))
         if not self._standby:
             log.info("Took up cluster %s in %s mode", cluster, mode)
         if early := self._early_snapshots.pop(cluster, None):
@@ -173,6 +170,25 @@ class Engines:
         if not self.closed:
             self.drivers[cluster] = driver
         return driver
+
+
+async def _build(make: Callable[[], EngineDriver]) -> EngineDriver:
+    """Build in a thread: a large cluster takes seconds, and the connector may share this loop."""
+    built: list[EngineDriver] = []
+
+    def discard(_: object) -> None:
+        built.clear()
+        collect_engines()
+
+    with long_lived():
+        building = asyncio.get_running_loop().run_in_executor(None, lambda: built.append(make()))
+        try:
+            await asyncio.shield(building)
+        except asyncio.CancelledError:
+            # The thread goes on, and what it has built so far is exempt from collection.
+            building.add_done_callback(discard)
+            raise
+    return built.pop()
 
 
 def _read_frame(record: Any) -> Frame:
