@@ -25,7 +25,7 @@ class Context:
         self.gpus = GpuCatalog(settings.gpus)
         self.records: list[Record] = []
         self.recorder = EventRecorder(name, mode, self.cluster)
-        self.attribution = Attribution(settings.accounting)
+        self.attribution = Attribution(settings.accounting, self.cluster)
         self.node_history = NodeHistory(name, settings.accounting, self.gpus, self.records)
         self.scheduler = (
             None

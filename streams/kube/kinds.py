@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streams.kube.workloads.table import WORKLOAD_KINDS
-from streams.kubetypes import devices, groups, policy, storage
+from streams.kubetypes import admission, devices, groups, policy, storage
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Node
 from streams.kubetypes.pod import Pod
@@ -26,6 +26,8 @@ class Kind:
     label_selector: str = ""
     dispensable: bool = False
     """Without the right to watch it, every mode goes on with what the pods say."""
+    evidence: bool = False
+    """Its objects are forgotten while they may not be watched, since stale ones would prove too much."""
 
     @property
     def name(self) -> str:
@@ -50,6 +52,26 @@ _DRA_VERSIONS = ("v1", "v1beta2")
 
 _ALL = (
     Kind("Namespace", "namespaces", KubeObject),
+    *(
+        Kind(
+            kind,
+            plural,
+            fields,
+            "admissionregistration.k8s.io",
+            optional=True,
+            label_selector="slotstream/policy=submitter",
+            dispensable=True,
+            evidence=True,
+        )
+        for kind, plural, fields in (
+            ("ValidatingAdmissionPolicy", "validatingadmissionpolicies", admission.AdmissionPolicy),
+            (
+                "ValidatingAdmissionPolicyBinding",
+                "validatingadmissionpolicybindings",
+                admission.AdmissionBinding,
+            ),
+        )
+    ),
     Kind("PriorityClass", "priorityclasses", policy.PriorityClass, "scheduling.k8s.io"),
     Kind("ResourceQuota", "resourcequotas", policy.ResourceQuota, namespaced=True),
     *(Kind("Queue", "queues", policy.Queue, group, (v,), optional=True) for group, v in _VOLCANO_APIS),

@@ -158,6 +158,8 @@ class Ledger:
             role=member.role,
             containers=containers_without_ids(tuple([each.name for each in seen.shape.spec.containers])),
             user=self._attribution.user(metadata, seen.namespace),
+            # A controller may make a new pod from a template that is older than the policy.
+            verified=self._attribution.is_verified(metadata, seen.namespace, min(life.created, job.created)),
             queue=job.queue,
             labels=self._attribution.labels(metadata, seen.namespace),
             gpu_numerator=use.ratio[0],
@@ -185,7 +187,8 @@ class Ledger:
         if newly_known & _NAMESPACE and seen.namespace:
             # Only the Namespace's part: the pod's own labels may have been edited since the start.
             record = state.allocation
-            changes["user"] = self._attribution.named_user(seen.namespace) or record.user
+            if user := self._attribution.named_user(seen.namespace):
+                changes.update(user=user, verified=True)
             changes["labels"] = self._attribution.with_inherited(record.labels, seen.namespace)
         if seen.job and (newly_known & _JOB or self._predates_its_queue(state.allocation, seen.job)):
             changes["queue"] = seen.job.queue

@@ -2,8 +2,10 @@
 
 from functools import lru_cache
 
+from streams.kube.submitters import BINDING, POLICY, submitter_checks
 from streams.kube.workloads.table import GENERATED_LABEL_PREFIXES
 from streams.kubetypes.meta import Metadata
+from streams.model import ClusterInfo
 from streams.settings.accounting import AccountingSettings
 
 EXTRA_LABELS = "slotstream/labels"
@@ -29,8 +31,9 @@ _GENERATED_PREFIXES = (
 
 
 class Attribution:
-    def __init__(self, settings: AccountingSettings) -> None:
+    def __init__(self, settings: AccountingSettings, cluster: ClusterInfo) -> None:
         self._settings = settings
+        self._cluster = cluster
 
     def user(self, subject: Metadata, namespace: Metadata | None) -> str:
         """Return the user to charge. The Namespace wins, because administrators control it, not users."""
@@ -41,6 +44,18 @@ class Attribution:
             if user := source.labels.get(key) or source.annotations.get(key):
                 return user
         return ""
+
+    def is_verified(self, pod: Metadata, namespace: Metadata | None, submitted: int) -> bool:
+        """Whether the user is the Namespace's, or was checked by a policy that has denied since `submitted`."""
+        if namespace and self.named_user(namespace):
+            return True
+        objects, unavailable = self._cluster.objects, self._cluster.unavailable
+        if not objects[BINDING] or BINDING in unavailable or POLICY in unavailable:
+            return False
+        keys = (key for key in self._settings.user_keys if pod.labels.get(key) or pod.annotations.get(key))
+        key = next(keys, None)
+        checks = submitter_checks(objects[BINDING].values(), objects[POLICY].values())
+        return key is not None and any(each.vouches(key, pod.namespace, submitted) for each in checks)
 
     def labels(self, pod: Metadata, namespace: Metadata | None) -> list[str]:
         """Return the labels to bill under, as `key=value`. The list is shared: do not change it."""

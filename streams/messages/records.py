@@ -39,6 +39,8 @@ class Allocation(Message, tag="allocation", kw_only=True):
     containers: dict[str, str] = {}
     """Container name to runtime id (empty until known), in the pod's order."""
     user: str = ""
+    verified: bool = False
+    """The user is the Namespace's, or an admission policy made sure of the name."""
     queue: str = "default"
     labels: list[str] = []
     pool: str = "default"

@@ -31,6 +31,7 @@ from streams.runtime.config_check.facts import Facts, read_cluster, read_history
 from streams.runtime.config_check.rules import check_settings
 from streams.runtime.dra_check import check_devices
 from streams.runtime.process import ClusterOptions, Role
+from streams.runtime.submitter_check import check_submitters
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.backends.embedded import has_history
@@ -114,6 +115,7 @@ async def _kubernetes(options: ClusterOptions, backends: Backends) -> AsyncItera
             shown = missing[:_SHOWN_FOR_OTHER_MODES] if verdict == "note" else missing
             more = f" and {len(missing) - len(shown)} more" if shown != missing else ""
             yield Finding(f"Mode {mode}", verdict, f"may not {', '.join(map(str, shown))}{more}")
+        yield Finding("Submitters", *await check_submitters(client, backends.settings))
         if devices := await check_devices(client, served, options.mode):
             yield Finding("DRA", *devices)
         if options.mode == "bind" and VOLCANO_QUEUE in served and (absent := await missing_queues(client)):

@@ -6,6 +6,7 @@ from streams.connector.client.clock import local_time
 from streams.connector.watch.batcher import MAX_FRAME_BYTES
 from streams.errors import SlotstreamError
 from streams.kube.kinds import KINDS
+from streams.kube.submitters import BINDING
 from streams.messages.base import encode
 from streams.messages.controls import Relist
 from streams.messages.frames import Delete, ListBegin, ListEnd, Put, Synced, Unreadable
@@ -145,6 +146,8 @@ async def test_observing_needs_only_pods_nodes_and_namespaces(kube, tmp_path, ca
         assert stream.names("Pod") == ["a"]
     assert "going on without ResourceQuota" in caplog.text
     assert not stream.events(ListEnd, "ResourceQuota")
+    # A binding that was seen earlier would otherwise go on verifying users after its deletion.
+    assert [each.count for each in stream.events(ListEnd, BINDING)] == [0]
     with pytest.raises(SlotstreamError, match=r"forbidden.*may list and watch"):
         async with connected(kubeconfig, "shadow"):
             pass

@@ -19,6 +19,7 @@ from tests.support.servers.helm import CHART, NAMESPACE, helm, installed, of_kin
 from tests.support.servers.kafka import Running
 from tools.stack.manifests import gang, manifest, node, volcano_definitions
 
+ADMISSION = "admissionregistration.k8s.io"
 DISTRIBUTED = {"kafka": {"brokers": "kafka:9092"}, "clickhouse": "https://writer@clickhouse"}
 EVERY_OPTION = {
     "mode": "bind",
@@ -95,6 +96,7 @@ def test_the_lease_role_follows_the_configuration():
     [
         ({"mode": "binding"}, "mode"),
         ({"mdoe": "bind"}, "mdoe"),
+        ({"submitters": {"stamp": True}}, "needs a server with MutatingAdmissionPolicy"),
         ({"kafka": {"brokers": "kafka:9092"}}, "set `clickhouse`"),
         ({"clickhouse": "https://writer:hunter2@clickhouse"}, "leave the password out"),
     ],
@@ -180,3 +182,24 @@ def test_an_upgrade_keeps_the_token_and_going_back_to_observe_withdraws_the_righ
     finally:
         helm("uninstall", "gpus", kubeconfig=kube.kubeconfig)
     assert ("create" in binding, observing, later_token) == (True, {"list", "watch"}, token)
+
+
+@pytest.mark.parametrize(
+    ("served", "submitters", "expected"),
+    [
+        ([], {}, {"Warn"}),
+        ([], {"action": "none"}, set()),
+        ([], {"action": "deny"}, {"Deny"}),
+        (["v1/Pod"], {}, set()),
+        ([f"{ADMISSION}/v1/MutatingAdmissionPolicy"], {}, {"Warn"}),
+        ([f"{ADMISSION}/v1/MutatingAdmissionPolicy"], {"stamp": True}, {"Warn", "stamp"}),
+        ([f"{ADMISSION}/v1/MutatingAdmissionPolicy"], {"action": "deny"}, {"Deny", "stamp"}),
+    ],
+)
+def test_the_admission_policies_follow_the_values_and_the_server(served, submitters, expected):
+    flags = [f"--api-versions={each}" for each in served]
+    done = helm("template", "slotstream", CHART, *flags, submitters=submitters)
+    assert done.returncode == 0, done.stderr
+    objects = [each for each in yaml.load_all(done.stdout, yaml.CSafeLoader) if each]
+    bindings = [each["spec"] for each in objects if each["kind"].endswith("AdmissionPolicyBinding")]
+    assert {each.get("validationActions", ["stamp"])[0] for each in bindings} == expected

@@ -5,7 +5,7 @@ from copy import deepcopy
 from streams.kube.kinds import KINDS
 from tests.support import constraints as rules
 from tests.support import devices as d
-from tests.support import training, workloads
+from tests.support import submitters, training, workloads
 from tests.support.builders import GPU, bound, finished, gang, manifest, members, node, pod, pod_group, queue
 from tests.support.constraints import DRIVER, HOST, PREFERRED, REQUIRED, ZONE
 from tests.support.gpus import DIALECTS
@@ -77,6 +77,11 @@ def _constraints():
         *gang("spread", 2, labels=_APP, topologySpreadConstraints=rules.spread(ZONE, _APP)),
         pod("soft", topologySpreadConstraints=rules.spread(ZONE, _APP, whenUnsatisfiable="ScheduleAnyway")),
     ]
+
+
+def _submitters():
+    checked = bound(pod("checked", annotations={"slotstream/user": "ann"}), "a")
+    return [submitters.POLICY, submitters.binding(), *_nodes(), checked]
 
 
 def _volumes():
@@ -188,6 +193,7 @@ CLUSTERS = [
     _groups(),
     *map(_dialect, DIALECTS.values()),
     *(_queues(kind) for kind in KINDS.values() if kind.kind == "Queue"),
+    _submitters(),
     _training("PyTorchJob", {"Master": 1, "Worker": 2}, None),
     _training("TFJob", {"PS": 1, "Worker": 2}, "scheduler-plugins"),
     _training("MPIJob", {"Launcher": 1, "Worker": 2}, "volcano"),

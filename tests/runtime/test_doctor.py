@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 
 import pytest
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 
 from streams.cli import slotstream
 from streams.messages.records import DeadLetter
-from tests.support.servers.helm import installed
+from tests.support.servers.helm import installed, of_kind
 from tests.support.servers.kubernetes import definition
 from tests.support.warehouse import mark, node_change
 from tools.stack.devices import device_class, gpu_slice
@@ -125,3 +126,31 @@ def test_kafka_is_inspected_and_no_topic_is_created(kafka, created):
     for _ in range(2):
         findings = doctor("--role", "worker", *kafka.options())
         assert [verdict for verdict, _ in findings.values()] == ["ok", "ok", "ok" if created else "note"]
+
+
+def test_the_admission_policy_is_ok_only_while_it_denies_and_covers_everything(kube, tmp_path):
+    def submitters(*options):
+        verdict, detail = doctor("--kubeconfig", kube.kubeconfig, "--data", tmp_path, *options)["Submitters"]
+        return f"{verdict}: {detail}"
+
+    config = tmp_path / "config.yaml"
+    config.write_text("accounting: {userKeys: [example.com/owner]}")
+    assert submitters().startswith("note: no admission policy")
+    with installed(kube, tmp_path):
+        assert submitters().startswith("note: the admission policy only warns")
+    # A namespace that no other test has, since a server goes on denying for a second after the policy has gone.
+    with installed(kube, tmp_path, submitters={"action": "deny", "namespaces": ["checked"]}) as (objects, _):
+        [policy], [binding] = (of_kind(objects, f"ValidatingAdmissionPolicy{end}") for end in ("", "Binding"))
+        assert re.fullmatch("ok: .* since .*; not in kube-system, gpu-system; only in checked", submitters())
+        assert re.match("warning: .* not check example.com/owner", submitters("--config", config))
+        kube.patch(binding, {"spec": {"validationActions": ["Deny"]}})
+        assert re.match("warning: .* was edited", submitters())
+        rules = [
+            rule
+            for rule in policy["spec"]["matchConstraints"]["resourceRules"]
+            if rule["apiGroups"] != ["batch"]
+        ]
+        kube.patch(policy, {"spec": {"matchConstraints": {"resourceRules": rules}}})
+        assert re.match("warning: .* not check Job, CronJob:", submitters())
+        kube.delete(policy)
+        assert re.match("warning: .* is missing", submitters())

@@ -34,28 +34,40 @@ def kubernetes_programs() -> Path:
 
 
 @contextmanager
-def control_plane(*options: str, service_accounts: bool = False) -> Iterator["ControlPlane"]:
+def control_plane(
+    *options: str, service_accounts: bool = False, users: Sequence[str] = ()
+) -> Iterator["ControlPlane"]:
     """A new, empty cluster. Raises UnavailableError where its programs cannot be had.
 
     `options` go to the API server. With `service_accounts`, pods get tokens, and need an account that exists.
+    Each of `users` gets a token in `tokens`, and no rights.
     """
     programs = kubernetes_programs()
     with scratch_folder("kubernetes") as folder:
-        plane = ControlPlane(programs, folder, options, service_accounts)
+        plane = ControlPlane(programs, folder, options, service_accounts, users)
         with plane.etcd, plane.apiserver:
             plane.wait_until_ready()
             yield plane
 
 
 class ControlPlane(Admin):
-    def __init__(self, programs: Path, folder: Path, options: Sequence[str], service_accounts: bool) -> None:
+    def __init__(
+        self,
+        programs: Path,
+        folder: Path,
+        options: Sequence[str],
+        service_accounts: bool,
+        users: Sequence[str] = (),
+    ) -> None:
         etcd_port, peer_port, self.port = free_ports(3)
         token = secrets.token_hex(16)
         super().__init__(f"https://127.0.0.1:{self.port}", folder / "apiserver.crt", token)
         self.programs = programs
         self.folder = folder
         self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig", {"token": token})
-        (folder / "tokens.csv").write_text(f'{token},admin,1,"system:masters"\n')
+        self.tokens = {user: secrets.token_hex(16) for user in users}
+        others = "".join(f"{secret},{user},{user}\n" for user, secret in self.tokens.items())
+        (folder / "tokens.csv").write_text(f'{token},admin,1,"system:masters"\n{others}')
         signing_key = _new_key(folder / "service-accounts.key")
         etcd_url, peer_url = (f"http://127.0.0.1:{port}" for port in (etcd_port, peer_port))
         self.etcd_url = etcd_url

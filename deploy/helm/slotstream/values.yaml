@@ -57,3 +57,29 @@ suspendJobs: true
 # For GKE Autopilot, which allows nothing in kube-system. The Lease moves to the release's namespace, and
 # Alibaba's GPU topology is not read.
 avoidKubeSystem: false
+
+# Admission policies that let a workload name only its submitter as the user who pays: docs/submitters.md.
+submitters:
+  # none, warn or deny.
+  action: warn
+  # Whether to fill in a missing name. auto does so under deny, if the server has MutatingAdmissionPolicy.
+  stamp: auto
+  # The namespaces to check; by default all. The release's own is never checked.
+  namespaces: []
+  exemptNamespaces: [kube-system]
+  # Further accounts that may name anyone, such as a JupyterHub's or a CI's.
+  trusted: []
+  # The accounts of the operators that copy a checked name to pods. Correct them to match your cluster.
+  operators:
+    - system:serviceaccount:argo:argo
+    - system:serviceaccount:jobset-system:jobset-controller-manager
+    - system:serviceaccount:kai-scheduler:pod-grouper
+    - system:serviceaccount:kubeflow:training-operator
+    - system:serviceaccount:kubeflow-system:jobset-controller-manager
+    - system:serviceaccount:kubeflow-system:kubeflow-trainer-controller-manager
+    - system:serviceaccount:kueue-system:kueue-controller-manager
+    - system:serviceaccount:lws-system:lws-controller-manager
+    - system:serviceaccount:mpi-operator:mpi-operator
+    - system:serviceaccount:ray-system:kuberay-operator
+    - system:serviceaccount:spark-operator:spark-operator-controller
+    - system:serviceaccount:volcano-system:volcano-controllers

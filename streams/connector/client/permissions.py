@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streams.connector.client.discovery import Served, discover
-from streams.connector.client.rest import KubeClient, api_path
+from streams.connector.client.rest import ApiError, KubeClient, api_path
 from streams.kube.kinds import KINDS
 from streams.kube.workloads.table import KAI_GROUP, SUSPENDABLE
 from streams.messages.base import Mode
 
 _REVIEWS = "authorization.k8s.io/v1"
+_WHO_AM_I = "authentication.k8s.io/v1"
 _TO_BIND = {
     "create": ("pods/binding", "pods/eviction", "events"),
     "get": ("pods", "persistentvolumeclaims"),
@@ -115,3 +116,15 @@ async def denied(client: KubeClient, permissions: Sequence[Permission]) -> list[
 
     verdicts = await asyncio.gather(*map(allowed, permissions))
     return [permission for permission, verdict in zip(permissions, verdicts, strict=True) if not verdict]
+
+
+async def caller_name(client: KubeClient) -> str:
+    """Return our name to the API server. It is empty if the server will not say, as before Kubernetes 1.28."""
+    review = {"apiVersion": _WHO_AM_I, "kind": "SelfSubjectReview"}
+    try:
+        answer = await client.request("POST", api_path(_WHO_AM_I, "selfsubjectreviews"), review)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return ""
+    return str(answer["status"]["userInfo"]["username"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -59,6 +59,8 @@ class KubeClient:
         """The context's namespace, or the pod's own."""
         self.clock = ServerClock()
         """Right once any request has been answered."""
+        self.on_warning: Callable[[str], None] = lambda text: None
+        """Called with each warning of the server, such as an admission policy's."""
         self._authorization: dict[str, str] = {}
         self._authorized_at = self._reloaded_at = float("-inf")
         self._authorizing = asyncio.Lock()
@@ -150,6 +152,8 @@ class KubeClient:
                     timeout=limits,
                 ) as response:
                     self.clock.note_reply(response.headers.get("Date", ""), sent)
+                    for warning in response.headers.getall("Warning", ()):
+                        self.on_warning(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))
                     if response.status < 300:
                         yield response
                         return

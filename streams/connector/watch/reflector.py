@@ -159,6 +159,8 @@ class Reflector:
         elif error.status == 403 and not self.required:
             if self._ever_read or not self.synced.is_set():
                 warn(f"going on without {self._name} objects: {error}")
+                if self.kind.evidence:
+                    self._end_list(self._begin_list(), 0)
             self._ever_read = False
             self._note_success()
             self.synced.set()

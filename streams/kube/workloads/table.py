@@ -12,6 +12,7 @@ JOB_SET = "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
 KUEUE = "kueue.x-k8s.io/"
 SPARK = "sparkoperator.k8s.io/"
+_RUNTIME_PATCH = "spec.runtimePatches.*.trainingRuntimeSpec.template"
 
 
 class Gang(Enum):
@@ -66,13 +67,23 @@ class WorkloadKind:
     """Prefixes of the annotations that are read."""
     evict: Evict = Evict.PODS
     suspend_field: str = ""
+    metadata_field: str = "metadata"
+    """The field of a template that holds its pods' labels and annotations."""
+    overrides: tuple[str, ...] = ()
+    """Paths to anything else whose `labels` or `annotations` may reach its pods."""
+    programs: tuple[str, ...] = ()
+    """Paths to what its pods run, where the templates do not say it."""
+    free_form: bool = False
+    """Pod metadata can be anywhere in its templates and programs, so no list of paths would be whole."""
+    shared: bool = False
+    """Anyone's job can refer to it, so it may name no user."""
 
     @property
     def name(self) -> str:
         return f"{self.kind}.{self.group}" if "." in self.group else self.kind
 
 
-def _kubeflow(kind: str, replicas: str, versions: tuple[str, ...] = ("v1",)) -> WorkloadKind:
+def kubeflow_kind(kind: str, replicas: str, versions: tuple[str, ...] = ("v1",)) -> WorkloadKind:
     return WorkloadKind(
         "kubeflow.org",
         kind,
@@ -90,8 +101,12 @@ def _kubeflow(kind: str, replicas: str, versions: tuple[str, ...] = ("v1",)) -> 
     )
 
 
-def _ray_templates(cluster: str) -> tuple[str, ...]:
+def ray_templates(cluster: str) -> tuple[str, ...]:
     return f"{cluster}.headGroupSpec.template", f"{cluster}.workerGroupSpecs.*.template"
+
+
+def ray_groups(cluster: str) -> tuple[str, ...]:
+    return f"{cluster}.headGroupSpec", f"{cluster}.workerGroupSpecs.*"
 
 
 NATIVE_WORKLOAD = WorkloadKind(
@@ -121,6 +136,8 @@ KUEUE_WORKLOAD = WorkloadKind(
     "workloads",
     ("v1beta2", "v1beta1"),
     groups.KueueWorkload,
+    # Kueue writes these back into the job when it stops it.
+    ("spec.podSets.*.template",),
     gang=Gang.DECLARED,
     generated=(f"{KUEUE}managed", f"{KUEUE}pod", f"{KUEUE}prebuilt-workload-name", f"{KUEUE}tas"),
     annotations=(f"{KUEUE}workload", f"{KUEUE}pod-group-"),
@@ -144,6 +161,7 @@ JOB_SET_KIND = WorkloadKind(
     billed_as="JobSet",
     name_label=f"{JOB_SET}jobset-name",
     gang=Gang.STAGE,
+    overrides=("spec.replicatedJobs.*.template.metadata",),
     generated=(JOB_SET,),
     annotations=(f"alpha.{JOB_SET}exclusive-topology",),
     evict=Evict.SUSPEND,
@@ -155,6 +173,14 @@ TRAIN_JOB = WorkloadKind(
     "trainjobs",
     ("v1alpha1",),
     controllers.Controller,
+    ("spec.podTemplateOverrides.*",),
+    overrides=(
+        "spec",
+        f"{_RUNTIME_PATCH}.metadata",
+        f"{_RUNTIME_PATCH}.spec.replicatedJobs.*.template.metadata",
+        f"{_RUNTIME_PATCH}.spec.replicatedJobs.*.template.spec.template.metadata",
+    ),
+    programs=("spec.runtimeRef", "spec.trainer", "spec.initializer", "spec.runtimePatches"),
     billed_as="TrainJob",
     gang=Gang.STAGE,
     evict=Evict.SUSPEND,
@@ -179,7 +205,8 @@ RAY_CLUSTER = WorkloadKind(
     "RayCluster",
     "rayclusters",
     fields=controllers.RayCluster,
-    templates=_ray_templates("spec"),
+    templates=ray_templates("spec"),
+    overrides=ray_groups("spec"),
     billed_as="RayCluster",
     name_label="ray.io/cluster",
     gang=Gang.HEAD_AND_WORKERS,
@@ -191,7 +218,9 @@ RAY_JOB = WorkloadKind(
     "RayJob",
     "rayjobs",
     fields=controllers.Controller,
-    templates=(*_ray_templates("spec.rayClusterSpec"), "spec.submitterPodTemplate"),
+    templates=(*ray_templates("spec.rayClusterSpec"), "spec.submitterPodTemplate"),
+    overrides=ray_groups("spec.rayClusterSpec"),
+    programs=("spec.entrypoint", "spec.runtimeEnvYAML"),
     billed_as="RayJob",
     gang=Gang.HEAD_AND_WORKERS,
     evict=Evict.SUSPEND_FOR_LEADER,
@@ -202,7 +231,10 @@ SPARK_APPLICATION = WorkloadKind(
     "SparkApplication",
     "sparkapplications",
     ("v1beta2",),
-    templates=("spec.driver.template", "spec.executor.template"),
+    # The operator makes only the driver. That makes the executors, under an account of its own.
+    templates=("spec",),
+    metadata_field="driver",
+    overrides=("spec.driver.template.metadata",),
     billed_as="SparkApplication",
     name_label=f"{SPARK}app-name",
     leader=("spark-role", "driver"),
@@ -224,7 +256,9 @@ WORKLOAD_KINDS = (
         "ray.io",
         "RayService",
         "rayservices",
-        templates=_ray_templates("spec.rayClusterConfig"),
+        templates=ray_templates("spec.rayClusterConfig"),
+        overrides=ray_groups("spec.rayClusterConfig"),
+        programs=("spec.serveConfigV2",),
         billed_as="RayService",
         gang=Gang.HEAD_AND_WORKERS,
     ),
@@ -234,6 +268,11 @@ WORKLOAD_KINDS = (
         "Workflow",
         "workflows",
         ("v1alpha1",),
+        templates=("spec",),
+        metadata_field="podMetadata",
+        # A Workflow's status is no subresource, so its author can write these too.
+        programs=("status.storedTemplates", "status.storedWorkflowTemplateSpec"),
+        free_form=True,
         billed_as="Workflow",
         generated=("workflows.argoproj.io/",),
     ),
@@ -247,12 +286,12 @@ WORKLOAD_KINDS = (
         gang=Gang.DECLARED,
         generated=("volcano.sh/",),
     ),
-    _kubeflow("PyTorchJob", "pytorch"),
-    _kubeflow("TFJob", "tf"),
-    _kubeflow("MPIJob", "mpi", ("v2beta1", "v1")),
-    _kubeflow("XGBoostJob", "xgb"),
-    _kubeflow("PaddleJob", "paddle"),
-    _kubeflow("JAXJob", "jax"),
+    kubeflow_kind("PyTorchJob", "pytorch"),
+    kubeflow_kind("TFJob", "tf"),
+    kubeflow_kind("MPIJob", "mpi", ("v2beta1", "v1")),
+    kubeflow_kind("XGBoostJob", "xgb"),
+    kubeflow_kind("PaddleJob", "paddle"),
+    kubeflow_kind("JAXJob", "jax"),
 )
 
 BY_NAME = {row.name: row for row in WORKLOAD_KINDS}

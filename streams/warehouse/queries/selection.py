@@ -30,8 +30,14 @@ _COLUMNS = {
     "instance-type": "instance_type",
     "capacity-type": "capacity_type",
     "zone": "zone",
+    "verified": "if(verified, 'yes', 'no')",
 }
-_MADE_FROM = {"total": (), "job": ("namespace", "job"), "workload": ("namespace", "workload")}
+_MADE_FROM = {
+    "total": (),
+    "job": ("namespace", "job"),
+    "workload": ("namespace", "workload"),
+    "verified": ("verified",),
+}
 KEYS = (*_COLUMNS, "label", "label:NAME")
 
 

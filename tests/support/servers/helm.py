@@ -26,7 +26,7 @@ def helm(*arguments, kubeconfig=os.devnull, **values):
 def rendered(**values):
     done = helm("template", "slotstream", CHART, **values)
     assert done.returncode == 0, done.stderr
-    return [each for each in yaml.safe_load_all(done.stdout) if each]
+    return [each for each in yaml.load_all(done.stdout, yaml.CSafeLoader) if each]
 
 
 def of_kind(objects, kind):

@@ -26,6 +26,7 @@ rules:
   - {verbs: [list, watch], apiGroups: [ray.io], resources: [rayclusters, rayjobs]}
   - {verbs: [list, watch], apiGroups: [kueue.x-k8s.io], resources: [workloads]}
   - {verbs: [list, watch], apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims]}
+  - {verbs: [list, watch], apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]}
   {{- if ne .Values.mode "observe" }}
   - {verbs: [list, watch], apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims]}
   - {verbs: [list, watch], apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]}

@@ -65,7 +65,7 @@ _OPTIONS = (
     click.option("--chief/--no-chief", default=None, help="A TensorFlow chief."),
     click.option("--queue", metavar="NAME", help="Queue."),
     click.option("--priority", "priority_class", metavar="CLASS", help="PriorityClass."),
-    click.option("--user", envvar="SLOTSTREAM_USER", help="Who pays; by default your login name."),
+    click.option("--user", envvar="SLOTSTREAM_USER", help="Who pays; by default you."),
     click.option("--topology", metavar="LABEL[,...]", help="Keep the gang within one such domain."),
     click.option("--scheduler", "scheduler_name", metavar="NAME", help="By default slotstream."),
     _count("--backoff-limit", help="Retries before the job fails."),
@@ -115,8 +115,8 @@ class Request:
     spec: KFSpec
     file: JobFile
 
-    def for_user(self, settings: Settings, earlier_user: str = "") -> KFSpec:
-        """The spec with its user filled in: the one it names, else `earlier_user`, else the login name."""
+    def for_user(self, settings: Settings, default_user: str = "") -> KFSpec:
+        """The spec with its user filled in: the one it names, else `default_user`, else the login name."""
         keys = (USER_ANNOTATION, *settings.accounting.user_keys)
         metadata = [each.template.get("metadata", {}) for each in self.spec.replica_specs.values()]
         places = [
@@ -125,7 +125,7 @@ class Request:
             *(each.get(part, {}) for each in metadata for part in ("labels", "annotations")),
         ]
         named = next((place[key] for place in places for key in keys if place.get(key)), "")
-        user = self.spec.user or named or earlier_user or _login_name()
+        user = self.spec.user or named or default_user or _login_name()
         configured = dict.fromkeys(settings.accounting.user_keys[:1] if user else (), user)
         return replace(self.spec, user=user, annotations=self.spec.annotations | configured)
 

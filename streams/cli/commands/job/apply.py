@@ -14,6 +14,7 @@ from streams.cli.commands.job._spec import Request, SpecCommand, read_request, s
 from streams.cli.options import Common, common_options
 from streams.cli.render.output import note, print_chunks
 from streams.connector import ApiError, KubeClient
+from streams.connector.client.permissions import caller_name
 from streams.connector.kubeflow.claim_templates import ensure_claim_template
 from streams.connector.kubeflow.jobs import (
     Applied,
@@ -75,12 +76,13 @@ async def _apply(client: KubeClient, request: Request, settings: Settings, dry_r
                 "choose another name",
             )
             earlier_user = job["metadata"].get("annotations", {}).get(USER_ANNOTATION, "")
-        spec = request.for_user(settings, earlier_user)
+        spec = request.for_user(settings, earlier_user or await caller_name(client))
         desired = generate_job(request.name, namespace, request.labels, spec, version)
         if spec.priority_class:
             await check_priority_class(client, spec.priority_class)
         for template in claim_templates(desired):
             await ensure_claim_template(client, template, dry_run=dry_run)
+        client.on_warning = note
         try:
             return await apply_job(client, desired, dry_run=dry_run)
         except ApiError as error:

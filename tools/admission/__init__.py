@@ -1,0 +1,1 @@
+"""Generates the admission policies of the Helm chart: `python -m tools.admission`."""

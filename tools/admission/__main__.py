@@ -1,0 +1,3 @@
+from tools.admission.policies import FILE, rendered
+
+FILE.write_text(rendered())
