@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Generator, Iterable, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -32,4 +33,6 @@ def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Generato
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return "" if value is None else _encode(value).decode()

@@ -45,6 +45,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "replay": ("replay", "Send recorded events through the pipeline."),
             "usage": ("usage", "Show GPU-hours and what they cost."),
             "billing": ("billing", "Store prices and teams, and list their versions."),
+            "invoice": ("invoice", "Close months, show their invoices, and give credits."),
             "resources": ("resources", "Export allocations in Determined's formats."),
             "sql": ("sql", "Query the history."),
             "cluster": ("cluster", "List, rename or delete the stored clusters."),

@@ -12,6 +12,7 @@ from streams.pipeline.sqlite_store import SqliteStore, StateInUseError, state_pa
 from streams.timestamps import MINUTE
 from streams.warehouse import Warehouse
 from streams.warehouse.admin.clusters import DeleteCluster, RenameCluster, has_rows
+from streams.warehouse.invoices.guards import refuse_deleting_invoiced
 from streams.warehouse.queries.clusters import cluster_marks, query_clusters
 
 # A watched cluster's mark advances every few seconds. One that is older than this has stopped, whatever the skew.
@@ -28,6 +29,7 @@ class LiveError(InvalidInputError):
 def delete_cluster(backends: Backends, warehouse: Warehouse, confirm: Callable[[], None]) -> None:
     """`confirm` is called once the deletion is known to be possible, and raises to call it off."""
     with _stopped(backends, warehouse) as state:
+        refuse_deleting_invoiced(warehouse, backends.cluster)
         confirm()
         _release_on_kafka(backends)
         if state:

@@ -2,6 +2,8 @@
 
 from streams.warehouse.admin.clusters import DeleteCluster, RenameCluster
 from streams.warehouse.billing_rules import ApplyBilling
+from streams.warehouse.invoices.close import CloseMonth
+from streams.warehouse.invoices.credit import GiveCredit
 
-AnyChange = ApplyBilling | DeleteCluster | RenameCluster
+AnyChange = ApplyBilling | DeleteCluster | RenameCluster | CloseMonth | GiveCredit
 """Add each new subclass of `Change` to this union."""

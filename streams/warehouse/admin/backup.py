@@ -23,12 +23,15 @@ from streams.warehouse.admin.migrations import known_migrations
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import ApplyBilling, latest_version
 from streams.warehouse.ingest.twins import find_all_twins
+from streams.warehouse.invoices.book import CLOSINGS
 from streams.warehouse.queries.clusters import cluster_marks
 
 Advance = Callable[[float], None]
 """A progress callback, called with the number of rows in each batch."""
 
 _MARKS = "ledger_marks"
+_SEALS = (_MARKS, CLOSINGS)
+"""Their rows vouch for others. They are saved first and restored last, so that none stands without what it covers."""
 _BATCH_BYTES = 16 * 2**20
 _MAX_LINE_BYTES = 64 * 2**20
 
@@ -65,8 +68,7 @@ def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:
         with gzip.GzipFile("", "wb", 1, file) as packed:
             header = _Header("slotstream-backup", 1, max(known_migrations()), cluster_marks(warehouse))
             packed.write(msgspec.json.encode(header) + b"\n")
-            # Marks are read first, so that every row they cover is saved, even while a writer runs.
-            for table in sorted(_tables(), key=lambda table: table != _MARKS):
+            for table in sorted(_tables(), key=lambda table: table not in _SEALS):
                 packed.write(orjson.dumps([table]) + b"\n")
                 with closing(
                     warehouse.lines(f"SELECT * FROM {table} {'FINAL' * (table in versioned)}")
@@ -93,7 +95,8 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     stored_marks = cluster_marks(warehouse)
     in_force = latest_version(warehouse)
     versions: set[int] = set()
-    marks, rows = [], 0
+    seals: dict[str, list[bytes]] = {table: [] for table in _SEALS}
+    rows = 0
     for header, table, lines in _batches(path):
         rows += len(lines)
         advance(len(lines))
@@ -101,18 +104,34 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
         if table == "billing_rules":
             versions.update(orjson.loads(line)["written"] for line in lines)
         if table == _MARKS:
-            marks += lines
+            seals[table] += lines
+        elif table == CLOSINGS:
+            seals[table] += _new_closings(warehouse, path, lines)
         elif table == "ledger_allocations" and overtaken:
             warehouse.insert(table, b"".join(_without_stale_openings(warehouse, lines, overtaken)))
         else:
             warehouse.insert(table, b"".join(lines))
     find_all_twins(warehouse)
-    if marks:
-        warehouse.insert(_MARKS, b"".join(marks))
+    for table, lines in seals.items():
+        if lines:
+            warehouse.insert(table, b"".join(lines))
     if in_force and in_force.written not in versions:
         # The backup's rules did not grow out of these, so they must not replace them by being more recent.
         warehouse.change(ApplyBilling(BillingSettings(**msgspec.structs.asdict(in_force.rules)), "restore"))
     return rows
+
+
+def _new_closings(warehouse: Warehouse, path: Path, lines: list[bytes]) -> Iterator[bytes]:
+    """Yield the months that the history has not closed. They come before anything has been restored."""
+    stored = {row["month"]: row["attempt"] for row in warehouse.query(f"SELECT * FROM {CLOSINGS}")}
+    for line in lines:
+        row = orjson.loads(line)
+        if row["month"] not in stored:
+            yield line
+        elif stored[row["month"]] != row["attempt"]:
+            raise InvalidInputError(
+                f"{path} has another invoice for {row['month']} than this history: restore it into a new one"
+            )
 
 
 def _without_stale_openings(

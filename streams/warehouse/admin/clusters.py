@@ -5,6 +5,7 @@ import orjson
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Change, Row, Warehouse
 from streams.warehouse.ingest.twins import find_all_twins
+from streams.warehouse.invoices.guards import refuse_deleting_invoiced, refuse_repricing
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
 
 _MARKS = "ledger_marks"
@@ -22,6 +23,7 @@ class DeleteCluster(Change):
     cluster: str
 
     def apply(self, warehouse: Warehouse) -> list[Row]:
+        refuse_deleting_invoiced(warehouse, self.cluster)
         forget_cluster(warehouse, self.cluster)
         return []
 
@@ -52,6 +54,7 @@ class RenameCluster(Change):
         """Refuse a name that is taken, or under which the cluster's hours would lose their prices."""
         if self.new in cluster_marks(warehouse):
             raise InvalidInputError(f"the history already has a cluster {self.new}: choose another name")
+        refuse_repricing(warehouse, self.old, self.new)
         priced = {row["cluster"] for row in warehouse.query("SELECT DISTINCT cluster FROM prices")}
         if self.old in priced and self.new not in priced:
             raise InvalidInputError(

@@ -4,11 +4,17 @@ A TTL would not do: it drops rows one version at a time, so an allocation whose 
 be open again. Here whatever a row supersedes is removed before the row itself.
 """
 
+import logging
+
 from streams.settings.warehouse import RetentionSettings
-from streams.timestamps import DAY
+from streams.timestamps import DAY, format_time
 from streams.warehouse.base import Parameters, Warehouse
+from streams.warehouse.invoices.book import HORIZONS, Book
+from streams.warehouse.invoices.guards import removable_until
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
 
+log = logging.getLogger(__name__)
+_INVOICING_DELAY = 62 * DAY
 _OURS = "cluster = {cluster:String}"
 _ENDED = "ifNull(`end` < {cutoff:Int64}, false)"
 _OLD = "time < {cutoff:Int64}"
@@ -60,12 +66,35 @@ def apply_retention(warehouse: Warehouse, retention: RetentionSettings) -> None:
 
     Age is counted from the cluster's mark, so a cluster that is no longer watched keeps its history.
     """
-    for kept, steps in (retention.allocations, _ALLOCATION_STEPS), (retention.events, _EVENT_STEPS):
-        if kept is None:
-            continue
-        for cluster, mark in cluster_marks(warehouse).items():
-            # Whole days, because a deletion rewrites parts of a table and should not recur every hour.
-            cutoff = (mark - kept.ms) // DAY * DAY
-            parameters: Parameters = {"cluster": cluster, "cutoff": cutoff}
-            for table, condition in steps:
-                delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)
+    for cluster, mark in cluster_marks(warehouse).items():
+        if retention.allocations is not None:
+            _remove_allocations(warehouse, cluster, _cutoff(mark, retention.allocations.ms))
+        if retention.events is not None:
+            _remove(
+                warehouse, _EVENT_STEPS, {"cluster": cluster, "cutoff": _cutoff(mark, retention.events.ms)}
+            )
+
+
+def _cutoff(mark: int, kept: int) -> int:
+    # Whole days, because a deletion rewrites parts of a table and should not recur every hour.
+    return (mark - kept) // DAY * DAY
+
+
+def _remove_allocations(warehouse: Warehouse, cluster: str, wanted: int) -> None:
+    book = Book(warehouse)
+    cutoff = removable_until(book, wanted)
+    if wanted - cutoff > _INVOICING_DELAY:
+        log.warning("Retention keeps all since %s until it has been invoiced", format_time(cutoff))
+    parameters: Parameters = {"cluster": cluster, "cutoff": cutoff}
+    if cutoff > book.horizon and any(
+        warehouse.query(f"SELECT 1 FROM {table} WHERE {_OURS} AND {condition} LIMIT 1", parameters)
+        for table, condition in _ALLOCATION_STEPS
+    ):
+        # It goes first, so that no invoice takes the loss for a correction.
+        warehouse.insert(HORIZONS, b'{"horizon":%d}' % cutoff)
+    _remove(warehouse, _ALLOCATION_STEPS, parameters)
+
+
+def _remove(warehouse: Warehouse, steps: list[tuple[str, str]], parameters: Parameters) -> None:
+    for table, condition in steps:
+        delete_rows(warehouse, table, f"{_OURS} AND {condition}", parameters)
