@@ -189,6 +189,7 @@ def test_an_upgrade_keeps_the_token_and_going_back_to_observe_withdraws_the_righ
     [
         ([], {}, {"Warn"}),
         ([], {"action": "none"}, set()),
+        ([], None, set()),
         ([], {"action": "deny"}, {"Deny"}),
         (["v1/Pod"], {}, set()),
         ([f"{ADMISSION}/v1/MutatingAdmissionPolicy"], {}, {"Warn"}),

@@ -1,5 +1,6 @@
 {{- $api := "admissionregistration.k8s.io" }}
-{{- $settings := .Values.submitters }}
+{{- /* `--reuse-values` from an older chart leaves them out. */}}
+{{- $settings := .Values.submitters | default (dict "action" "none") }}
 {{- $served := .Capabilities.APIVersions }}
 {{- $keys := dig "accounting" "userKeys" (list "slotstream/user") .Values.config }}
 {{- $denies := eq $settings.action "deny" }}
