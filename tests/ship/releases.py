@@ -15,6 +15,7 @@ from tests.chaos.rig import _clickhouse as clickhouse_front
 from tests.ship.cluster import IMAGE, NODE, NODE_ADDRESS, PORTS, VOLUME, cluster
 from tests.support.servers.clickhouse_front import PASSWORD, USER
 from tests.support.servers.helm import CHART, NAMESPACE
+from tests.support.servers.kafka import Running
 from tools.stack.kafka import kafka
 from tools.stack.manifests import gang, manifest
 from tools.stack.node import programs
@@ -93,6 +94,7 @@ def distributed(site, logs):
         _billed(site, "deploy/slotstream-sink", "train")
         _passed("a gang is bound, runs and is billed")
         _check_logs(site)
+        _check_takeovers(site, broker.address, logs)
         for role in roles:
             _check_clean_stop(site, role)
         _check_ordered_rollout(site)
@@ -187,6 +189,26 @@ def _check_clean_stop(site, role):
     site.kube.patch(pod, {"metadata": {"finalizers": None}})
     assert ending["exitCode"] == 0, ending
     _passed(f"the role {role} ends with status 0 within the grace period")
+
+
+def _check_takeovers(site, brokers, logs):
+    """The node has one port for each role, so the second worker is a plain process."""
+
+    def wait_for_pods_log(text):
+        wait_until(lambda: text in site.kubectl("logs", "deploy/slotstream-worker"), f"{text!r} in the log")
+
+    with Running("standby", ["--role", "worker", "--kafka", brokers], logs) as other:
+        other.wait_for_log("Standing by")
+        first = site.pods()["worker"]
+        site.kube.delete(first, grace_seconds=30)
+        other.wait_for_log("from standing by")
+        site.wait_until_ready("worker", replacing=[first])
+        wait_for_pods_log("Standing by")
+        assert other.stop() == 0
+    wait_for_pods_log("from standing by")
+    _wait_until_running(site, _submit(site, "after"))
+    _billed(site, "deploy/slotstream-sink", "after")
+    _passed("the worker's pod hands over to a standby; its successor stands by, takes over and binds")
 
 
 def _check_ordered_rollout(site):
