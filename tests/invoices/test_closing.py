@@ -320,3 +320,25 @@ def test_a_backup_holds_invoices_and_never_replaces_one(cli, data_folder, tmp_pa
     run(data_folder, "invoice", "close", "2026-04", "--yes")
     with pytest.raises(InvalidInputError, match="another invoice for 2026-04"):
         run(data_folder, "restore", tmp_path / "april.gz")
+
+
+def test_a_teams_invoice_has_only_its_own_lines_and_keeps_text_as_text(warehouse, march, run, close, show):
+    odd = "=<script>alert(1)</script>"
+    store_billing(
+        warehouse, {"teams": [TEAMS[0], {"name": odd, "users": ["bob"]}], "invoices": {"note": odd}}
+    )
+    warehouse.store([pod("b", 1, user="bob")])
+    run("invoice", "credit", "--reason", odd, "--team", odd, "--from=2026-03-10", "--to=2026-03-10T00:30:00Z")
+    whole = close("2026-03")
+
+    for form in "json", "html", "csv", "table":
+        shown = run("invoice", "show", "2026-03", "--team", odd, "-o", form)
+        assert "-12.00" in shown.replace("\N{MINUS SIGN}", "-")
+        assert "vision" not in shown
+        assert "alice" not in shown
+    assert "<script" not in run("invoice", "show", "2026-03", "-o", "html")
+    rows = list(csv.DictReader(io.StringIO(run("invoice", "show", "2026-03", "--focus"))))
+    assert {row["x_Team"] for row in rows} == {f"'{odd}", "vision"}
+    assert sum(Decimal(row["BilledCost"]) for row in rows) == Decimal(whole["total"]) == 252
+    with pytest.raises(InvalidInputError, match="has no team 'visoin'"):
+        show("2026-03", "--team", "visoin")
