@@ -1,18 +1,33 @@
 """Small YAML or JSON files that people write by hand: the configuration and job specs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import yaml
 
 from streams.errors import InvalidInputError
+from streams.validation import InvalidKeyError, KeyPath, convert
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 64
 MAX_NODES = 200_000
 
 T = TypeVar("T")
+# By a part of PyYAML's message.
+_SYNTAX_FAULTS = {
+    "character '\\t'": "it has a tab, where YAML takes only spaces",
+    "cannot start any token": "a value begins with a sign that YAML reserves: put the value in quotes",
+    "mapping values are not allowed": "a key is out of place: check the indentation, and quote a value with a colon",
+    "expected <block end>": "it does not line up with the part that begins on line {begun}: check the indentation",
+    "could not find expected ':'": "the key on line {begun} lacks a colon and a space after it",
+    "expected ',' or ']'": "the list that begins on line {begun} lacks a comma or its ]",
+    "expected ',' or '}'": "the part that begins on line {begun} lacks a comma or its }}",
+    "unexpected end of stream": "the quotes that open on line {begun} are never closed",
+    "found another document": "a second document begins, but the file may hold only one",
+    "expected alphabetic or numeric": "a value begins with * or &: put it in quotes",
+}
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -26,6 +41,16 @@ class _StrictLoader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(None, None, f"the key {key.value!r} repeats", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except UnicodeError:
+            raise
+        except ValueError as error:
+            # As for a date that the calendar lacks.
+            problem = f"{str(node.value)[:40]} cannot be read: {error}"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from None
 
     def construct_scalar(self, node: Any) -> str:
         # JSON writes a character beyond the basic plane as two escapes, which YAML leaves apart.
@@ -49,23 +74,64 @@ def check_size(document: Any) -> None:
 
 
 def read_yaml(path: Path, shape: type[T]) -> T:
-    """Read the file as `shape`. Any fault raises an InvalidInputError that names the file and the line or key."""
+    """Read the file as `shape`. Any fault raises an InvalidInputError that names the file, the line and the key."""
+    with parsed(path, read_bytes(path)) as document:
+        return convert(document, shape)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InvalidInputError(f"it is larger than {MAX_BYTES // 1024} KiB")
-        document = yaml.load(content, _StrictLoader)
-        check_size(document)
-        return msgspec.convert({} if document is None else document, shape)
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InvalidInputError(f"{path}: it is larger than {MAX_BYTES // 1024} KiB")
+    return content
+
+
+@contextmanager
+def parsed(path: Path, content: bytes) -> Iterator[Any]:
+    """Yield the document in a file's content. A fault, also one that the block finds in it, is given its place."""
+    try:
+        document = yaml.load(content, _StrictLoader)
+        check_size(document)
+        yield {} if document is None else document
     except UnicodeError:
         raise InvalidInputError(f"{path}: it holds text that is not valid Unicode") from None
     except RecursionError:
         raise InvalidInputError(f"{path}: it is nested more than {MAX_DEPTH} levels deep") from None
+    except yaml.reader.ReaderError as error:
+        raise InvalidInputError(
+            f"{path}: byte {error.position + 1:,} is not text: save the file as UTF-8"
+        ) from None
     except yaml.MarkedYAMLError as error:
-        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInputError(f"{path}{line}: {error.problem}") from None
-    except (yaml.YAMLError, msgspec.ValidationError, ValueError) as error:
+        raise InvalidInputError(f"{path}{_syntax_fault(error)}") from None
+    except InvalidKeyError as error:
+        raise InvalidInputError(f"{path}{_line_of(error.path, content)}: {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise InvalidInputError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    begun = error.context_mark.line + 1 if error.context_mark else 0
+    plain = next((words for part, words in _SYNTAX_FAULTS.items() if part in problem), None)
+    return f"{line}: {plain.format(begun=begun) if plain else problem}"
+
+
+def _line_of(path: KeyPath, content: bytes) -> str:
+    node = yaml.compose(content, _StrictLoader)
+    line = ""
+    for part in path:
+        places: list[tuple[yaml.Node, yaml.Node]] = []
+        if isinstance(node, yaml.MappingNode):
+            places = [(key, value) for key, value in node.value if key.value == part]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            places = [(each, each) for each in node.value[part : part + 1]]
+        if not places:
+            break
+        [(start, node)] = places
+        line = f" line {start.start_mark.line + 1}"
+    return line

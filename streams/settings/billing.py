@@ -12,7 +12,9 @@ from streams.periods import find_zone
 from streams.settings.section import Section, parse_duration
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
-Currency = Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3)]
+Currency = Annotated[
+    str, msgspec.Meta(pattern=r"^[A-Z]{3}$", max_length=3, description="three capital letters, such as USD")
+]
 PRICE_SELECTORS = ("instance_type", "model", "pool", "capacity_type", "cluster")
 """Between prices with equally many selectors, one that has an earlier one of these wins."""
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]

@@ -6,6 +6,10 @@ from msgspec import Meta
 
 from streams.settings.section import Duration, DurationField, Section
 
+_Prefix = Annotated[
+    str, Meta(pattern=r"^[A-Za-z0-9._-]{1,150}$", description="up to 150 letters, digits, '.', '_' or '-'")
+]
+
 
 class KafkaTls(Section, frozen=True):
     ca_file: str | None = None
@@ -19,12 +23,14 @@ class KafkaSasl(Section, frozen=True):
     username: str = ""
     password_file: str | None = None
     """Without it, the password is SLOTSTREAM_KAFKA_PASSWORD. With OAUTHBEARER this is the token."""
-    token_provider: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    token_provider: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$", description="module:function")] | None = (
+        None
+    )
     """For OAUTHBEARER: `module:function`, called for a token at each new connection."""
 
 
 class KafkaSettings(Section, frozen=True):
-    prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,150}$")] = "slotstream"
+    prefix: _Prefix = "slotstream"
     """Starts the name of every topic and consumer group."""
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
     partitions_in_use: Annotated[int, Meta(ge=1, le=10_000)] | None = None

@@ -8,7 +8,13 @@ from streams.settings.section import Duration, DurationField, Section
 from streams.timestamps import SECOND
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
-_Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+_Name = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$",
+        description="up to 63 small letters, digits or inner dashes",
+    ),
+]
 
 
 class KubernetesSettings(Section, frozen=True):

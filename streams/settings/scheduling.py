@@ -10,7 +10,12 @@ from streams.periods import find_zone
 from streams.settings.section import Duration, DurationField, Section
 
 Action = Literal["enqueue", "allocate", "backfill", "preempt", "reclaim", "reserve"]
-Quantity = Annotated[str, msgspec.Meta(pattern=r"^(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?$")]
+Quantity = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?$", description="a quantity such as 64Gi"
+    ),
+]
 Limits = dict[
     str, Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0, lt=1e18)] | Quantity
 ]

@@ -35,7 +35,9 @@ class Duration(str):
 if TYPE_CHECKING:
     DurationField = Duration
 else:
-    DurationField = Annotated[str, msgspec.Meta(pattern=_FORM.pattern)]
+    DurationField = Annotated[
+        str, msgspec.Meta(pattern=_FORM.pattern, description="a duration such as 90s, 1h30m or 7d")
+    ]
 
 
 class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):

@@ -22,7 +22,12 @@ TASK_VARIABLES = (
 _KNOWN = frozenset(name.lower() for name in (*POD_VARIABLES, *TASK_VARIABLES))
 
 # Links end up in a web page, where any other scheme could run code.
-WebAddress = Annotated[str, msgspec.Meta(pattern=r"^https?://[^\s{}\"<>]+\Z")]
+WebAddress = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^https?://[^\s{}\"<>]+\Z", description="a URL that begins with http:// or https://"
+    ),
+]
 
 
 def is_link_variable(name: str) -> bool:

@@ -38,5 +38,5 @@ def test_text_given_to_a_constructor_is_parsed_and_survives_pickling():
 
 def test_a_bad_duration_is_refused_with_its_key(tmp_path):
     (tmp_path / "config.yaml").write_text("scheduling: {gangTimeout: soon}")
-    with pytest.raises(InvalidInputError, match=r"\$\.scheduling\.gangTimeout"):
+    with pytest.raises(InvalidInputError, match=r"scheduling\.gangTimeout is 'soon', but must be a duration"):
         read_yaml(tmp_path / "config.yaml", Settings)

@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import msgspec
-
-from streams.errors import InvalidInputError
 from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo
 from streams.scheduler.cache.node_table import NodeTable
@@ -17,6 +14,7 @@ from streams.scheduler.framework.policy import Policy
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.wakeups import Wakeups
 from streams.settings.scheduling import SchedulingSettings
+from streams.validation import convert
 
 T = TypeVar("T")
 
@@ -46,7 +44,4 @@ Plugin = Callable[[Session, Mapping[str, Any]], Hooks]
 
 def read_arguments(arguments: Mapping[str, Any], shape: type[T]) -> T:
     """Check a plugin's arguments against a `msgspec.Struct` or a dataclass, and return them as one."""
-    try:
-        return msgspec.convert(arguments, shape)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"arguments: {error}") from None
+    return convert(arguments, shape, ("arguments",))

@@ -22,6 +22,7 @@ from streams.scheduler.plugins import (
 )
 from streams.scheduler.plugins.fragmentation import score
 from streams.settings.scheduling import PluginSettings
+from streams.validation import closest
 
 ENTRY_POINT_GROUP = "slotstream.plugins"
 BUILT_IN: dict[str, Plugin] = {
@@ -67,5 +68,7 @@ def _find(name: str) -> Plugin:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         known = ", ".join((*BUILT_IN, *sorted(installed.names)))
-        raise InvalidInputError(f"there is no plugin {name!r}; choose from {known}")
+        meant = closest(name, (*BUILT_IN, *installed.names))
+        hint = f"did you mean {meant}?" if meant else f"choose from {known}"
+        raise InvalidInputError(f"there is no plugin {name!r}; {hint}")
     return cast(Plugin, installed[name].load())

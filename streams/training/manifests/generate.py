@@ -21,6 +21,7 @@ from streams.training.manifests.frameworks import (
 )
 from streams.training.manifests.reconcile import record_owned_fields
 from streams.training.manifests.spec import JobLogs, KFSpec, ReplicaSpec
+from streams.validation import InvalidKeyError, convert
 
 USER_ANNOTATION = "slotstream/user"
 
@@ -121,8 +122,8 @@ def plain_copy(document: Mapping[str, Any], where: str, shape: type = dict) -> M
     """
     try:
         copy: Manifest = _without_nulls(msgspec.to_builtins(document, str_keys=True))
-        msgspec.convert(copy, shape)
-    except (msgspec.ValidationError, TypeError) as error:
+        convert(copy, shape)
+    except (InvalidKeyError, TypeError) as error:
         raise InvalidInputError(f"{where}: {error}") from None
     return copy
 

@@ -1,12 +1,10 @@
 """The file that `slotstream job` reads: a short spec, or a Kubeflow manifest."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from streams.errors import InvalidInputError
 from streams.kube.kubeflow import LOGS_ANNOTATION
 from streams.kubetypes.meta import Fields
 from streams.training.manifests.frameworks import Manifest, MpiVersion, framework_of
@@ -14,10 +12,10 @@ from streams.training.manifests.generate import USER_ANNOTATION, created_togethe
 from streams.training.manifests.reconcile import OWNED_FIELDS
 from streams.training.manifests.rules import check_text, require
 from streams.training.manifests.spec import JobLogs, KFSpec
-from streams.yamlfile import read_yaml
+from streams.validation import InvalidKeyError, convert
+from streams.yamlfile import parsed, read_bytes
 
 _POLICY_FIELDS = ("backoffLimit", "activeDeadlineSeconds", "cleanPodPolicy", "ttlSecondsAfterFinished")
-_UNQUOTED = re.compile(r"Expected `str`, got `(int|float|bool|date)")
 _BOOKKEEPING = (OWNED_FIELDS, LOGS_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration")
 
 
@@ -77,13 +75,9 @@ class _Manifest(Fields):
 
 
 def read_job_file(path: Path) -> JobFile:
-    document = read_yaml(path, dict[str, Any])
-    try:
-        check_text(document)
-        return from_manifest(document) if "apiVersion" in document else msgspec.convert(document, JobFile)
-    except (msgspec.ValidationError, msgspec.DecodeError, InvalidInputError) as error:
-        remedy = "; put it in quotes" if _UNQUOTED.match(str(error)) else ""
-        raise InvalidInputError(f"{path}: {error}{remedy}") from None
+    with parsed(path, read_bytes(path)) as document:
+        check_text(convert(document, dict[str, Any]))
+        return from_manifest(document) if "apiVersion" in document else convert(document, JobFile)
 
 
 def from_manifest(manifest: Manifest) -> JobFile:
@@ -105,7 +99,7 @@ def from_manifest(manifest: Manifest) -> JobFile:
     if rest := policy | ({"schedulingPolicy": scheduling} if scheduling else {}):
         options["runPolicy"] = rest
     annotations = head.metadata.annotations
-    file = msgspec.convert(
+    file = convert(
         {
             **fields,
             "kind": framework.name,
@@ -115,7 +109,7 @@ def from_manifest(manifest: Manifest) -> JobFile:
             "labels": head.metadata.labels,
             "annotations": {key: each for key, each in annotations.items() if key not in _BOOKKEEPING},
             "user": annotations.get(USER_ANNOTATION, ""),
-            "logs": msgspec.json.decode(annotations.get(LOGS_ANNOTATION, "{}"), type=JobLogs),
+            "logs": _logs_of(annotations.get(LOGS_ANNOTATION, "{}")),
             "replicaSpecs": options.pop(framework.replica_field, {}),
             "options": options,
         },
@@ -127,3 +121,11 @@ def from_manifest(manifest: Manifest) -> JobFile:
     if (file.min_available or 0) >= created_together(counts, file.options) and "elasticPolicy" not in options:
         return msgspec.structs.replace(file, min_available=None)
     return file
+
+
+def _logs_of(annotation: str) -> JobLogs:
+    path = ("metadata", "annotations", LOGS_ANNOTATION)
+    try:
+        return convert(msgspec.json.decode(annotation), JobLogs, path)
+    except msgspec.DecodeError:
+        raise InvalidKeyError(path, " must be JSON") from None

@@ -14,6 +14,7 @@ from streams.settings.training import TASK_VARIABLES
 from streams.training.manifests.frameworks import MPI_V1, MPI_V2, PYTORCH, Framework, Manifest
 from streams.training.manifests.spec import KFSpec
 from streams.training.replicas import replica_name
+from streams.validation import convert
 
 MAX_REPLICAS = 100_000
 _MAX_LABEL = 63
@@ -113,10 +114,7 @@ class _ElasticRange(msgspec.Struct, rename="camel"):
 
 def elastic_range(spec: KFSpec, workers: int) -> tuple[int, int]:
     """The least and most workers of an elastic job. As in the operator, one bound alone stands for both."""
-    try:
-        policy = msgspec.convert(spec.options["elasticPolicy"], _ElasticRange)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"elasticPolicy: {error}") from None
+    policy = convert(spec.options["elasticPolicy"], _ElasticRange, ("elasticPolicy",))
     bounds = [bound for bound in (policy.min_replicas, policy.max_replicas) if bound is not None] or [workers]
     return bounds[0], bounds[-1]
 

@@ -163,10 +163,10 @@ def test_binpack_scores(weights, scores):
 @pytest.mark.parametrize(
     ("policy", "fault"),
     [
-        ("actions: [allocate, shuffle]", r"\$\.scheduling\.actions\[1\]"),
+        ("actions: [allocate, shuffle]", r"line 2: scheduling\.actions\[1\]"),
         ("actions: [enqueue]", "must include allocate"),
-        ("minRunTime: soon", r"\$\.scheduling\.minRunTime"),
-        ("queus: []", "unknown field `queus`"),
+        ("minRunTime: soon", r"line 2: scheduling\.minRunTime"),
+        ("queus: []", "queus is not a known key: did you mean queues"),
         ("queues: [{name: a, weight: 0}]", r"queues\[0\]\.weight"),
         ("queues: [{name: a, capability: {gpus: lots}}]", r"queues\[0\]\.capability"),
         ("queues: [{name: a, parent: b}, {name: b, parent: a}]", "its own ancestor"),
