@@ -11,3 +11,15 @@ class InvalidInputError(SlotstreamError, ValueError):
 
 class UnreachableError(SlotstreamError):
     """Kafka, ClickHouse, Prometheus or the API server did not answer. Worth retrying."""
+
+
+class NotFoundError(InvalidInputError):
+    """What was named is not stored, or is not the caller's to see."""
+
+
+class UnauthenticatedError(SlotstreamError):
+    """A request did not show who sent it."""
+
+
+class ForbiddenError(SlotstreamError):
+    """The caller is known, and may not do this."""

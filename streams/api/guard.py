@@ -1,20 +1,32 @@
-"""Authentication, security headers and error responses."""
+"""The access check of every route, security headers and error responses."""
 
-import hmac
 import logging
-import re
 
 import msgspec
 from aiohttp import web
 
-from streams.api.address import is_loopback
-from streams.api.routing import Handler, Route, json_response
-from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.access.scope import ADMIN
+from streams.api.authentication import SEND_A_TOKEN, Authenticator
+from streams.api.routing import VIEWER, Handler, Route, json_response
+from streams.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    NotFoundError,
+    SlotstreamError,
+    UnauthenticatedError,
+    UnreachableError,
+)
 from streams.warehouse import QueryRelay
 
 log = logging.getLogger(__name__)
 
-_PORT = re.compile(r":[0-9]*$")
+_STATUSES = {
+    NotFoundError: 404,
+    InvalidInputError: 400,
+    UnauthenticatedError: 401,
+    ForbiddenError: 403,
+    UnreachableError: 503,
+}
 # Determined's errors carry gRPC's codes.
 _CODES = {
     400: (3, "InvalidArgument"),
@@ -55,37 +67,28 @@ def error_response(status: int, text: str) -> web.Response:
     return json_response(ErrorAnswer(Problem(*_CODES.get(status, (13, "Internal")), text)), status, headers)
 
 
-def guarded(route: Route, token: str | None, relay: QueryRelay | None) -> Handler:
+def guarded(route: Route, authenticator: Authenticator, relay: QueryRelay | None) -> Handler:
     """Wrap a route's handler in its access check.
 
     The data folder's secret opens every route, because whoever can read it can already read the history.
     """
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        shown = request.headers.get("Authorization", "")
-        if (
-            route.access == "anyone"
-            or (relay is not None and relay.accepts(shown))
-            or (route.access == "token" and token is not None and _is_bearer(shown, token))
-        ):
+        if relay is not None and relay.accepts(request.headers.get("Authorization")):
+            viewer = ADMIN
+        elif route.access == "folder":
+            raise UnauthenticatedError(SEND_A_TOKEN)
+        else:
+            viewer = await authenticator.viewer(request, reads_history=route.parameters is not None)
+        if viewer != ADMIN and route.access != "scoped":
+            raise ForbiddenError("only an administrator may use this route")
+        earlier = VIEWER.set(viewer)
+        try:
             return await route.handler(request)
-        if token is not None or route.access == "folder":
-            return error_response(401, "send the right token as `Authorization: Bearer TOKEN`")
-        # A web site can point its own name at loopback, and its scripts then reach us under that name.
-        if not is_loopback(_PORT.sub("", request.host).strip("[]")):
-            return error_response(
-                403, "without a token the server answers only as localhost or a loopback address"
-            )
-        return await route.handler(request)
+        finally:
+            VIEWER.reset(earlier)
 
-    return handle
-
-
-def _is_bearer(authorization: str, token: str) -> bool:
-    scheme, _, given = authorization.partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(
-        given.strip().encode(errors="replace"), token.encode()
-    )
+    return route.handler if route.access == "anyone" else handle
 
 
 @web.middleware
@@ -99,12 +102,9 @@ async def handle_errors(request: web.Request, handler: Handler) -> web.StreamRes
         response = error_response(404, cause or error.reason)
     except web.HTTPException as error:
         response = error_response(error.status, error.text or error.reason)
-    except UnreachableError as error:
-        response = error_response(503, str(error))
-    except InvalidInputError as error:
-        response = error_response(400, str(error))
     except SlotstreamError as error:
-        response = error_response(500, str(error))
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+        response = error_response(status, str(error))
     except Exception:
         log.exception("%s %s failed", request.method, request.path)
         response = error_response(500, "the request failed; the cause is in the server's log")

@@ -41,6 +41,7 @@ def _operation(route: Route, schema_of: dict[Any, dict[str, Any]]) -> dict[str, 
         "summary": route.summary,
         "parameters": _parameters(route),
         "security": [] if route.access == "anyone" else [{"bearer": []}],
+        "x-access": route.access,
         "responses": {
             "200": {"description": route.summary, "content": {route.media: {"schema": answer}}},
             "default": {

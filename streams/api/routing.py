@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from aiohttp import web
 
+from streams.access.scope import Viewer
+from streams.endpoints.base import P, Parameters
 from streams.errors import InvalidInputError
 
 _CAPITAL = re.compile(r"[A-Z]")
 # A `+` that was typed into a URL as it is arrives as a space.
 _SPACED_OFFSET = re.compile(r"^(\d{4}-\d\d-\d\dT[\d:.]+) (\d\d:\d\d)$")
 
-P = TypeVar("P", bound="Parameters")
+VIEWER: ContextVar[Viewer] = ContextVar("viewer")
+"""Who sent the request that is being handled."""
+
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-Access = Literal["anyone", "token", "folder"]
-"""`folder`: whoever can read the secret that is kept in the data folder."""
-
-
-class Parameters(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A query string. A misspelt filter is refused, because ignoring it would give a wrong figure."""
+Access = Literal["anyone", "scoped", "admin", "folder"]
+"""`scoped`: any viewer, within their scope. `folder`: whoever can read the secret in the data folder."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Route:
     answer: Any = None
     """The type of a JSON answer."""
     media: str = "application/json"
-    access: Access = "token"
+    access: Access = "admin"
     documented: bool = True
 
 

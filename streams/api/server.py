@@ -8,9 +8,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from streams.api.address import open_socket, read_token, url_of
+from streams.access.tokens import read_token
+from streams.api.address import open_socket, url_of
+from streams.api.authentication import Authenticator
 from streams.api.guard import add_headers, guarded, handle_errors
 from streams.api.openapi import openapi_route
+from streams.api.query_pool import QueryPool
 from streams.api.routes.config import config_routes
 from streams.api.routes.health import Health, health_routes
 from streams.settings import Settings
@@ -40,10 +43,12 @@ async def serve(
             relay = QueryRelay(warehouse)
             routes += await history_routes(warehouse, settings, relay, stack)
 
+        token_pool = await stack.enter_async_context(QueryPool(settings.http.max_queries))
+        authenticator = Authenticator(token, settings.http.proxy, warehouse, token_pool)
         app = web.Application(middlewares=[handle_errors], client_max_size=MAX_BODY_BYTES)
         app.on_response_prepare.append(add_headers)
         app.add_routes(
-            web.route(route.method, route.path, guarded(route, token, relay))
+            web.route(route.method, route.path, guarded(route, authenticator, relay))
             for route in [*routes, openapi_route(routes)]
         )
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)

@@ -49,6 +49,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "resources": ("resources", "Export allocations in Determined's formats."),
             "sql": ("sql", "Query the history."),
             "cluster": ("cluster", "List, rename or delete the stored clusters."),
+            "token": ("token", "Create, list or revoke access tokens."),
             "backup": ("backup", "Save the history to a file."),
             "restore": ("restore", "Add a backup to the history."),
             "top": ("top", "Show nodes, jobs or queues."),

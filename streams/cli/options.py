@@ -1,6 +1,7 @@
 """The options that every command takes."""
 
 import functools
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -9,11 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from streams.errors import InvalidInputError
 from streams.settings import Settings
+from streams.timestamps import parse_time
 from streams.yamlfile import read_yaml
 
+Command = Callable[..., Any]
+
+_SERVER_VARIABLE = "SLOTSTREAM_SERVER"
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -27,6 +33,14 @@ class Common:
     clickhouse: str | None
     cluster: str | None
     """None: reports cover every cluster, and writers use `default`."""
+    server: str | None = None
+    """As given; see `remote`."""
+    allow_http: bool = False
+
+    @property
+    def remote(self) -> str | None:
+        """The server that reports ask, unless a history is named."""
+        return None if self.data or self.clickhouse else self.server
 
     @property
     def data_folder(self) -> Path:
@@ -42,7 +56,53 @@ def check_cluster_name(name: str, given_as: str) -> None:
         raise InvalidInputError(f"{given_as} {name!r}: use up to 63 letters, digits, '.', '_' or '-'")
 
 
-def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def report_options(command: Command) -> Command:
+    """Add the shared options and `--server`, for a command that reads through `open_source`."""
+    return click.option("--server", envvar=_SERVER_VARIABLE, metavar="URL", help="A running process to ask.")(
+        click.option(
+            "--allow-http",
+            envvar="SLOTSTREAM_ALLOW_HTTP",
+            is_flag=True,
+            help="Send the token unencrypted, also to another host.",
+        )(_shared_options(command))
+    )
+
+
+def common_options(command: Command) -> Command:
+    """Add the shared options, for a command that has no use for a server."""
+    return click.option("--server", hidden=True, expose_value=False, callback=_refuse_server)(
+        _shared_options(command)
+    )
+
+
+def history_options(command: Command) -> Command:
+    """Add the shared options, for a command that needs the history itself.
+
+    Where reports would go to a server, it is refused rather than run on this machine's default folder.
+    """
+
+    @functools.wraps(command)
+    def checked(common: Common, **options: Any) -> Any:
+        if os.environ.get(_SERVER_VARIABLE) and not (common.data or common.clickhouse):
+            raise _needs_history(click.get_current_context(), _SERVER_VARIABLE)
+        return command(common, **options)
+
+    return common_options(checked)
+
+
+def _refuse_server(context: click.Context, _: click.Parameter, server: str | None) -> None:
+    if server is not None:
+        raise _needs_history(context, "--server")
+
+
+def _needs_history(context: click.Context, given_as: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"`{context.command_path}` cannot use {given_as}, as a server only answers its own reports:"
+        " run it where the history is, with --data or --clickhouse"
+    )
+
+
+def _shared_options(command: Command) -> Command:
     """Add the shared options, and pass them to the command as its first argument."""
 
     @click.option(
@@ -53,12 +113,20 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--cluster", envvar="SLOTSTREAM_CLUSTER", metavar="NAME", help="Cluster name.")
     @functools.wraps(command)
     def with_common(
-        config: Path | None, data: Path | None, clickhouse: str | None, cluster: str | None, **options: Any
+        config: Path | None,
+        data: Path | None,
+        clickhouse: str | None,
+        cluster: str | None,
+        server: str | None = None,
+        allow_http: bool = False,
+        **options: Any,
     ) -> Any:
+        if click.get_current_context().get_parameter_source("server") is ParameterSource.COMMANDLINE:
+            data = clickhouse = None
         if cluster is not None:
             check_cluster_name(cluster, "--cluster")
         settings = read_yaml(config, Settings) if config else Settings()
-        common = Common(settings, data, clickhouse, cluster)
+        common = Common(settings, data, clickhouse, cluster, server, allow_http)
         try:
             return command(common, **options)
         except InvalidInputError as error:
@@ -79,7 +147,16 @@ def in_namespace(name: str, namespace: str | None) -> str:
     return f"{namespace}/{name}" if namespace and "/" not in name else name
 
 
+def _checked_time(context: click.Context, _: click.Parameter, text: str | None) -> str | None:
+    """Refuse a bad time without waiting for ClickHouse to start."""
+    if text:
+        parse_time(text)
+    return text or None
+
+
 output_option = click.option(
     "-o", "--output", type=click.Choice(["table", "json", "yaml", "csv"]), default="table", help="Format."
 )
-at_option = click.option("--at", metavar="TIME", help="As of a time such as 2026-03-01T09:00:00Z.")
+at_option = click.option(
+    "--at", metavar="TIME", callback=_checked_time, help="As of a time such as 2026-03-01T09:00:00Z."
+)

@@ -15,6 +15,7 @@ CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "
 
 def capacity_report(warehouse: Warehouse, billing: BillingSettings, query: ReportQuery) -> Report:
     """Report the nodes' allocated, idle and unavailable GPU-hours, and the cost of each."""
+    warehouse = warehouse.with_all_load()
     pivot = Pivot(warehouse, billing, query, CAPACITY_KEYS, "pool", ["node_capacity"], several_queries=True)
     nodes = capacity_time(warehouse, pivot.selection(), pivot.keys, pivot.tariff.price_columns)
     pods = allocated_time(warehouse, pivot.selection(), pivot.keys, pivot.tariff.price_columns)

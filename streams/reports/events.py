@@ -35,21 +35,21 @@ class EventFeed:
             raise InvalidInputError(f"{min(unknown)[:80]!r} is not one of {', '.join(EVENT_TYPES)}")
         self._job_filter = job_filter
         self._types = [_PREFIX + name for name in names]
-        self._positions: dict[str, int] = {}
+        self.positions: dict[str, int] = {}
 
     def last(self, warehouse: Warehouse, limit: int) -> list[Event]:
         """Read the last `limit` events, the oldest first."""
-        self._positions = query_event_positions(warehouse)
+        self.positions = query_event_positions(warehouse)
         return self._take(query_last_events(warehouse, self._job_filter, self._types, limit)[::-1])
 
     def new(self, warehouse: Warehouse) -> list[Event]:
         """Read one page of the events stored since the last call. Repeat until it is empty."""
-        return self._take(query_new_events(warehouse, self._job_filter, self._types, self._positions, _PAGE))
+        return self._take(query_new_events(warehouse, self._job_filter, self._types, self.positions, _PAGE))
 
     def _take(self, rows: list[Row]) -> list[Event]:
         # One position for each cluster, because one cluster's sink may lag behind another's.
         for row in rows:
-            self._positions[row["cluster"]] = max(row["position"], self._positions.get(row["cluster"], 0))
+            self.positions[row["cluster"]] = max(row["position"], self.positions.get(row["cluster"], 0))
         return [_event(row) for row in rows]
 
 

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
-from streams.errors import InvalidInputError
+from streams.errors import InvalidInputError, NotFoundError
 from streams.kube.kubeflow import TrainingSummary
 from streams.messages.base import Message, Mode
 from streams.messages.events import Description, Ending, Wait
@@ -26,7 +26,7 @@ _NO_POSITION = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
 
-class UnknownJobError(InvalidInputError):
+class UnknownJobError(NotFoundError):
     """No stored event names that job."""
 
 
@@ -168,7 +168,7 @@ class _QueuePositions:
 def _of_user(history: History, user: str) -> History:
     share = history.fair_share
     return History(
-        fair_share=share and replace(share, users={user: share.users.get(user, 0)}),
+        fair_share=share and replace(share, users={user: share.users.get(user, 0.0)}),
         budgets=[budget for budget in history.budgets if budget.user in ("", user)],
     )
 

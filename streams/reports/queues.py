@@ -23,11 +23,11 @@ class QueueSummary(Message, kw_only=True):
     depth: int
     open: bool
     weight: int
-    guarantee: dict[str, float]
-    capability: dict[str, float]
-    deserved: dict[str, float]
-    allocated: dict[str, float]
-    pending: dict[str, float]
+    guarantee: dict[str, int | float]
+    capability: dict[str, int | float]
+    deserved: dict[str, int | float]
+    allocated: dict[str, int | float]
+    pending: dict[str, int | float]
     running_jobs: int
     waiting_jobs: int
     history: dict[str, Any]

@@ -92,14 +92,15 @@ def usage_report(
 
 def _share_idle(warehouse: Warehouse, pivot: Pivot, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
     """The cells and charges of idle time: one for each row of the table, then one for each unused pool."""
-    idle, used = _pool_totals(warehouse, pivot)
+    whole = warehouse.with_all_load()
+    idle, used = _pool_totals(whole, pivot)
     shares = [
         idle[pool] * (gpu_ms / (used[pool] or np.inf))
         for pool, gpu_ms in zip(_pools(pivot, table), table["gpu_ms"], strict=True)
     ]
     unshared = []
     # A report filtered to someone's use leaves unused pools out.
-    if not pivot.teams and pivot.filters.keys() <= set(_POOL):
+    if whole is warehouse and not pivot.teams and pivot.filters.keys() <= set(_POOL):
         for (period, cluster, pool), charge in idle.items():
             if charge.any() and not used[period, cluster, pool]:
                 known = {"total": "total", "cluster": cluster, "pool": pool or NONE}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from streams.errors import InvalidInputError
 from streams.gpu_metrics import GpuMetric, Prometheus, read_gpu_metrics
@@ -11,7 +12,7 @@ from streams.kubetypes.meta import Condition, Metadata
 from streams.kubetypes.node import Node as NodeObject
 from streams.kubetypes.node import NodeSpec, NodeStatus
 from streams.settings.prometheus import PrometheusSettings
-from streams.topnode.node import Node
+from streams.topnode.node import ROLE_LABELS, Node
 from streams.topnode.processors import processor_named, supported_node_processors
 from streams.warehouse import Warehouse
 from streams.warehouse.queries.nodes import StoredNode, StoredPod, stored_nodes, stored_pods
@@ -20,6 +21,38 @@ NodeMetrics = Mapping[tuple[str, str], Sequence[GpuMetric]]
 """By cluster and node name."""
 
 _decode_node = msgspec.json.Decoder(NodeObject).decode
+
+
+class NodeRecords(msgspec.Struct):
+    """What the history has on some nodes at one time."""
+
+    nodes: list[StoredNode]
+    pods: list[StoredPod]
+
+    def build(self, mode: str | None = None) -> list[Node]:
+        """The normal nodes, then exclusive, topology and share; or those of one mode."""
+        processors = supported_node_processors()
+        wanted = [processor_named(mode)] if mode else processors[::-1]
+        pods: dict[tuple[str, str], list[StoredPod]] = defaultdict(list)
+        for pod in self.pods:
+            pods[pod.cluster, pod.node].append(pod)
+        by_class: dict[str, list[Node]] = defaultdict(list)
+        for stored in self.nodes:
+            node = Node(stored, _object_of(stored), stored.inventory, pods[stored.cluster, stored.node])
+            processor = next(each for each in processors if each.matches(node))
+            by_class[processor.key].append(processor.build(node))
+        return [node for processor in wanted for node in by_class[processor.key]]
+
+    def as_shown(self) -> "NodeRecords":
+        """Cut each Node object down to what the views show of it."""
+        return NodeRecords([replace(each, object=_shown_object(each)) for each in self.nodes], self.pods)
+
+
+def read_node_records(
+    warehouse: Warehouse, names: Sequence[str], cluster: str | None, at: int | None, *, gpu_pods_only: bool
+) -> NodeRecords:
+    pods = stored_pods(warehouse.with_all_load(), cluster, names, at, gpu_pods_only=gpu_pods_only)
+    return NodeRecords(stored_nodes(warehouse, cluster, names, at), pods)
 
 
 def build_nodes(
@@ -35,17 +68,7 @@ def build_nodes(
 
     With `gpu_pods_only`, `Node.pods` leaves the other pods out, which no view shows.
     """
-    processors = supported_node_processors()
-    wanted = [processor_named(mode)] if mode else processors[::-1]
-    pods: dict[tuple[str, str], list[StoredPod]] = defaultdict(list)
-    for pod in stored_pods(warehouse, cluster, names, at, gpu_pods_only=gpu_pods_only):
-        pods[pod.cluster, pod.node].append(pod)
-    by_class: dict[str, list[Node]] = defaultdict(list)
-    for stored in stored_nodes(warehouse, cluster, names, at):
-        node = Node(stored, _object_of(stored), stored.inventory, pods[stored.cluster, stored.node])
-        processor = next(each for each in processors if each.matches(node))
-        by_class[processor.key].append(processor.build(node))
-    return [node for processor in wanted for node in by_class[processor.key]]
+    return read_node_records(warehouse, names, cluster, at, gpu_pods_only=gpu_pods_only).build(mode)
 
 
 def get_node_gpu_metrics(
@@ -77,3 +100,15 @@ def _object_of(stored: StoredNode) -> NodeObject:
         return NodeObject(
             Metadata(stored.node), NodeSpec(not stored.schedulable), NodeStatus(conditions=[ready])
         )
+
+
+def _shown_object(stored: StoredNode) -> str:
+    whole = _object_of(stored)
+    roles = {key: value for key, value in whole.metadata.labels.items() if key.startswith(ROLE_LABELS)}
+    ready = [Condition(each.type, each.status) for each in whole.status.conditions if each.type == "Ready"]
+    shown = NodeObject(
+        Metadata(stored.node, labels=roles),
+        NodeSpec(whole.spec.unschedulable),
+        NodeStatus(conditions=ready, addresses=whole.status.addresses),
+    )
+    return msgspec.json.encode(shown).decode()

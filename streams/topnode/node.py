@@ -13,6 +13,8 @@ from streams.topnode import text
 from streams.warehouse.queries.nodes import StoredNode, StoredPod
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
+_ROLE = "kubernetes.io/role"
+ROLE_LABELS = (_ROLE_PREFIX, _ROLE)
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Node:
     def role(self) -> str:
         labels = self.object.metadata.labels
         roles = {key.removeprefix(_ROLE_PREFIX) for key in labels if key.startswith(_ROLE_PREFIX)}
-        return ",".join(sorted((roles | {labels.get("kubernetes.io/role", "")}) - {""}))
+        return ",".join(sorted((roles | {labels.get(_ROLE, "")}) - {""}))
 
     @property
     def status(self) -> str:

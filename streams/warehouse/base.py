@@ -80,6 +80,10 @@ class Warehouse(ABC):
     def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         return list(self.stream(sql, parameters))
 
+    def with_all_load(self) -> "Warehouse":
+        """The history with everyone's allocations. Where a viewer's scope hides some, they come without names."""
+        return self
+
     def change(self, change: Change) -> list[Row]:
         """Carry out a change, and return its answer. A process makes one at a time."""
         with _CHANGING:

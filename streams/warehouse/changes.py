@@ -4,6 +4,7 @@ from streams.warehouse.admin.clusters import DeleteCluster, RenameCluster
 from streams.warehouse.billing_rules import ApplyBilling
 from streams.warehouse.invoices.close import CloseMonth
 from streams.warehouse.invoices.credit import GiveCredit
+from streams.warehouse.tokens import CreateToken, RevokeToken
 
-AnyChange = ApplyBilling | DeleteCluster | RenameCluster | CloseMonth | GiveCredit
+AnyChange = ApplyBilling | DeleteCluster | RenameCluster | CloseMonth | GiveCredit | CreateToken | RevokeToken
 """Add each new subclass of `Change` to this union."""

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from streams.api import query_pool, serve
-from streams.api.routes import determined
+from streams.endpoints import determined
 from streams.errors import UnreachableError
 from streams.settings import Settings
 from tests.support.servers.http import running_server

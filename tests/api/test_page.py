@@ -1,10 +1,13 @@
 import pytest
 from playwright.sync_api import expect
 
+from streams.access.tokens import create_token
 from streams.messages.records import Shortfall
+from streams.timestamps import DAY
 from tests.support.job_history import Job, on, pytorch, queue_state
 from tests.support.servers.browser import chromium, open_page
 from tests.support.servers.http import running_server
+from tests.support.two_teams import RIVAL, store_two_teams
 from tests.support.warehouse import mark, node_change, store_billing
 
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -88,3 +91,17 @@ def test_the_page_asks_for_the_token(browser, warehouse, monkeypatch):
         page.reload()
         expect(page.locator("#figures")).to_contain_text("no price applies")
         assert "correct-horse" not in page.url
+
+
+def test_with_a_users_token_the_page_shows_others_as_anonymous_load(browser, warehouse):
+    store_two_teams(warehouse)
+    token, _ = create_token(warehouse, "user", "alice", DAY)
+    with running_server(warehouse) as server, open_page(browser, server.url) as page:
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.locator("#scope")).to_have_text("Showing alice")
+        expect(page.locator("#ranking li")).to_have_text(["alice4$8.00"])
+        expect(page.locator("#map .gpu[title='another job: 1']")).to_have_count(12)
+        page.locator("#waiting summary", has_text="ml/small").click()
+        expect(page.locator("#waiting dl")).to_contain_text("reserved for another job")
+        assert RIVAL not in page.content()

@@ -76,7 +76,7 @@ function showFigures({ users, capacity, waits, nodes, jobs }, money) {
   const [held, all] = [sum(nodes, "allocatedGPUs"), sum(nodes, "totalGPUs")];
   const waiting = waitingOf(jobs);
   const [unpriced, estimated] = [sum(users.rows, "unpricedGpuHours"), sum(users.rows, "estimatedGpuHours")];
-  const share = percent(sum(capacity.rows, "allocatedGpuHours"), sum(capacity.rows, "capacityGpuHours"));
+  const share = percent(sum(users.rows, "gpuHours"), sum(capacity.rows, "capacityGpuHours"));
   const wait = waits.rows.find((row) => row.jobs > 0);
   show("#figures",
     figure("GPU-hours", amount(sum(users.rows, "gpuHours")), `${share} of capacity${estimated ? `, ${amount(estimated)} estimated` : ""}`),
@@ -108,10 +108,12 @@ async function load() {
   let problem = null;
   $("main").ariaBusy = true;
   try {
-    const [clusters, { timezone }] = await Promise.all([get("clusters"), get("billing")]);
+    const [clusters, { timezone }, scope] = await Promise.all([get("clusters"), get("billing"), get("scope")]);
     if (turn !== newestLoad) return;
     useZone(timezone);
     $("#zone").textContent = timezone;
+    const owners = [...(scope.user ? [scope.user] : []), ...scope.teams.map((team) => `team ${team}`)];
+    $("#scope").textContent = scope.admin ? "" : `Showing ${owners.join(" and ")}`;
     $("#empty").hidden = clusters.length > 0;
     if (clusters.length) {
       const view = readView(clusters);

@@ -2,11 +2,13 @@ import { html, nothing, show, swatch } from "./dom.js";
 import { NAMED_COLORS, OTHER_COLOR, amount, colorsFor, sum } from "./format.js";
 
 const MOST_NODES = 1000;
+// What the server puts for the names of a pod that is not the viewer's.
+const OTHER = "(other)";
 
 /** `ranking` is the users by GPU-hours, so that each keeps the colour that the chart gives. */
 export function showMap(nodes, ranking) {
   const holders = new Set(nodes.flatMap((node) => node.devices.flatMap((device) => device.holders.map((holder) => holder.user))));
-  const users = [...new Set([...ranking, ...holders])];
+  const users = [...new Set([...ranking, ...holders])].filter((user) => user !== OTHER);
   const colorOf = colorsFor(users);
   const severalClusters = new Set(nodes.map((node) => node.cluster)).size > 1;
   const bySize = nodes.toSorted((a, b) => b.totalGPUs - a.totalGPUs || a.name.localeCompare(b.name));
@@ -46,7 +48,8 @@ function tile(node, colorOf) {
 }
 
 function card({ healthy, holders }, colorOf) {
-  const held = holders.map((holder) => `${holder.namespace}/${holder.name} (${holder.user}): ${amount(holder.share)}`);
+  const who = ({ namespace, name, user }) => (namespace === OTHER ? "another job" : `${namespace}/${name} (${user})`);
+  const held = holders.map((holder) => `${who(holder)}: ${amount(holder.share)}`);
   const title = [...(healthy ? [] : ["failed"]), ...held].join("\n") || "free";
   return html("div", { class: healthy ? "gpu" : "gpu failed", title, role: "img", "aria-label": title },
     holders.map(({ share, user }) => html("i", { style: { height: `${100 * share}%`, background: colorOf(user) } })));

@@ -1,30 +1,70 @@
 """Every route that reads the warehouse."""
 
 from contextlib import AsyncExitStack
+from typing import Any
 
+import msgspec
+from aiohttp import web
+
+from streams.access.scope import Scope, Viewer
+from streams.access.scoped_warehouse import ScopedWarehouse
 from streams.api.query_pool import QueryPool
-from streams.api.route_builder import RouteBuilder
-from streams.api.routes.accounting import accounting_routes
-from streams.api.routes.cluster import cluster_routes
-from streams.api.routes.determined import determined_routes
 from streams.api.routes.page import page_routes
 from streams.api.routes.relay import relay_route
-from streams.api.routing import Route
+from streams.api.routing import VIEWER, Route, read_parameters
+from streams.endpoints import accounting, billing, clusters, determined, jobs, logs, nodes
+from streams.endpoints.base import Endpoint, Reader
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
+
+ENDPOINTS: list[Endpoint[Any, Any]] = [
+    each
+    for module in (accounting, billing, clusters, nodes, jobs, logs, determined)
+    for each in vars(module).values()
+    if isinstance(each, Endpoint)
+]
 
 
 async def history_routes(
     warehouse: Warehouse, settings: Settings, relay: QueryRelay, stack: AsyncExitStack
 ) -> list[Route]:
+    # Exports have a pool of their own, so that slow downloads cannot hold up the page.
     report_pool, export_pool, relay_pool = [
         await stack.enter_async_context(QueryPool(settings.http.max_queries)) for _ in range(3)
     ]
-    builder = RouteBuilder(warehouse, settings, report_pool, export_pool)
     return [
         *page_routes(),
-        *accounting_routes(builder),
-        *cluster_routes(builder),
-        *determined_routes(builder),
+        *(
+            _route(each, warehouse, settings, export_pool if each.media else report_pool)
+            for each in ENDPOINTS
+        ),
         relay_route(relay, relay_pool),
     ]
+
+
+def reader_for(viewer: Viewer, warehouse: Warehouse, settings: Settings) -> Reader:
+    """Confine the history to what the viewer may see. An endpoint has no other way to it.
+
+    The stored billing rules apply, since `billing apply` may have replaced those that this process started with.
+    """
+    scope = None if viewer.role == "admin" else Scope(warehouse, viewer)
+    confined = ScopedWarehouse(warehouse, scope) if scope else warehouse
+    return Reader(confined, settings, scope, max_rows=settings.http.max_rows)
+
+
+def _route(endpoint: Endpoint[Any, Any], warehouse: Warehouse, settings: Settings, pool: QueryPool) -> Route:
+    shape, media = endpoint.parameters, endpoint.media or "application/json"
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        viewer, params = VIEWER.get(), read_parameters(request, shape)
+
+        def compute() -> Any:
+            return endpoint.compute(reader_for(viewer, warehouse, settings), params)
+
+        if endpoint.media:
+            return await pool.stream(request, media, compute)
+        return web.Response(body=await pool.run(lambda: msgspec.json.encode(compute())), content_type=media)
+
+    return Route(
+        "GET", endpoint.path, endpoint.summary, handle, shape, None, endpoint.answer, media, endpoint.access
+    )

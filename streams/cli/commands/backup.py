@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from streams.cli.options import Common, common_options
+from streams.cli.options import Common, history_options
 from streams.cli.render.output import note, progress
 from streams.warehouse import open_warehouse
 from streams.warehouse.admin.backup import back_up
@@ -12,7 +12,7 @@ from streams.warehouse.admin.backup import back_up
 
 @click.command("backup")
 @click.argument("file", type=Path)
-@common_options
+@history_options
 def command(common: Common, file: Path) -> None:
     """Save the history of all clusters to FILE, also while `run` is writing it."""
     with (

@@ -3,16 +3,17 @@
 import click
 import msgspec
 
-from streams.billing.differences import describe_changes
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, history_options, output_option, report_options
 from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_table
+from streams.cli.sources import open_source
+from streams.endpoints import billing
+from streams.endpoints.base import Parameters
 from streams.errors import InvalidInputError
-from streams.settings.billing import BillingRules, BillingSettings
+from streams.settings.billing import BillingSettings
 from streams.terminal import printable
-from streams.timestamps import format_time
 from streams.warehouse import open_warehouse
 from streams.warehouse.backends.open import open_for_changes
-from streams.warehouse.billing_rules import APPLY, ApplyBilling, billing_versions
+from streams.warehouse.billing_rules import APPLY, ApplyBilling
 
 
 @click.group("billing")
@@ -23,7 +24,7 @@ def command() -> None:
 @command.command("apply")
 @click.option("--dry-run", is_flag=True, help="Only show what would change.")
 @output_option
-@common_options
+@history_options
 def apply(common: Common, dry_run: bool, output: str) -> None:
     """Store the `billing` section of --config as a new version. A part that it leaves out is kept."""
     section = common.settings.billing
@@ -48,23 +49,11 @@ def apply(common: Common, dry_run: bool, output: str) -> None:
 
 @command.command("history")
 @output_option
-@common_options
+@report_options
 def history(common: Common, output: str) -> None:
     """List the stored versions and what each changed. The last is in force."""
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        versions = billing_versions(warehouse)
-    earlier = [BillingRules(), *(version.rules for version in versions)]
-    changes = list(map(describe_changes, earlier, earlier[1:]))
-    rows = [
-        {
-            "version": version.number,
-            "stored": format_time(version.written),
-            "source": version.source,
-            "changes": lines,
-            "billing": msgspec.to_builtins(version.rules),
-        }
-        for version, lines in zip(versions, changes, strict=True)
-    ]
+    with open_source(common) as source:
+        rows = msgspec.to_builtins(source.ask(billing.history, Parameters()))
     if not rows:
         note("No billing rules are stored: add them with `slotstream billing apply --config FILE`.")
     if output != "table":
@@ -74,7 +63,7 @@ def history(common: Common, output: str) -> None:
             ["VERSION", "STORED", "SOURCE", "CHANGE"],
             (
                 [row["version"], row["stored"], row["source"], line]
-                for row, lines in zip(rows, changes, strict=True)
-                for line in lines or [""]
+                for row in rows
+                for line in row["changes"] or [""]
             ),
         )

@@ -3,14 +3,16 @@
 import sys
 
 import click
+import msgspec
 
-from streams.cli.options import Common, check_cluster_name, common_options, output_option
+from streams.cli.options import Common, check_cluster_name, history_options, output_option, report_options
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_document, print_rows
+from streams.cli.sources import open_source
+from streams.endpoints.base import InCluster
+from streams.endpoints.clusters import summaries
 from streams.errors import InvalidInputError
 from streams.pipeline.backends import Backends
-from streams.timestamps import format_time
-from streams.warehouse import open_warehouse
 from streams.warehouse.queries.clusters import summarize_clusters
 
 _COLUMNS = {
@@ -33,35 +35,25 @@ def command() -> None:
 
 
 @command.command("list")
-@common_options
+@report_options
 @output_option
 def list_clusters(common: Common, output: str) -> None:
     """Show the stored clusters."""
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        rows = [
-            {
-                "cluster": row["cluster"],
-                "uid": row["uid"],
-                "live": row["live"],
-                "source": "run" if row["live"] else "replay",
-                "until": format_time(row["mark_ms"]),
-                "pods": row["pods"],
-                "gpuHours": row["hours"],
-                "sharesPodsWith": row["twins"] if output in ("json", "yaml") else " ".join(row["twins"]),
-            }
-            for row in summarize_clusters(warehouse, common.cluster)
-        ]
+    with open_source(common) as source:
+        rows = msgspec.to_builtins(source.ask(summaries, InCluster(cluster=common.cluster)))
+        if output in ("table", "csv"):
+            rows = [row | {"sharesPodsWith": " ".join(row["sharesPodsWith"])} for row in rows]
         if rows or output != "table":
             print_rows(rows, _COLUMNS, output)
         else:
-            note(why_empty(warehouse, common.cluster, "There is nothing to list."))
+            note(why_empty(source, common.cluster, "There is nothing to list."))
 
 
 @command.command("rename")
 @click.argument("old")
 @click.argument("new")
 @kafka_option
-@common_options
+@history_options
 @output_option
 def rename(common: Common, output: str, old: str, new: str, kafka: str | None) -> None:
     """Give a cluster and all its history another name. Stop its `run` first."""
@@ -79,7 +71,7 @@ def rename(common: Common, output: str, old: str, new: str, kafka: str | None) -
 @click.argument("name")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @kafka_option
-@common_options
+@history_options
 @output_option
 def delete(common: Common, output: str, name: str, yes: bool, kafka: str | None) -> None:
     """Delete a cluster's whole history. Stop its `run` first."""

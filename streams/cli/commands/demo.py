@@ -62,7 +62,8 @@ def _program() -> str:
 
 def _check_address(settings: Settings, listen: str | None) -> None:
     """Fail on a bad address now, rather than after the week has been scheduled."""
-    from streams.api.address import open_socket, read_token
+    from streams.access.tokens import read_token
+    from streams.api.address import open_socket
 
     open_socket(listen or settings.http.listen, read_token(settings.http)).close()
 

@@ -2,29 +2,28 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 
 import click
 import msgspec
 
-from streams.cli.options import Common, common_options, in_namespace, output_option
+from streams.cli.options import Common, in_namespace, output_option, report_options
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_document, print_rows
+from streams.cli.sources import open_source
 from streams.csvtext import csv_chunks
+from streams.endpoints.jobs import FeedParameters, feed
 from streams.errors import UnreachableError
 from streams.messages.events import Event
-from streams.reports.events import EVENT_TYPES, EventFeed, describe_event, short_type
+from streams.reports.events import EVENT_TYPES, describe_event, short_type
 from streams.reports.jobs import split_job_name
 from streams.terminal import printable
-from streams.warehouse import open_warehouse
-from streams.warehouse.queries.jobs import JobFilter
 
 _COLUMNS = {"time": "TIME", "cluster": "CLUSTER", "type": "TYPE", "job": "JOB", "detail": "DETAIL"}
 _POLL_SECONDS = 1
 
 
 @click.command("events")
-@common_options
+@report_options
 @output_option
 @click.argument("name", metavar="[NAMESPACE/JOB]", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing new events. JSON is then one to a line.")
@@ -46,11 +45,20 @@ def command(
 ) -> None:
     """Show scheduling events, the oldest first."""
     namespace, job = split_job_name(in_namespace(name, namespace)) if name else (namespace, None)
-    feed = EventFeed(JobFilter(common.cluster, namespace, job, queue, user), types)
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        events = feed.last(warehouse, limit)
+    wanted = FeedParameters(
+        cluster=common.cluster,
+        namespace=namespace,
+        job=job,
+        queue=queue,
+        user=user,
+        type=list(types),
+        limit=limit,
+    )
+    with open_source(common) as source:
+        page = source.ask(feed, wanted)
+        events, wanted.cursor = page.events, page.cursor
         if limit and not events and not follow and output == "table":
-            note(why_empty(warehouse, common.cluster, "No event matches."))
+            note(why_empty(source, common.cluster, "No event matches."))
     if not follow:
         print_rows(map(msgspec.to_builtins if output in ("json", "yaml") else _row, events), _COLUMNS, output)
         if 0 < limit == len(events):
@@ -59,25 +67,24 @@ def command(
     if output == "csv":
         print_chunks(csv_chunks(list(_COLUMNS), []))
     _print_more(events, output)
-    for events in _new_events(common, feed):
+    for events in _new_events(common, wanted):
         _print_more(events, output)
 
 
-def _new_events(common: Common, feed: EventFeed) -> Iterator[list[Event]]:
+def _new_events(common: Common, wanted: FeedParameters) -> Iterator[list[Event]]:
     """Poll for new events, and reconnect after a failure.
 
     A data folder is released between polls, so that `run` can take it over.
     """
-    connect = partial(open_warehouse, common.data_folder, common.clickhouse, common.settings)
     failing = False
     while True:
         time.sleep(_POLL_SECONDS)
         try:
-            with connect() as warehouse:
-                while (events := feed.new(warehouse)) or warehouse.folder is None:
-                    failing = False
-                    yield events
-                    time.sleep(0 if events else _POLL_SECONDS)
+            with open_source(common) as source:
+                while (page := source.ask(feed, wanted)).events or not source.holds_folder:
+                    failing, wanted.cursor = False, page.cursor
+                    yield page.events
+                    time.sleep(0 if page.events else _POLL_SECONDS)
         except UnreachableError as error:
             if not failing:
                 note(f"{error}; trying again")

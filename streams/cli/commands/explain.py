@@ -2,31 +2,29 @@
 
 import click
 
-from streams.cli.options import Common, at_option, common_options, in_namespace, output_option
+from streams.cli.options import Common, at_option, in_namespace, output_option, report_options
 from streams.cli.render.output import print_chunks, print_document, print_rows
-from streams.reports.explanations import explain_job
-from streams.reports.jobs import find_job
+from streams.cli.sources import open_source
+from streams.endpoints.jobs import ExplainParameters, explain
 from streams.terminal import printable
-from streams.timestamps import parse_time
-from streams.warehouse import open_warehouse
 
 
 @click.command("explain")
-@common_options
+@report_options
 @output_option
 @click.argument("name", metavar="NAMESPACE/JOB")
 @click.option("-n", "--namespace", help="The namespace of a JOB given alone.")
 @at_option
 def command(common: Common, output: str, name: str, namespace: str | None, at: str | None) -> None:
     """Say why a job waits: what is short, by how much, its place in line and when it may start."""
-    time = parse_time(at) if at else None
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        job = find_job(warehouse, in_namespace(name, namespace), common.cluster, time)
+    wanted = ExplainParameters(job=in_namespace(name, namespace), cluster=common.cluster, at=at)
+    with open_source(common) as source:
+        answer = source.ask(explain, wanted)
     if output == "table":
-        print_chunks(f"{heading + ':':<16}{printable(text)}\n" for heading, text in explain_job(job))
+        print_chunks(f"{heading + ':':<16}{printable(text)}\n" for heading, text in answer.lines)
     elif output == "csv":
         print_rows(
-            ({"topic": topic, "text": text} for topic, text in explain_job(job)), ["topic", "text"], output
+            ({"topic": topic, "text": text} for topic, text in answer.lines), ["topic", "text"], output
         )
     else:
-        print_document(job, output)
+        print_document(answer.job, output)

@@ -2,10 +2,10 @@
 
 import click
 
-from streams.cli.options import Common, common_options
+from streams.cli.options import Common, report_options
 from streams.cli.render.output import print_chunks
-from streams.reports import aggregated_export, allocations_export, raw_export
-from streams.warehouse import open_warehouse
+from streams.cli.sources import open_source
+from streams.endpoints import determined
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="JSON instead of CSV.")
 
@@ -24,11 +24,12 @@ def command() -> None:
 @click.argument("after")
 @click.argument("before")
 @_json_option
-@common_options
+@report_options
 def raw(common: Common, after: str, before: str, as_json: bool) -> None:
     """Each allocation between two RFC 3339 times, with its elapsed seconds."""
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        print_chunks(raw_export(warehouse, after, before, common.cluster, as_json))
+    window = determined.Window(cluster=common.cluster, timestamp_after=after, timestamp_before=before)
+    with open_source(common) as source:
+        print_chunks(source.ask(determined.raw_json if as_json else determined.raw_csv, window))
 
 
 @command.command()
@@ -36,19 +37,23 @@ def raw(common: Common, after: str, before: str, as_json: bool) -> None:
 @click.argument("end")
 @click.option("--monthly", is_flag=True, help="By month; give the dates as YYYY-MM.")
 @_json_option
-@common_options
+@report_options
 def aggregated(common: Common, start: str, end: str, monthly: bool, as_json: bool) -> None:
     """Slot-seconds by label, user and pool for each day from START to END."""
     period = "monthly" if monthly else "daily"
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        print_chunks(aggregated_export(warehouse, start, end, period, common.cluster, as_json))
+    periods = determined.Periods(cluster=common.cluster, start_date=start, end_date=end, period=period)
+    with open_source(common) as source:
+        print_chunks(
+            source.ask(determined.aggregated_json if as_json else determined.aggregated_csv, periods)
+        )
 
 
 @command.command()
 @click.argument("after")
 @click.argument("before")
-@common_options
+@report_options
 def allocations(common: Common, after: str, before: str) -> None:
     """Each allocation between two RFC 3339 times, with its slot-hours."""
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        print_chunks(allocations_export(warehouse, after, before, common.cluster))
+    window = determined.Window(cluster=common.cluster, timestamp_after=after, timestamp_before=before)
+    with open_source(common) as source:
+        print_chunks(source.ask(determined.allocations_csv, window))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from streams.cli.options import Common, common_options
+from streams.cli.options import Common, history_options
 from streams.cli.render.output import note, progress
 from streams.warehouse import open_warehouse
 from streams.warehouse.admin.backup import check_backup, restore
@@ -13,7 +13,7 @@ from streams.warehouse.billing_rules import latest_version
 
 @click.command("restore")
 @click.argument("file", type=Path)
-@common_options
+@history_options
 def command(common: Common, file: Path) -> None:
     """Add the backup in FILE, with all its clusters, to the history. Nothing is removed."""
     check_backup(file)

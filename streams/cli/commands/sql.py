@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import click
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, history_options, output_option
 from streams.cli.render.output import note, print_rows
 from streams.errors import InvalidInputError
 from streams.warehouse import open_warehouse
@@ -21,7 +21,7 @@ _MAX_TABLE_ROWS = 10_000
 @click.argument("query", required=False)
 @click.option("-p", "--param", "given", multiple=True, metavar="NAME=VALUE", help="A value for {NAME:Type}.")
 @output_option
-@common_options
+@history_options
 def command(common: Common, query: str | None, given: tuple[str, ...], output: str) -> None:
     """Run one SELECT on the history. QUERY may be `-` for standard input; without it, list the views.
 

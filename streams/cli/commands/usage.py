@@ -1,21 +1,22 @@
 """`slotstream usage`."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import click
 
 from streams.billing.differences import describe_changes
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, output_option, report_options
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
 from streams.cli.render.usage import print_report
-from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
+from streams.cli.sources import Source, open_source
+from streams.endpoints import accounting, billing
+from streams.endpoints.base import Parameters
+from streams.reports import Report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
-from streams.settings.billing import BillingSettings
-from streams.warehouse import Warehouse, open_warehouse
-from streams.warehouse.billing_rules import stored_rules
+from streams.settings.billing import BillingRules, BillingSettings
 
 _WHEN = "A date, a month, an RFC 3339 time, or anything that --range takes."
 _GAPS_SHOWN = 5
@@ -36,7 +37,7 @@ _GAPS_SHOWN = 5
 @click.option("--waits", is_flag=True, help="Instead: how long jobs waited.")
 @click.option("--focus", is_flag=True, help="Instead: every charge, as FOCUS 1.2 CSV.")
 @output_option
-@common_options
+@report_options
 def command(
     common: Common,
     start: str | None,
@@ -57,40 +58,52 @@ def command(
         raise click.UsageError("choose one of --share-idle, --capacity, --waits and --focus")
     if focus and (by or period not in ("total", "daily") or output not in ("table", "csv")):
         raise click.UsageError("--focus is CSV with a row per pod and day: leave out --by, --period and -o")
-    query = ReportQuery(start, end, span, period, by, tz, filters, common.cluster)
+    chosen: dict[str, Any] = {
+        "start": start,
+        "end": end,
+        "range": span,
+        "tz": tz,
+        "filter": list(filters),
+        "cluster": common.cluster,
+    }
     # Refuse a bad date without waiting for ClickHouse to start. Their order may depend on the billing zone.
+    query = accounting.Range(**chosen).query()
     replace(query, start=None).bounds()
     replace(query, end=None).bounds()
-    billing = common.settings.billing
-    make = (
-        capacity_report
-        if capacity
-        else waits_report
-        if waits
-        else partial(usage_report, share_idle=share_idle)
-    )
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        _warn_if_not_stored(warehouse, billing)
+    with open_source(common) as source:
+        _warn_if_not_stored(source, common)
         if focus:
-            print_chunks(focus_csv(warehouse, billing, query))
+            print_chunks(source.ask(accounting.focus, accounting.Range(**chosen)))
             return
-        report = make(warehouse, billing, query)
+        chosen |= {"period": period, "by": list(by)}
+        if capacity or waits:
+            answer = source.ask(
+                accounting.capacity if capacity else accounting.waits, accounting.Grouping(**chosen)
+            )
+        else:
+            answer = source.ask(accounting.usage, accounting.UsageGrouping(**chosen, share_idle=share_idle))
+        report = answer.report()
         if output != "table":
             print_rows(report.rows, report.columns, output)
         else:
             print_report(report)
         if not report.rows:
-            note(why_empty(warehouse, common.cluster, "Nothing was recorded for this range and filter."))
+            note(why_empty(source, common.cluster, "Nothing was recorded for this range and filter."))
     _print_gaps(report)
     if not waits:
         print_warnings(report.warnings, "`top node --details --at TIME` shows them all")
 
 
-def _warn_if_not_stored(warehouse: Warehouse, billing: BillingSettings) -> None:
-    if billing == BillingSettings():
+def _warn_if_not_stored(source: Source, common: Common) -> None:
+    section = common.settings.billing
+    if section == BillingSettings():
         return
-    stored = stored_rules(warehouse)
-    if describe_changes(stored, billing.over(stored)):
+    if common.remote:
+        note("The `billing` section of --config is not used: the server applies its stored rules.")
+        return
+    versions = source.ask(billing.history, Parameters())
+    stored = versions[-1].billing if versions else BillingRules()
+    if describe_changes(stored, section.over(stored)):
         note(
             "The `billing` section of --config is used here, but is not stored: see `slotstream billing apply`."
         )

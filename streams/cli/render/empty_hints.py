@@ -1,13 +1,14 @@
 """Explains why a report is empty."""
 
-from streams.timestamps import format_time
-from streams.warehouse import Warehouse
-from streams.warehouse.queries.clusters import cluster_marks
+from streams.cli.sources import Source
+from streams.endpoints.base import Parameters
+from streams.endpoints.clusters import clusters
+from streams.timestamps import format_time, parse_time
 
 
-def why_empty(warehouse: Warehouse, cluster: str | None, otherwise: str) -> str:
+def why_empty(source: Source, cluster: str | None, otherwise: str) -> str:
     """Say why there are no rows. A misspelt cluster is pointed out, because it looks like an idle one."""
-    marks = cluster_marks(warehouse)
+    marks = {each.cluster: parse_time(each.known_until) for each in source.ask(clusters, Parameters())}
     if not marks:
         return f"{otherwise} No cluster has been stored yet: see the log of `slotstream run`."
     if cluster is not None and cluster not in marks:

@@ -25,6 +25,7 @@ from streams.warehouse.billing_rules import ApplyBilling, latest_version
 from streams.warehouse.ingest.twins import find_all_twins
 from streams.warehouse.invoices.book import CLOSINGS
 from streams.warehouse.queries.clusters import cluster_marks
+from streams.warehouse.tokens import TOKEN_TABLE
 
 Advance = Callable[[float], None]
 """A progress callback, called with the number of rows in each batch."""
@@ -44,7 +45,9 @@ class _Header(msgspec.Struct):
 
 
 def _tables() -> list[str]:
-    return re.findall(r"CREATE TABLE IF NOT EXISTS (\w+)", "".join(known_migrations().values()))
+    """All but the tokens, since a backup cannot know which of them are revoked after it."""
+    tables = re.findall(r"CREATE TABLE IF NOT EXISTS (\w+)", "".join(known_migrations().values()))
+    return [table for table in tables if table != TOKEN_TABLE]
 
 
 def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:

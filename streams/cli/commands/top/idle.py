@@ -2,12 +2,11 @@
 
 import click
 
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, output_option, report_options
 from streams.cli.render.output import note, print_rows
+from streams.cli.sources import open_source
+from streams.endpoints import nodes
 from streams.settings.section import parse_duration
-from streams.timestamps import format_time
-from streams.warehouse import open_warehouse
-from streams.warehouse.queries.gpu_samples import idle_holders, last_sample
 
 _COLUMNS = {
     "namespace": "NAMESPACE",
@@ -25,12 +24,12 @@ _COLUMNS = {
 @click.command("idle")
 @click.option("--for", "duration", default="1h", show_default=True, help="Idle for at least this long.")
 @output_option
-@common_options
+@report_options
 def command(common: Common, duration: str, output: str) -> None:
     """List the pods that hold GPUs and use less than 5% of them."""
-    idle_ms = parse_duration(duration)
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        rows = idle_holders(warehouse, common.cluster, idle_ms)
-        if not rows and not last_sample(warehouse, common.cluster):
-            note("No utilization has been sampled: set prometheus.url for `slotstream run`.")
-    print_rows((row | {"idleSince": format_time(row["idleSince"])} for row in rows), _COLUMNS, output)
+    parse_duration(duration)  # Refuse a bad one without waiting for ClickHouse to start.
+    with open_source(common) as source:
+        idle = source.ask(nodes.idle, nodes.IdleParameters(cluster=common.cluster, duration=duration))
+    if not idle.sampled:
+        note("No utilization has been sampled: set prometheus.url for `slotstream run`.")
+    print_rows(idle.rows, _COLUMNS, output)

@@ -5,14 +5,13 @@ from typing import get_args
 import click
 import msgspec
 
-from streams.cli.options import Common, at_option, common_options, output_option
+from streams.cli.options import Common, at_option, output_option, report_options
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_rows, print_table
+from streams.cli.sources import open_source
+from streams.endpoints import jobs as endpoints
 from streams.reports.explanations import describe_amount, describe_roles, describe_seconds
-from streams.reports.jobs import JobState, JobSummary, list_jobs
-from streams.timestamps import parse_time
-from streams.warehouse import open_warehouse
-from streams.warehouse.queries.jobs import JobFilter
+from streams.reports.jobs import JobState, JobSummary
 
 _CSV_COLUMNS = (
     *("cluster", "namespace", "job", "jobUid", "kind", "user", "queue", "priority", "state", "phase"),
@@ -26,7 +25,7 @@ _HEADINGS = (
 
 
 @click.command("job")
-@common_options
+@report_options
 @output_option
 @click.argument("name", required=False)
 @click.option("-n", "--namespace", help="Only this namespace.")
@@ -51,13 +50,21 @@ def command(
         namespace, _, name = name.partition("/")
     if finished is None:
         finished = 20 if name or state == "finished" else 0
-    job_filter = JobFilter(common.cluster, namespace, name, queue, user)
-    time = parse_time(at) if at else None
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        jobs = [job for job in list_jobs(warehouse, job_filter, time, finished) if state in (None, job.state)]
+    wanted = endpoints.JobListParameters(
+        cluster=common.cluster,
+        namespace=namespace,
+        job=name,
+        queue=queue,
+        user=user,
+        at=at,
+        state=state,
+        finished=finished,
+    )
+    with open_source(common) as source:
+        jobs = source.ask(endpoints.jobs, wanted)
         if not jobs and output == "table":
             hint = "" if finished else " `--finished 20` adds the last ones to end."
-            note(why_empty(warehouse, common.cluster, f"No job matches.{hint}"))
+            note(why_empty(source, common.cluster, f"No job matches.{hint}"))
             return
     if output == "table":
         _print_table(jobs)

@@ -7,11 +7,12 @@ import click
 import msgspec
 
 from streams import topnode
-from streams.cli.options import Common, common_options
+from streams.cli.options import Common, report_options
 from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_warnings
+from streams.cli.sources import open_source
+from streams.endpoints.nodes import NamedNodes, records
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.timestamps import format_time, parse_time
-from streams.warehouse import open_warehouse
 
 _REFRESH_SECONDS = 2
 
@@ -30,7 +31,7 @@ _REFRESH_SECONDS = 2
     default="table",
     help="Format.",
 )
-@common_options
+@report_options
 def command(
     common: Common,
     names: tuple[str, ...],
@@ -47,10 +48,9 @@ def command(
     when = None if at is None else parse_time(at)
     while True:
         # Opened for each round, so that a refreshing view never keeps a writer out of the folder.
-        with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-            nodes = topnode.build_nodes(
-                warehouse, names, mode, cluster=common.cluster, at=when, gpu_pods_only=True
-            )
+        with open_source(common) as source:
+            found = source.ask(records, NamedNodes(cluster=common.cluster, at=at, name=list(names)))
+        nodes = found.build(mode)
         if not nodes:
             raise InvalidInputError(_nothing_found(common, names, mode, when))
         if metric:

@@ -3,15 +3,17 @@
 import click
 import msgspec
 
-from streams.cli.options import Common, at_option, common_options, output_option
+from streams.cli.options import Common, at_option, output_option, report_options
 from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
+from streams.cli.sources import open_source
+from streams.endpoints import jobs
+from streams.endpoints.base import AtMoment
 from streams.errors import InvalidInputError
 from streams.messages.history import History
 from streams.reports.explanations import describe_amount, describe_budget_state
-from streams.reports.queues import QueueSummary, list_queues
+from streams.reports.queues import QueueSummary
 from streams.timestamps import parse_time
-from streams.warehouse import open_warehouse
 
 _AMOUNTS = ("allocated", "pending", "deserved", "guarantee", "capability")
 _CSV_COLUMNS = ("cluster", "queue", "parent", "open", "weight", "runningJobs", "waitingJobs", *_AMOUNTS)
@@ -22,18 +24,17 @@ _USER_HEADINGS = ("CLUSTER", "QUEUE", "USER", "PAST GPU-HOURS")
 
 
 @click.command("queue")
-@common_options
+@report_options
 @output_option
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--resource", default="gpus", help="What a table or CSV counts, such as cpu. Default: GPUs.")
 @at_option
 def command(common: Common, output: str, names: tuple[str, ...], resource: str, at: str | None) -> None:
     """Queues with their shares, limits and budgets. Name one to see its users too."""
-    time = parse_time(at) if at else None
-    with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
-        queues = list_queues(warehouse, common.cluster, time)
+    with open_source(common) as source:
+        queues = source.ask(jobs.queues, AtMoment(cluster=common.cluster, at=at))
         if not queues and not names and output == "table":
-            note(why_empty(warehouse, common.cluster, "No queue is recorded."))
+            note(why_empty(source, common.cluster, "No queue is recorded."))
             return
     counted = {each for queue in queues for amount in _AMOUNTS for each in getattr(queue, amount)}
     if counted and resource not in {"gpus", *counted}:

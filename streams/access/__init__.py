@@ -1,0 +1,1 @@
+"""Who is asking, and which part of the history they may see."""

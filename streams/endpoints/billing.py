@@ -1,0 +1,58 @@
+"""The billing rules, and the caller's place in them."""
+
+from msgspec.structs import replace
+
+from streams.access.scope import Scope
+from streams.billing.differences import describe_changes
+from streams.endpoints.base import Parameters, Reader, endpoint
+from streams.messages.base import Message
+from streams.settings.billing import BillingRules
+from streams.timestamps import format_time
+from streams.warehouse.billing_rules import billing_versions, stored_rules
+
+
+class Units(Message):
+    currency: str
+    timezone: str
+
+
+class RulesVersion(Message):
+    version: int
+    stored: str
+    source: str
+    changes: list[str]
+    billing: BillingRules
+
+
+class ScopeAnswer(Message):
+    admin: bool
+    user: str | None
+    teams: list[str]
+
+
+@endpoint("/api/v1/billing", "The currency and time zone of reports", "scoped")
+def units(reader: Reader, params: Parameters) -> Units:
+    rules = stored_rules(reader.warehouse)
+    return Units(rules.currency, rules.timezone)
+
+
+@endpoint("/api/v1/billing/history", "The versions of the billing rules, the oldest first", "scoped")
+def history(reader: Reader, params: Parameters) -> list[RulesVersion]:
+    versions, before = [], BillingRules()
+    for number, written, source, whole in billing_versions(reader.warehouse):
+        rules = _own_teams(whole, reader.scope) if reader.scope else whole
+        versions.append(
+            RulesVersion(number, format_time(written), source, describe_changes(before, rules), rules)
+        )
+        before = rules
+    return versions
+
+
+@endpoint("/api/v1/scope", "Whose use the caller sees", "scoped")
+def scope(reader: Reader, params: Parameters) -> ScopeAnswer:
+    own = reader.scope
+    return ScopeAnswer(False, own.user, sorted(own.teams)) if own else ScopeAnswer(True, None, [])
+
+
+def _own_teams(rules: BillingRules, own: Scope) -> BillingRules:
+    return replace(rules, teams=tuple(team for team in rules.teams if team.name in own.teams))

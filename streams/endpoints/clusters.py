@@ -1,0 +1,46 @@
+"""The stored clusters."""
+
+from streams.endpoints.base import InCluster, Parameters, Reader, endpoint
+from streams.messages.base import Message
+from streams.timestamps import format_time
+from streams.warehouse.queries.clusters import query_clusters, summarize_clusters
+
+
+class Cluster(Message):
+    cluster: str
+    known_until: str
+    live: bool
+
+
+class ClusterSummary(Message, kw_only=True):
+    cluster: str
+    uid: str
+    live: bool
+    source: str
+    until: str
+    pods: int
+    gpu_hours: int | float
+    shares_pods_with: list[str]
+
+
+@endpoint("/api/v1/clusters", "The stored clusters, and how far each is known", "scoped")
+def clusters(reader: Reader, params: Parameters) -> list[Cluster]:
+    rows = query_clusters(reader.warehouse)
+    return [Cluster(row["cluster"], format_time(row["mark_ms"]), row["live"]) for row in rows]
+
+
+@endpoint("/api/v1/clusters/summary", "The stored clusters, with their pods and GPU-hours", "scoped")
+def summaries(reader: Reader, params: InCluster) -> list[ClusterSummary]:
+    return [
+        ClusterSummary(
+            cluster=row["cluster"],
+            uid=row["uid"],
+            live=row["live"],
+            source="run" if row["live"] else "replay",
+            until=format_time(row["mark_ms"]),
+            pods=row["pods"],
+            gpu_hours=row["hours"],
+            shares_pods_with=row["twins"],
+        )
+        for row in summarize_clusters(reader.warehouse, params.cluster)
+    ]
