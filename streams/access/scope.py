@@ -14,7 +14,7 @@ from streams.warehouse import Parameters, Warehouse
 
 class Viewer(msgspec.Struct, frozen=True):
     role: Literal["admin", "team", "user", "member"]
-    """`member`: a user who also sees the teams that list them today."""
+    """`member`: a user who also sees the team that lists them today."""
     name: str = ""
 
 
@@ -35,11 +35,11 @@ class _Membership(NamedTuple):
 
 
 _Timeline = tuple[bool | None, ...]
-"""For each stretch between two changes of teams: in one of the viewer's teams, in another, or in none."""
+"""For each stretch between two changes of teams: in the viewer's team, in another, or in none."""
 
 
 class Scope:
-    """A viewer's share of the use: the user's own, and whatever the billing rules give to the teams."""
+    """A viewer's share of the use: the user's own, and whatever the billing rules give to the team."""
 
     def __init__(self, warehouse: Warehouse, viewer: Viewer) -> None:
         self._members: dict[str, dict[str, list[_Membership]]] = defaultdict(lambda: defaultdict(list))
@@ -47,10 +47,10 @@ class Scope:
             membership = _Membership(row["from_ms"], row["to_ms"], row["team"])
             self._members[row["kind"]][row["member"]].append(membership)
         self.user = viewer.name if viewer.role in ("user", "member") else None
-        self.teams = {viewer.name} if viewer.role == "team" else set()
+        self.team = viewer.name if viewer.role == "team" else None
         if viewer.role == "member":
             now, listed = time.time() * 1000, self._members["user"].get(viewer.name, ())
-            self.teams = {team for start, end, team in listed if start <= now < end}
+            self.team = next((team for start, end, team in listed if start <= now < end), None)
 
     def parameters(self) -> Parameters:
         """The values for `PERIODS`: a grid of the namespaces' timelines by the users'.
@@ -86,7 +86,7 @@ class Scope:
         number_of = {}
         for member, memberships in {"": (), **members}.items():
             timeline = tuple(
-                next((team in self.teams for start, end, team in memberships if start <= edge < end), None)
+                next((team == self.team for start, end, team in memberships if start <= edge < end), None)
                 for edge in edges[:-1]
             )
             number_of[member] = numbers.setdefault(timeline, len(numbers))

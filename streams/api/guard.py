@@ -46,7 +46,6 @@ _HEADERS = {
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
-    "Server": "slotstream",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -113,4 +112,6 @@ async def handle_errors(request: web.Request, handler: Handler) -> web.StreamRes
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    response.headers["Server"] = "slotstream"
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)

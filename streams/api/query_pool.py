@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, Self, TypeVar
@@ -41,14 +41,18 @@ class QueryPool:
             self._free_slots += 1
 
     async def stream(
-        self, request: web.Request, media: str, produce: Callable[[], Generator[Any, None, None]]
+        self,
+        request: web.Request,
+        media: str,
+        produce: Callable[[], Generator[Any, None, None]],
+        headers: Mapping[str, str] | None = None,
     ) -> web.StreamResponse:
         """Stream chunks as fast as the client takes them.
 
         A failure before the first piece is sent gets an error status. A later one breaks the connection.
         """
         loop = asyncio.get_running_loop()
-        response = web.StreamResponse(headers={"Content-Type": media})
+        response = web.StreamResponse(headers={"Content-Type": media, **(headers or {})})
 
         async def send(piece: bytes) -> None:
             await response.prepare(request)

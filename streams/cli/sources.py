@@ -7,10 +7,14 @@ from typing import Protocol, cast
 
 import msgspec
 
+from streams.access.scope import ADMIN
 from streams.access.tokens import read_token
 from streams.cli.client import Client
 from streams.cli.options import Common
-from streams.endpoints.base import A, Endpoint, P, Reader
+from streams.cli.render.output import note
+from streams.endpoints.base import A, Endpoint, P
+from streams.endpoints.reader import Reader
+from streams.settings.billing import BillingSettings
 from streams.warehouse import open_warehouse
 
 
@@ -50,11 +54,11 @@ class _Server:
 def open_source(common: Common) -> Iterator[Source]:
     settings = common.settings
     if common.remote:
+        if settings.billing != BillingSettings():
+            note("The `billing` section of --config is not used: the server applies its stored rules.")
         timeout = settings.warehouse.query_timeout.seconds + 30
         with Client(common.remote, read_token(settings.http), common.allow_http, timeout) as client:
             yield _Server(client)
     else:
         with open_warehouse(common.data_folder, common.clickhouse, settings) as warehouse:
-            yield _History(
-                Reader(warehouse, settings, billing=settings.billing), warehouse.folder is not None
-            )
+            yield _History(Reader(warehouse, settings, ADMIN, settings.billing), warehouse.folder is not None)

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from streams.endpoints.base import Body, InCluster, Reader, endpoint
+from streams.endpoints.base import Body, InCluster, endpoint
+from streams.endpoints.reader import Reader
 from streams.messages.base import Message
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
 from streams.timestamps import format_time, parse_time

@@ -1,16 +1,16 @@
 """Declares an endpoint. Its function's annotations give the parameters and the answer."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 
 import msgspec
 
-from streams.access.scope import Scope
-from streams.settings import Settings
-from streams.settings.billing import BillingSettings
 from streams.timestamps import parse_time
-from streams.warehouse import Warehouse
+
+if TYPE_CHECKING:
+    # A worker's server declares routes too, and starts sooner without the reports.
+    from streams.endpoints.reader import Reader
 
 P = TypeVar("P", bound="Parameters")
 A = TypeVar("A")
@@ -23,25 +23,10 @@ class Parameters(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Reader:
-    """What an endpoint reads from."""
-
-    warehouse: Warehouse
-    """Already confined to the scope."""
-    settings: Settings
-    scope: Scope | None = None
-    """None for an administrator."""
-    billing: BillingSettings = field(default_factory=BillingSettings)
-    """Parts to use in place of the stored rules."""
-    max_rows: int | None = None
-    """In place of a report's own limit."""
-
-
-@dataclass(frozen=True, slots=True)
 class Endpoint(Generic[P, A]):
     path: str
     summary: str
-    compute: Callable[[Reader, P], A]
+    compute: Callable[["Reader", P], A]
     access: Literal["admin", "scoped"]
     media: str | None
     """Set if the answer is a `Body` of that type, which is sent as it comes."""
@@ -64,7 +49,7 @@ def endpoint(
     access: Literal["admin", "scoped"] = "admin",
     media: str | None = None,
     schema: Any = None,
-) -> Callable[[Callable[[Reader, P], A]], Endpoint[P, A]]:
+) -> Callable[[Callable[["Reader", P], A]], Endpoint[P, A]]:
     """Make an endpoint of a function. Only administrators may ask it, unless it is declared `scoped`."""
     return lambda compute: Endpoint(path, summary, compute, access, media, schema)
 

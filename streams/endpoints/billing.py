@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from streams.access.scope import Scope
 from streams.billing.differences import describe_changes
-from streams.endpoints.base import Parameters, Reader, endpoint
+from streams.endpoints.base import Parameters, endpoint
+from streams.endpoints.reader import Reader
 from streams.messages.base import Message
 from streams.settings.billing import BillingRules
 from streams.timestamps import format_time
@@ -27,7 +28,7 @@ class RulesVersion(Message):
 class ScopeAnswer(Message):
     admin: bool
     user: str | None
-    teams: list[str]
+    team: str | None
 
 
 @endpoint("/api/v1/billing", "The currency and time zone of reports", "scoped")
@@ -51,8 +52,8 @@ def history(reader: Reader, params: Parameters) -> list[RulesVersion]:
 @endpoint("/api/v1/scope", "Whose use the caller sees", "scoped")
 def scope(reader: Reader, params: Parameters) -> ScopeAnswer:
     own = reader.scope
-    return ScopeAnswer(False, own.user, sorted(own.teams)) if own else ScopeAnswer(True, None, [])
+    return ScopeAnswer(False, own.user, own.team) if own else ScopeAnswer(True, None, None)
 
 
 def _own_teams(rules: BillingRules, own: Scope) -> BillingRules:
-    return replace(rules, teams=tuple(team for team in rules.teams if team.name in own.teams))
+    return replace(rules, teams=tuple(team for team in rules.teams if team.name == own.team))

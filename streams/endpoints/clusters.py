@@ -1,6 +1,7 @@
 """The stored clusters."""
 
-from streams.endpoints.base import InCluster, Parameters, Reader, endpoint
+from streams.endpoints.base import InCluster, Parameters, endpoint
+from streams.endpoints.reader import Reader
 from streams.messages.base import Message
 from streams.timestamps import format_time
 from streams.warehouse.queries.clusters import query_clusters, summarize_clusters

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from streams.endpoints.base import Body, InCluster, Reader, endpoint
+from streams.endpoints.base import Body, InCluster, endpoint
+from streams.endpoints.reader import Reader
 from streams.messages.base import Message
 from streams.reports import (
     ResourceAllocationAggregatedEntry,

@@ -5,7 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from streams.endpoints.base import AtMoment, InCluster, Reader, Time, endpoint
+from streams.endpoints.base import AtMoment, InCluster, Time, endpoint
+from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError
 from streams.messages.base import Amount, Message
 from streams.messages.events import Event

@@ -1,6 +1,7 @@
 """Links to the logs of a job."""
 
-from streams.endpoints.base import Parameters, Reader, endpoint
+from streams.endpoints.base import Parameters, endpoint
+from streams.endpoints.reader import Reader
 from streams.training.history import job_log_links
 from streams.training.logs.links import LogLinks
 

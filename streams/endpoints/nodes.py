@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from streams.endpoints.base import AtMoment, InCluster, Reader, endpoint
+from streams.endpoints.base import AtMoment, InCluster, endpoint
+from streams.endpoints.reader import Reader
 from streams.messages.base import Message
 from streams.settings.section import parse_duration
 from streams.timestamps import format_time

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from streams.access.scope import ADMIN, Viewer
-from streams.api.routes.history import reader_for
 from streams.endpoints import accounting, determined, jobs, nodes
+from streams.endpoints.reader import Reader
 from streams.messages.events import Started, Submitted
 from streams.settings import Settings
 from streams.timestamps import DAY, HOUR
@@ -20,7 +20,7 @@ NAMESPACES, USERS = ["ml", "web", "lab"], ["alice", "bob", "carol"]
 
 
 def ask(warehouse, viewer, endpoint, **params):
-    return endpoint.compute(reader_for(viewer, warehouse, Settings()), endpoint.parameters(**params))
+    return endpoint.compute(Reader(warehouse, Settings(), viewer), endpoint.parameters(**params))
 
 
 def store_a_random_week(warehouse, chance):

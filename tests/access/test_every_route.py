@@ -8,7 +8,8 @@ from streams.access.scope import ADMIN, Scope, Viewer
 from streams.access.scoped_warehouse import ScopedWarehouse
 from streams.api import Health, authentication
 from streams.api.routes import history
-from streams.endpoints.base import Parameters, Reader, endpoint
+from streams.endpoints.base import Parameters, endpoint
+from streams.endpoints.reader import Reader
 from streams.errors import ForbiddenError
 from streams.settings import Settings
 from streams.warehouse import QueryError
@@ -17,7 +18,7 @@ from tests.support.servers.http import running_server
 from tests.support.two_teams import BILLING, RIVAL
 
 WITHOUT_NAMES = {
-    *("/healthz", "/readyz", "/api/v1/billing", "/api/v1/scope"),
+    *("/healthz", "/readyz", "/api/v1/billing", "/api/v1/scope", "/api/v1/invoices"),
     *("/api/v1/capacity", "/api/v1/clusters", "/api/v1/clusters/summary"),
 }
 REQUIRED = {
@@ -28,6 +29,7 @@ REQUIRED = {
     "period": "RESOURCE_ALLOCATION_AGGREGATION_PERIOD_DAILY",
     "cluster": "test",
     "job": "ml/small",
+    "month": DAY[:7],
 }
 OPTIONAL = {
     "cluster": ["test"],
@@ -39,6 +41,7 @@ OPTIONAL = {
     "job": ["ml/behind-a-head", "ml/victim", "rival-ns/rival-large", "ival-ns/ival-large"],
     "user": ["rival-user"],
     "finished": [10],
+    "team": ["rival-team", "nobody"],
     "cursor": ["{}"],
 }
 
@@ -85,7 +88,8 @@ def test_no_route_shows_anything_of_another_team(server, two_teams, tokens, role
 
     assert leaking(answers) == set()
     refused = {path: own[0].status for path, own in answers.items() if own[0].status != 200}
-    assert refused == {"/metrics": 403, "/api/v1/master/config": 403}
+    invoices = [path for path in answers if role == "user" and "invoice" in path]
+    assert refused == dict.fromkeys(["/metrics", "/api/v1/master/config", *invoices], 403)
     text = "".join(each.text for own in answers.values() for each in own)
     for anonymous in ("reserved for another job", "the workers of another job", '"for":"another job"'):
         assert anonymous in text

@@ -40,7 +40,7 @@ def test_a_token_works_from_its_creation_to_its_revocation_while_the_folder_is_h
     monkeypatch.setenv("SLOTSTREAM_HTTP_TOKEN", "the-servers-own")
     with running_server(warehouse) as server:
         [token] = elsewhere("create", "--team", "vision").splitlines()
-        assert bearing(server, token).json() == {"admin": False, "user": None, "teams": ["vision"]}
+        assert bearing(server, token).json() == {"admin": False, "user": None, "team": "vision"}
         assert bearing(server, "the-servers-own").json()["admin"]
         assert bearing(server, token[:-64] + "0" * 64).status == 401
         assert token[-64:] not in str(warehouse.query("SELECT * FROM access_tokens"))
@@ -117,8 +117,8 @@ def test_a_named_user_is_believed_only_from_the_proxy(warehouse, tmp_path, monke
 
     store_billing(warehouse, {"teams": TEAMS})
     with running_server(warehouse, behind_a_proxy(tmp_path)) as server:
-        assert named("alice").json() == {"admin": False, "user": "alice", "teams": ["vision"]}
-        assert named("bob").json() == {"admin": False, "user": "bob", "teams": []}
+        assert named("alice").json() == {"admin": False, "user": "alice", "team": "vision"}
+        assert named("bob").json() == {"admin": False, "user": "bob", "team": None}
         assert named("root").json()["admin"]
         twice = {"X-Forwarded-User": "root", "x-forwarded-user": "bob", PROXY_SECRET_HEADER: SECRET}
         refused = [named("root", ""), named("root", "wrong"), named(""), server.ask(SCOPE, **twice)]

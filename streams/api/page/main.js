@@ -112,7 +112,7 @@ async function load() {
     if (turn !== newestLoad) return;
     useZone(timezone);
     $("#zone").textContent = timezone;
-    const owners = [...(scope.user ? [scope.user] : []), ...scope.teams.map((team) => `team ${team}`)];
+    const owners = [scope.user, scope.team && `team ${scope.team}`].filter(Boolean);
     $("#scope").textContent = scope.admin ? "" : `Showing ${owners.join(" and ")}`;
     $("#empty").hidden = clusters.length > 0;
     if (clusters.length) {

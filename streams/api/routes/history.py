@@ -6,20 +6,23 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from streams.access.scope import Scope, Viewer
-from streams.access.scoped_warehouse import ScopedWarehouse
 from streams.api.query_pool import QueryPool
 from streams.api.routes.page import page_routes
 from streams.api.routes.relay import relay_route
 from streams.api.routing import VIEWER, Route, read_parameters
-from streams.endpoints import accounting, billing, clusters, determined, jobs, logs, nodes
-from streams.endpoints.base import Endpoint, Reader
+from streams.endpoints import accounting, billing, clusters, determined, invoices, jobs, logs, nodes
+from streams.endpoints.base import Endpoint
+from streams.endpoints.reader import Reader
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
 
+# An invoice holds its own style sheet, so that it can be saved and sent as one file.
+_DOCUMENT_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox"
+}
 ENDPOINTS: list[Endpoint[Any, Any]] = [
     each
-    for module in (accounting, billing, clusters, nodes, jobs, logs, determined)
+    for module in (accounting, billing, invoices, clusters, nodes, jobs, logs, determined)
     for each in vars(module).values()
     if isinstance(each, Endpoint)
 ]
@@ -42,16 +45,6 @@ async def history_routes(
     ]
 
 
-def reader_for(viewer: Viewer, warehouse: Warehouse, settings: Settings) -> Reader:
-    """Confine the history to what the viewer may see. An endpoint has no other way to it.
-
-    The stored billing rules apply, since `billing apply` may have replaced those that this process started with.
-    """
-    scope = None if viewer.role == "admin" else Scope(warehouse, viewer)
-    confined = ScopedWarehouse(warehouse, scope) if scope else warehouse
-    return Reader(confined, settings, scope, max_rows=settings.http.max_rows)
-
-
 def _route(endpoint: Endpoint[Any, Any], warehouse: Warehouse, settings: Settings, pool: QueryPool) -> Route:
     shape, media = endpoint.parameters, endpoint.media or "application/json"
 
@@ -59,10 +52,14 @@ def _route(endpoint: Endpoint[Any, Any], warehouse: Warehouse, settings: Setting
         viewer, params = VIEWER.get(), read_parameters(request, shape)
 
         def compute() -> Any:
-            return endpoint.compute(reader_for(viewer, warehouse, settings), params)
+            # The stored billing rules alone, since `billing apply` may have replaced those of the settings.
+            reader = Reader(warehouse, settings, viewer, max_rows=settings.http.max_rows)
+            return endpoint.compute(reader, params)
 
         if endpoint.media:
-            return await pool.stream(request, media, compute)
+            return await pool.stream(
+                request, media, compute, _DOCUMENT_HEADERS if media == "text/html" else None
+            )
         return web.Response(body=await pool.run(lambda: msgspec.json.encode(compute())), content_type=media)
 
     return Route(

@@ -5,8 +5,8 @@ import sys
 import click
 import msgspec
 
+from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, check_cluster_name, history_options, output_option, report_options
-from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_document, print_rows
 from streams.cli.sources import open_source
 from streams.endpoints.base import InCluster

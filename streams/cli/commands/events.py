@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import click
 import msgspec
 
+from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, in_namespace, output_option, report_options
-from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_document, print_rows
 from streams.cli.sources import open_source
 from streams.csvtext import csv_chunks

@@ -12,13 +12,15 @@ from streams.billing.credits import Credit
 from streams.billing.differences import describe_changes
 from streams.billing.invoice import Invoice, Line, add_up
 from streams.billing.months import check_month
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, history_options, output_option, report_options
 from streams.cli.render.invoice import print_invoice, print_lines
 from streams.cli.render.output import note, print_chunks, print_document, print_rows
+from streams.cli.sources import open_source
+from streams.endpoints import invoices
+from streams.endpoints.base import Parameters
 from streams.errors import InvalidInputError
 from streams.reports import ReportQuery
 from streams.reports.invoices.exports import invoice_csv, invoice_focus_csv
-from streams.reports.invoices.months import find_invoice, list_months
 from streams.reports.invoices.page import invoice_html
 from streams.warehouse import open_warehouse
 from streams.warehouse.billing_rules import stored_rules
@@ -46,7 +48,7 @@ def command() -> None:
 
 @contextmanager
 def _open_book(common: Common, *, to_change: bool = False) -> Iterator[Book]:
-    """A draft may try out the `billing` section of --config. What is stored must follow from the stored rules."""
+    """What is stored must follow from the stored rules, so only a reader may try out those of --config."""
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         stored = stored_rules(warehouse)
         rules = common.settings.billing.over(stored)
@@ -63,7 +65,7 @@ def _open_book(common: Common, *, to_change: bool = False) -> Iterator[Book]:
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @click.option("--stopped", multiple=True, metavar="CLUSTER", help="It will never reach the month's end.")
 @output_option
-@common_options
+@history_options
 def close(common: Common, month: str, yes: bool, stopped: tuple[str, ...], output: str) -> None:
     """Freeze a month such as 2026-03, for good. Closing it again changes nothing."""
     with _open_book(common, to_change=True) as book:
@@ -97,15 +99,15 @@ def _confirm(book: Book, month: str, stopped: tuple[str, ...]) -> None:
     default="table",
     help="Format.",
 )
-@common_options
+@report_options
 def show(common: Common, month: str, team: str | None, focus: bool, output: str) -> None:
     """Show a closed month as it was frozen, or an open one as a draft."""
     if focus and output not in ("table", "csv"):
         raise click.UsageError("--focus is CSV: leave out -o")
-    with _open_book(common) as book:
-        invoice, remarks = find_invoice(book, month)
-    _print(invoice if team is None else invoice.for_team(team), "focus" if focus else output)
-    for remark in remarks:
+    with open_source(common) as source:
+        answer = source.ask(invoices.document, invoices.InvoiceParameters(month=month, team=team))
+    _print(answer.invoice, "focus" if focus else output)
+    for remark in answer.remarks:
         note(remark)
 
 
@@ -125,11 +127,11 @@ def _print(invoice: Invoice, output: str) -> None:
 
 @command.command("list")
 @output_option
-@common_options
+@report_options
 def list_invoices(common: Common, output: str) -> None:
     """List the months, closed and open."""
-    with _open_book(common) as book:
-        print_rows(msgspec.to_builtins(list_months(book)), _MONTH_COLUMNS, output)
+    with open_source(common) as source:
+        print_rows(msgspec.to_builtins(source.ask(invoices.months, Parameters())), _MONTH_COLUMNS, output)
 
 
 @command.command("credit")
@@ -141,7 +143,7 @@ def list_invoices(common: Common, output: str) -> None:
 @click.option("--job", metavar="NS/JOB", help="Only this job's use.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be refunded.")
 @output_option
-@common_options
+@history_options
 def credit(
     common: Common,
     reason: str,
@@ -193,7 +195,7 @@ def _is_unusable(name: str | None) -> bool:
 @command.command("verify")
 @month_argument
 @output_option
-@common_options
+@history_options
 def verify_invoice(common: Common, month: str, output: str) -> None:
     """Check a closed month against its digest, and show what the ledger now says beside it."""
     with _open_book(common) as book:

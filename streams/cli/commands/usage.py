@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from streams.billing.differences import describe_changes
+from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, output_option, report_options
-from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
 from streams.cli.render.usage import print_report
 from streams.cli.sources import Source, open_source
@@ -96,10 +96,7 @@ def command(
 
 def _warn_if_not_stored(source: Source, common: Common) -> None:
     section = common.settings.billing
-    if section == BillingSettings():
-        return
-    if common.remote:
-        note("The `billing` section of --config is not used: the server applies its stored rules.")
+    if section == BillingSettings() or common.remote:
         return
     versions = source.ask(billing.history, Parameters())
     stored = versions[-1].billing if versions else BillingRules()

@@ -3,8 +3,8 @@
 import click
 import msgspec
 
+from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, at_option, output_option, report_options
-from streams.cli.render.empty_hints import why_empty
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
 from streams.cli.sources import open_source
 from streams.endpoints import jobs
