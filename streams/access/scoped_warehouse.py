@@ -5,7 +5,7 @@ Reports run on it unchanged: each table or view in their SQL is replaced by its 
 
 import logging
 import re
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from copy import copy
 from functools import cache, cached_property
@@ -14,11 +14,9 @@ from typing import NoReturn
 from streams.access.policies import OWN, SHARED, WITH_LOAD
 from streams.access.scope import Scope
 from streams.errors import ForbiddenError
-from streams.messages.events import Event
-from streams.messages.records import DeadLetter, Record
 from streams.warehouse import Parameters, QueryError, Row, Warehouse
 from streams.warehouse.admin.migrations import known_migrations
-from streams.warehouse.base import Change
+from streams.warehouse.base import Change, ReadOnlyWarehouse
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ def _stored_names() -> frozenset[str]:
     return frozenset(re.findall(r"\b(?:TABLE|VIEW) (?:IF NOT EXISTS )?(\w+)", schema))
 
 
-class ScopedWarehouse(Warehouse):
+class ScopedWarehouse(ReadOnlyWarehouse):
     """Serves one request. It takes the program's own SQL only, and cannot write."""
 
     def __init__(self, whole: Warehouse, scope: Scope) -> None:
@@ -114,18 +112,7 @@ class ScopedWarehouse(Warehouse):
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
         self._refuse()
 
-    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
-        self._refuse()
-
-    def execute(self, sql: str, parameters: Parameters | None = None) -> None:
-        self._refuse()
-
     def change(self, change: Change) -> list[Row]:
-        self._refuse()
-
-    def store(
-        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
-    ) -> list[DeadLetter]:
         self._refuse()
 
     def close(self) -> None:

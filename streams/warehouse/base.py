@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import msgspec
 import orjson
@@ -94,3 +94,21 @@ class Warehouse(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class ReadOnlyWarehouse(Warehouse):
+    """Refuses every direct write."""
+
+    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
+        self._refuse()
+
+    def execute(self, sql: str, parameters: Parameters | None = None) -> None:
+        self._refuse()
+
+    def store(
+        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
+    ) -> list[DeadLetter]:
+        self._refuse()
+
+    @abstractmethod
+    def _refuse(self) -> NoReturn: ...

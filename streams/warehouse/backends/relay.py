@@ -10,7 +10,7 @@ import io
 import os
 import secrets
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NoReturn, cast
@@ -19,10 +19,8 @@ import msgspec
 import urllib3
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
-from streams.messages.events import Event
-from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.base import Change, Parameters, QueryError, Row, Warehouse
+from streams.warehouse.base import Change, Parameters, QueryError, ReadOnlyWarehouse, Row, Warehouse
 from streams.warehouse.changes import AnyChange
 
 RELAY_PATH = "/internal/v1/query"
@@ -96,7 +94,7 @@ class QueryRelay:
             yield b"[]\n"
 
 
-class RelayedWarehouse(Warehouse):
+class RelayedWarehouse(ReadOnlyWarehouse):
     """The reader's side."""
 
     def __init__(self, holder: Holder, settings: WarehouseSettings) -> None:
@@ -141,17 +139,6 @@ class RelayedWarehouse(Warehouse):
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
         """The holder checks every query that it is sent."""
-
-    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
-        self._refuse()
-
-    def execute(self, sql: str, parameters: Parameters | None = None) -> None:
-        self._refuse()
-
-    def store(
-        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
-    ) -> list[DeadLetter]:
-        self._refuse()
 
     def close(self) -> None:
         """Each query has a connection of its own."""
