@@ -54,7 +54,7 @@ def _load(view: str) -> str:
     )
     return f"""
         SELECT cluster, node, pool, model, instance_type, capacity_type, zone, segment, estimated, outcome,
-            gpus, cpu_milli, memory_bytes, created_ms, running_ms, terminating_ms,
+            job_uid, gpus, cpu_milli, memory_bytes, created_ms, running_ms, terminating_ms,
             scope_start AS start_ms, scope_until AS until_ms, scope_end AS end_ms, {", ".join(names)},
             if(scope_own, uid, hex(sipHash64(uid))) AS uid,
             -- Beside amounts, a request holds the names of the pod's ResourceClaims.

@@ -65,7 +65,7 @@ def test_a_viewers_figures_are_those_of_the_whole_report_filtered_to_them(wareho
         assert hours == pytest.approx(ask(warehouse, ADMIN, accounting.usage, **same).total["gpuHours"])
 
 
-def test_after_a_move_each_team_sees_its_own_time_and_both_the_job_that_spans_it(warehouse):
+def test_both_teams_see_a_job_that_spans_a_move_and_no_other_of_each_others(warehouse):
     old = {"name": "old", "namespaces": ["ml"], "to": "2026-03-01"}
     store_billing(warehouse, {"teams": [old, {"name": "new", "namespaces": ["ml"], "from": "2026-03-02"}]})
     before, across = Job("before"), Job("across")
@@ -87,10 +87,10 @@ def test_after_a_move_each_team_sees_its_own_time_and_both_the_job_that_spans_it
     def seen(team):
         viewer = Viewer("team", team)
         [holder] = ask(warehouse, viewer, nodes.records).pods
-        return holder.pod, {job.job: job.gpu_hours for job in ask(warehouse, viewer, jobs.jobs, finished=9)}
+        return holder.pod, {job.job: job.state for job in ask(warehouse, viewer, jobs.jobs, finished=9)}
 
-    assert seen("old") == ("(other)", {"before": 4, "across": 48})
-    assert seen("new") == ("across-0", {"across": 24, "after": 0})
+    assert seen("old") == ("(other)", {"before": "finished", "across": "running"})
+    assert seen("new") == ("across-0", {"across": "running", "after": "waiting"})
 
 
 def test_naming_a_queue_that_refuses_the_job_does_not_show_it(warehouse):

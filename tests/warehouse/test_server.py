@@ -18,6 +18,9 @@ import pytest
 import trustme
 import yaml
 
+from streams.access.tokens import check_token
+from streams.endpoints import jobs
+from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.ledger.census import take_census
 from streams.settings import Settings
@@ -27,6 +30,7 @@ from streams.warehouse import QueryError, open_warehouse
 from streams.warehouse.backends.server import PASSWORD_VARIABLE
 from streams.warehouse.queries.clusters import identity
 from tests.support.servers.clickhouse_front import PASSWORD, USER, ClickHouseFront
+from tests.support.two_teams import store_two_teams
 from tests.support.warehouse import allocation, mark, worked_example
 from tools.stack.processes import free_ports
 
@@ -165,3 +169,15 @@ def test_a_malformed_url_is_not_repeated(tmp_path, url):
     with pytest.raises(InvalidInputError, match="--clickhouse takes") as failure:
         open_warehouse(tmp_path, url, Settings())
     assert "hunter2" not in str(failure.value)
+
+
+def test_tokens_and_scopes_work_on_a_server(cli, server):
+    with open_warehouse(None, server.url, server.settings, write=True) as warehouse:
+        store_two_teams(warehouse)
+        token = cli("token", "create", "--team", "vision", *server.options).strip()
+        reader = Reader(warehouse, Settings(), check_token(warehouse, token))
+        found = jobs.jobs.compute(reader, jobs.JobListParameters())
+        assert {job.job for job in found} == {"steady", "small", "behind-a-head"}
+        cli("token", "revoke", token, *server.options)
+        with pytest.raises(SlotstreamError, match="was revoked"):
+            check_token(warehouse, token)

@@ -89,9 +89,11 @@ def query_jobs(warehouse: Warehouse, job_filter: JobFilter, at: int, finished: i
     )
     parameters: Parameters = {**job_filter.parameters(), "at": at, "finished": finished}
     jobs = warehouse.query(_JOBS.format(runs=runs), parameters)
+    # A job that has passed to another team would otherwise seem to have lost its pods.
+    whole = warehouse.with_all_load()
     holdings = {
         (row["cluster"], row["job_uid"]): row
-        for row in (warehouse.query(_HOLDINGS.format(runs=runs), parameters) if jobs else ())
+        for row in (whole.query(_HOLDINGS.format(runs=runs), parameters) if jobs else ())
     }
     return [job | holdings.get((job["cluster"], job["job_uid"]), {}) for job in jobs]
 
