@@ -75,7 +75,7 @@ class Team(Dated, frozen=True, kw_only=True):
 
 
 class InvoiceTerms(Section, frozen=True):
-    idle_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
+    idle_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     """The part of each pool's idle cost that its users pay."""
     credit_failed_nodes: bool = False
     credit_evictions: bool = False
