@@ -132,7 +132,7 @@ def test_every_route_answers_as_the_openapi_document_says(warehouse, server):
     warehouse.store(
         [*records, A, mark(on("12:00"))], [job.submitted(), job.started("09:00"), late.submitted()]
     )
-    examples = DAYS | WINDOW | {"job": "ml/late", "cluster": "test", "job_uid": job.uid}
+    examples = DAYS | WINDOW | {"month": "2026-03", "job": "ml/late", "cluster": "test", "job_uid": job.uid}
 
     document = server.get("/openapi.json")
     openapi_spec_validator.validate(document)
