@@ -42,6 +42,14 @@ def test_room_is_held_for_a_heads_workers_only_until_the_gang_timeout():
     assert list(cluster.advance("08:05").bindings) == ["other"]
 
 
+def test_cpu_that_is_held_for_a_heads_workers_shields_no_gpus_from_preemption():
+    cluster = Scenario(node("n"), queue("etl"))
+    cluster.start(pod_group("a", 1, queue="etl", minResources={"cpu": "3"}), spark("a", "driver", 0, cpu=1))
+    cluster.start(pod("low", 8))
+
+    assert cluster.apply(pod("urgent", 8, priority=9)).victims == {"low"}
+
+
 def test_a_head_starts_if_its_workers_could_preempt():
     cluster = Scenario(node("n", 2), pod_group("a", 1, minResources={GPU: "2"}))
     cluster.start(pod("low", 2))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.model import Shape, TaskInfo
+from streams.model.resource import GPUS
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.framework.statement import assignment, unplaced
@@ -17,6 +18,7 @@ from streams.scheduler.preemption.candidates import Selection
 from streams.scheduler.preemption.node_victims import DeviceDryRun, NodeDryRun, NodeVictims
 from streams.scheduler.preemption.trial import Trial
 from streams.scheduler.preemption.victims import Harm, VictimGroup
+from streams.scheduler.reservation.replacements import ReplacementReservation
 
 _NODES_COMPARED = 8
 
@@ -51,7 +53,11 @@ class NodeOptions:
         self._rejected_at_first: dict[TaskInfo, Mask] = {}
         request, open_rows = self._attempt.request, fits.table.present.copy()
         for reservation in self._attempt.reservations:
-            open_rows[reservation.rows] = False
+            rows = reservation.rows
+            if isinstance(reservation, ReplacementReservation):
+                # A little CPU that is held must not shield a node's GPUs. Placing still keeps clear of it.
+                rows = rows[reservation.claims[:, fits.table.column(GPUS)] > 0]
+            open_rows[rows] = False
         for task in request.tasks if request.is_gang else [request.first_task]:
             self._rejected_at_first[task] = self._rejected(task)
         for key, kind in request.kinds.items():
