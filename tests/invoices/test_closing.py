@@ -116,6 +116,8 @@ def test_a_month_that_is_not_ready_is_refused_with_the_cause(warehouse, run, clo
     run("billing", "apply", "--config", config)
     with pytest.raises(InvalidInputError, match=r"at 30\.00 EUR in 2 line\(s\): add --yes"):
         run("invoice", "close", "2026-03", "--stopped", "test")
+    with pytest.raises(InvalidInputError, match="covers every cluster, also other"):
+        close("2026-03", "--stopped", "test", "--cluster", "test")
     with pytest.raises(InvalidInputError, match="not a month such as 2026-03"):
         close("2026-3")
     assert close("2026-03", "--stopped", "test")["total"] == "30.00"

@@ -29,6 +29,7 @@ from streams.warehouse.invoices.close import CloseMonth, refuse_to_close
 from streams.warehouse.invoices.credit import GiveCredit
 from streams.warehouse.invoices.draft import doubts, draw_up
 from streams.warehouse.invoices.verify import verify
+from streams.warehouse.queries.clusters import cluster_marks
 
 _MAX_REASON = 200
 _MONTH_COLUMNS = {
@@ -70,6 +71,10 @@ def close(common: Common, month: str, yes: bool, stopped: tuple[str, ...], outpu
     """Freeze a month such as 2026-03, for good. Closing it again changes nothing."""
     with _open_book(common, to_change=True) as book:
         if month not in book.closed:
+            if common.cluster and (others := sorted(cluster_marks(book.warehouse).keys() - {common.cluster})):
+                raise InvalidInputError(
+                    f"an invoice covers every cluster, also {others[0]}: leave out --cluster and SLOTSTREAM_CLUSTER"
+                )
             for doubt in doubts(book, month):
                 note(doubt)
             if not yes:
@@ -107,6 +112,8 @@ def show(common: Common, month: str, team: str | None, focus: bool, output: str)
     with open_source(common) as source:
         answer = source.ask(invoices.document, invoices.InvoiceParameters(month=month, team=team))
     _print(answer.invoice, "focus" if focus else output)
+    if common.cluster:
+        note(f"An invoice covers every cluster. For {common.cluster} alone, see `slotstream usage`.")
     for remark in answer.remarks:
         note(remark)
 
