@@ -53,11 +53,11 @@ class NodeOptions:
         self._rejected_at_first: dict[TaskInfo, Mask] = {}
         request, open_rows = self._attempt.request, fits.table.present.copy()
         for reservation in self._attempt.reservations:
-            rows = reservation.rows
+            held = reservation.rows
             if isinstance(reservation, ReplacementReservation):
                 # A little CPU that is held must not shield a node's GPUs. Placing still keeps clear of it.
-                rows = rows[reservation.claims[:, fits.table.column(GPUS)] > 0]
-            open_rows[rows] = False
+                held = held[reservation.claims[:, fits.table.column(GPUS)] > 0]
+            open_rows[held] = False
         for task in request.tasks if request.is_gang else [request.first_task]:
             self._rejected_at_first[task] = self._rejected(task)
         for key, kind in request.kinds.items():
