@@ -24,6 +24,7 @@ class SimulationResult(Message, kw_only=True):
     jobs: int
     unplaced_jobs: int
     gpu_hours: float | None = None
+    lost_gpu_hours: float | None = None
     mean_wait_hours: float | None = None
     p99_wait_hours: float | None = None
     large_job_p99_wait_hours: float | None = None
@@ -55,6 +56,7 @@ def timed_result(run: Run, capacity: int) -> SimulationResult:
         jobs=len(run.jobs),
         unplaced_jobs=len(run.jobs) - len(started),
         gpu_hours=used / HOUR,
+        lost_gpu_hours=sum(gpus * each.lost for gpus, each in pod_runs) / HOUR,
         mean_wait_hours=float(waits.mean()) if len(waits) else None,
         p99_wait_hours=float(np.percentile(waits, 99)) if len(waits) else None,
         large_job_p99_wait_hours=float(np.percentile(large, 99)) if len(large) else None,

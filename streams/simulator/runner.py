@@ -34,6 +34,8 @@ class PodRun:
     devices: Sequence[int] = ()
     started: int | None = None
     ended: int | None = None
+    lost: int = 0
+    """The part of its time whose work an eviction undid."""
 
 
 @dataclass(slots=True)
@@ -56,9 +58,12 @@ class Run:
 
 
 def run_timed(
-    jobs: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance, *, keeps_progress: bool = True
+    jobs: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance, *, checkpoint_every: int = 0
 ) -> Run:
-    """Run each job from its arrival time for its duration. Jobs that lack either are left out."""
+    """Run each job from its arrival time for its duration. Jobs that lack either are left out.
+
+    An evicted pod loses the work since its last checkpoint. With 0, it loses none.
+    """
     arrivals = [(job.submitted, job) for job in jobs if job.submitted is not None and job.durations]
     if not arrivals:
         raise InvalidInputError("the trace has no arrival times and durations: use --protocol packing")
@@ -71,7 +76,7 @@ def run_timed(
     def submit(name: str, simulated: SimulatedJob) -> None:
         job = simulated.job
         pods = [
-            _TracedPod(cluster, template, duration, pod_runs, keeps_progress).pod
+            _TracedPod(cluster, template, duration, pod_runs, checkpoint_every).pod
             for template, duration, pod_runs in zip(
                 make_pods(job, name, settings), job.durations, simulated.pod_runs, strict=True
             )
@@ -146,11 +151,12 @@ class _TracedPod:
         template: Pod,
         duration: int,
         pod_runs: list[PodRun],
-        keeps_progress: bool,
+        checkpoint_every: int,
     ) -> None:
         self._cluster = cluster
         self._pod_runs = pod_runs
-        self.pod = VirtualPod(template, duration, True, keeps_progress, self._start, self._end, self._evict)
+        self.pod = VirtualPod(template, duration, True, True, self._start, self._end, self._evict)
+        self.pod.checkpoint_every = checkpoint_every
 
     def _start(self) -> None:
         pod_run, placement = self._pod_runs[-1], self.pod.placement
@@ -162,6 +168,7 @@ class _TracedPod:
 
     def _evict(self) -> None:
         self._end()
+        self._pod_runs[-1].lost = self.pod.lost - sum(each.lost for each in self._pod_runs)
         self._pod_runs.append(PodRun(self._cluster.now))
 
 

@@ -52,6 +52,10 @@ class VirtualPod:
     on_evict: Callable[[], None] | None = None
     claim_templates: Mapping[str, ResourceClaimSpec] = field(default_factory=dict)
     """By the name of an entry of its `resourceClaims`."""
+    checkpoint_every: int = 0
+    """With `keeps_progress`, only the work up to the last multiple of this is kept. 0 keeps all of it."""
+    lost: int = field(default=0, init=False)
+    """The running time that evictions have undone."""
     placement: Placement | None = field(default=None, init=False)
     evictions: int = field(default=0, init=False)
     started: int = field(default=0, init=False)
@@ -197,8 +201,11 @@ class VirtualCluster:
         status = replace(running.status, conditions=[*running.status.conditions, _EVICTED])
         self._emit(Put, pod, Pod(metadata, running.spec, status))
         pod.evictions += 1
-        if pod.keeps_progress and pod.duration is not None:
-            pod.duration -= self.now - pod.started
+        ran = self.now - pod.started
+        kept = ran - ran % (pod.checkpoint_every or 1) if pod.keeps_progress else 0
+        pod.lost += ran - kept
+        if pod.duration is not None:
+            pod.duration -= kept
         self.at(gone, partial(self._replace, pod))
         if pod.on_evict:
             pod.on_evict()

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from streams.kube.gpu.dialects import kai
 from streams.kube.identity import GANG, GANG_SIZE, QUEUE
 from streams.kube.shapes import TIME_LIMIT
-from streams.kubetypes.meta import Metadata, NodeSelector, NodeSelectorTerm, Quantities, Requirement
+from streams.kubetypes.meta import (
+    Metadata,
+    NodeSelector,
+    NodeSelectorTerm,
+    OwnerReference,
+    Quantities,
+    Requirement,
+)
 from streams.kubetypes.pod import Affinity, Container, NodeAffinity, Pod, PodSpec, Resources
 from streams.model.job import DEFAULT_QUEUE
 from streams.settings import Settings
@@ -65,11 +72,14 @@ def make_pods(job: Job, name: str, settings: Settings) -> list[Pod]:
         shared[TIME_LIMIT] = f"{ceil(job.time_limit / 1000)}s"
     if len(job.requests) > 1:
         shared |= {GANG: name, GANG_SIZE: str(len(job.requests))}
+    # With a controller, an evicted pod's replacement belongs to the same job.
+    owners = [OwnerReference(api_version="batch/v1", kind="Job", name=name, uid=name, controller=True)]
     pods = []
     for index, request in enumerate(job.requests):
         spec, annotations = _template(request, job.priority)
         uid = f"{name}-{index}"
-        pods.append(Pod(Metadata(uid, _NAMESPACE, uid, annotations=shared | annotations), spec))
+        metadata = Metadata(uid, _NAMESPACE, uid, annotations=shared | annotations, owner_references=owners)
+        pods.append(Pod(metadata, spec))
     return pods
 
 

@@ -107,7 +107,14 @@ def test_the_scheduler_cannot_tell_how_long_a_job_will_run(simulate):
 
 @pytest.mark.parametrize(
     ("option", "evictions", "gpu_hours"),
-    [((), 1, 24), (("--lose-progress",), 1, 32), (("--no-eviction",), 0, 24)],
+    [
+        ((), 1, 24),
+        (("--lose-progress",), 1, 32),
+        (("--no-eviction",), 0, 24),
+        (("--checkpoint-every", "45m"), 1, 26),
+        (("--checkpoint-every", "30m"), 1, 24),
+        (("--checkpoint-every", "2h"), 1, 32),
+    ],
 )
 def test_eviction(simulate, option, evictions, gpu_hours):
     (result,), pods = simulate(
@@ -115,7 +122,17 @@ def test_eviction(simulate, option, evictions, gpu_hours):
     )
 
     assert (result["evictions"], result["gpuHours"], len(pods)) == (evictions, gpu_hours, 2 + evictions)
-    assert result["meanWaitHours"] == 0.5
+    assert (result["meanWaitHours"], result["lostGpuHours"]) == (0.5, gpu_hours - 24)
+
+
+def test_the_hours_held_are_the_work_plus_what_evictions_undid(simulate):
+    rows, trace = random_trace(1)
+
+    (result,), _ = simulate(trace, "--nodes", "3x8", "--checkpoint-every", "10m")
+
+    assert result["lostGpuHours"] > 0
+    work = sum(row[1] * row[2] for row in rows) / 3600
+    assert result["gpuHours"] == pytest.approx(work + result["lostGpuHours"])
 
 
 def test_a_job_that_could_never_fit_is_reported_and_blocks_nothing(simulate, monkeypatch):

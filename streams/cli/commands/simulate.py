@@ -17,6 +17,7 @@ from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
+from streams.settings.section import parse_duration
 from streams.simulator.fleets import Fleet, read_fleet
 from streams.simulator.policies import POLICIES, read_policy, without_eviction
 from streams.simulator.results import PLACEMENT_COLUMNS, packing_result, placement_rows, timed_result
@@ -45,6 +46,7 @@ _ROWS_NAMED = 5
     "--load", type=click.IntRange(1, 1000), default=130, help="For packing: percent of the GPUs asked for."
 )
 @click.option("--no-eviction", is_flag=True, help="Neither preempt nor reclaim.")
+@click.option("--checkpoint-every", metavar="D", help="An evicted pod loses the work since its last one.")
 @click.option("--lose-progress", is_flag=True, help="An evicted pod starts over instead of resuming.")
 @click.option("--from", "start", metavar="WHEN", help="For history: the first day, as in `usage`.")
 @click.option("--to", "end", metavar="WHEN", help="For history: the last day.")
@@ -60,6 +62,7 @@ def command(
     seed: int,
     load: int,
     no_eviction: bool,
+    checkpoint_every: str | None,
     lose_progress: bool,
     start: str | None,
     end: str | None,
@@ -67,6 +70,7 @@ def command(
     output: str,
 ) -> None:
     """Run a workload through the real engine on a virtual clock, to compare policies or fleets."""
+    interval = _checkpoint_interval(checkpoint_every, lose_progress=lose_progress)
     policies = {name: read_policy(name, common.settings) for name in policy or ("default",)}
     for settings in policies.values():
         check_policy(settings)
@@ -87,7 +91,7 @@ def command(
         with progress(f"{name} on {fleet.name}", len(jobs) - len(untimed)) as advance:
             if timed:
                 settings = without_eviction(settings) if no_eviction else settings
-                run = run_timed(jobs, fleet, settings, advance, keeps_progress=not lose_progress)
+                run = run_timed(jobs, fleet, settings, advance, checkpoint_every=interval)
             else:
                 run = run_packing(jobs, fleet, settings, advance)
         _note_unplaced(run, name, fleet, timed=timed)
@@ -107,6 +111,19 @@ def command(
         print_comparison(results, None if timed else load)
     else:
         print_rows(results, CSV_COLUMNS, output)
+
+
+def _checkpoint_interval(text: str | None, *, lose_progress: bool) -> int:
+    if text is None:
+        return LATEST if lose_progress else 0
+    if lose_progress:
+        raise InvalidInputError(
+            "--lose-progress means that there are no checkpoints: drop --checkpoint-every"
+        )
+    try:
+        return parse_duration(text)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"--checkpoint-every: {error}") from None
 
 
 def _workload(common: Common, trace: str, start: str | None, end: str | None) -> Workload:

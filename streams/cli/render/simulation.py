@@ -19,6 +19,7 @@ _HEADINGS = {
     "allocationWhileWaitingPercent": "WHILE JOBS WAIT %",
     "fairness": "FAIRNESS",
     "evictions": "EVICTIONS",
+    "lostGpuHours": "LOST GPU-HOURS",
 }
 CSV_COLUMNS = (*_HEADINGS, "gpus", "spanHours")
 _BAR_WIDTH = 48
