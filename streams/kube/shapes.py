@@ -20,12 +20,14 @@ from streams.settings.section import parse_duration
 from streams.timestamps import DAY, SECOND
 
 TIME_LIMIT = "slotstream/time-limit"
+GPU_MODEL = "slotstream/gpu-model"
 _PREEMPTABLE = "volcano.sh/preemptable"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _TASK_PRIORITY = "volcano.sh/task-priority"
 _SHAPE_ANNOTATIONS = (
     OVER_LIMIT,
     TIME_LIMIT,
+    GPU_MODEL,
     _PREEMPTABLE,
     _DO_NOT_DISRUPT,
     _TASK_PRIORITY,
@@ -33,6 +35,7 @@ _SHAPE_ANNOTATIONS = (
 )
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 _KEPT_UNUSED = 500
+_MOST_MODELS = 32
 _ENDLESS = 3650 * DAY
 
 _encode = msgspec.json.Encoder().encode
@@ -82,15 +85,18 @@ class Shapes:
         }
         node_affinity = spec.affinity.node_affinity if spec.affinity else None
         features = required_node_features(spec)
+        named = annotations.get(GPU_MODEL, "").split(",", _MOST_MODELS)
+        models = tuple(filter(None, map(str.strip, named)))
         shape = Shape(
             spec,
             Resource.of(fitted),
             gpu,
-            node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations, features)),
+            node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations, features, models)),
             preemptable=is_preemptable(pod.metadata),
             priority=_task_priority(pod),
             problem=excess or gpu.problem or unknown_requirement(spec),
             node_features=features,
+            gpu_models=models,
         )
         shape.fit_key = _encode((sorted(fitted.items()), gpu.dialect, gpu.raw)) + shape.node_rules
         limits = [spec.active_deadline_seconds * SECOND] if spec.active_deadline_seconds else []

@@ -67,6 +67,8 @@ class Shape:
     """A requirement that slotstream does not understand. Such a pod waits."""
     node_features: tuple[str, ...] = ()
     """What a node must list in its `declaredFeatures`."""
+    gpu_models: tuple[str, ...] = ()
+    """If any are given, a node's GPU model must match one."""
     devices: PodClaims | None = None
     base: "Shape | None" = None
     """The scheduler gives an unbound pod that needs DRA devices a shape with both: `base` is its template's."""

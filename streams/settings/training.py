@@ -69,8 +69,8 @@ class LokiLinks(Section, frozen=True):
 
 
 class LinkSettings(Section, frozen=True):
-    dashboard_url: WebAddress | None = "https://localhost:8443"
-    """The Kubernetes dashboard, by default where its manual forwards it to. Null for no such link."""
+    dashboard_url: WebAddress | None = None
+    """The Kubernetes dashboard."""
     cloud_watch: CloudWatchLinks | None = None
     google_cloud: GoogleCloudLinks | None = None
     loki: LokiLinks | None = None

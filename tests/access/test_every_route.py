@@ -50,7 +50,9 @@ OPTIONAL = {
 def server(two_teams):
     metrics = CollectorRegistry()
     Gauge("waiting", "Jobs", ["queue"], registry=metrics).labels("rival-queue").set(1)
-    settings = msgspec.convert({"billing": BILLING}, Settings)
+    settings = msgspec.convert(
+        {"billing": BILLING, "training": {"links": {"dashboardUrl": "https://dash.example"}}}, Settings
+    )
     with running_server(two_teams, settings, health=Health(metrics=metrics)) as running:
         yield running
 

@@ -1,10 +1,13 @@
 """`slotstream job` against a real API server."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
+from streams.cli import slotstream
 from streams.connector import ApiError, KubeClient
 from streams.errors import InvalidInputError, SlotstreamError
 from tests.support.servers.log_kubelet import log_kubelet
@@ -90,6 +93,42 @@ def test_a_dry_run_shows_the_difference_and_writes_nothing(kube, job_command):
     assert [line for line in lines[2:] if line[0] in "+-"] == ["+    backoffLimit: 2"]
     assert "updated (dry run)" in lines[-1]
     assert version(kube) == before
+
+
+def test_a_missing_claim_or_secret_is_named(kube):
+    kube.create(manifest("v1", "Secret", "hub"))
+    flags = "--secret hub --secret KEY=wandb:key --secret certs:/certs -v data:/d:ro --dry-run"
+    arguments = ["job", "apply", "--kubeconfig", kube.kubeconfig, *FLAGS, *flags.split()]
+    said = CliRunner().invoke(slotstream, list(map(str, arguments))).stderr
+    assert re.findall("has no ([^,]*),", said) == [
+        "PersistentVolumeClaim data",
+        "Secret certs",
+        "Secret wandb",
+    ]
+
+
+def test_list_shows_the_jobs_of_each_kind_once(kube, job_command):
+    job_command("apply", *FLAGS, "--user", "ann", "--queue", "lab")
+    job_command("apply", "pi", *FLAGS[1:], "--kind", "mpi", "--user", "bob")
+    train = kube.create(manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", "new", spec={}))
+    owner = {key: train[key] for key in ("apiVersion", "kind")} | {
+        "name": "new",
+        "uid": train["metadata"]["uid"],
+    }
+    made = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "new", spec={})
+    made["metadata"]["ownerReferences"] = [owner]
+    kube.create(made)
+
+    rows = json.loads(job_command("list", "-A", "-o", "json"))
+
+    assert {row["name"]: (row["kind"], row["gpus"], row["user"], row["queue"]) for row in rows} == {
+        "tune": ("PyTorchJob", 8, "ann", "lab"),
+        "pi": ("MPIJob", 4, "bob", None),
+        "new": ("TrainJob", 0, None, None),
+    }
+    [_, own] = job_command("list", "--user", "ann").splitlines()
+    assert own.split()[:5] == ["default", "tune", "PyTorchJob", "Created", "Master:1,Worker:1"]
+    assert job_command("list", "-n", "kube-system") == ""
 
 
 def test_apply_retries_when_another_writer_comes_between(kube, job_command, monkeypatch):

@@ -14,7 +14,7 @@ from tests.support.scenario import Scenario
 from tests.support.training import conditions, job, kubeflow_pods, template, volcano_job_pods, with_uids
 
 TIMES = "https://l.example/{{.podName}}/{{.containerID}}?{{.podRFC3339StartTime}}&{{.podRFC3339FinishTime}}"
-LINKS = {"training": {"links": {"dashboardUrl": None}}}
+DASHBOARD = {"training": {"links": {"dashboardUrl": "https://dash.example"}}}
 
 
 def mpi_job(generation=1):
@@ -38,7 +38,7 @@ def ask(cli, warehouse, data_folder, tmp_path):
     """Store what a scenario has said so far, and run a command on it."""
     config = tmp_path / "config.json"
     prices = [{"gpuHour": 2}, {"gpuHour": 3, "from": "2026-03-03"}]
-    config.write_text(json.dumps(LINKS | {"billing": {"prices": prices}}))
+    config.write_text(json.dumps({"billing": {"prices": prices}}))
 
     def run(cluster, *arguments):
         assert warehouse.store(cluster.records, cluster.events) == []
@@ -58,8 +58,15 @@ def test_a_job_is_followed_from_before_its_pods_to_after_their_deletion(ask, war
         8,
         0,
     ]
+    [listed] = ask(cluster, "job", "list", "--offline")
+    assert [listed[key] for key in ("name", "phase", "roles", "user")] == [
+        "tune",
+        "Created",
+        "Launcher:1,Worker:2",
+        "ann",
+    ]
     [run] = warehouse.query("SELECT job_uid FROM jobs")
-    expected = job_log_links(warehouse, Settings(), "test", run["job_uid"])
+    expected = job_log_links(warehouse, msgspec.convert(DASHBOARD, Settings), "test", run["job_uid"])
     assert [link.pod for link in expected.links] == ["tune-launcher", "tune-worker-0", "tune-worker-1"]
     assert expected.withheld == ["Own: withheld where containerID is not known"]
 
@@ -73,6 +80,8 @@ def test_a_job_is_followed_from_before_its_pods_to_after_their_deletion(ask, war
     status = ask(cluster, "job", "status", "tune", "--offline")
     assert (status["phase"], status["holdsGpusAfterFinishing"], status["heldGpus"]) == ("Succeeded", True, 8)
     assert (status["gpuHours"], status["cost"]) == (4 * (3 + 1 + 1.5), 44)
+    [listed] = ask(cluster, "job", "list", "--offline")
+    assert (listed["phase"], listed["gpuHours"]) == ("Succeeded", status["gpuHours"])
     [top] = ask(cluster, "top", "job")
     assert [top[key] for key in ("kind", "phase", "holdsGpusAfterFinishing", "gpuHours")] == [
         "MPIJob",
@@ -94,7 +103,7 @@ def test_a_job_is_followed_from_before_its_pods_to_after_their_deletion(ask, war
         "https://l.example/tune-worker-1/0900?09%3A00&10%3A00",
         "https://l.example/tune-worker-1/1030?10%3A30&13%3A00",
     ]
-    stored = job_log_links(warehouse, msgspec.convert(LINKS, Settings), "test", run["job_uid"])
+    stored = job_log_links(warehouse, Settings(), "test", run["job_uid"])
     assert [link.uri for link in stored.links if link.role == "Worker"] == [link["uri"] for link in links]
 
 

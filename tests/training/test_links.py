@@ -16,7 +16,7 @@ from tests.support.training import job, kubeflow_pods
 
 TUNE = {"name": "tune", "namespace": "ml", "creationTimestamp": "2026-03-01T09:00:00Z"}
 NINE = 1772355600_000
-NO_DASHBOARD = LinkSettings(dashboard_url=None)
+NO_DASHBOARD, DASHBOARD = LinkSettings(), LinkSettings(dashboard_url="https://dash.example")
 EVERY_PROVIDER = msgspec.convert(
     {
         "dashboardUrl": "https://dash.example/",
@@ -79,7 +79,7 @@ def test_every_role_gets_a_distinct_link_with_the_real_pod_name_and_the_jobs_sta
 )
 def test_links_name_exactly_the_pods_that_the_operator_will_make(manifest):
     """https://github.com/flyteorg/flyteplugins/pull/356"""
-    links = job_links("tune", "default", summary_of(manifest), [], LinkSettings()).links
+    links = job_links("tune", "default", summary_of(manifest), [], DASHBOARD).links
     assert sorted(link.pod for link in links) == sorted(
         pod["metadata"]["name"] for pod in kubeflow_pods(manifest)
     )
@@ -169,7 +169,9 @@ def test_a_recreated_pod_gets_its_own_link_and_finished_ones_can_hide():
     again = Replica(
         job="tune", namespace="ml", pod=SEEN.pod, role="Worker", container="pytorch", start=SEEN.end
     )
-    settings = LinkSettings(templates=(own("https://l.example/live", "Live", hide_once_finished=True),))
+    settings = LinkSettings(
+        "https://dash.example", templates=(own("https://l.example/live", "Live", hide_once_finished=True),)
+    )
     assert [link.name for link in job_links("tune", "ml", None, [again, SEEN], settings).links] == [
         "Kubernetes Logs (worker-0)",
         "Kubernetes Logs (worker-0) #2",
@@ -192,15 +194,21 @@ def test_a_bad_template_is_refused_and_on_a_job_made_by_hand_is_ignored(uri, rul
     manifest = job("pytorch", {"Worker": 1})
     logs = {"templates": [{"displayName": "Own", "templateUris": [uri]}]}
     manifest["metadata"]["annotations"]["slotstream/logs"] = json.dumps(logs)
-    found = job_links("tune", "ml", summary_of(manifest), [], LinkSettings())
+    found = job_links("tune", "ml", summary_of(manifest), [], DASHBOARD)
     assert [link.name for link in found.links] == ["Kubernetes Logs (worker-0)"]
     assert rule in found.withheld[0]
+
+
+def test_by_default_there_is_no_link_and_a_hint():
+    found = job_links("tune", "ml", summary_of(job("pytorch", {"Worker": 1})), [], LinkSettings())
+    assert found.links == []
+    assert "`training.links`" in found.withheld[0]
 
 
 def test_an_absurd_count_gives_a_bounded_answer():
     manifest = job("pytorch", {"Worker": 1})
     manifest["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = 2**31 - 1
-    found = job_links("tune", "ml", summary_of(manifest), [], LinkSettings())
+    found = job_links("tune", "ml", summary_of(manifest), [], DASHBOARD)
     assert (len(found.links), found.withheld) == (
         MAX_LINKED_REPLICAS,
         ["only the first 5,000 replicas have links"],

@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from streams.errors import InvalidInputError
-from tests.support.training import GPU, replica_specs
+from tests.support.builders import node
+from tests.support.scenario import Scenario
+from tests.support.training import GPU, kubeflow_pods, replica_specs, with_uids
 
 SPEC = """\
 name: tune
@@ -130,6 +132,58 @@ def test_short_settings_fill_templates_in_and_flags_override_both(render, write)
     assert (worker["image"], worker["command"], "args" in worker) == ("flag:1", ["run"], False)
 
 
+def test_a_variable_is_the_text_that_was_written(render, write):
+    written = ["10", "010", "3.10", "1e-4", "1_000", "on", "True", "12:30", "2026-03-01", "null", ""]
+    lines = "".join(f"  V{index}: {text}\n" for index, text in enumerate(written))
+    made = render("tune", "--image", "i", "-f", write(f"env:\n{lines}"))
+    assert [each["value"] for each in containers(made)["Master"]["env"]] == written
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "env: {N: 10, TOKEN: {secretKeyRef: {name: hub, key: token}}}",
+        "env: {N: 10, TOKEN: {valueFrom: {secretKeyRef: {name: hub, key: token}}}}",
+        "env: [{name: N, value: 10}, {name: TOKEN, valueFrom: {secretKeyRef: {name: hub, key: token}}}]",
+        "{env: {N: 10}, secrets: ['TOKEN=hub:token']}",
+    ],
+)
+def test_a_variable_can_come_from_a_secret(render, write, text):
+    assert containers(render("tune", "--image", "i", "-f", write(text)))["Master"]["env"] == [
+        {"name": "N", "value": "10"},
+        {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}},
+    ]
+
+
+def test_whole_secrets_and_read_only_volumes(render, write):
+    flags = "--image i --secret hub --secret keys:/keys -v data:/d:ro -v data:/w:rw"
+    made = render("tune", "-f", write("secrets: [wandb, hub]"), *flags.split())
+    master = containers(made)["Master"]
+    assert master["envFrom"] == [{"secretRef": {"name": "wandb"}}, {"secretRef": {"name": "hub"}}]
+    assert master["volumeMounts"] == [
+        {"name": "claim-0", "mountPath": "/d", "readOnly": True},
+        {"name": "claim-0", "mountPath": "/w"},
+        {"name": "secret-0", "mountPath": "/keys", "readOnly": True},
+    ]
+    volumes = replica_specs(made)["Master"]["template"]["spec"]["volumes"]
+    assert volumes[1] == {"name": "secret-0", "secret": {"secretName": "keys"}}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes"), [("a10", {"A10"}), ("H100", {"H100"}), ("V100, A100", {"A100"}), ("V100", set())]
+)
+def test_a_gpu_model_confines_the_roles_that_have_gpus(render, wanted, nodes):
+    labelled = {name: {"nvidia.com/gpu.product": f"NVIDIA-{name}-80GB"} for name in ("A10", "A100", "H100")}
+    cluster = Scenario(node("cpu", 0, cpu=500), [node(name, labels=each) for name, each in labelled.items()])
+    flags = "tune --image i --kind tensorflow --ps 1 --workers 2 --gpus 4 --cpu 32"
+    made = render(*flags.split(), "--gpu-model", wanted)
+
+    placed = cluster.apply(with_uids(kubeflow_pods(made))).bindings
+
+    assert {where for name, where in placed.items() if "worker" in name} == nodes
+    assert nodes or "had the GPU model NVIDIA-H100-80GB" in cluster.last_wait("tune").message
+
+
 def test_volumes_memory_and_times(render):
     flags = "-v data:/data -v data:/again --shared-memory 8Gi --memory 64Gi --deadline 1h30m --ttl 0"
     made = render("tune", "--image", "i", *flags.split())
@@ -170,7 +224,13 @@ def test_pods_are_attributed_under_the_configured_key(render, write, monkeypatch
     [
         (SPEC + "worker: 2", r"line 9: worker is not a known key: did you mean workers\?"),
         (SPEC + "gpus: 1", "line 9: the key 'gpus' repeats"),
-        (SPEC.replace('"3"', "010"), r"env\.\w+ is the number 8, but must be text: put it in quotes"),
+        (SPEC.replace('"3"', "[1]"), r"env\.EPOCHS is a list"),
+        (SPEC.replace('"3"', "{secretKeyRef: {name: hub}}"), r"env\.EPOCHS\.secretKeyRef lacks key"),
+        (SPEC.replace('"3"', "{}"), "give one of secretKeyRef"),
+        (SPEC + "secrets: [TOKEN=hunter2]", "^(?!.*hunter2).*VARIABLE=SECRET:KEY"),
+        (SPEC + "volumes: ['data:/d:rx']", "or CLAIM:/PATH:ro"),
+        (SPEC.replace("gpus: 8", "gpuModel: H100"), "a GPU model needs a number of GPUs"),
+        (SPEC + "gpuModel: H100\nschedulerName: volcano", "volcano would ignore the GPU model"),
         (
             SPEC.replace("workers: 4", "workers: 2.5"),
             "workers is the number 2.5, but must be a whole number$",

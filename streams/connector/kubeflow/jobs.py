@@ -12,7 +12,8 @@ from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.training import copy_job_fields
 from streams.training.kinds import BY_KIND, JOB_KINDS, JobKind
-from streams.training.manifests.frameworks import Manifest
+from streams.training.manifests.frameworks import Manifest, replica_specs
+from streams.training.manifests.inputs import named_objects
 
 _FORBIDDEN, _NOT_FOUND, _CONFLICT = 403, 404, 409
 _ATTEMPTS = 8
@@ -51,13 +52,31 @@ async def find_jobs(
         for each in ([kind] if kind else JOB_KINDS.values())
         for version in each.versions
     ]
+    return _without_owned(await _get_allowed(client, paths))
+
+
+async def list_jobs(client: KubeClient, namespace: str) -> list[Manifest]:
+    """Return the jobs of a namespace, or of all if it is empty, except those owned by another of them."""
+    paths = [
+        api_path(f"{each.group}/{version}", each.plural, namespace)
+        for each in JOB_KINDS.values()
+        for version in each.versions
+    ]
+    return _without_owned([job for page in await _get_allowed(client, paths) for job in page["items"]])
+
+
+async def _get_allowed(client: KubeClient, paths: list[str]) -> list[Manifest]:
     answers = await asyncio.gather(*(_get(client, path) for path in paths), return_exceptions=True)
     refusals = [each for each in answers if isinstance(each, ApiError) and each.status == _FORBIDDEN]
     for answer in answers:
         # People are often allowed only the kinds that they use.
         if isinstance(answer, BaseException) and (answer not in refusals or len(refusals) == len(paths)):
             raise answer
-    jobs = {each["metadata"]["uid"]: each for each in reversed(answers) if isinstance(each, dict)}
+    return [each for each in answers if isinstance(each, dict)]
+
+
+def _without_owned(found: list[Manifest]) -> list[Manifest]:
+    jobs = {each["metadata"]["uid"]: each for each in reversed(found)}
     return [
         job
         for job in reversed(jobs.values())
@@ -101,6 +120,21 @@ async def check_priority_class(client: KubeClient, name: str) -> None:
             raise InvalidInputError(f"the cluster has no PriorityClass {name!r}") from None
         if error.status != _FORBIDDEN:
             raise
+
+
+async def missing_objects(client: KubeClient, job: Manifest) -> list[str]:
+    """Return the claims and Secrets that a job names and its namespace lacks, as far as we may look."""
+    pods = (each["template"]["spec"] for each in replica_specs(job).values())
+    missing = []
+    for kind, name in sorted({each for pod in pods for each in named_objects(pod)}):
+        try:
+            await client.request(
+                "GET", api_path("v1", f"{kind.lower()}s", job["metadata"]["namespace"], name)
+            )
+        except ApiError as error:
+            if error.status == _NOT_FOUND:
+                missing.append(f"{kind} {name}")
+    return missing
 
 
 @retry(

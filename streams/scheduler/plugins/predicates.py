@@ -8,6 +8,7 @@ from streams.kube.selectors import matches_node_affinity, tolerates, untolerated
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Taint
 from streams.model import NodeInfo, Shape
+from streams.model.gpu_models import matching_models
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.pod_affinity import PodAffinity
@@ -22,6 +23,7 @@ from streams.scheduler.framework.session import Session, read_arguments
 from streams.settings.section import Section
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_NO_MODEL = "node(s) had no known GPU model"
 
 
 def node_rule(pool: Mapping[str, str]) -> NodeRuleFn:
@@ -35,6 +37,10 @@ def node_rule(pool: Mapping[str, str]) -> NodeRuleFn:
             return "node(s) were outside the scheduler's pool"
         if not matches_node_affinity(spec, node.name, labels):
             return "node(s) didn't match Pod's node affinity/selector"
+        if shape.gpu_models and not any(
+            matching_models(each, [node.gpus.model]) for each in shape.gpu_models
+        ):
+            return f"node(s) had the GPU model {node.gpus.model}" if node.gpus.model else _NO_MODEL
         if node.node.spec.unschedulable and not tolerates(spec.tolerations, _CORDON):
             return "node(s) were unschedulable"
         if not node.ready:

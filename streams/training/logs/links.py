@@ -21,6 +21,7 @@ from streams.training.replicas import Replica, expected_replicas, in_display_ord
 
 MAX_LINKED_REPLICAS = 5000
 _URL_PUNCTUATION = "%:/?#[]@!$&'()*+,;="
+_FORWARDED_DASHBOARD = LinkSettings(dashboard_url="https://localhost:8443")
 
 
 class TaskLog(Message):
@@ -72,7 +73,7 @@ def get_logs(
         launcher_is_job=framework.version == "v2beta1",
     )
     own = JobLogs(tuple(templates), dict(context or {}))
-    return replica_links(list(replicas), own, settings or LinkSettings()).links
+    return replica_links(list(replicas), own, settings or _FORWARDED_DASHBOARD).links
 
 
 def job_links(
@@ -105,6 +106,10 @@ def job_links(
         except msgspec.DecodeError as error:
             notes.append(f"the job's own links are ignored: {error}")
     found = replica_links(replicas[:MAX_LINKED_REPLICAS], own, settings)
+    if replicas and not (found.links or own.templates) and settings == LinkSettings():
+        notes.append(
+            "no log service is set under `training.links`; `job logs --tail 100` prints live pods' lines"
+        )
     return LogLinks(found.links, notes + found.withheld)
 
 

@@ -4,9 +4,8 @@ The jobs of a namespace share one ResourceClaimTemplate for each class and count
 """
 
 import re
-from collections.abc import Mapping
 
-from streams.training.manifests.frameworks import Manifest
+from streams.training.manifests.frameworks import Manifest, replica_specs
 from streams.training.manifests.rules import check_object_name, require
 
 API = "resource.k8s.io/v1"
@@ -41,9 +40,13 @@ def claim_devices(pod: Manifest, container: Manifest, device_class: str, count: 
 
 def devices_of(job: Manifest) -> list[tuple[str, int, int]]:
     """Return the class, the devices for each replica, and the replicas, of each role that claims any."""
-    roles: Mapping[str, Manifest] = next(v for k, v in job["spec"].items() if k.endswith("ReplicaSpecs"))
-    found = ((*claimed_devices(each["template"]["spec"]), each["replicas"]) for each in roles.values())
+    roles = replica_specs(job)
+    found = ((*claimed_devices(each["template"]["spec"]), each.get("replicas", 1)) for each in roles.values())
     return [each for each in found if each[1]]
+
+
+def claimed_gpus(job: Manifest) -> int:
+    return sum(count * replicas for _, count, replicas in devices_of(job))
 
 
 def claim_templates(job: Manifest) -> list[Manifest]:

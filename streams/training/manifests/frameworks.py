@@ -80,3 +80,8 @@ def framework_of(kind: str, mpi_version: str = "v2beta1") -> Framework:
         if kind.lower() in (framework.name, framework.kind.lower()):
             return framework
     raise InvalidInputError(f"the kind {kind[:40]!r} cannot be generated: use pytorch, tensorflow or mpi")
+
+
+def replica_specs(job: Manifest) -> dict[str, Manifest]:
+    """Return the roles of a Kubeflow job by name. A job of another operator has none."""
+    return next((roles for key, roles in job.get("spec", {}).items() if key.endswith("ReplicaSpecs")), {})

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import yaml
 
 from streams.kube.kubeflow import LOGS_ANNOTATION
 from streams.kubetypes.meta import Fields
 from streams.training.manifests.frameworks import Manifest, MpiVersion, framework_of
 from streams.training.manifests.generate import USER_ANNOTATION, created_together, plain_copy, roles_of
+from streams.training.manifests.inputs import ValueSource, plain_variables
 from streams.training.manifests.reconcile import OWNED_FIELDS
 from streams.training.manifests.rules import check_text, require
 from streams.training.manifests.spec import JobLogs, KFSpec
@@ -38,16 +40,19 @@ class JobFile(KFSpec, frozen=True):
     evaluators: int | None = None
     image: str = ""
     command: str | list[str] = []
-    env: dict[str, str] = {}
+    env: dict[str, str | ValueSource] = {}
+    secrets: list[str] = []
+    """Each `SECRET`, `SECRET:/PATH` or `VARIABLE=SECRET:KEY`."""
     gpus: Annotated[int, msgspec.Meta(ge=0)] | None = None
     gpu_resource: str = "nvidia.com/gpu"
+    gpu_model: str = ""
     device_class: str = ""
     """A DRA DeviceClass. With one, the GPUs are claimed instead of requested as `gpu_resource`."""
     cpu: str | int | float | None = None
     memory: str | None = None
     shared_memory: str | None = None
     volumes: list[str] = []
-    """Each `CLAIM:/PATH`."""
+    """Each `CLAIM:/PATH` or `CLAIM:/PATH:ro`."""
     template: dict[str, Any] = {}
     """The pod template of every role that has none of its own."""
 
@@ -75,9 +80,25 @@ class _Manifest(Fields):
 
 
 def read_job_file(path: Path) -> JobFile:
-    with parsed(path, read_bytes(path)) as document:
+    content = read_bytes(path)
+    with parsed(path, content) as document:
         check_text(convert(document, dict[str, Any]))
-        return from_manifest(document) if "apiVersion" in document else convert(document, JobFile)
+        if "apiVersion" in document:
+            return from_manifest(document)
+        if "env" in document:
+            document["env"] = _variables_as_written(document["env"], content)
+        return convert(document, JobFile)
+
+
+def _variables_as_written(env: Any, content: bytes) -> Any:
+    """Take a variable's text from the file. YAML would make 8 of `010`, 3.1 of `3.10` and true of `on`."""
+    env, written = plain_variables(env), plain_variables(yaml.load(content, yaml.BaseLoader).get("env"))
+    if not (isinstance(env, dict) and isinstance(written, dict)):
+        return env
+    return {
+        name: value if isinstance(value, str | dict | list) else written.get(name, value)
+        for name, value in env.items()
+    }
 
 
 def from_manifest(manifest: Manifest) -> JobFile:

@@ -8,12 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from streams.kube.quantity import parse_quantity
+from streams.kube.shapes import GPU_MODEL
 from streams.kubetypes.kubeflow import PodTemplate
 from streams.training.manifests.device_claims import claim_devices, claimed_devices
 from streams.training.manifests.frameworks import PYTORCH, Framework, Manifest, framework_of
 from streams.training.manifests.generate import plain_copy, roles_of
+from streams.training.manifests.inputs import read_secrets, read_volumes, variable
 from streams.training.manifests.jobfile import JobFile
-from streams.training.manifests.rules import check_object_name, require
+from streams.training.manifests.rules import require
 from streams.training.manifests.spec import KFSpec, ReplicaSpec
 
 _GPU_ROLES = ("Master", "Chief", "Worker")
@@ -27,6 +29,7 @@ class _Lists(msgspec.Struct, rename="camel"):
     """The parts of a container that short settings add to."""
 
     env: list[dict[str, Any]] = []
+    env_from: list[dict[str, Any]] = []
     volume_mounts: list[dict[str, Any]] = []
     resources: _Resources | None = None
 
@@ -62,6 +65,10 @@ def expand(file: JobFile, flags: Mapping[str, Any], scheduler_name: str) -> KFSp
         or any(claimed_devices(each.template["spec"])[1] for each in roles.values()),
         "a device class needs a number of devices: give --gpus",
     )
+    require(
+        not file.gpu_model or any(map(_names_a_model, roles.values())),
+        "a GPU model needs a number of GPUs: give --gpus",
+    )
     in_templates = (each.template["spec"].get("schedulerName") for each in roles.values())
     fields = {field: getattr(file, field) for field in KFSpec.__struct_fields__}
     return replace(
@@ -70,6 +77,10 @@ def expand(file: JobFile, flags: Mapping[str, Any], scheduler_name: str) -> KFSp
         options=_options(framework, file, roles, overriding),
         scheduler_name=file.scheduler_name or next(filter(None, in_templates), scheduler_name),
     )
+
+
+def _names_a_model(replicas: ReplicaSpec) -> bool:
+    return GPU_MODEL in replicas.template.get("metadata", {}).get("annotations", {})
 
 
 def _is_elastic(file: JobFile) -> bool:
@@ -133,17 +144,38 @@ def _template(
     ):
         container["command"] = ["sh", "-c", file.command] if isinstance(file.command, str) else file.command
         container.pop("args", None)
-    for name, value in file.env.items():
-        _put(container, "env", {"name": name, "value": value}, "name", f"env {name}" in overriding)
+    _set_inputs(pod, container, file, overriding)
     if role != "Launcher":
         _set_resource(container, "cpu", file.cpu, "cpu" in overriding)
         _set_resource(container, "memory", file.memory, "memory" in overriding)
     if role in _GPU_ROLES:
         _set_gpus(pod, container, file, overriding)
-    for path, volume in _volumes(file):
-        _put(pod, "volumes", volume, "name", True)
-        _put(container, "volumeMounts", {"name": volume["name"], "mountPath": path}, "mountPath", True)
+    if file.gpu_model and _asks_for_gpus(template):
+        annotations = template.setdefault("metadata", {}).setdefault("annotations", {})
+        if "gpu_model" in overriding or GPU_MODEL not in annotations:
+            annotations[GPU_MODEL] = file.gpu_model
     return template
+
+
+def _asks_for_gpus(template: Manifest) -> bool:
+    return bool(template["spec"].get("resourceClaims")) or any(
+        "/" in name
+        for each in template["spec"]["containers"]
+        for name in each.get("resources", {}).get("limits", ())
+    )
+
+
+def _set_inputs(pod: Manifest, container: Manifest, file: JobFile, overriding: Collection[str]) -> None:
+    secrets = read_secrets(file.secrets)
+    for name, value in file.env.items():
+        _put(container, "env", variable(name, value), "name", f"env {name}" in overriding)
+    for name, source in secrets.variables.items():
+        _put(container, "env", variable(name, source), "name", f"env {name}" not in overriding)
+    for name in secrets.whole:
+        _put(container, "envFrom", {"secretRef": {"name": name}}, "secretRef", False)
+    for volume, mount in (*read_volumes(file.volumes, file.shared_memory), *secrets.mounts):
+        _put(pod, "volumes", volume, "name", True)
+        _put(container, "volumeMounts", mount, "mountPath", True)
 
 
 def _set_gpus(pod: Manifest, container: Manifest, file: JobFile, overriding: Collection[str]) -> None:
@@ -184,23 +216,3 @@ def _set_resource(container: Manifest, resource: str, amount: str | float | None
             container.setdefault("resources", {}).setdefault(part, {})[resource] = str(amount)
         else:
             parts.get(part, {}).pop(resource, None)
-
-
-def _volumes(file: JobFile) -> list[tuple[str, Manifest]]:
-    volumes: list[tuple[str, Manifest]] = []
-    names: dict[str, str] = {}
-    for written in file.volumes:
-        claim, _, path = written.partition(":")
-        require(
-            path.startswith("/") and ":" not in path,
-            f"the volume {written[:80]!r} must be CLAIM:/PATH, such as datasets:/data",
-        )
-        check_object_name("volume claim", claim)
-        # A pod that names one claim in two volumes never starts.
-        name = names.setdefault(claim, f"claim-{len(names)}")
-        volumes.append((path, {"name": name, "persistentVolumeClaim": {"claimName": claim}}))
-    if file.shared_memory:
-        require(parse_quantity(file.shared_memory) > 0, "sharedMemory must be a size such as 16Gi")
-        memory = {"medium": "Memory", "sizeLimit": file.shared_memory}
-        volumes.append(("/dev/shm", {"name": "shared-memory", "emptyDir": memory}))
-    return volumes

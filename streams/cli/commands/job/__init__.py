@@ -8,6 +8,7 @@ command = LazyGroup(
     {
         "render": ("job.render", "Print the PyTorchJob, TFJob or MPIJob for a short spec."),
         "apply": ("job.apply", "Create the job, or bring it up to date."),
+        "list": ("job.list", "List the training jobs."),
         "status": ("job.status", "Show a job's phase, roles, GPU-hours and cost."),
         "logs": ("job.logs", "Show links to a job's logs, or stream the logs."),
         "delete": ("job.delete", "Delete a job and its pods."),

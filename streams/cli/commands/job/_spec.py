@@ -49,11 +49,21 @@ _OPTIONS = (
     ),
     _count("--gpus", help="GPUs for each worker, master and chief."),
     click.option("--gpu-resource", metavar="NAME", help="By default nvidia.com/gpu."),
+    click.option("--gpu-model", metavar="MODEL[,...]", help="Only such cards, as in H100 or A100,L40S."),
     click.option("--device-class", metavar="NAME", help="Claim the GPUs from this DRA DeviceClass."),
     click.option("--cpu", metavar="CORES", help="For each replica but a launcher."),
     click.option("--memory", metavar="SIZE", help="For each replica but a launcher, such as 64Gi."),
     click.option("--shared-memory", metavar="SIZE", help="Size of /dev/shm."),
-    click.option("-v", "--volume", "volumes", multiple=True, metavar="CLAIM:/PATH", help="Mount a claim."),
+    click.option(
+        "-v", "--volume", "volumes", multiple=True, metavar="CLAIM:/PATH[:ro]", help="Mount a claim."
+    ),
+    click.option(
+        "--secret",
+        "secrets",
+        multiple=True,
+        metavar="SECRET",
+        help="Its keys as variables; SECRET:/PATH for files; VARIABLE=SECRET:KEY for one key.",
+    ),
     click.option("-e", "--env", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Set a variable."),
     click.option(
         "-l", "--label", "labels", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Label."
@@ -125,7 +135,7 @@ class Request:
             *(each.get(part, {}) for each in metadata for part in ("labels", "annotations")),
         ]
         named = next((place[key] for place in places for key in keys if place.get(key)), "")
-        user = self.spec.user or named or default_user or _login_name()
+        user = self.spec.user or named or default_user or login_name()
         configured = dict.fromkeys(settings.accounting.user_keys[:1] if user else (), user)
         return replace(self.spec, user=user, annotations=self.spec.annotations | configured)
 
@@ -145,14 +155,19 @@ def read_request(settings: Settings, file: Path | None, **options: Any) -> Reque
         file or not name.endswith((".yaml", ".yml", ".json")), f"to read the file {name}, put -f before it"
     )
     require(file or flags.get("image"), "give an --image, or a spec with -f")
-    if "volumes" in flags:
-        flags["volumes"] = written.volumes + flags["volumes"]
+    for field in flags.keys() & {"volumes", "secrets"}:
+        flags[field] = getattr(written, field) + flags[field]
     spec = expand(written, flags, settings.training.scheduler_name)
+    require(
+        not flags.get("gpu_model", written.gpu_model)
+        or spec.scheduler_name in (settings.training.scheduler_name, *settings.scheduling.scheduler_names),
+        f"the scheduler {spec.scheduler_name} would ignore the GPU model: give the template a nodeSelector",
+    )
     labels = written.labels | flags.get("labels", {})
     return Request(name, flags.get("namespace", written.namespace), labels, spec, written)
 
 
-def _login_name() -> str:
+def login_name() -> str:
     # A container's user often has no name.
     with suppress(KeyError, OSError):
         return getpass.getuser()

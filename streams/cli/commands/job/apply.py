@@ -21,6 +21,7 @@ from streams.connector.kubeflow.jobs import (
     apply_job,
     check_priority_class,
     find_jobs,
+    missing_objects,
     served_version,
 )
 from streams.errors import InvalidInputError
@@ -28,7 +29,7 @@ from streams.kube.gpu import GpuCatalog
 from streams.settings import Settings
 from streams.training import generate_job
 from streams.training.kinds import JOB_KINDS
-from streams.training.manifests.device_claims import claim_templates, devices_of
+from streams.training.manifests.device_claims import claim_templates, claimed_gpus
 from streams.training.manifests.frameworks import Manifest, MpiVersion, framework_of
 from streams.training.manifests.generate import USER_ANNOTATION
 from streams.training.manifests.reconcile import OWNED_FIELDS
@@ -51,7 +52,7 @@ def command(
         print_chunks(_difference(applied))
     job = applied.after
     summary = summarize(job, GpuCatalog(common.settings.gpus))
-    gpus = summary.gpus + sum(count * replicas for _, count, replicas in devices_of(job))
+    gpus = summary.gpus + claimed_gpus(job)
     roles = ", ".join(f"{each.role} {each.replicas}" for each in summary.roles)
     name = f"{job['kind']} {job['metadata']['namespace']}/{request.name}"
     print_chunks([f"{name} {applied.outcome}{' (dry run)' if dry_run else ''}: {roles}; {gpus:g} GPUs\n"])
@@ -84,11 +85,14 @@ async def _apply(client: KubeClient, request: Request, settings: Settings, dry_r
             await ensure_claim_template(client, template, dry_run=dry_run)
         client.on_warning = note
         try:
-            return await apply_job(client, desired, dry_run=dry_run)
+            applied = await apply_job(client, desired, dry_run=dry_run)
         except ApiError as error:
             if "is immutable" not in error.message:
                 raise
             raise InvalidInputError(f"{error.message}: delete the job and apply it again") from None
+        for absent in await missing_objects(client, applied.after):
+            note(f"Warning: the namespace {namespace} has no {absent}, and the job cannot run without it")
+        return applied
 
 
 def _difference(applied: Applied) -> Iterator[str]:
