@@ -6,6 +6,7 @@ import msgspec
 
 from streams.kubetypes.devices import DeviceResult as DeviceResult
 from streams.kubetypes.meta import NodeSelector
+from streams.kubetypes.pod import Toleration
 from streams.messages.base import FormatVersion, Message, Mode
 from streams.messages.records import Shortfall
 
@@ -18,6 +19,34 @@ class JobData(Message, kw_only=True):
     """Names one run of a job: pods that come after it has finished get a new one."""
     queue: str
     user: str
+
+
+class PodRules(Message, omit_defaults=True):
+    """Where a pod may run, and how the scheduler must treat it."""
+
+    node_selector: dict[str, str] = {}
+    node_affinity: NodeSelector | None = None
+    """The required part."""
+    tolerations: list[Toleration] = []
+    topology: tuple[str, ...] = ()
+    topology_preferred: bool = False
+    mixes_models: bool = False
+    preemptable: bool = True
+    may_preempt: bool = True
+
+
+class PodRequest(Message, omit_defaults=True):
+    """What each of a job's like pods asks for."""
+
+    pods: int
+    role: str
+    gpus: float
+    gpu_request: dict[str, str]
+    """The resources or annotations that ask for the GPUs, as written."""
+    cpu_milli: int
+    memory_bytes: int
+    rules: PodRules
+    time_limit_ms: int | None = None
 
 
 class Description(JobData, kw_only=True):
@@ -35,6 +64,8 @@ class Description(JobData, kw_only=True):
     """Roles and phase of a watched Kubeflow job."""
     spared_because: str = ""
     """Why the job is never evicted, if that is so."""
+    requests: list[PodRequest] = []
+    """Of the pods with GPUs that it has now, up to 16 kinds."""
 
 
 class Ending(Description, kw_only=True):

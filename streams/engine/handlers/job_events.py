@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec.structs import asdict
 
 from streams.engine.handlers.job_state import JobState
+from streams.engine.handlers.pod_requests import describe_requests
 from streams.kube.workloads.sizes import pods_at_once
 from streams.messages.base import encode
 from streams.messages.events import Admitted, Description, Ending, Finished, Started, Submitted, Updated
@@ -134,4 +135,5 @@ def _description(state: JobState, recorder: EventRecorder) -> Description:
         started=format_time(run.started) if run.started else None,
         training=dict(training.summary) if training else None,
         spared_because=job.spared_because,
+        requests=describe_requests(job),
     )
