@@ -96,12 +96,12 @@ def _end(seen: Sighting, witnessed: Witnessed, deletion: int, first_sight: bool)
             if life.finished < life.start - SECOND and not first_sight:
                 # It cannot have ended before it was bound, so its node's clock has been set back.
                 return (SEEN, now) if seen.last_seen is None else (ESTIMATED, seen.last_seen)
-            return REPORTED, min(life.finished, now)
+            return REPORTED, _not_in_the_future(life.finished, now)
         if life.reason and not (life.admitted or witnessed.admitted):
             return REPORTED, 0  # The kubelet refused it.
         # The condition is also false, from the start, for a pod that never got a sandbox.
         if (life.finished or life.restarted_after or deletion) and life.sandbox_stopped >= held:
-            return REPORTED, min(life.sandbox_stopped, now)
+            return REPORTED, _not_in_the_future(life.sandbox_stopped, now)
         held = max(held, life.sandbox_stopped)
         if first_sight:
             # It may have failed weeks ago, so only what it is known to have held is charged.
@@ -112,6 +112,11 @@ def _end(seen: Sighting, witnessed: Witnessed, deletion: int, first_sight: bool)
         return ESTIMATED, min(max(held, removed, seen.last_seen), now)
     # The stamp is cut to a whole second, so the removal may be up to a second later.
     return SEEN, min(removed + SECOND, now) if removed >= max(held, now - _WATCH_DELAY) else now
+
+
+def _not_in_the_future(reported: int, now: int) -> int:
+    """The stream's time comes from `Date` headers, so it may itself be up to a second slow."""
+    return reported if reported <= now + SECOND else now
 
 
 def _ended_with_its_containers(life: Lifetime, witnessed: Witnessed, deletion: int) -> bool:
@@ -153,4 +158,4 @@ def _correction(life: Lifetime, witnessed: Witnessed, earlier: Ending, now: int)
     outcome = earlier.outcome
     if outcome == "deleted":
         outcome = _outcome(life, witnessed, witnessed.deletion)
-    return Ending(REPORTED, min(life.finished, now), outcome)
+    return Ending(REPORTED, _not_in_the_future(life.finished, now), outcome)

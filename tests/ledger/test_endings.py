@@ -199,6 +199,14 @@ def test_a_node_whose_clock_is_ahead_cannot_bill_the_future():
     assert cluster.gpu_hours() == 8
 
 
+def test_an_end_is_not_cut_to_a_stream_time_that_is_a_little_slow():
+    cluster = observed(node("n"), running())
+    cluster.now = at("10:00") - 400
+    cluster.apply(finished(running(), "10:00"))
+
+    assert [each.end for each in cluster.allocations()] == [at("10:00")]
+
+
 @pytest.mark.parametrize(
     ("finished_at", "watched", "estimated"),
     [("09:50", True, False), ("09:50", False, True), ("10:00", True, False)],
