@@ -13,7 +13,7 @@ from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.attribution import Attribution
 from streams.ledger.ending import Ending, Sighting, Witnessed, find_ending
 from streams.ledger.segments import recut
-from streams.ledger.versions import ESTIMATED, OPEN, RESIZED, Closure, version
+from streams.ledger.versions import ESTIMATED, OPEN, REPORTED, RESIZED, SEEN, Closure, version
 from streams.messages.base import Message
 from streams.messages.records import Allocation, NodeChange, Record
 from streams.model import JobInfo, Shape
@@ -275,7 +275,11 @@ class Ledger:
             + (record.terminating_at is not None)
             + any(record.containers.values())
         )
-        record.version = version(state.closure, known_fields, record.end)
+        closure = state.closure
+        if closure in (SEEN, REPORTED) and not (state.gpus_are_known or record.gpu_numerator):
+            # However exact its end, it must not outrank a row that says what the pod held.
+            closure, known_fields = ESTIMATED, 0
+        record.version = version(closure, known_fields, record.end)
         self._records.append(record)
 
 

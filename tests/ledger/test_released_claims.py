@@ -63,3 +63,22 @@ def test_an_allocation_that_was_undone_before_the_binding_is_not_billed(cluster)
     catch_up(cluster, (Put, HELD), (Put, FREED), (Put, RUNNING), (Put, g.claim("c", ["gpu-1"], ["p"])))
     catch_up(cluster, (Put, FREED), (Put, FINISHED))
     assert gpus(cluster) == [1]
+
+
+@pytest.mark.parametrize("first_knew", ["that it ran", "that it was removed"])
+@pytest.mark.parametrize("order", ["in turn", "together"])
+def test_an_engine_that_starts_afresh_erases_no_gpus_from_the_history(cluster, warehouse, first_knew, order):
+    catch_up(cluster, (Put, HELD), (Put, RUNNING))
+    if first_knew == "that it was removed":
+        cluster.send(Delete("Pod", cluster.event(Delete, REMOVED).object, at("10:00")))
+    afresh = Scenario(
+        g.node("n1", {}), g.resource_slice("n1"), FREED, FINISHED, mode="observe", start="12:00"
+    )
+    known, unknown = cluster.allocations(), afresh.allocations()
+    assert (gpus(cluster), gpus(afresh)) == ([2], [0])
+    if known[0].end:
+        assert known[0].estimated and known[0].version > unknown[0].version
+
+    for batch in (known, unknown) if order == "in turn" else (known + unknown,):
+        warehouse.store(batch)
+    assert warehouse.query("SELECT gpus, open FROM all_allocations") == [{"gpus": 2, "open": False}]

@@ -16,6 +16,7 @@ from streams.warehouse.base import QueryError, Warehouse
 from streams.warehouse.ingest.census import apply_censuses
 from streams.warehouse.ingest.nodes import without_rewrites
 from streams.warehouse.ingest.twins import find_twins
+from streams.warehouse.ingest.unknown_gpus import with_known_gpus
 
 RECORD_TABLES: dict[type, str] = {
     Allocation: "ledger_allocations",
@@ -47,6 +48,7 @@ class LedgerWriter:
             by_type[type(record)].append(record)
         with self._storing:
             by_type[NodeChange] = without_rewrites(self._warehouse, by_type[NodeChange])
+            by_type[Allocation] = with_known_gpus(self._warehouse, by_type[Allocation])
             refused = self._insert(EVENT_TABLE, list(events), self._encode_events)
             for kind, table in RECORD_TABLES.items():
                 if kind is Mark and by_type[Census]:
