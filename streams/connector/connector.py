@@ -126,7 +126,11 @@ class Connector:
             await retrying()(self._client.read_clock)
             clock = self._client.clock
             trail = Trail(self._lease, self._end_offsets) if self._lease and self._end_offsets else None
-            past = await trail.versions_to_read_again(clock.now()) if trail and may_resume else []
+            past = (
+                await trail.versions_to_read_again(clock.now(), identity.version)
+                if trail and may_resume
+                else []
+            )
             # The clock keeps terms rising even where both the Lease and the last frame are gone.
             term = max(
                 clock.now(), resume.term + 1 if resume else 0, self._lease.term + 1 if self._lease else 0

@@ -22,6 +22,7 @@ _NOTE_SECONDS = 5
 _VERSIONS_KEPT = 7
 # Each costs a list, if no watch can start from the one before.
 _EVERY_NTH_IS_TRIED = 3
+_STEPS_TO_THE_PRESENT = 3
 _ETCD_KEEPS = 10 * MINUTE
 
 EndOffsets = Callable[[], Awaitable[dict[str, int]]]
@@ -43,7 +44,7 @@ class Trail:
         with suppress(msgspec.DecodeError):
             self._notes = msgspec.json.decode(lease.trail, type=_Notes)
 
-    async def versions_to_read_again(self, now: int) -> list[PastVersion]:
+    async def versions_to_read_again(self, now: int, present: int) -> list[PastVersion]:
         """Return them oldest first, or none if nothing was lost. Renew the Lease before using them."""
         notes, ends = self._notes, await self._end_offsets()
         if notes.versions and any(end < notes.ends.get(name, 0) for name, end in ends.items()):
@@ -54,6 +55,10 @@ class Trail:
         tried = {*notes.versions[:1], *notes.versions[::-_EVERY_NTH_IS_TRIED]}
         if past := [each for each in notes.versions if each in tried and each.time > now - _ETCD_KEEPS]:
             log.warning("Kafka has lost records, so the cluster's last changes are read again")
+            # Pods were still being bound after the last note, and may have ended by now.
+            last, steps = int(past[-1].version), _STEPS_TO_THE_PRESENT
+            between = {last + (present - last) * step // steps for step in range(1, steps)}
+            past += [PastVersion(str(each), past[-1].time) for each in sorted(between) if each > last]
         return past
 
     async def keep(self, batcher: FrameBatcher, in_step: asyncio.Event) -> None:
@@ -62,14 +67,14 @@ class Trail:
         notes = self._notes
         while True:
             version = PastVersion(batcher.versions.get("Pod", ""), batcher.healthy)
-            await asyncio.sleep(_NOTE_SECONDS if notes.versions else 0)
             await batcher.wait_until_sent()
             ends = await self._end_offsets()
             have_grown = all(end > notes.ends.get(name, -1) for name, end in ends.items())
-            if version.version and (have_grown or notes.rewinding):
+            if version.version.isdecimal() and (have_grown or notes.rewinding):
                 notes.ends, notes.rewinding = ends, False
                 notes.versions = [*notes.versions, version][-_VERSIONS_KEPT:]
                 self._save()
+            await asyncio.sleep(_NOTE_SECONDS)
 
     def _save(self) -> None:
         self._lease.trail = msgspec.json.encode(self._notes).decode()
