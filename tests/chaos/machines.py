@@ -47,8 +47,8 @@ def disk(folder):
 
 
 @asynccontextmanager
-async def full(folder):
-    """The disk shrinks to what it holds, and again whenever something is deleted."""
+async def full(folder, spare=0):
+    """The disk shrinks to what it holds and `spare` bytes, and again whenever something is deleted."""
     assert _has_private_mounts() and folder.is_mount()
 
     def resize(size):
@@ -56,8 +56,10 @@ async def full(folder):
 
     async def keep_full():
         while not over.is_set():
-            if (usage := shutil.disk_usage(folder)).free:
-                await asyncio.to_thread(resize, usage.used)  # It is refused if more has been written since.
+            if (usage := shutil.disk_usage(folder)).free > spare:
+                await asyncio.to_thread(
+                    resize, usage.used + spare
+                )  # It is refused if more has been written since.
             await asyncio.sleep(0.05)
 
     over = asyncio.Event()
