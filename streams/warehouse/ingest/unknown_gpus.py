@@ -3,7 +3,7 @@
 import msgspec
 
 from streams.messages.records import Allocation
-from streams.warehouse.base import Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 
 # A server limits the size of a parameter.
 _ROWS_PER_QUERY = 2000
@@ -24,7 +24,7 @@ def with_known_gpus(warehouse: Warehouse, allocations: list[Allocation]) -> list
     known = {}
     for first in range(0, len(unknown), _ROWS_PER_QUERY):
         some = unknown[first : first + _ROWS_PER_QUERY]
-        wanted = {"times": [each.created for each in some], "uids": [each.uid for each in some]}
+        wanted: Parameters = {"times": [each.created for each in some], "uids": [each.uid for each in some]}
         for row in warehouse.query(_KNOWN, wanted):
             details = msgspec.json.decode(row["gpuDetails"] or "{}")
             known[row["cluster"], row["uid"], row["segment"]] = (
