@@ -57,7 +57,9 @@ def spell(path: KeyPath) -> str:
 def closest(word: str, known: Collection[str]) -> str | None:
     """Return the known word that was probably meant, whatever its case and separators."""
     by_letters = {_letters(each): each for each in known}
-    close = get_close_matches(_letters(word[:200]), by_letters, 1, 0.7)
+    letters = _letters(word[:200])
+    longer = [each for each in by_letters if len(letters) >= 3 and each.startswith(letters)]
+    close = get_close_matches(letters, by_letters, 1, 0.7) or longer
     return by_letters[close[0]] if close else None
 
 

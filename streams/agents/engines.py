@@ -19,8 +19,10 @@ from streams.kafka.topics import MODE_HEADER
 from streams.messages.base import Mode
 from streams.messages.frames import Frame, decode_frame
 from streams.messages.records import DeadLetter
+from streams.pipeline.cycles import apply_frame
 from streams.pipeline.driver import EngineDriver
 from streams.pipeline.gc_tuning import collect_engines, long_lived
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.metrics import LOST_FRAMES
 from streams.settings import Settings
 
@@ -30,8 +32,8 @@ _VERSION = version("slotstream")
 
 
 def profile_of(settings: Settings) -> str:
-    """Engines with the same profile make the same of the same frames."""
-    relevant = (_VERSION, settings.scheduling, settings.accounting, settings.gpus)
+    """Engines with the same profile make the same of the same frames. The scheduling policy is in those."""
+    relevant = (_VERSION, settings.accounting, settings.gpus)
     return f"{zlib.crc32(msgspec.json.encode(relevant, enc_hook=repr, order='deterministic')):08x}"
 
 
@@ -57,7 +59,7 @@ class Engines:
     def __init__(
         self,
         kafka: KafkaClient,
-        settings: Settings,
+        live: LiveSettings,
         changelogs: Changelogs,
         offset: int,
         *,
@@ -66,6 +68,7 @@ class Engines:
     ) -> None:
         """With `only_replay_of`, the partition is not ours: all but that cluster's replayed frames are passed over."""
         self.source = TopicPartition(kafka.topics.frames, changelogs.objects.changelog.partition)
+        self.live = live
         self.changelogs = changelogs
         self.next_offset = offset
         self.only_replay_of = only_replay_of
@@ -76,10 +79,9 @@ class Engines:
         """Saves an engine that is about to be replaced."""
         self.closed = False
         self._kafka = kafka
-        self._settings = settings
         self._standby = standby
-        self._early_snapshots: dict[str, Frame] = {}
-        """Usage snapshots that wait for the frame which tells their cluster's mode."""
+        self._early: dict[str, dict[tuple[type, ...], Frame]] = {}
+        """The latest usage snapshot and policy, which wait for the frame that tells their cluster's mode."""
 
     async def apply(self, record: Any) -> None:
         """Apply the frame in a record, unless it has been. If offsets were skipped, their frames are lost."""
@@ -128,11 +130,11 @@ class Engines:
 
     async def _apply_frame(self, frame: Frame, headers: Headers) -> None:
         if frame.term == 0 and frame.cluster not in self.drivers:
-            self._early_snapshots[frame.cluster] = frame
+            self._early.setdefault(frame.cluster, {})[tuple(map(type, frame.events))] = frame
         else:
             driver = await self._driver_for(frame, headers)
             async with self.in_use:
-                driver.apply(frame)
+                await apply_frame(driver, frame)
 
     async def _note_lost(self, count: int) -> None:
         if not self._standby:
@@ -149,7 +151,10 @@ class Engines:
         mode = frame.replay or asked or (driver.mode if driver else "observe")
         if driver is None:
             return await self._recover(frame.cluster, mode)
-        if mode == driver.mode or frame.term < driver.engine.cursor.term:
+        term, policy = driver.engine.cursor.term, driver.engine.policy
+        # A replay has no policy in its stream, and runs under the worker's.
+        is_outdated = frame.replay and frame.term > term and policy.settings is not self.live.current
+        if (mode == driver.mode and not is_outdated) or frame.term < term:
             return driver
         del driver  # Lets the old engine be freed before the new one is built.
         if self.before_rebuilding:
@@ -162,11 +167,11 @@ class Engines:
         if cluster in self.drivers:
             self.drivers.pop(cluster).retire()
             collect_engines()
-        driver = await _build(partial(EngineDriver, cluster, self._settings, mode, facts, self._standby))
+        driver = await _build(partial(EngineDriver, cluster, self.live.current, mode, facts, self._standby))
         if not self._standby:
             log.info("Took up cluster %s in %s mode", cluster, mode)
-        if early := self._early_snapshots.pop(cluster, None):
-            driver.apply(early)
+        for early in self._early.pop(cluster, {}).values():
+            await apply_frame(driver, early)
         if not self.closed:
             self.drivers[cluster] = driver
         return driver

@@ -14,9 +14,9 @@ from streams.agents.standby import Standby
 from streams.kafka.client import KafkaClient
 from streams.pipeline.driver import CHECKPOINT_SECONDS
 from streams.pipeline.gc_tuning import collect_engines
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.metrics import LAG
 from streams.pipeline.tasks import run_together
-from streams.settings import Settings
 
 _FOLLOW_SECONDS = 0.25
 _POLL_SECONDS = 0.05
@@ -28,12 +28,12 @@ _CHECKPOINT_SECONDS_WHEN_BEHIND = 5
 
 
 class Partition:
-    def __init__(self, kafka: KafkaClient, settings: Settings, group: Group, index: int) -> None:
+    def __init__(self, kafka: KafkaClient, live: LiveSettings, group: Group, index: int) -> None:
         self._kafka = kafka
-        self._settings = settings
+        self._live = live
         self._group = group
         self._source = TopicPartition(kafka.topics.frames, index)
-        self._standby = Standby(kafka, settings, index)
+        self._standby = Standby(kafka, live, index)
         self._is_ours, self._is_not_ours = asyncio.Event(), asyncio.Event()
         self._has_frames, self._is_decided, self._is_hurried = (asyncio.Event() for _ in range(3))
         self._reads_itself_until = 0.0
@@ -103,9 +103,7 @@ class Partition:
         engines = await self._take_over()
         if engines is None:
             return
-        self.processor = processor = PartitionProcessor(
-            self._kafka, self._settings, engines, self._group.commit
-        )
+        self.processor = processor = PartitionProcessor(self._kafka, engines, self._group.commit)
         self._is_decided.set()
         self.read_itself_for(_RESUME_SECONDS)
         try:
@@ -144,7 +142,7 @@ class Partition:
         await changelogs.objects.write_fence()
         for changelog in changelogs:
             await changelog.load()
-        engines = Engines(kafka, self._settings, changelogs, offset)
+        engines = Engines(kafka, self._live, changelogs, offset)
         if changelogs.objects.overwritten:
             await changelogs.objects.restore_overwritten()
             await engines.list_afresh("a deposed worker wrote to the changelog")

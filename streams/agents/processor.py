@@ -17,7 +17,6 @@ from streams.messages.base import encode
 from streams.messages.controls import Epoch
 from streams.pipeline.cycles import run_cycle
 from streams.pipeline.driver import EngineDriver, PendingCheckpoint
-from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 # A checkpoint takes memory in proportion to what it writes, so one is forced beyond this many items.
@@ -31,7 +30,8 @@ _Messages = tuple[str, str, Sequence[object]]
 
 
 class PartitionProcessor:
-    def __init__(self, kafka: KafkaClient, settings: Settings, engines: Engines, commit: Commit) -> None:
+    def __init__(self, kafka: KafkaClient, engines: Engines, commit: Commit) -> None:
+        settings = engines.live.current
         self.engines = engines
         self.source = engines.source
         self.committed = self._saved = engines.next_offset
@@ -140,22 +140,24 @@ class PartitionProcessor:
         return pending
 
     async def _decide(self) -> list[_Messages]:
-        for driver in list(self.engines.drivers.values()):
+        topics = self._kafka.topics
+        messages: list[_Messages] = []
+        for cluster, driver in list(self.engines.drivers.items()):
+            if proposal := driver.proposer.next_frame(self.engines.live):
+                messages.append((topics.frames, cluster, [proposal]))
             try:
                 await run_cycle(driver)
             except Exception:
                 self.engines.close()  # Its engine may be half-changed, and must not be checkpointed.
                 raise
-        topics = self._kafka.topics
-        messages: list[_Messages] = []
-        is_turning_point = False
+        is_turning_point = bool(messages)
         for cluster, driver in self.engines.drivers.items():
             events, controls = driver.decide()
             messages += [(topics.events, cluster, events), (topics.control, cluster, controls)]
             is_turning_point |= any(isinstance(each, Epoch) for each in controls)
             is_turning_point |= self._epochs.get(cluster, "") != driver.engine.epoch
             self._epochs[cluster] = driver.engine.epoch
-        # A deposed worker must neither ask for an epoch, nor use one that it was granted late.
+        # A deposed worker must not change the policy, ask for an epoch, or use one that it was granted late.
         if is_turning_point and not await self._is_still_writer():
             return []
         return [each for each in messages if each[2]]

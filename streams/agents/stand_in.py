@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 from streams.agents.engines import Changelogs, Engines
 from streams.agents.processor import PartitionProcessor
 from streams.kafka.client import KafkaClient
+from streams.pipeline.live_settings import LiveSettings
 from streams.settings import Settings
 
 _POLL_SECONDS = 0.1
@@ -21,7 +22,7 @@ class StandInWorker:
 
     def __init__(self, kafka: KafkaClient, settings: Settings, cluster: str, start: int) -> None:
         self._kafka = kafka
-        self._settings = settings
+        self._live = LiveSettings(settings)
         self._cluster = cluster
         self.committed = start
 
@@ -32,8 +33,8 @@ class StandInWorker:
         changelogs = Changelogs.of(kafka, source.partition)
         for changelog in changelogs:
             await changelog.load()
-        engines = Engines(kafka, self._settings, changelogs, self.committed, only_replay_of=self._cluster)
-        partition = PartitionProcessor(kafka, self._settings, engines, self._commit)
+        engines = Engines(kafka, self._live, changelogs, self.committed, only_replay_of=self._cluster)
+        partition = PartitionProcessor(kafka, engines, self._commit)
         try:
             while True:
                 async for records in kafka.read(

@@ -14,8 +14,8 @@ from streams.kafka.client import KafkaClient, TopicPartition
 from streams.kafka.objects import CheckpointEnd
 from streams.pipeline.driver import EngineDriver
 from streams.pipeline.gc_tuning import collect_engines
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.metrics import STANDBY_REBUILDS
-from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 # The frames before a checkpoint's end tell which clusters are live, and in which mode.
@@ -26,11 +26,11 @@ _REST_FACTOR = 4
 
 
 class Standby:
-    def __init__(self, kafka: KafkaClient, settings: Settings, index: int) -> None:
+    def __init__(self, kafka: KafkaClient, live: LiveSettings, index: int) -> None:
         self._kafka = kafka
-        self._settings = settings
+        self._live = live
         self._index = index
-        self._profile = profile_of(settings)
+        self._profile = profile_of(live.current)
         self._build_seconds = self._rests_until = 0.0
         self._unlike = False
         self.engines: Engines | None = None
@@ -80,7 +80,7 @@ class Standby:
         await changelogs.objects.load(end)
         if changelogs.objects.overwritten:
             return  # The owner is about to restore them.
-        engines = Engines(kafka, self._settings, changelogs, last.offset, standby=True)
+        engines = Engines(kafka, self._live, changelogs, last.offset, standby=True)
         recent = kafka.read(engines.source, max(last.offset - _LOOK_BACK, 0), last.offset)
         for record in reversed([record async for records in recent for record in records]):
             await engines.prepare(record)

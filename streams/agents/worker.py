@@ -12,8 +12,8 @@ from streams.agents.partition import Partition
 from streams.agents.processor import PartitionProcessor
 from streams.kafka.client import KafkaClient
 from streams.pipeline.gc_tuning import collect_engines
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.tasks import run_together
-from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,10 @@ _STUCK_SECONDS = 180
 
 
 class Worker:
-    def __init__(self, kafka: KafkaClient, settings: Settings, group: Group | None = None) -> None:
+    def __init__(self, kafka: KafkaClient, live: LiveSettings, group: Group | None = None) -> None:
         self._kafka = kafka
-        self._settings = settings
-        self._group = group or FaustGroup(kafka, settings.kafka)
+        self._live = live
+        self._group = group or FaustGroup(kafka, live.current.kafka)
         self._partitions: dict[int, Partition] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -77,7 +77,7 @@ class Worker:
         self._rebalancing_since = self._rebalancing_since or time.monotonic()
         for partition in self._partitions.values():
             # A rebalance waits for a dead member for up to a session. After two, the fault may be ours.
-            partition.read_itself_for(2 * self._settings.kafka.session_timeout.seconds)
+            partition.read_itself_for(2 * self._live.current.kafka.session_timeout.seconds)
 
     def on_assigned(self, share: Share) -> None:
         if self._stopping:
@@ -109,7 +109,7 @@ class Worker:
 
     def _partition(self, index: int) -> Partition:
         if index not in self._partitions:
-            partition = self._partitions[index] = Partition(self._kafka, self._settings, self._group, index)
+            partition = self._partitions[index] = Partition(self._kafka, self._live, self._group, index)
             self._tasks[index] = asyncio.create_task(self._run_partition(partition))
         return self._partitions[index]
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
@@ -27,14 +27,21 @@ _TURNS_TO_SET_UP = 5
 
 @asynccontextmanager
 async def serve(
-    warehouse: Warehouse | None, settings: Settings, listen: str | None = None, health: Health | None = None
+    warehouse: Warehouse | None,
+    settings: Settings,
+    listen: str | None = None,
+    health: Health | None = None,
+    in_force: Callable[[], Settings] | None = None,
 ) -> AsyncIterator[str]:
-    """Serve for the length of the block, and yield the URL. Without a warehouse there are no reports."""
+    """Serve for the length of the block, and yield the URL. Without a warehouse there are no reports.
+
+    `in_force` gives the settings to show, if they can change.
+    """
     token = read_token(settings.http)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(open_socket(listen or settings.http.listen, token))
         address = url_of(*listener.getsockname()[:2])
-        routes = [*health_routes(health or Health()), *config_routes(settings)]
+        routes = [*health_routes(health or Health()), *config_routes(in_force or (lambda: settings))]
         relay = None
         if warehouse is not None:
             # A connector or worker has no use for the reports, and starts sooner without them.

@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 
 def choose_backends(common: Common, kafka: str | None, command: str = "") -> Backends:
     """`command` is `run` or `replay`, which store billing rules. Any other only reads."""
-    store = partial(_store_billing, common.settings.billing, command)
+    store = partial(_store_billing, command)
     return Backends(
         common.cluster or "default", common.settings, common.data_folder, common.clickhouse, kafka, store
     )
 
 
-def _store_billing(section: BillingSettings, command: str, warehouse: Warehouse) -> None:
+def _store_billing(command: str, warehouse: Warehouse, section: BillingSettings) -> None:
     """Add a version, and log what it changes. Only `run` may replace rules that someone has stored."""
     stored = stored_rules(warehouse)
     only_first = command != "run" and not is_demo_billing(stored)

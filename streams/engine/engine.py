@@ -8,8 +8,9 @@ from streams.engine.adoption import adopt_rows
 from streams.engine.dispatcher import Dispatcher
 from streams.engine.fencing import EpochHandshake
 from streams.engine.outputs import Checkpoint, Outputs, TableWrite
+from streams.engine.policy import StoredPolicy
 from streams.engine.queue_states import QueueStates
-from streams.engine.store import IDENTIFYING_NAMESPACE, USAGE, Cursor, ObjectStore, OpenList
+from streams.engine.store import IDENTIFYING_NAMESPACE, POLICY, USAGE, Cursor, ObjectStore, OpenList
 from streams.engine.tables import Tables
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
@@ -48,9 +49,9 @@ class Engine:
         """
         self._simulated = simulated
         self._name = cluster
-        self._settings = settings
         self._live_mode = mode
         self._store = ObjectStore(cluster, objects)
+        self.policy = StoredPolicy(cluster, settings, self._store)
         self._handshake = EpochHandshake(instance)
         self._tables = Tables(cluster)
         self._queue_states = QueueStates(cluster)
@@ -58,7 +59,7 @@ class Engine:
         self._decided = False
         self._behind_since: int | None = None
         self._last_mark = self._queues_reported_at = self._relist_requested_at = 0
-        self._dispatcher = Dispatcher(cluster, settings, mode, self._store)
+        self._dispatcher = Dispatcher(cluster, self.policy.settings, mode, self._store)
 
     @property
     def cursor(self) -> Cursor:
@@ -101,6 +102,8 @@ class Engine:
             for event in frame.events:
                 if isinstance(event, frames.UsageSnapshot):
                     self._dispatcher.note_usage(event)
+                elif isinstance(event, frames.Configure):
+                    self._configure(event)
         elif (frame.term, frame.sequence) > (cursor.term, cursor.sequence):
             if frame.term > cursor.term:
                 self._begin_term(frame)
@@ -192,15 +195,34 @@ class Engine:
             cursor.time = self._dispatcher.context.cluster.now = frame.time
             cursor.healthy = min(cursor.healthy, frame.time)
         if start_over:
-            self._store.clear((frame.term, 0, 0), keep=[USAGE] if cursor.live else [])
+            self._store.clear((frame.term, 0, 0), keep=[USAGE, POLICY] if cursor.live else [])
             cursor.time = cursor.healthy = 0
             self._queue_states = QueueStates(self._name)
         if start_over or mode != self._dispatcher.context.recorder.mode:
-            old = self._dispatcher.context.cluster
-            self._dispatcher = Dispatcher(self._name, self._settings, mode, self._store)
-            cluster = self._dispatcher.context.cluster
-            cluster.changed_nodes = {**old.changed_nodes, **dict.fromkeys(old.nodes), **cluster.changed_nodes}
-            cluster.changed_jobs = {**old.changed_jobs, **old.jobs, **cluster.changed_jobs}
+            self._rebuild(mode)
+
+    def _rebuild(self, mode: Mode) -> None:
+        """Build all state anew from the stored objects, as a recovery does."""
+        old = self._dispatcher.context.cluster
+        self._dispatcher = Dispatcher(self._name, self.policy.settings, mode, self._store)
+        cluster = self._dispatcher.context.cluster
+        cluster.changed_nodes = {**old.changed_nodes, **dict.fromkeys(old.nodes), **cluster.changed_nodes}
+        cluster.changed_jobs = {**old.changed_jobs, **old.jobs, **cluster.changed_jobs}
+
+    def _configure(self, event: frames.Configure) -> None:
+        cursor, context = self.cursor, self._dispatcher.context
+        if (record := self.policy.apply(event)) is None:
+            return
+        if self.policy.settings is not context.settings:
+            self._dispatcher.save_deadlines()
+            self._rebuild(context.recorder.mode)
+            # The new scheduler knows nothing of the bindings under way, so it must wait for a barrier.
+            self._handshake.renew()
+            context, self._decided = self._dispatcher.context, False
+            context.stamp = (cursor.term, cursor.sequence, 0)
+            if cursor.synced and "Pod" not in cursor.lists:
+                self._flush_jobs()
+        context.records.append(record)
 
     def _apply_events(self, frame: Frame) -> None:
         cursor, context = self.cursor, self._dispatcher.context

@@ -24,6 +24,7 @@ Stamp = tuple[int, int, int]
 RUN = "Run"
 USAGE = "Usage"
 DEADLINES = "Deadlines"
+POLICY = "Policy"
 IDENTIFYING_NAMESPACE = "kube-system"
 _CURSOR = "Cursor"
 _NULL = msgspec.Raw(b"null")
@@ -72,7 +73,7 @@ class EncodedObject(Message):
 
 
 class StoredObject(msgspec.Struct, eq=False, gc=False):
-    """A row in memory: a watched object, a job's run, the usage snapshot or the scheduler's deadlines."""
+    """A row in memory: a watched object, a job's run, the usage snapshot, the policy or the deadlines."""
 
     kind: str
     uid: str
@@ -189,12 +190,15 @@ class ObjectStore:
         prefix = self._prefix
         runs: list[TableWrite] = []
         others: list[TableWrite] = []
+        policy: list[TableWrite] = []
+        # Runs go first: a pod's end is not applied again once its row is written, so its run must have it.
+        # The policy follows the cursor, or frames from before a change could be applied again under it.
+        groups = {RUN: runs, POLICY: policy}
         for stored in self.changed:
             stored.written = True
             memo = _NULL if stored.memo is None else msgspec.Raw(encode(stored.memo))
             value = encode(EncodedObject(1, stored.stamp, msgspec.Raw(stored.manifest), memo))
-            # Runs go first: a pod's end is not applied again once its row is written, so its run must have it.
-            (runs if stored.kind == RUN else others).append((f"{prefix}{stored.kind}/{stored.uid}", value))
+            groups.get(stored.kind, others).append((f"{prefix}{stored.kind}/{stored.uid}", value))
         for kind, uid in self._unwritten_stubs:
             if stamp := self._stubs.get((kind, uid)):
                 others.append((f"{prefix}{kind}/{uid}", encode(EncodedObject(1, stamp, _NULL, _NULL))))
@@ -204,6 +208,7 @@ class ObjectStore:
         if cursor != self._written_cursor:
             writes.append((f"{prefix}{_CURSOR}/", cursor))
             self._written_cursor = cursor
+        writes += policy
         reached = (self.cursor.term, self.cursor.sequence + 1)
         writes += [(f"{prefix}{kind}/{uid}", None) for (kind, uid), at in self._stubs.items() if at < reached]
         self._stubs = {key: at for key, at in self._stubs.items() if at >= reached}

@@ -30,6 +30,9 @@ class Topics:
         """Name a warehouse's consumer group. Each has its own, so it gets every row, from the start."""
         return f"{self._settings.prefix}.sink.{warehouse_identity}"
 
+    def webhook_group(self, name: str) -> str:
+        return f"{self._settings.prefix}.webhook.{name}"
+
     def vital_config(self, topic: str) -> dict[str, str]:
         """Return the settings without which a topic would drop records that are still needed."""
         keys = ["cleanup.policy"]

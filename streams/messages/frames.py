@@ -1,10 +1,10 @@
 """Frames: what a connector or a replay sends to the engine, on `slotstream.cluster-events`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from streams.messages.base import FormatVersion, Instant, Message
+from streams.messages.base import Amount, FormatVersion, Instant, Message
 
 
 class Put(Message, tag="put", omit_defaults=True):
@@ -106,6 +106,19 @@ class UsageSnapshot(Message, tag="usage"):
     uses: list[PastUse]
 
 
+class Configure(Message, tag="configure"):
+    """The scheduling policy from here on, unless one of this or a later version has come before."""
+
+    version: Amount
+    time: Instant
+    read_at: Instant
+    """When its file was read. A worker whose own file is older does not replace it."""
+    source: str
+    """The host and the path of that file."""
+    scheduling: dict[str, Any]
+    """That section of the configuration, without its defaults."""
+
+
 FrameEvent = (
     Put
     | Delete
@@ -119,6 +132,7 @@ FrameEvent = (
     | Clock
     | Cycle
     | UsageSnapshot
+    | Configure
 )
 
 
@@ -128,7 +142,7 @@ class Frame(Message, kw_only=True):
     v: FormatVersion = 1
     cluster: str
     term: int
-    """Rises with each new connector or replay. 0 marks a frame outside the sequence: usage snapshots."""
+    """Rises with each new connector or replay. 0 marks a frame outside the sequence: usage and policy."""
     sequence: int
     """Counts from 1 within a term."""
     time: Instant

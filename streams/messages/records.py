@@ -173,6 +173,20 @@ class QueueState(Message, tag="queue", kw_only=True):
     """Decayed past use and budgets of the queue and its users."""
 
 
+class PolicyChange(Message, tag="policy", kw_only=True):
+    """The scheduling policy from `time` on; keyed by (cluster, time, version)."""
+
+    v: FormatVersion = 1
+    cluster: str
+    time: Instant
+    version: Amount
+    source: str
+    """The host and the path of the configuration file."""
+    changes: list[str]
+    scheduling: str
+    """That section of the file as JSON, without its defaults."""
+
+
 class DeadLetter(Message, tag="dead-letter", kw_only=True):
     """Input that could not be applied, on `slotstream.dead-letters`."""
 
@@ -183,6 +197,6 @@ class DeadLetter(Message, tag="dead-letter", kw_only=True):
     content: str = ""
 
 
-Record = Allocation | NodeChange | Mark | Gap | Census | QueueState
+Record = Allocation | NodeChange | Mark | Gap | Census | QueueState | PolicyChange
 
 decode_record = msgspec.json.Decoder(Record).decode

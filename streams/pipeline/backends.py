@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streams.settings import Settings
+from streams.settings.billing import BillingSettings
 from streams.warehouse import Warehouse, open_warehouse
 
 
@@ -16,13 +17,13 @@ class Backends:
     data_folder: Path
     clickhouse: str | None
     kafka: str | None
-    before_writing: Callable[[Warehouse], None] = lambda warehouse: None
+    store_billing: Callable[[Warehouse, BillingSettings], None] = lambda warehouse, section: None
 
     def open_warehouse(self, *, write: bool = True) -> Warehouse:
         warehouse = open_warehouse(self.data_folder, self.clickhouse, self.settings, write=write)
         with ExitStack() as on_failure:
             on_failure.enter_context(warehouse)
             if write:
-                self.before_writing(warehouse)
+                self.store_billing(warehouse, self.settings.billing)
             on_failure.pop_all()
         return warehouse

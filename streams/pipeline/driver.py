@@ -13,8 +13,9 @@ from streams.messages.base import Mode
 from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
-from streams.messages.records import Allocation, DeadLetter, Record
+from streams.messages.records import Allocation, DeadLetter, PolicyChange, Record
 from streams.pipeline import metrics
+from streams.pipeline.policy_proposer import PolicyProposer
 from streams.settings import Settings
 from streams.timestamps import SECOND
 
@@ -50,6 +51,7 @@ class EngineDriver:
         self.cluster = cluster
         self.mode = mode
         self.engine = Engine(cluster, settings, mode=mode, instance=uuid.uuid4().hex[:12], objects=facts)
+        self.proposer = PolicyProposer(cluster, self.engine)
         self._standby = standby
         self._has_checkpointed = False
         self._events: list[Event] = []
@@ -93,7 +95,7 @@ class EngineDriver:
 
     def cycle(self) -> None:
         """Run a cycle if frames came since the last one."""
-        if self.cycle_due:
+        if self.cycle_due and not self.proposer.is_waiting:
             self.cycle_due = False
             with self._cycle_seconds.time():
                 self._collect(self.engine.schedule())
@@ -116,6 +118,7 @@ class EngineDriver:
 
     def retire(self) -> None:
         """Remove the cluster's gauges, which its next owner reports."""
+        self.proposer.retire()
         metrics.STREAM_TIME.remove(self.cluster)
         metrics.WAITING_JOBS.remove(self.cluster)
 
@@ -128,6 +131,8 @@ class EngineDriver:
             index = len(records)
             if isinstance(record, Allocation):
                 index = self._record_index.setdefault((record.uid, record.segment), index)
+            elif isinstance(record, PolicyChange):
+                _log_policy_change(record)
             if index == len(records):
                 records.append(record)
             elif cast(Allocation, record).version >= cast(Allocation, records[index]).version:
@@ -146,6 +151,11 @@ class EngineDriver:
         self._pending.objects += checkpoint.objects
         metrics.STREAM_TIME.labels(self.cluster).set(self.engine.cursor.time / SECOND)
         metrics.WAITING_JOBS.labels(self.cluster).set(self.engine.waiting_jobs)
+
+
+def _log_policy_change(change: PolicyChange) -> None:
+    what = "; ".join(change.changes) or "the defaults"
+    log.info("Cluster %s has version %d of its scheduling policy: %s", change.cluster, change.version, what)
 
 
 def report_dead_letters(dead_letters: Iterable[DeadLetter]) -> None:

@@ -1,6 +1,7 @@
 """Keeps one cluster's state between runs without Kafka, in a SQLite file.
 
-The table `objects` holds the engine's checkpoint. The table `outbox` holds rows not yet stored in ClickHouse.
+The table `objects` holds the engine's checkpoint. The table `outbox` holds rows not yet stored in ClickHouse,
+and `notifications` the events not yet posted to a webhook.
 """
 
 import sqlite3
@@ -17,7 +18,7 @@ from streams.engine.outputs import TableWrite
 from streams.engine.store import rename_row
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.messages.base import encode
-from streams.messages.events import Event
+from streams.messages.events import Event, decode_event
 from streams.messages.records import DeadLetter, Record
 
 VERSION = 1
@@ -28,6 +29,12 @@ CREATE TABLE objects (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, records BLOB NOT NULL, events BLOB NOT NULL);
 PRAGMA user_version = {VERSION};
 COMMIT;
+"""
+# A file of 0.1.0 lacks this table, and that release passes over it.
+_NOTIFICATIONS = """
+CREATE TABLE IF NOT EXISTS notifications
+    (id INTEGER PRIMARY KEY AUTOINCREMENT, webhook TEXT NOT NULL, event BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS notifications_by_webhook ON notifications (webhook);
 """
 _decode_records = msgspec.json.Decoder(list[Record | DeadLetter]).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
@@ -87,13 +94,40 @@ class SqliteStore:
             yield from self._db.execute("SELECT key, value FROM objects ORDER BY rowid")
 
     def save(
-        self, objects: Sequence[TableWrite], records: Sequence[Record | DeadLetter], events: Sequence[Event]
+        self,
+        objects: Sequence[TableWrite],
+        records: Sequence[Record | DeadLetter],
+        events: Sequence[Event],
+        notifications: Sequence[tuple[str, Event]] = (),
     ) -> None:
-        """Write changed objects, and add rows to the outbox, in one transaction."""
+        """Write changed objects, and add rows to the outbox and events for webhooks, in one transaction."""
         with self._transaction():
             self.stage(objects)
             if records or events:
                 self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?)", (encode(records), encode(events)))
+            self._db.executemany(
+                "INSERT INTO notifications VALUES (NULL, ?, ?)",
+                ((webhook, encode(event)) for webhook, event in notifications),
+            )
+
+    def has_objects(self) -> bool:
+        with self._transaction():
+            return bool(self._db.execute("SELECT 1 FROM objects LIMIT 1").fetchall())
+
+    def notifications(self, webhook: str) -> list[tuple[int, Event]]:
+        """Return the oldest events that wait for a webhook, each with its number."""
+        with self._transaction():
+            query = "SELECT id, event FROM notifications WHERE webhook = ? ORDER BY id LIMIT 500"
+            return [(number, decode_event(event)) for number, event in self._db.execute(query, (webhook,))]
+
+    def mark_notified(self, number: int) -> None:
+        with self._transaction():
+            self._db.execute("DELETE FROM notifications WHERE id = ?", (number,))
+
+    def drop_notifications_except(self, webhooks: Sequence[str]) -> None:
+        with self._transaction():
+            places = ", ".join("?" * len(webhooks))
+            self._db.execute(f"DELETE FROM notifications WHERE webhook NOT IN ({places})", webhooks)
 
     def stage(self, objects: Sequence[TableWrite]) -> None:
         """Write changed objects without committing. They are discarded unless `commit` follows."""
@@ -162,6 +196,7 @@ class SqliteStore:
                 self._db.executescript(_TABLES)
             elif version != VERSION:
                 raise InvalidInputError(f"{self._path} has format {version}: upgrade slotstream to use it")
+            self._db.executescript(_NOTIFICATIONS)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -10,14 +10,15 @@ from streams.messages.controls import Control
 from streams.messages.events import Event
 from streams.messages.frames import Frame
 from streams.messages.records import DeadLetter, Record
-from streams.pipeline.cycles import run_cycle
+from streams.notifications.stored_feed import StoredFeed
+from streams.pipeline.cycles import apply_frame, run_cycle
 from streams.pipeline.driver import CHECKPOINT_SECONDS, EngineDriver, report_dead_letters
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.metrics import OUTBOX_BATCHES
 from streams.pipeline.retry import Retrier
 from streams.pipeline.sqlite_store import DiskFullError, SqliteStore
 from streams.pipeline.transport import Resume
 from streams.pipeline.warehouse_calls import store_with_retry
-from streams.settings import Settings
 from streams.warehouse import Warehouse
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,11 @@ _MAX_UNSAVED_ROWS = 500_000
 class EmbeddedTransport:
     """The Transport without Kafka. It runs the engine itself, and checkpoints to SQLite."""
 
-    def __init__(self, cluster: str, settings: Settings, mode: Mode, store: SqliteStore) -> None:
+    def __init__(self, cluster: str, live: LiveSettings, mode: Mode, store: SqliteStore) -> None:
         self._store = store
-        self._driver = EngineDriver(cluster, settings, mode, store.objects())
+        self._live = live
+        self.feed = StoredFeed(store)
+        self._driver = EngineDriver(cluster, live.current, mode, store.objects())
         self._events: list[Event] = []
         self._records: list[Record | DeadLetter] = []
         self._objects: dict[str, bytes | None] = {}
@@ -62,6 +65,8 @@ class EmbeddedTransport:
         """Apply a frame and schedule. The frame is not stored: after a crash, watches resume from the checkpoint."""
         async with self._engine_in_use:
             try:
+                if proposal := self._driver.proposer.next_frame(self._live):
+                    await apply_frame(self._driver, proposal)
                 self._driver.apply(frame)
                 await run_cycle(self._driver)
             except Exception:
@@ -113,7 +118,9 @@ class EmbeddedTransport:
         self._objects.update(pending.objects)
         self._records += [*pending.dead_letters, *pending.records]
         try:
-            self._store.save(list(self._objects.items()), self._records, self._events)
+            self._store.save(
+                list(self._objects.items()), self._records, self._events, self.feed.addressed(self._events)
+            )
         except DiskFullError as error:
             if len(self._records) + len(self._events) > _MAX_UNSAVED_ROWS:
                 raise

@@ -8,6 +8,8 @@ from functools import partial
 from streams.connector import KubeClient
 from streams.errors import SlotstreamError
 from streams.messages.frames import Frame
+from streams.pipeline.backends import Backends
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.retry import Retrier
 from streams.pipeline.warehouse_calls import query_with_retry
 from streams.runtime.config_check.facts import read_cluster
@@ -25,19 +27,33 @@ _RETENTION_SECONDS = 3600
 
 async def send_usage_snapshots(
     warehouse: Warehouse,
-    settings: Settings,
+    live: LiveSettings,
     retrier: Retrier,
     clusters: Callable[[], Iterable[str]],
     send: Callable[[Frame], Awaitable[object]],
 ) -> None:
     """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
     while True:
+        settings = live.current
         for cluster in await query_with_retry(retrier, clusters):
             read = partial(usage_snapshot, warehouse, cluster, settings.scheduling)
             snapshot = await query_with_retry(retrier, read)
             if snapshot:
                 await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
-        await asyncio.sleep(_SNAPSHOT_SECONDS)
+        await live.wait_for_change(settings, _SNAPSHOT_SECONDS)
+
+
+async def store_changed_billing(
+    warehouse: Warehouse, backends: Backends, live: LiveSettings, retrier: Retrier
+) -> None:
+    """Store the `billing` section whenever it changes, as a start does. Runs until cancelled."""
+    stored = backends.settings.billing
+    while True:
+        settings = live.current
+        if settings.billing != stored:
+            stored = settings.billing
+            await query_with_retry(retrier, partial(backends.store_billing, warehouse, stored))
+        await live.wait_for_change(settings)
 
 
 async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retrier) -> None:
@@ -47,10 +63,11 @@ async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retr
         await asyncio.sleep(_RETENTION_SECONDS)
 
 
-async def log_config_problems(client: KubeClient, cluster: str, settings: Settings) -> None:
+async def log_config_problems(client: KubeClient, cluster: str, live: LiveSettings) -> None:
     """Hold the settings against the cluster, and log each problem when it appears. Runs until cancelled."""
     logged: set[Problem] = set()
     while True:
+        settings = live.current
         try:
             facts = await read_cluster(client, cluster, settings)
         except SlotstreamError as error:
@@ -62,4 +79,4 @@ async def log_config_problems(client: KubeClient, cluster: str, settings: Settin
             if problem not in logged:
                 log.warning("Configuration: %s: %s", problem.setting, problem.detail)
         logged = set(problems)
-        await asyncio.sleep(_CHECK_SECONDS)
+        await live.wait_for_change(settings, _CHECK_SECONDS)

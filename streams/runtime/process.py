@@ -19,16 +19,26 @@ from streams.errors import UnreachableError
 from streams.gpu_metrics import Sampler
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
+from streams.notifications.notifier import Feed, Notifier
+from streams.notifications.webhook import check_webhooks
 from streams.pipeline.backends import Backends
 from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.retry import Retrier
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.pipeline.tasks import in_background, run_together
 from streams.pipeline.warehouse_calls import query_with_retry
+from streams.runtime.config_file import ConfigFile
 from streams.runtime.embedded import EmbeddedTransport
 from streams.runtime.identity import HistoryCheck
-from streams.runtime.periodic import expire_history, log_config_problems, send_usage_snapshots
+from streams.runtime.periodic import (
+    expire_history,
+    log_config_problems,
+    send_usage_snapshots,
+    store_changed_billing,
+)
+from streams.runtime.reloader import Reloader
 from streams.warehouse import Warehouse
 from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.backends.lazy import LazyWarehouse
@@ -52,7 +62,10 @@ class ClusterOptions:
 
 
 class Process:
-    def __init__(self, options: ClusterOptions, backends: Backends, role: Role) -> None:
+    def __init__(
+        self, options: ClusterOptions, backends: Backends, role: Role, file: ConfigFile | None = None
+    ) -> None:
+        """`file` is where the backends' settings came from, if it can be read again."""
         self._options = options
         self._backends = backends
         self._role = role
@@ -65,15 +78,23 @@ class Process:
         self._warnings: list[Check] = []
         self._metrics = CollectorRegistry()
         self._metrics.register(REGISTRY)
+        self._reloader = Reloader(file) if file else None
+        self._live = self._reloader.live if self._reloader else LiveSettings(backends.settings)
+        self._warnings.append(lambda: sorted(set(self._live.warnings.values())))
 
     async def run(self, listen: str | None) -> None:
         """Run until SIGTERM or SIGINT, or until an error that retrying cannot cure."""
         check_policy(self._backends.settings)
+        check_webhooks(self._backends.settings.notifications)
         relax_garbage_collection()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_together(stop.wait(), self._serve(listen))
+        parts = [stop.wait(), self._serve(listen)]
+        if self._reloader:
+            parts.append(self._reloader.run())
+            self._warnings.append(self._reloader.warnings)
+        await run_together(*parts)
         log.info("Stopped")
 
     async def _serve(self, listen: str | None) -> None:
@@ -90,7 +111,9 @@ class Process:
                 self._metrics,
                 partial(_run_checks, self._warnings),
             )
-            await held.enter_async_context(serve(warehouse, backends.settings, listen, health))
+            await held.enter_async_context(
+                serve(warehouse, backends.settings, listen, health, lambda: self._live.current)
+            )
             if backends.kafka:
                 from streams.kafka.client import KafkaClient
 
@@ -107,7 +130,7 @@ class Process:
             if warehouse:
                 self._add_periodic_work(warehouse)
             if client:
-                self._parts.append(partial(log_config_problems, client, backends.cluster, backends.settings))
+                self._parts.append(partial(log_config_problems, client, backends.cluster, self._live))
             self._started = True
             await run_together(*(part() for part in self._parts))
 
@@ -125,9 +148,7 @@ class Process:
 
     async def _add_embedded_parts(self, store: SqliteStore, client: KubeClient, warehouse: Warehouse) -> None:
         backends, mode = self._backends, self._options.mode
-        transport = await asyncio.to_thread(
-            EmbeddedTransport, backends.cluster, backends.settings, mode, store
-        )
+        transport = await asyncio.to_thread(EmbeddedTransport, backends.cluster, self._live, mode, store)
         connector = self._add_connector(
             HistoryCheck(
                 backends.cluster,
@@ -144,6 +165,7 @@ class Process:
             transport.checkpoint_periodically,
             partial(transport.drain_outbox, warehouse, self._retrier),
         ]
+        self._add_notifier(transport.feed)
 
     async def _add_kafka_parts(
         self, kafka: "KafkaClient", client: KubeClient | None, warehouse: Warehouse | None
@@ -152,6 +174,7 @@ class Process:
         from streams.kafka.monitor import TopicMonitor
         from streams.kafka.sink import SinkConsumer
         from streams.kafka.transport import KafkaTransport
+        from streams.notifications.kafka_feed import KafkaFeed
 
         backends, retry = self._backends, partial(self._retrier.retry, "kafka")
 
@@ -179,6 +202,7 @@ class Process:
 
             self._add_usage_snapshots(warehouse, send)
             self._parts.append(run_sink)
+            self._add_notifier(KafkaFeed(kafka))
         monitor = TopicMonitor(kafka)
         self._parts.append(monitor.run)
         self._warnings.append(lambda: monitor.warnings)
@@ -186,14 +210,14 @@ class Process:
     def _add_worker(self, kafka: "KafkaClient") -> None:
         from streams.agents.worker import Worker
 
-        worker = Worker(kafka, self._backends.settings)
+        worker = Worker(kafka, self._live)
 
         async def work() -> None:
             nonlocal worker
             try:
                 await worker.run()
             except UnreachableError:
-                worker = Worker(kafka, self._backends.settings)  # A Faust application starts only once.
+                worker = Worker(kafka, self._live)  # A Faust application starts only once.
                 raise
 
         self._parts.append(partial(self._retrier.retry, "kafka", work))
@@ -238,10 +262,18 @@ class Process:
         else:
             return
         self._parts.append(
-            partial(send_usage_snapshots, warehouse, self._backends.settings, self._retrier, clusters, send)
+            partial(send_usage_snapshots, warehouse, self._live, self._retrier, clusters, send)
         )
 
+    def _add_notifier(self, feed: Feed) -> None:
+        notifier = Notifier(self._live, feed)
+        self._parts.append(notifier.run)
+        self._warnings.append(notifier.warnings)
+
     def _add_periodic_work(self, warehouse: Warehouse) -> None:
+        self._parts.append(
+            partial(store_changed_billing, warehouse, self._backends, self._live, self._retrier)
+        )
         self._parts.append(partial(expire_history, warehouse, self._backends.settings, self._retrier))
         if sampler := Sampler.configured(self._backends.settings, warehouse, self._backends.cluster):
             self._parts.append(sampler.run)

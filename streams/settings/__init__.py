@@ -7,6 +7,7 @@ from streams.settings.http import HttpSettings
 from streams.settings.kafka import KafkaSettings
 from streams.settings.kubernetes import KubernetesSettings
 from streams.settings.log import LogSettings
+from streams.settings.notifications import NotificationSettings
 from streams.settings.prometheus import PrometheusSettings
 from streams.settings.scheduling import SchedulingSettings
 from streams.settings.section import Section
@@ -22,6 +23,7 @@ class Settings(Section, frozen=True):
     kafka: KafkaSettings = KafkaSettings()
     kubernetes: KubernetesSettings = KubernetesSettings()
     log: LogSettings = LogSettings()
+    notifications: NotificationSettings = NotificationSettings()
     prometheus: PrometheusSettings = PrometheusSettings()
     scheduling: SchedulingSettings = SchedulingSettings()
     training: TrainingSettings = TrainingSettings()

@@ -91,7 +91,9 @@ def test_no_route_shows_anything_of_another_team(server, two_teams, tokens, role
     assert leaking(answers) == set()
     refused = {path: own[0].status for path, own in answers.items() if own[0].status != 200}
     invoices = [path for path in answers if role == "user" and "invoice" in path]
-    assert refused == dict.fromkeys(["/metrics", "/api/v1/master/config", *invoices], 403)
+    assert refused == dict.fromkeys(
+        ["/metrics", "/api/v1/master/config", "/api/v1/config/history", *invoices], 403
+    )
     text = "".join(each.text for own in answers.values() for each in own)
     for anonymous in ("reserved for another job", "the workers of another job", '"for":"another job"'):
         assert anonymous in text

@@ -4,6 +4,7 @@ import weakref
 from unittest import mock
 
 from streams.agents import engines
+from streams.pipeline.live_settings import LiveSettings
 from streams.settings import Settings
 from tests.support.connector import eventually
 
@@ -19,7 +20,7 @@ async def test_an_engine_whose_partition_is_lost_during_its_build_is_freed(monke
 
     monkeypatch.setattr(engines, "EngineDriver", SlowDriver)
     objects = mock.Mock(clusters=lambda: {"large"}, take=mock.AsyncMock())
-    partition = engines.Engines(mock.Mock(), Settings(), mock.Mock(objects=objects), 0)
+    partition = engines.Engines(mock.Mock(), LiveSettings(Settings()), mock.Mock(objects=objects), 0)
     building = asyncio.create_task(partition.list_afresh("a test"))
     await eventually(lambda: built, 10)
     building.cancel()

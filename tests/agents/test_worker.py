@@ -21,6 +21,7 @@ from streams.kafka.transport import KafkaTransport
 from streams.kube.kinds import KINDS
 from streams.kube.pruning import Pruner
 from streams.messages.frames import Delete, Frame, PastUse, Put, Synced, UsageSnapshot
+from streams.pipeline.live_settings import LiveSettings
 from streams.settings import Settings
 from streams.timestamps import HOUR
 from tests.support.connector import running
@@ -76,7 +77,7 @@ class Cluster:
 
 
 def working(kafka, client):
-    return running(Worker(client, kafka.settings()).run())
+    return running(Worker(client, LiveSettings(kafka.settings())).run())
 
 
 async def values(kafka, topic):
@@ -160,7 +161,7 @@ async def test_an_unexpected_error_ends_the_worker_and_commits_nothing(kafka, cl
     cluster = Cluster(client)
     await cluster.send(node("n0"))
     with pytest.raises(ZeroDivisionError):
-        await Worker(client, kafka.settings()).run()
+        await Worker(client, LiveSettings(kafka.settings())).run()
     assert await cluster.committed() == 0
     assert not await kafka.table("objects")
 
@@ -175,7 +176,10 @@ async def test_outputs_come_before_changelogs_and_a_stuck_worker_is_noticed(kafk
 
     monkeypatch.setattr(client, "write", hold_the_ledger)
     monkeypatch.setattr(worker_module, "_STUCK_SECONDS", 1)
-    cluster, worker = Cluster(client), Worker(client, kafka.settings())
+    cluster, worker = Cluster(client), Worker(client, LiveSettings(kafka.settings()))
+
+    async def has_committed(offset):
+        return await cluster.committed() == offset
 
     async def stuck(expected):
         return bool(worker.faults()) == expected
@@ -187,7 +191,8 @@ async def test_outputs_come_before_changelogs_and_a_stuck_worker_is_noticed(kafk
         assert (await cluster.committed(), await kafka.table("objects")) == (0, {})
         released.set()
         await eventually(lambda: stuck(False))
-        assert await cluster.committed() == 1
+        # The second frame is the worker's own, with its policy.
+        await eventually(lambda: has_committed(2))
 
 
 async def test_what_a_deposed_worker_writes_to_the_tables_is_overruled(kafka, client):
@@ -214,7 +219,7 @@ async def test_changelogs_may_take_longer_to_load_than_a_session_lasts(kafka, cl
         await load(self)
 
     monkeypatch.setattr(ChangelogPartition, "load", load_slowly)
-    async with running(Worker(client, kafka.settings(sessionTimeout="3s")).run()):
+    async with running(Worker(client, LiveSettings(kafka.settings(sessionTimeout="3s"))).run()):
         await Cluster(client).settle(node("n0"))
     assert list(await kafka.table("nodes")) == ["a/n0"]
 
@@ -229,7 +234,7 @@ async def test_a_worker_that_wakes_up_deposed_writes_no_table(kafka, client, lea
     changelogs, successors = (Changelogs.of(client, cluster.transport.frames.partition) for _ in range(2))
     await changelogs.objects.write_fence()
     settings = kafka.settings(sessionTimeout="2ms")
-    processor = PartitionProcessor(client, settings, Engines(client, settings, changelogs, 0), commit)
+    processor = PartitionProcessor(client, Engines(client, LiveSettings(settings), changelogs, 0), commit)
     [record] = await kafka.records("cluster-events")
     await processor.process(record)
     if learns_from == "the fence":
@@ -273,7 +278,7 @@ async def test_clusters_move_between_workers_that_come_and_go(kafka, client):
     async def both_work():
         return not second.waiting_for() and len(await client.members(client.topics.worker_group)) == 2
 
-    second = Worker(client, kafka.settings())
+    second = Worker(client, LiveSettings(kafka.settings()))
     async with AsyncExitStack() as later:
         async with working(kafka, client):
             await hour_passes(0)
@@ -302,7 +307,7 @@ async def test_a_connector_resumes_from_the_highest_term_and_not_from_a_late_fra
 
 async def test_a_standby_takes_over_with_the_engines_that_it_has_built(kafka, client, caplog):
     caplog.set_level("INFO", "streams.agents")
-    cluster, standby = Cluster(client), Worker(client, kafka.settings())
+    cluster, standby = Cluster(client), Worker(client, LiveSettings(kafka.settings()))
 
     async def is_warm():
         return not standby.waiting_for() and standby.built()
@@ -335,7 +340,7 @@ async def test_a_cycle_that_outlasts_the_session_fails_no_probe(kafka, client, m
 
     monkeypatch.setattr(Engine, "schedule", probe_for_long)
     settings = kafka.settings(sessionTimeout="3s")
-    worker = Worker(client, settings)
+    worker = Worker(client, LiveSettings(settings))
     health = Health(worker.faults, worker.waiting_for, CollectorRegistry(), list)
     async with serve(None, settings, address, health), running(worker.run()):
         await Cluster(client, mode="shadow").settle(node("n0"))

@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY
 
 from streams.connector.metrics import ConnectorMetrics
 from streams.pipeline import metrics as instruments
+from streams.runtime import reloader
 from tests.support.servers.availability import skip_if_unavailable
 from tests.support.servers.helm import CHART, of_kind, rendered
 from tools.stack import programs
@@ -29,6 +30,7 @@ CASES = {
     "SlotstreamDeadLetters": ('slotstream_dead_letters_total{cluster="c"}', "0x20", "_x10 1x10"),
     "SlotstreamBindsRefused": ('slotstream_connector_binds_total{result="refused"}', "0x15 1x5", "0+1x20"),
     "SlotstreamSlowCycles": ('slotstream_cycle_seconds_bucket{le="2.5"}', "0+60x20", "0+30x20"),
+    "SlotstreamConfigRefused": ("slotstream_config_refused", "0x19 1", "0x10 1x10"),
 }
 ALWAYS = {
     'slotstream_connector_term{pod="standby"}': "0x20",
@@ -40,7 +42,7 @@ ALWAYS = {
 
 
 def test_the_rules_use_metrics_that_exist():
-    assert instruments.LAG
+    assert instruments.LAG and reloader.REFUSED
     families = [*REGISTRY.collect(), *ConnectorMetrics().registry.collect()]
     suffixes = {"counter": "_total", "histogram": "_bucket"}
     exported = {family.name + suffixes.get(family.type, "") for family in families}

@@ -14,6 +14,7 @@ from streams.connector.client.permissions import (
 )
 from streams.connector.leader_election import lease_name
 from streams.kube.kinds import KINDS
+from streams.runtime.reloader import RELOADABLE
 from streams.settings import Settings
 from tests.support.servers.helm import CHART, NAMESPACE, helm, installed, of_kind, rendered
 from tests.support.servers.kafka import Running
@@ -82,6 +83,17 @@ def test_nothing_need_be_made_in_kube_system():
             {p for p in granted(rendered(mode="bind")) - granted(objects) if p.resource != "leases"},
         )
     )
+
+
+def test_only_settings_that_a_running_process_cannot_change_restart_the_pods():
+    def render(config):
+        objects = rendered(config=config)
+        assert of_kind(objects, "ConfigMap")[0]["data"]["config.yaml"].endswith("\n...\n")
+        return of_kind(objects, "StatefulSet")[0]["spec"]["template"]
+
+    plain = render({})
+    assert render({name: {"changed": True} for name in RELOADABLE}) == plain
+    assert render({"gpus": {"drivers": ["a"]}}) != plain != render({"scheduling": {"schedulerNames": ["a"]}})
 
 
 def test_the_lease_role_follows_the_configuration():

@@ -13,6 +13,8 @@ from streams.connector import Connector
 from streams.connector.leader_election import LeaseLostError
 from streams.kafka.transport import KafkaTransport
 from streams.messages.frames import decode_frame
+from streams.messages.records import PolicyChange, decode_record
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.tasks import run_together
 from streams.settings import Settings
 from tests.faults.api_server import ApiClient
@@ -62,6 +64,8 @@ class Simulation:
         self.topics = self.broker.topics
         self.workers, self.connectors, self.errors = [], [], []
         self.wanted_workers = self.chance.choice((1, 2, 2, 3))
+        self.configured, self.files = None, {}
+        """The latest configuration if it has changed, and by worker its own copy."""
         self.missed = set()
         """Pods that came and went in a stretch that no watch delivered."""
         self.pod_lists = self._started = 0
@@ -92,6 +96,9 @@ class Simulation:
             world.delete(chance.choice(sorted(world.held)))
         if faults.happens("compaction", 0.3):
             self.broker.compact()
+        if faults.happens("the policy changes", 0.06):
+            queues = [{"name": "default", "weight": chance.randint(1, 99)}]
+            self.configure(settings(gangTimeout=f"{chance.randint(10, 20)}s", queues=queues), lag=5)
         for role, processes, rate in ("worker", self.workers, 0.04), ("connector", self.connectors, 0.02):
             for fault, strike in (
                 ("killed", Process.kill),
@@ -101,6 +108,17 @@ class Simulation:
                 if faults.happens(f"a {role} is {fault}", rate):
                     later = chance.random()
                     asyncio.get_running_loop().call_later(later, strike, chance.choice(processes))
+
+    def configure(self, changed, lag=0):
+        """As with a ConfigMap, each worker gets the latest version in its own time."""
+        self.configured = changed
+        for live in (self.files[each.name] for each in self.workers if each.name in self.files):
+            later = self.chance.uniform(0, lag)
+            asyncio.get_running_loop().call_later(later, lambda live=live: live.replace(self.configured))
+
+    def policy_changes(self):
+        records = (decode_record(each.value) for each in self.broker.history[self.topics.ledger])
+        return list({each.version: each for each in records if isinstance(each, PolicyChange)}.values())
 
     def owner(self):
         return next(each for each in self.workers if self.broker.shares[each.name].owned)
@@ -118,7 +136,8 @@ class Simulation:
             process.task = asyncio.create_task(program(process))
 
     async def _work(self, process):
-        await Worker(Client(self.broker, process), SETTINGS, Group(self.broker, process)).run()
+        live = self.files[process.name] = LiveSettings(self.configured or SETTINGS)
+        await Worker(Client(self.broker, process), live, Group(self.broker, process)).run()
 
     async def _connect(self, process):
         transport = KafkaTransport(Client(self.broker, process), "test", "bind")

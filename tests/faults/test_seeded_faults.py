@@ -11,7 +11,8 @@ from streams.connector.watch.pod_reflector import MAX_HEALTHY_LAG
 from streams.messages import events
 from streams.messages.frames import Synced, decode_frame
 from streams.messages.records import decode_record
-from tests.faults.simulation import simulate
+from streams.settings.differences import as_written
+from tests.faults.simulation import SETTINGS, simulate
 from tests.support.scenario import best_allocations
 
 SEEDS = int(os.environ.get("SLOTSTREAM_TEST_SEEDS", "20"))
@@ -51,7 +52,15 @@ def check_ledger(run):
 def check_tables(run):
     objects, nodes, jobs = map(run.broker.table, run.topics.changelogs)
     # These nodes have no labels, so their deleted pods are kept for a while, to be corrected.
-    assert {key.split("/")[1] for key in objects} - {"DeletedPod"} == {"Cursor", "Namespace", "Node"}
+    assert {key.split("/")[1] for key in objects} - {"DeletedPod"} == {
+        "Cursor",
+        "Namespace",
+        "Node",
+        "Policy",
+    }
+    policy = orjson.loads(objects["test/Policy/"])["object"]
+    assert policy["scheduling"] == as_written((run.configured or SETTINGS).scheduling)
+    assert [each.version for each in run.policy_changes()] == list(range(1, policy["version"] + 1))
     assert [orjson.loads(row)["used"] for row in nodes.values()] == [{}] * len(run.world.nodes)
     assert not jobs
 

@@ -5,6 +5,7 @@ import time
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
 from streams.agents.worker import Worker
 from streams.connector.barrier import BarrierWriter
@@ -12,6 +13,8 @@ from streams.engine import Engine
 from streams.kafka.objects import ObjectsChangelog
 from streams.kafka.transport import KafkaTransport
 from streams.messages.events import Placed, decode_event
+from streams.pipeline.live_settings import LiveSettings
+from streams.settings.gpus import GpuSettings
 from tests.faults import simulation
 from tests.faults.api_server import ApiClient
 from tests.faults.broker import Client, Group
@@ -158,12 +161,52 @@ def test_rows_that_a_deposed_worker_writes_are_void_even_if_its_successor_dies_a
 def test_a_standby_with_other_settings_does_not_follow_and_still_takes_over(monkeypatch):
     async def story(run):
         await start(run, 1)
-        monkeypatch.setattr(simulation, "SETTINGS", simulation.settings(gangTimeout="20s"))
+        monkeypatch.setattr(simulation, "SETTINGS", replace(SETTINGS, gpus=GpuSettings(drivers=())))
         await start(run, 2)
         run.owner().stop()
         await asyncio.sleep(0.3)
         assert await seconds_to_bind(run, "next") < 2
         assert (run.faults.count["warm takeover"], run.faults.count["cold takeover"]) == (0, 2)
+
+    simulate(0, story)
+
+
+@pytest.mark.parametrize("strike", [Process.kill, Process.stop])
+def test_a_standby_knows_a_new_policy_that_its_own_file_lacks_and_keeps_it(strike):
+    async def story(run):
+        await start(run, 2)
+        owner, run.wanted_workers = run.owner(), 0
+        [standby] = [run.files[each.name] for each in run.workers if each is not owner]
+        closed = simulation.settings(queues=[{"name": "default", "closed": True}])
+        run.files[owner.name].replace(closed)
+        await pass_time(run, 4)
+        strike(owner)
+        run.world.show(pod("next", 0, cpu=1, uid="next"))
+        await pass_time(run, 15)
+        assert (
+            "next" not in run.world.held and "is newer than this process's file" in standby.warnings["test"]
+        )
+        assert (run.faults.count["warm takeover"], run.faults.count["standby out of step"]) == (1, 0)
+
+        standby.replace(simulation.settings())
+        await pass_time(run, 3)
+        assert "next" in run.world.held and (standby.warnings, run.pod_lists) == ({}, 1)
+        assert [each.changes for each in run.policy_changes()[1:]] == [
+            ["queues[default]: added", "queues[default].closed: set to true", 'gangTimeout: no longer "15s"'],
+            ["queues[default]: removed", "queues[default].closed: no longer true"],
+        ]
+
+    simulate(0, story)
+
+
+def test_a_worker_that_restarts_with_a_changed_file_decides_nothing_by_the_old_one():
+    async def story(run):
+        await start(run, 1)
+        run.configured = simulation.settings(queues=[{"name": "default", "closed": True}])
+        run.owner().kill()
+        run.world.show(pod("next", 0, cpu=1, uid="next"))
+        await pass_time(run, 20)
+        assert "next" not in run.world.held and len(run.policy_changes()) == 2
 
     simulate(0, story)
 
@@ -185,7 +228,7 @@ def test_a_standby_stays_in_step_through_every_kind_of_object(index):
         run.faults.enabled = False
         for name in "ab":
             run.workers.append(process := Process(name, run.faults))
-            worker = Worker(Client(run.broker, process), SETTINGS, Group(run.broker, process))
+            worker = Worker(Client(run.broker, process), LiveSettings(SETTINGS), Group(run.broker, process))
             process.task = asyncio.create_task(worker.run())
         transport = KafkaTransport(Client(run.broker, Process("connector", run.faults)), "test", "shadow")
         for frame in frames:

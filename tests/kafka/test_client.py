@@ -16,6 +16,7 @@ from streams.kafka.changelog import ChangelogPartition
 from streams.kafka.client import KafkaClient
 from streams.kafka.hedging import first_answer
 from streams.kafka.security import PASSWORD_VARIABLE
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.retry import Retrier
 from streams.settings import Settings
 from tests.support.connector import running
@@ -251,7 +252,7 @@ async def test_a_worker_reads_and_writes_over_tls_and_sasl(kafka, secured, sasl)
     async with client:
         await client.connect()
         await client.write(client.partition_of(client.topics.frames, "a"), [(b"a", b"no frame")])
-        async with running(Worker(client, settings).run()):
+        async with running(Worker(client, LiveSettings(settings)).run()):
             assert await eventually(lambda: kafka.records("dead-letters"))
 
 

@@ -12,6 +12,7 @@ from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.kafka.transport import KafkaTransport
 from streams.messages.frames import Frame, Put
 from streams.messages.records import Mark
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.timestamps import DAY, HOUR, format_time
 from tests.support.connector import running
@@ -202,7 +203,7 @@ async def test_a_replay_leaves_the_frames_of_a_live_cluster_to_its_workers(
         async def caught_up():
             return await client.committed(client.topics.worker_group, live.frames) == 2
 
-        async with running(Worker(client, kafka.settings()).run()):
+        async with running(Worker(client, LiveSettings(kafka.settings())).run()):
             await eventually(caught_up)
     records = [json.loads(record.value) for record in await kafka.records("ledger")]
     assert [each["pod"] for each in records if each["type"] == "allocation"] == ["ours", "theirs"]

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from streams.cli import slotstream
 from streams.connector import KubeClient
+from streams.pipeline.live_settings import LiveSettings
 from streams.runtime.periodic import log_config_problems
 from streams.settings import Settings
 from streams.yamlfile import read_yaml
@@ -93,7 +94,7 @@ def test_check_doctor_and_run_agree_on_a_live_cluster(kube, tmp_path, caplog):
     async def log_once():
         async with KubeClient(kube.kubeconfig) as client, asyncio.timeout(30):
             settings = read_yaml(tmp_path / "config.json", Settings)
-            task = asyncio.create_task(log_config_problems(client, "test", settings))
+            task = asyncio.create_task(log_config_problems(client, "test", LiveSettings(settings)))
             while expected[1] not in caplog.text and not task.done():
                 await asyncio.wait([task], timeout=0.02)
             task.cancel()

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from streams.cli import slotstream
 from streams.engine import Engine
 from streams.messages.frames import Frame, Synced
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.runtime.embedded import EmbeddedTransport
 from streams.settings import Settings
@@ -69,6 +70,6 @@ async def test_the_event_loop_goes_on_during_a_cycle(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Engine, "schedule", wait_for_the_loop)
     with SqliteStore(tmp_path, "test") as store:
-        transport = EmbeddedTransport("test", Settings(), "shadow", store)
+        transport = EmbeddedTransport("test", LiveSettings(Settings()), "shadow", store)
         await transport.send(Frame(cluster="test", term=1, sequence=1, time=1, events=[Synced()]))
     assert answered.is_set()

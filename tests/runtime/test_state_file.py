@@ -8,6 +8,7 @@ from streams.errors import SlotstreamError
 from streams.messages import frames
 from streams.messages.events import Placed
 from streams.messages.records import Allocation
+from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.sqlite_store import SqliteStore, state_path
 from streams.runtime import embedded
 from streams.settings import Settings
@@ -25,7 +26,7 @@ async def test_a_full_disk_stops_no_scheduling_and_loses_no_row(tmp_path, monkey
         return source.frame(*(source.event(frames.Put, each) for each in manifests), frames.Synced())
 
     with SqliteStore(tmp_path, "test") as store:
-        transport = embedded.EmbeddedTransport("test", Settings(), "shadow", store)
+        transport = embedded.EmbeddedTransport("test", LiveSettings(Settings()), "shadow", store)
         async with running(transport.checkpoint_periodically()), running(transport.receive(decisions.append)):
             # Logging to a captured file would fail too.
             monkeypatch.setattr(embedded.log, "disabled", True)

@@ -1,6 +1,7 @@
 """A morning of two teams under the real scheduler. Every name of the second team holds the word RIVAL."""
 
 from streams.messages import events
+from streams.messages.records import PolicyChange
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 from tests.support.builders import at, node, pod, pod_group, queue
 from tests.support.scenario import Scenario
@@ -62,7 +63,11 @@ def store_two_teams(warehouse):
     names = {"namespace": "rival-ns", "user": "rival-user", "queue": "rival-queue", "role": "rival-role"}
     request = {"resourceClaims": "rival-claim"}
     odd = allocation("rival-odd", at("08:00"), None, 0, gpu_details=details, gpu_request=request, **names)
-    assert not warehouse.store([*cluster.records, odd], cluster.events)
+    changes = ["queues[rival-queue]: added"]
+    policy = PolicyChange(
+        cluster="test", time=at("08:00"), version=1, source="", changes=changes, scheduling="{}"
+    )
+    assert not warehouse.store([*cluster.records, odd, policy], cluster.events)
     held = [each for each in cluster.allocations() if each.end is None]
     store_samples(
         warehouse,

@@ -25,7 +25,7 @@ storage:
   size: 20Gi
   className: ""
 
-# The configuration file.
+# The configuration file. Changes to billing, log, notifications and scheduling restart nothing.
 config:
   log: {format: json}
 

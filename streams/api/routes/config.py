@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from typing import Any, get_args
 
 import msgspec
@@ -51,9 +52,9 @@ class ConfigAnswer(msgspec.Struct):
     config: dict[str, Any]
 
 
-def config_routes(settings: Settings) -> list[Route]:
+def config_routes(in_force: Callable[[], Settings]) -> list[Route]:
     async def show(request: web.Request) -> web.Response:
-        current = msgspec.structs.replace(settings, log=logs.log_settings())
+        current = msgspec.structs.replace(in_force(), log=logs.log_settings())
         return json_response(ConfigAnswer(_without_secrets(msgspec.to_builtins(current, enc_hook=str))))
 
     async def change(request: web.Request) -> web.Response:

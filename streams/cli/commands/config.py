@@ -32,6 +32,7 @@ def check(common: Common, kubeconfig: Path | None, context: str | None, output: 
 
     from streams.cli.backends import choose_backends
     from streams.connector import KubeClient
+    from streams.notifications.webhook import check_webhooks
     from streams.pipeline.driver import check_policy
     from streams.runtime.config_check.facts import Facts, read_cluster, read_history
     from streams.runtime.config_check.rules import check_settings
@@ -41,6 +42,7 @@ def check(common: Common, kubeconfig: Path | None, context: str | None, output: 
             return await read_cluster(client, common.cluster or "default", common.settings)
 
     check_policy(common.settings)
+    check_webhooks(common.settings.notifications)
     if kubeconfig or context:
         facts = asyncio.run(from_cluster())
     else:
@@ -63,6 +65,29 @@ def check(common: Common, kubeconfig: Path | None, context: str | None, output: 
 def show(common: Common, output: str, as_json: bool) -> None:
     """Print the settings in force."""
     print_document(_ask(common, "GET")["config"], "json" if as_json else output)
+
+
+@command.command("history")
+@report_options
+@output_option
+def history(common: Common, output: str) -> None:
+    """List the versions of the scheduling policy, and what each changed."""
+    from streams.cli.sources import open_source
+    from streams.endpoints import policies
+    from streams.endpoints.base import InCluster
+
+    with open_source(common) as source:
+        rows = msgspec.to_builtins(source.ask(policies.history, InCluster(cluster=common.cluster)))
+    if output not in ("json", "yaml"):
+        rows = [row | {"changes": each} for row in rows for each in row["changes"] or ["the defaults"]]
+    columns = {
+        "time": "TIME",
+        "cluster": "CLUSTER",
+        "version": "VERSION",
+        "source": "FILE",
+        "changes": "CHANGE",
+    }
+    print_rows(rows, columns, output)
 
 
 @command.command("set")

@@ -1,5 +1,6 @@
 """`slotstream run`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from streams.cli.options import Common, common_options
 from streams.errors import InvalidInputError
 from streams.messages.base import Mode
 from streams.pipeline.gc_tuning import long_lived
+from streams.yamlfile import read_bytes
 
 
 @click.command("run")
@@ -48,8 +50,14 @@ def command(
 
         from streams.cli.backends import choose_backends
         from streams.logs import configure_logging
+        from streams.runtime.config_file import ConfigFile
         from streams.runtime.process import ClusterOptions, Process
 
+    path, file = click.get_current_context().params["config"], None
+    # A pipe can be read only once.
+    if path and path.is_file():
+        file = ConfigFile.parse(path, read_bytes(path))
+        common = replace(common, settings=file.settings)
     configure_logging(common.settings.log)
     backends = choose_backends(common, kafka, "run")
-    uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), backends, role).run(listen))
+    uvloop.run(Process(ClusterOptions(kubeconfig, context, mode), backends, role, file).run(listen))

@@ -10,7 +10,17 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.messages.events import Event
-from streams.messages.records import Allocation, Census, DeadLetter, Gap, Mark, NodeChange, QueueState, Record
+from streams.messages.records import (
+    Allocation,
+    Census,
+    DeadLetter,
+    Gap,
+    Mark,
+    NodeChange,
+    PolicyChange,
+    QueueState,
+    Record,
+)
 from streams.timestamps import parse_time
 from streams.warehouse.base import QueryError, Warehouse
 from streams.warehouse.ingest.census import apply_censuses
@@ -23,6 +33,7 @@ RECORD_TABLES: dict[type, str] = {
     NodeChange: "ledger_nodes",
     Gap: "ledger_gaps",
     QueueState: "ledger_queues",
+    PolicyChange: "ledger_policies",
     DeadLetter: "ledger_dead_letters",
     # Last: a reader who sees a mark must see every row that it covers.
     Mark: "ledger_marks",

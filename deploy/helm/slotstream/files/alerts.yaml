@@ -67,3 +67,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Scheduling cycles of {{ $labels.cluster }} take seconds"
+      - alert: SlotstreamConfigRefused
+        expr: slotstream_config_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The changed configuration file was refused, and a restart may fail on it: see the log"

@@ -29,6 +29,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- toYaml (mergeOverwrite $lease (deepCopy .Values.config)) }}
 {{- end }}
 
+{{/* What a running process cannot change. Only this restarts the pods. */}}
+{{- define "slotstream.fixedConfig" -}}
+{{- $config := include "slotstream.config" . | fromYaml }}
+{{- toJson (list (omit $config "billing" "log" "notifications" "scheduling") (get ($config.scheduling | default dict) "schedulerNames")) }}
+{{- end }}
+
 {{/* Takes the chart's root and a role. */}}
 {{- define "slotstream.pod" -}}
 {{- $values := .root.Values }}
@@ -39,7 +45,7 @@ metadata:
     {{- include "slotstream.labels" .root | nindent 4 }}
     app.kubernetes.io/component: {{ .role }}
   annotations:
-    checksum/config: {{ include "slotstream.config" .root | sha256sum | quote }}
+    checksum/config: {{ include "slotstream.fixedConfig" .root | sha256sum | quote }}
     {{- with $values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   {{- if $watches }}

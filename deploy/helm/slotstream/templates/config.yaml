@@ -5,7 +5,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "slotstream.labels" . | nindent 4 }}
 data:
+  # The last line tells a running process that the file is whole.
   config.yaml: | {{- include "slotstream.config" . | nindent 4 }}
+    ...
 {{- if not .Values.tokenSecret }}
 {{- $earlier := lookup "v1" "Secret" .Release.Namespace (include "slotstream.tokenSecret" .) }}
 ---

@@ -1,0 +1,1 @@
+"""Posts scheduling events to the webhooks that the configuration names."""
