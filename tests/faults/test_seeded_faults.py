@@ -98,4 +98,5 @@ def test_every_fault_does_occur_and_standbys_take_over():
             checked(seed)
         )  # Unlike a sum, this keeps the faults that were possible and did not occur.
     assert not [name for name, times in count.items() if not times]
-    assert count["warm takeover"] > count["cold takeover"]
+    # Each seed's first start is counted as cold, although there is nobody to take over from.
+    assert count["warm takeover"] > count["cold takeover"] - 20
