@@ -95,6 +95,7 @@ def _key_fault(
         if key not in fields and (is_strict or not isinstance(key, str)):
             word = str(key)
             homes = [home for home, names in _sections(root, (), ()) if word in names]
+            homes = [home for home in homes if len(home) == min(map(len, homes))]
             if meant := closest(word, fields):
                 hint = f"did you mean {meant}?"
             elif len(homes) == 1:
