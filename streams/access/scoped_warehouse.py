@@ -5,11 +5,13 @@ Reports run on it unchanged: each table or view in their SQL is replaced by its 
 
 import logging
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from contextlib import closing
 from copy import copy
 from functools import cache, cached_property
 from typing import NoReturn
+
+import msgspec
 
 from streams.access.policies import OWN, SHARED, WITH_LOAD
 from streams.access.scope import Scope
@@ -19,6 +21,8 @@ from streams.warehouse.admin.migrations import known_migrations
 from streams.warehouse.base import Change, ReadOnlyWarehouse
 
 log = logging.getLogger(__name__)
+
+ANOTHER_JOB = "another job"
 
 _SOURCE = re.compile(r"\b(FROM|JOIN|IN)\s+(?:\{(\w+):Identifier\}|`?([\w.]+)`?)", re.IGNORECASE)
 _WITH_MESSAGES = {"scheduling_events", "all_scheduling_events", "jobs", "all_jobs", "queue_states"}
@@ -99,14 +103,22 @@ class ScopedWarehouse(ReadOnlyWarehouse):
             "scope_job_users": list({"", self._scope.user or "", *(row["user"] for row in rows)}),
         }
 
+    def own_jobs(self, names: Collection[str]) -> set[str]:
+        """Return those of the names, each `NAMESPACE/JOB`, that the viewer may see."""
+        sql = "SELECT DISTINCT subject FROM all_scheduling_events WHERE subject IN {names:Array(String)}"
+        rows = self._whole.query(self._confined(sql, {})[0], {**self._periods, "names": list(names)})
+        return {row["subject"] for row in rows}
+
+    def anonymous(self, message: str) -> str:
+        """Return a message of the scheduler's without the names of others' jobs."""
+        return msgspec.json.decode(self._without_other_jobs(msgspec.json.encode(message)), type=str)
+
     def _without_other_jobs(self, piece: bytes) -> bytes:
         """Replace the names of jobs that the viewer may not see."""
         names = {_job_name(found) for found in _NAMED_JOB.finditer(piece)}
         if not names:
             return piece
-        sql = "SELECT DISTINCT subject FROM all_scheduling_events WHERE subject IN {names:Array(String)}"
-        rows = self._whole.query(self._confined(sql, {})[0], {**self._periods, "names": list(names)})
-        own = {row["subject"] for row in rows}
+        own = self.own_jobs(names)
         return b"\n".join(_anonymous(line, own) for line in piece.split(b"\n"))
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
@@ -134,6 +146,6 @@ def _anonymous(row: bytes, own: set[str]) -> bytes:
         if (name := _job_name(found)) in own:
             return found[0]
         number = numbers.setdefault(name, len(numbers) + 1)
-        return found[1] + (b"another job" if number == 1 else b"another job (%d)" % number)
+        return found[1] + ANOTHER_JOB.encode() + (b" (%d)" % number if number > 1 else b"")
 
     return _NAMED_JOB.sub(replace, row)

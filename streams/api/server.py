@@ -16,6 +16,7 @@ from streams.api.openapi import openapi_route
 from streams.api.query_pool import QueryPool
 from streams.api.routes.config import config_routes
 from streams.api.routes.health import Health, health_routes
+from streams.forecast.forecaster import Forecaster
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
 
@@ -32,6 +33,7 @@ async def serve(
     listen: str | None = None,
     health: Health | None = None,
     in_force: Callable[[], Settings] | None = None,
+    forecaster: Forecaster | None = None,
 ) -> AsyncIterator[str]:
     """Serve for the length of the block, and yield the URL. Without a warehouse there are no reports.
 
@@ -48,7 +50,7 @@ async def serve(
             from streams.api.routes.history import history_routes
 
             relay = QueryRelay(warehouse)
-            routes += await history_routes(warehouse, settings, relay, stack)
+            routes += await history_routes(warehouse, settings, relay, stack, forecaster)
 
         token_pool = await stack.enter_async_context(QueryPool(settings.http.max_queries))
         authenticator = Authenticator(token, settings.http.proxy, warehouse, token_pool)

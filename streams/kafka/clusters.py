@@ -2,17 +2,21 @@
 
 import asyncio
 import time
+from typing import cast
 
 from aiokafka import TopicPartition
 
 from streams.engine import read_cursor
 from streams.kafka.client import KafkaClient
 from streams.kafka.objects import ObjectsChangelog
+from streams.kafka.topics import MODE_HEADER
 from streams.kafka.transport import KafkaTransport, recent_positions
+from streams.messages.base import Mode
 from streams.messages.frames import Frame
 
 # A connector sends a frame at least once a second.
 _SILENCE_SECONDS = 3
+_FRAMES_SEARCHED = (16, 4096)
 
 
 async def names_watched_as(kafka: KafkaClient, uid: str) -> list[str]:
@@ -27,6 +31,31 @@ async def names_watched_as(kafka: KafkaClient, uid: str) -> list[str]:
         for name, last in (await recent_positions(kafka, TopicPartition(kafka.topics.frames, index))).items():
             uids[name] = "" if last.replay else last.cluster_uid or uids.get(name, "")
     return sorted(name for name in uids if uids[name] == uid)
+
+
+async def last_checkpoint(kafka: KafkaClient, cluster: str) -> dict[str, bytes]:
+    """Return a cluster's objects as of its last complete checkpoint."""
+    objects, rows = ObjectsChangelog(kafka, kafka.partition_of(kafka.topics.objects, cluster)), {}
+    async for _, writes in objects.checkpoints():
+        for key, value in writes.items():
+            if value is not None and key.startswith(f"{cluster}/"):
+                rows[key] = value
+            else:
+                rows.pop(key, None)
+    return rows
+
+
+async def present_mode(kafka: KafkaClient, cluster: str) -> Mode | None:
+    """Return the mode of the cluster's latest frame, or None if it has sent none lately."""
+    source, mode = kafka.partition_of(kafka.topics.frames, cluster), None
+    end = await kafka.end_offset(source)
+    for count in _FRAMES_SEARCHED:
+        async for records in kafka.read(source, max(end - count, 0), end):
+            for record in (each for each in records if each.key == cluster.encode()):
+                mode = dict(record.headers).get(MODE_HEADER, mode)
+        if mode:
+            return cast(Mode, mode.decode())
+    return None
 
 
 async def is_sending(kafka: KafkaClient, cluster: str) -> bool:

@@ -7,7 +7,7 @@ and `notifications` the events not yet posted to a webhook.
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -92,6 +92,18 @@ class SqliteStore:
     def objects(self) -> Iterator[tuple[str, bytes]]:
         with self._transaction():
             yield from self._db.execute("SELECT key, value FROM objects ORDER BY rowid")
+
+    def snapshot(self) -> Iterator[tuple[str, bytes]]:
+        """Return the objects as they are now. The file is held only while its pages are copied."""
+        copy = sqlite3.connect(":memory:", check_same_thread=False)
+        with self._lock, self._translate_errors():
+            self._db.backup(copy)
+
+        def rows() -> Iterator[tuple[str, bytes]]:
+            with closing(copy):
+                yield from copy.execute("SELECT key, value FROM objects ORDER BY rowid")
+
+        return rows()
 
     def save(
         self,

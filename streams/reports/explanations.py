@@ -33,7 +33,7 @@ def describe_roles(job: JobSummary) -> str:
 
 def explain_job(job: JobSummary) -> list[tuple[str, str]]:
     """Describe a job as pairs of a heading and a sentence. A heading may repeat."""
-    asks = f"{_count(job.requested_gpus, 'GPU')} in {_count(job.pods, 'pod')}"
+    asks = f"{describe_count(job.requested_gpus, 'GPU')} in {describe_count(job.pods, 'pod')}"
     if job.min_members > 1:
         asks += f", of which {job.min_members} must start together"
     lines = [
@@ -43,11 +43,11 @@ def explain_job(job: JobSummary) -> list[tuple[str, str]]:
         ("State", _state(job)),
     ]
     if job.preemptions:
-        lines.append(("Preempted", _count(job.preemptions, "time")))
+        lines.append(("Preempted", describe_count(job.preemptions, "time")))
     if job.spared_because and job.state != "finished":
         lines.append(("Never evicted", job.spared_because))
     if job.holds_gpus_after_finishing:
-        held = _count(job.allocated_gpus, "GPU")
+        held = describe_count(job.allocated_gpus, "GPU")
         lines.append(("Warning", f"it has finished, yet its pods still hold {held}; delete the job"))
     if job.waiting:
         lines += _wait(job.waiting, job.queue)
@@ -62,8 +62,8 @@ def _state(job: JobSummary) -> str:
         case "finished":
             return f"{job.outcome} at {job.finished}, after {used}"
         case "running":
-            where = _count(len(job.nodes), "node") if len(job.nodes) > 4 else ", ".join(job.nodes)
-            return f"running with {_count(job.bound_pods, 'pod')} on {where}; {used} so far"
+            where = describe_count(len(job.nodes), "node") if len(job.nodes) > 4 else ", ".join(job.nodes)
+            return f"running with {describe_count(job.bound_pods, 'pod')} on {where}; {used} so far"
         case "placed":
             acts = "its pods are being bound" if job.mode == "bind" else "shadow mode does not bind its pods"
             return f"placed; {acts}"
@@ -110,7 +110,7 @@ def _shortfall(shortfall: Shortfall, usable_nodes: int) -> str:
     if not shortfall.nodes:
         return f"{resource}, by {missing}: it needs {needed}, and {shortfall.limit or 'its limit'} has {left} left"
     return (
-        f"{resource}, by {missing} or more on {shortfall.nodes} of the {_count(usable_nodes, 'node')}"
+        f"{resource}, by {missing} or more on {shortfall.nodes} of the {describe_count(usable_nodes, 'node')}"
         f" it could use: a pod needs {needed}, and the most free on any of those is {left}"
     )
 
@@ -123,5 +123,5 @@ def _unexplained(job: JobSummary) -> str:
     return "none is recorded: its pods are yet to be tried, or they name another scheduler"
 
 
-def _count(amount: float, noun: str) -> str:
+def describe_count(amount: float, noun: str) -> str:
     return f"{describe_amount(amount)} {noun}{'' if amount == 1 else 's'}"

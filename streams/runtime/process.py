@@ -16,6 +16,7 @@ from streams.api import Health, serve
 from streams.connector import Connector, KubeClient
 from streams.connector.trail import EndOffsets
 from streams.errors import UnreachableError
+from streams.forecast.forecaster import Forecaster, LocalState
 from streams.gpu_metrics import Sampler
 from streams.messages.base import Mode
 from streams.messages.frames import Frame
@@ -105,6 +106,7 @@ class Process:
                 client = await held.enter_async_context(KubeClient(options.kubeconfig, options.context))
             if self._role in ("all", "sink"):
                 warehouse = held.enter_context(await asyncio.to_thread(self._open_warehouse))
+            forecaster = Forecaster(backends.settings, backends.kafka)
             health = Health(
                 partial(_run_checks, self._faults),
                 self._waiting_for,
@@ -112,7 +114,7 @@ class Process:
                 partial(_run_checks, self._warnings),
             )
             await held.enter_async_context(
-                serve(warehouse, backends.settings, listen, health, lambda: self._live.current)
+                serve(warehouse, backends.settings, listen, health, lambda: self._live.current, forecaster)
             )
             if backends.kafka:
                 from streams.kafka.client import KafkaClient
@@ -127,6 +129,7 @@ class Process:
                 assert client and warehouse
                 store = held.enter_context(SqliteStore(backends.data_folder, backends.cluster))
                 await self._add_embedded_parts(store, client, warehouse)
+                forecaster.local = LocalState(backends.cluster, options.mode, store)
             if warehouse:
                 self._add_periodic_work(warehouse)
             if client:

@@ -66,14 +66,17 @@ class VirtualCluster:
     """Schedule actions with `at`, then iterate over `run`. `put`, `delete` and `submit` act at `now`."""
 
     def __init__(
-        self, name: str, settings: Settings, start: int, eviction_delay: int = 0, mode: Mode = "bind"
+        self,
+        name: str,
+        settings: Settings,
+        start: int,
+        eviction_delay: int = 0,
+        mode: Mode = "bind",
+        engine: Engine | None = None,
     ) -> None:
-        """An evicted pod stays on its node for `eviction_delay` milliseconds."""
-        scheduling = settings.scheduling
-        names = (*scheduling.scheduler_names, PodSpec().scheduler_name)
-        settings = replace(settings, scheduling=replace(scheduling, scheduler_names=names))
-        self.engine = Engine(name, settings, mode, simulated=True)
-        self.engine.state.context.gpus.binds_every_dialect = True
+        """An evicted pod stays on its node for `eviction_delay` milliseconds. `engine` is one to go on with."""
+        self.engine = engine or _new_engine(name, settings, mode)
+        self._term, self._unavailable = self.engine.cursor.term + 1, self.engine.cursor.unavailable
         self.now = start
         self._name = name
         self._eviction_delay = eviction_delay
@@ -84,6 +87,7 @@ class VirtualCluster:
         self._claims = VirtualClaims()
         self._pods: dict[str, VirtualPod] = {}
         """By the UID of its current pod, until that ends or is evicted."""
+        self._leaving: dict[VirtualPod, None] = {}
 
     def at(self, time: int, action: Callable[[], None]) -> None:
         """Schedule an action. Those of one time run in the order given, followed by one scheduling cycle."""
@@ -121,13 +125,13 @@ class VirtualCluster:
         cycles.
         """
         last = LATEST - 1 if until is None else until
-        while (due := self._next_due(prompt)) <= last:
+        while (due := self.next_due(prompt)) <= last:
             yield self.step(due)
         if until is not None and self.now < until:
             yield self.step(until)
             yield from self.run(until)
 
-    def _next_due(self, prompt: bool) -> int:
+    def next_due(self, prompt: bool = True) -> int:
         if self._events and (prompt or not self._agenda):
             return self.now
         return min(self._agenda[0][0] if self._agenda else LATEST, self.engine.next_deadline or LATEST)
@@ -141,7 +145,13 @@ class VirtualCluster:
         sequence = next(self._sequence)
         outputs = self.engine.apply(
             Frame(
-                cluster=self._name, term=1, sequence=sequence, time=self.now, replay="shadow", events=events
+                cluster=self._name,
+                term=self._term,
+                sequence=sequence,
+                time=self.now,
+                replay="shadow",
+                unavailable=self._unavailable,
+                events=events,
             )
         )
         if outputs.dead_letters:
@@ -196,7 +206,7 @@ class VirtualCluster:
         pod = self._pods.pop(uid, None)
         if pod is None:  # It is leaving already.
             return
-        running, gone = pod.current, self.now + self._eviction_delay
+        running, gone = pod.current, self.now + self._time_to_stop(pod)
         metadata = replace(running.metadata, deletion_timestamp=format_time(gone))
         status = replace(running.status, conditions=[*running.status.conditions, _EVICTED])
         self._emit(Put, pod, Pod(metadata, running.spec, status))
@@ -206,13 +216,23 @@ class VirtualCluster:
         pod.lost += ran - kept
         if pod.duration is not None:
             pod.duration -= kept
-        self.at(gone, partial(self._replace, pod))
+        self._leaving[pod] = None
+        self.at(gone, partial(self._vanish, pod))
         if pod.on_evict:
             pod.on_evict()
 
-    def _replace(self, pod: VirtualPod) -> None:
-        self._emit(Delete, pod, pod.current)
-        self.submit([pod])
+    def _time_to_stop(self, pod: VirtualPod) -> int:
+        return self._eviction_delay
+
+    def _is_replaced(self, pod: VirtualPod) -> bool:
+        return True
+
+    def _vanish(self, pod: VirtualPod) -> None:
+        if pod in self._leaving:
+            del self._leaving[pod]
+            self._emit(Delete, pod, pod.current)
+            if self._is_replaced(pod):
+                self.submit([pod])
 
     def _emit(self, change: type[Put | Delete], pod: VirtualPod, state: Pod) -> None:
         pod.current = state
@@ -225,6 +245,16 @@ class VirtualCluster:
         if kind is None:
             raise InvalidInputError(f"objects of kind {manifest['kind']} are not watched")
         return kind.name, msgspec.Raw(self._pruner.prune(kind, manifest))
+
+
+def _new_engine(name: str, settings: Settings, mode: Mode) -> Engine:
+    """Return an engine that also places the pods of the default scheduler, and GPUs of every dialect."""
+    scheduling = settings.scheduling
+    names = (*scheduling.scheduler_names, PodSpec().scheduler_name)
+    settings = replace(settings, scheduling=replace(scheduling, scheduler_names=names))
+    engine = Engine(name, settings, mode, simulated=True)
+    engine.state.context.gpus.binds_every_dialect = True
+    return engine
 
 
 def _containers(pod: Pod, state: ContainerState) -> list[ContainerStatus]:

@@ -30,7 +30,7 @@ def theirs(name, gpus, queue="shared", **options):
     return pod(f"rival-{name}", gpus, namespace="rival-ns", queue=queue, labels=labels, **options)
 
 
-def _scheduled_morning():
+def scheduled_morning():
     kept = {"labels": {"kept-for": "rival-team"}}
     queues = [queue("shared"), queue("rival-queue"), queue("etl", capability={"cpu": "4"})]
     cluster = Scenario(node("n1"), node("n2", **kept), queues, budgets=BUDGETS, gangTimeout="10h")
@@ -57,7 +57,7 @@ def _scheduled_morning():
 
 
 def store_two_teams(warehouse):
-    cluster = _scheduled_morning()
+    cluster = scheduled_morning()
     assert {type(event) for event in cluster.events} >= {events.Preempted, events.BudgetWarning}
     details = {"dialect": "kai", "group": "rival-group", "warnings": ["rival-warning"]}
     names = {"namespace": "rival-ns", "user": "rival-user", "queue": "rival-queue", "role": "rival-role"}

@@ -7,12 +7,14 @@ import msgspec
 from aiohttp import web
 
 from streams.api.query_pool import QueryPool
+from streams.api.routes.forecast import forecast_route
 from streams.api.routes.page import page_routes
 from streams.api.routes.relay import relay_route
 from streams.api.routing import VIEWER, Route, read_parameters
 from streams.endpoints import accounting, billing, clusters, determined, invoices, jobs, logs, nodes, policies
 from streams.endpoints.base import Endpoint
 from streams.endpoints.reader import Reader
+from streams.forecast.forecaster import Forecaster
 from streams.settings import Settings
 from streams.warehouse import QueryRelay, Warehouse
 
@@ -29,7 +31,11 @@ ENDPOINTS: list[Endpoint[Any, Any]] = [
 
 
 async def history_routes(
-    warehouse: Warehouse, settings: Settings, relay: QueryRelay, stack: AsyncExitStack
+    warehouse: Warehouse,
+    settings: Settings,
+    relay: QueryRelay,
+    stack: AsyncExitStack,
+    forecaster: Forecaster | None,
 ) -> list[Route]:
     # Exports have a pool of their own, so that slow downloads cannot hold up the page.
     report_pool, export_pool, relay_pool = [
@@ -41,6 +47,7 @@ async def history_routes(
             _route(each, warehouse, settings, export_pool if each.media else report_pool)
             for each in ENDPOINTS
         ),
+        *([forecast_route(forecaster, warehouse, settings, report_pool)] if forecaster else []),
         relay_route(relay, relay_pool),
     ]
 

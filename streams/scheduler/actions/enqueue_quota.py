@@ -66,7 +66,10 @@ class PriorityClassQuotas:
                 if task.node_name or (other.admitted and other.key in self._cleared)
             ]
             for key, hard in quota.hard.items():
-                wanted, left = _charge(own, key), hard - quota.used.get(key, 0) - _charge(others, key)
+                wanted, left = (
+                    quota_charge(own, key),
+                    hard - quota.used.get(key, 0) - quota_charge(others, key),
+                )
                 if wanted > max(left, 0):
                     where = f"for the priority class {job.priority_class} in the ResourceQuota {quota.name}"
                     return Blocker(Reason.RESOURCE_QUOTA, f"{excess(key, wanted, left)} {where}")
@@ -100,7 +103,7 @@ def _resource(key: str) -> str:
     return name if known else ""
 
 
-def _charge(tasks: list[TaskInfo], key: str) -> int:
+def quota_charge(tasks: list[TaskInfo], key: str) -> int:
     if key in _POD_COUNT_KEYS:
         return len(tasks) * units_per_whole(key)
     name = _resource(key)
@@ -114,4 +117,4 @@ def _yet_to_create(job: JobInfo, quota: Quota, key: str, *, afresh: bool = False
     whole = group.min_resources.get(_resource(key))
     if key in _POD_COUNT_KEYS:
         whole = job.min_available * units_per_whole(key)
-    return max(0, whole - (0 if afresh else _charge(_unfinished(job), key)))
+    return max(0, whole - (0 if afresh else quota_charge(_unfinished(job), key)))

@@ -13,7 +13,17 @@ _BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-leas
 _EMPTIED = {
     "batch/v1": ["Job"],
     "apps/v1": ["Deployment", "ReplicaSet"],
-    "v1": ["Pod", "Node", "Event", "ResourceQuota", "ConfigMap", "PersistentVolumeClaim", "PersistentVolume"],
+    "v1": [
+        "Pod",
+        "Node",
+        "Event",
+        "ResourceQuota",
+        "LimitRange",
+        "Secret",
+        "ConfigMap",
+        "PersistentVolumeClaim",
+        "PersistentVolume",
+    ],
     "policy/v1": ["PodDisruptionBudget"],
     "coordination.k8s.io/v1": ["Lease"],
     "scheduling.k8s.io/v1": ["PriorityClass"],

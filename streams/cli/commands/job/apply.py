@@ -9,10 +9,11 @@ from typing import Any, cast
 import click
 import yaml
 
+from streams.cli.commands.job._forecast import ask_forecast, describe_forecast
 from streams.cli.commands.job._lookup import cluster_options
 from streams.cli.commands.job._spec import Request, SpecCommand, read_request, spec_options
-from streams.cli.options import Common, common_options
-from streams.cli.render.output import note, print_chunks
+from streams.cli.options import Common, report_options
+from streams.cli.render.output import note, print_chunks, print_document
 from streams.connector import ApiError, KubeClient
 from streams.connector.client.permissions import caller_name
 from streams.connector.kubeflow.claim_templates import ensure_claim_template
@@ -24,9 +25,10 @@ from streams.connector.kubeflow.jobs import (
     missing_objects,
     served_version,
 )
-from streams.errors import InvalidInputError
+from streams.errors import InvalidInputError, SlotstreamError
 from streams.kube.gpu import GpuCatalog
 from streams.settings import Settings
+from streams.terminal import printable
 from streams.training import generate_job
 from streams.training.kinds import JOB_KINDS
 from streams.training.manifests.device_claims import claim_templates, claimed_gpus
@@ -38,19 +40,38 @@ from streams.training.summaries import summarize
 
 
 @click.command("apply", cls=SpecCommand)
-@common_options
+@report_options
 @cluster_options
 @spec_options
-@click.option("--dry-run", is_flag=True, help="Have the server check it, and show what would change.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, when it would start and its cost.")
+@click.option(
+    "-o", "--output", type=click.Choice(["json", "yaml"]), help="With --dry-run: the start and cost alone."
+)
 def command(
-    common: Common, kubeconfig: str | None, context: str | None, dry_run: bool, **options: Any
+    common: Common,
+    kubeconfig: str | None,
+    context: str | None,
+    dry_run: bool,
+    output: str | None,
+    **options: Any,
 ) -> None:
     """Create the job, or bring it up to date. Fields that others have set are left alone."""
+    require(dry_run or not output, "-o goes with --dry-run")
     request = read_request(common.settings, **options)
     applied = asyncio.run(_apply(KubeClient(kubeconfig, context), request, common.settings, dry_run))
+    job = applied.after
+    if output:
+        print_document(ask_forecast(common, KubeClient(kubeconfig, context), job), output)
+        return
     if dry_run:
         print_chunks(_difference(applied))
-    job = applied.after
+        try:
+            forecast = ask_forecast(common, KubeClient(kubeconfig, context), job)
+        except SlotstreamError as error:
+            note(f"Warning: its queue, its size and its start were not checked: {error}")
+        else:
+            lines = describe_forecast(forecast, job, exists=applied.before is not None)
+            print_chunks(f"{printable(line)}\n" for line in lines)
     summary = summarize(job, GpuCatalog(common.settings.gpus))
     gpus = summary.gpus + claimed_gpus(job)
     roles = ", ".join(f"{each.role} {each.replicas}" for each in summary.roles)
