@@ -1,30 +1,24 @@
-"""Reads the CSV files of workloads and fleets, and parses their cells."""
+"""Reads the CSV files of workloads and fleets."""
 
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
-from datetime import UTC, datetime
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from xopen import xopen
 
 from streams.errors import InvalidInputError
-from streams.kube.quantity import parse_quantity
-from streams.settings.section import parse_duration
-from streams.timestamps import DAY, LATEST, SECOND
 
 MAX_BYTES = 256 * 2**20
-_LONGEST_RUN = 3650 * DAY
-_NUMBER = re.compile(r"([0-9]{1,18}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
-_CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
-_DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+_HEADING_WITHIN = 20
+_SEPARATORS = ",;\t|"
+_UNDERLINE = re.compile(r"-+( -+)+\s*")
+_TOTAL = re.compile(r"(sub|grand )?totals?:?", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -35,6 +29,13 @@ class Row:
     def __init__(self, place: str, cells: dict[str, str]) -> None:
         self.place = place
         self._cells = cells
+
+    @property
+    def is_total(self) -> bool:
+        return bool(_TOTAL.fullmatch(next(filter(None, self._cells.values()), "")))
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._cells
 
     def has(self, column: str) -> bool:
         return bool(self._cells.get(column))
@@ -58,56 +59,98 @@ class Row:
 
 
 class CsvFile:
-    """A CSV file with a heading. Column names are lower-cased, with `_` for a space or hyphen."""
+    """A table with a heading. Column names are lower-cased, with `_` for a space or hyphen."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, known: Collection[str], renames: Mapping[str, str] | None = None) -> None:
+        """The heading is the early line with the most `known` names. `renames` maps its names to ours."""
         self._path = path
-        text = unicodedata.normalize("NFC", _read_text(path))
-        heading = text.lstrip().partition("\n")[0]
-        self._reader = csv.reader(
-            io.StringIO(text), delimiter=max(",;\t|", key=heading.count), skipinitialspace=True, strict=True
-        )
-        self._lines = self._filled_lines()
-        self.columns = [re.sub(r"[ -]", "_", name.lower()) for name in next(self._lines, [])]
-        self._heading = f"{path} line {self._reader.line_num}"
-        if not self.columns:
+        self._text = unicodedata.normalize("NFC", _read_text(path))
+        renames = {column_name(theirs): ours for theirs, ours in (renames or {}).items()}
+        top = list(islice(io.StringIO(self._text), _HEADING_WITHIN + 1))
+        headings = [
+            (number, layout, [column_name(cell) for cell in _split(line, layout)])
+            for number, line in enumerate(top, 1)
+            if line.strip(f"{_SEPARATORS} \n")
+            for layout in [_layout(line, "".join(top[number : number + 1]))]
+        ]
+        if not headings:
             raise InvalidInputError(f"{path} is empty")
+        self._above, self._layout, self.given = max(
+            headings, key=lambda each: len({*known, *renames}.intersection(each[2]))
+        )
+        self._heading = f"{path} line {self._above}"
+        if missing := renames.keys() - set(self.given):
+            raise self.error(f"there is no column {min(missing)[:60]!r} to rename; {self._listed()}")
+        self.columns = [
+            renames.get(name, f"{name} (replaced)" if name in renames.values() else name)
+            for name in self.given
+        ]
 
-    def expect(self, required: Collection[str], optional: Collection[str] = ()) -> None:
-        """Refuse a heading with unknown, repeated or missing columns."""
-        for name in filter(None, self.columns):
-            if name not in required and name not in optional:
-                known = ", ".join((*required, *optional))
-                raise InvalidInputError(f"{self._heading}: unknown column {name[:60]!r}; use {known}")
+    def error(self, message: str) -> InvalidInputError:
+        return InvalidInputError(f"{self._heading}: {message}")
+
+    def expect(
+        self, required: Collection[str], optional: Collection[str] = (), remedy: str = ""
+    ) -> list[str]:
+        """Refuse a heading with repeated or missing columns, and return the columns that are not used."""
+        for name in (*required, *optional):
             if self.columns.count(name) > 1:
-                raise InvalidInputError(f"{self._heading}: the column {name} repeats")
+                raise self.error(f"the column {name} repeats")
         for name in required:
             if name not in self.columns:
-                raise InvalidInputError(f"{self._heading}: the column {name} is missing")
+                raise self.error(f"the column {name} is missing; {self._listed()}{remedy.format(name)}")
+        return [name for name in self.columns if name and name not in required and name not in optional]
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, *, quoted: bool = True) -> Iterator[Row]:
         named = len(self.columns)
         while not self.columns[named - 1]:
             named -= 1
-        unnamed = [index for index in range(named) if not self.columns[index]]
         number = -1
-        for number, cells in enumerate(self._lines):
-            place = f"{self._path} line {self._reader.line_num} (row {number})"
-            if len(cells) < named or any(cells[named:]) or any(cells[index] for index in unnamed):
-                headings = named - len(unnamed)
-                raise InvalidInputError(f"{place}: it has {len(cells)} cells for {headings} named columns")
+        for number, (line, cells) in enumerate(self._filled_lines(quoted=quoted)):
+            place = f"{self._path} line {line} (row {number})"
+            if len(cells) < named or any(cells[named:]):
+                raise InvalidInputError(f"{place}: it has {len(cells)} cells for {named} columns")
             yield Row(place, dict(zip(self.columns, cells, strict=False)))
         if number < 0:
             raise InvalidInputError(f"{self._path} has no rows below its heading")
 
-    def _filled_lines(self) -> Iterator[list[str]]:
+    def _listed(self) -> str:
+        return f"it has {', '.join(name[:40] for name in self.given[:40] if name)}"
+
+    def _filled_lines(self, *, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+        layout, line = self._layout, self._above
+        lines = islice(io.StringIO(self._text), line, None)
+        if isinstance(layout, str):
+            plain = not quoted and layout == "|" and '"|"' not in self._text
+            quote = None if plain else '"'
+            reader = csv.reader(lines, delimiter=layout, quotechar=quote, skipinitialspace=True, strict=True)
+            numbered = ((line + reader.line_num, cells) for cells in reader)
+        else:
+            numbered = ((n, _split(text, layout)) for n, text in enumerate(lines, line + 1) if n > line + 1)
         try:
-            for cells in self._reader:
+            for number, cells in numbered:
                 stripped = [cell.strip() for cell in cells]
                 if any(stripped):
-                    yield stripped
+                    yield number, stripped
         except csv.Error as error:
-            raise InvalidInputError(f"{self._path} line {self._reader.line_num}: {error}") from None
+            raise InvalidInputError(f"{self._path} line {line + reader.line_num}: {error}") from None
+
+
+def column_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def _layout(heading: str, below: str) -> str | Sequence[slice]:
+    """Return a heading's separator, or the columns' places if each is underlined, as `sacct` does."""
+    if _UNDERLINE.fullmatch(below):
+        return [slice(*dashes.span()) for dashes in re.finditer("-+", below)]
+    return max(_SEPARATORS, key=heading.count)
+
+
+def _split(line: str, layout: str | Sequence[slice]) -> list[str]:
+    if isinstance(layout, str):
+        return next(csv.reader([line[: csv.field_size_limit()]], delimiter=layout, skipinitialspace=True))
+    return [line[place] for place in layout]
 
 
 def _read_text(path: Path) -> str:
@@ -122,81 +165,3 @@ def _read_text(path: Path) -> str:
         return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeError:
         raise InvalidInputError(f"{path} is not text in UTF-8 or UTF-16: save it as CSV UTF-8") from None
-
-
-@lru_cache(maxsize=4096)
-def parse_number(text: str) -> Fraction:
-    if not _NUMBER.fullmatch(text):
-        raise InvalidInputError(
-            f"{text[:40]!r} is not a number such as 2 or 0.5, with no sign, unit or comma"
-        )
-    return Fraction(text)
-
-
-def integer_parser(most: int, least: int = 0) -> Callable[[str], int]:
-    """Make a parser of whole numbers from `least` to `most`."""
-
-    def parse(text: str) -> int:
-        value = -parse_number(text[1:]) if least < 0 and text.startswith("-") else parse_number(text)
-        if value.denominator != 1 or _GROUPED.fullmatch(text) or not least <= value <= most:
-            raise InvalidInputError(f"{text[:40]!r} is not a whole number from {least:,} to {most:,}")
-        return value.numerator
-
-    return parse
-
-
-def parse_millicores(text: str) -> int:
-    if text.endswith("m") and text[:-1].isdecimal():
-        return integer_parser(10**9)(text[:-1])
-    if parse_number(text) > 10**6:
-        raise InvalidInputError(f"{text[:40]!r} is more than a million cores")
-    return round(parse_number(text) * 1000)
-
-
-def parse_memory(text: str) -> int:
-    """Parse an amount with a unit into bytes. A bare number is refused, as it could be bytes, MiB or GiB."""
-    quantity = re.fullmatch(r"([0-9.]{1,20}) ?([KMGT]i|[kMGT])B?|0", text)
-    if quantity is None:
-        raise InvalidInputError(f"{text[:40]!r} is not an amount with a unit, such as 512Mi, 16Gi or 2GB")
-    size = round(parse_quantity(quantity[1] + quantity[2])) if quantity[1] else 0
-    if size > 2**50:
-        raise InvalidInputError(f"{text[:40]!r} is more than 1024Ti")
-    return size
-
-
-def parse_length(text: str) -> int:
-    """Parse seconds, `1h30m` or Slurm's `[D-]HH:MM:SS` into milliseconds."""
-    if _NUMBER.fullmatch(text):
-        span = round(float(text) * SECOND)
-    elif clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
-        span = (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND
-    else:
-        try:
-            span = parse_duration(text)
-        except InvalidInputError:
-            raise InvalidInputError(
-                f"{text[:40]!r} is not a length of time such as 90 (seconds), 1h30m, 2d or 01:30:00"
-            ) from None
-    if span > _LONGEST_RUN:
-        raise InvalidInputError(f"{text[:40]!r} is longer than ten years")
-    return span
-
-
-def parse_instant(text: str) -> int:
-    """Parse seconds or an ISO 8601 time into milliseconds. A time without an offset is in UTC."""
-    try:
-        if _NUMBER.fullmatch(text):
-            seconds = float(text)
-        elif _DATE.match(text):
-            time = datetime.fromisoformat(text.removesuffix(" UTC").replace("/", "-"))
-            seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        else:
-            raise ValueError(text)
-    except ValueError:
-        raise InvalidInputError(
-            f"{text[:40]!r} is not a time such as 2026-03-01 09:00:00, nor a number of seconds"
-        ) from None
-    if not 0 <= seconds * SECOND < LATEST - 10 * _LONGEST_RUN:
-        raise InvalidInputError(f"{text[:40]!r} is outside the years 1970 to 2161; numbers must be seconds")
-    return round(seconds * SECOND)

@@ -1,6 +1,6 @@
 """Runs a workload through the engine: by the clock, or one pod after another until the fleet is full."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
@@ -9,10 +9,12 @@ from streams.errors import InvalidInputError
 from streams.kubetypes.pod import Pod
 from streams.messages.events import Preempted
 from streams.settings import Settings
+from streams.settings.gpus import GpuSettings
 from streams.simulator.fleets import Fleet
+from streams.simulator.pods import PodMaker
 from streams.simulator.policies import for_simulation, read_policy, without_eviction
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
-from streams.simulator.workload import Job, Request, make_pods
+from streams.simulator.workload import Job, Request
 from streams.timestamps import parse_time
 
 # A trace that counts seconds from 0 starts here: a Monday, and the first of a month.
@@ -37,6 +39,10 @@ class PodRun:
     lost: int = 0
     """The part of its time whose work an eviction undid."""
 
+    @property
+    def length(self) -> int:
+        return 0 if self.started is None or self.ended is None else self.ended - self.started
+
 
 @dataclass(slots=True)
 class SimulatedJob:
@@ -44,10 +50,22 @@ class SimulatedJob:
     pod_runs: list[list[PodRun]]
     """For each of the job's requests."""
     evictions: int = 0
+    gave_up: int | None = None
+    """When it was withdrawn without having started."""
 
     @property
     def started(self) -> bool:
         return all(pod_runs[0].node for pod_runs in self.pod_runs)
+
+    @property
+    def settled(self) -> bool:
+        """Whether it ran to its end or gave up, so that its wait is known."""
+        return self.gave_up is not None or all(pod_runs[-1].node for pod_runs in self.pod_runs)
+
+    def held(self) -> Iterator[tuple[Request, PodRun]]:
+        """Yield its pods that got a node."""
+        for request, pod_runs in zip(self.job.requests, self.pod_runs, strict=True):
+            yield from ((request, pod_run) for pod_run in pod_runs if pod_run.node)
 
 
 @dataclass(slots=True)
@@ -55,10 +73,19 @@ class Run:
     start: int
     jobs: list[SimulatedJob] = field(default_factory=list)
     never_fit: list[Job] = field(default_factory=list)
+    withheld: list[Job] = field(default_factory=list)
+    """They would have fitted, and were not submitted."""
 
 
 def run_timed(
-    jobs: Sequence[Job], fleet: Fleet, settings: Settings, advance: Advance, *, checkpoint_every: int = 0
+    jobs: Sequence[Job],
+    fleet: Fleet,
+    settings: Settings,
+    advance: Advance,
+    *,
+    checkpoint_every: int = 0,
+    eviction_delay: int = 0,
+    withheld: Collection[tuple[Request, ...]] = (),
 ) -> Run:
     """Run each job from its arrival time for its duration. Jobs that lack either are left out.
 
@@ -66,22 +93,21 @@ def run_timed(
     """
     arrivals = [(job.submitted, job) for job in jobs if job.submitted is not None and job.durations]
     if not arrivals:
-        raise InvalidInputError("the trace has no arrival times and durations: use --protocol packing")
+        raise InvalidInputError(
+            "the trace has no arrival times and durations: name them with --column THEIRS=submitted"
+            " and --column THEIRS=duration, or use --protocol packing"
+        )
     first = min(time for time, _ in arrivals)
     run = Run(first if first >= _EARLIEST_DATE else _UNDATED_START + first)
     settings = for_simulation(settings, (job.queue for job in jobs))
-    cluster, too_large = _empty_cluster(fleet, settings, run.start), _never_fitting(jobs, fleet)
+    cluster, maker = _cluster(settings, run.start, eviction_delay), PodMaker(fleet, settings)
+    for state in (state for node in fleet.nodes for state in node.states()):
+        cluster.at(max(state.since, run.start), partial(cluster.put, state.manifest))
+    too_large = never_fitting(jobs, fleet, settings.gpus)
     by_name: dict[str, SimulatedJob] = {}
 
     def submit(name: str, simulated: SimulatedJob) -> None:
-        job = simulated.job
-        pods = [
-            _TracedPod(cluster, template, duration, pod_runs, checkpoint_every).pod
-            for template, duration, pod_runs in zip(
-                make_pods(job, name, settings), job.durations, simulated.pod_runs, strict=True
-            )
-        ]
-        cluster.submit(pods)
+        _submit(cluster, simulated, maker.make(simulated.job, name), checkpoint_every)
         advance(1)
 
     for number, (time, job) in enumerate(arrivals):
@@ -90,12 +116,15 @@ def run_timed(
         run.jobs.append(simulated)
         if job.requests in too_large:
             run.never_fit.append(job)
+        elif job.requests in withheld:
+            run.withheld.append(job)
         else:
             cluster.at(submitted, partial(submit, name, simulated))
     for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
-                by_name[event.data.victims[0].pod.partition("-")[0]].evictions += 1
+                for name in {victim.pod.partition("-")[0] for victim in event.data.victims}:
+                    by_name[name].evictions += 1
         if not step % _STEPS_PER_CHECKPOINT:
             cluster.engine.checkpoint()  # Frees the changes that the engine keeps for a checkpoint.
     return run
@@ -124,9 +153,9 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
     """Offer the jobs one by one. None ends, and one that does not fit is dropped."""
     settings = without_eviction(for_simulation(settings, (job.queue for job in offers)))
     run = Run(_UNDATED_START)
-    cluster = _empty_cluster(fleet, settings, run.start)
+    cluster, maker = _healthy_cluster(fleet, settings), PodMaker(fleet, settings)
     for number, job in enumerate(offers):
-        pods = _offer(cluster, job, f"job{number}", settings)
+        pods = _offer(cluster, maker.make(job, f"job{number}"))
         pod_runs = [
             [
                 PodRun(run.start, pod.placement.node, pod.placement.devices)
@@ -139,7 +168,7 @@ def run_packing(offers: Sequence[Job], fleet: Fleet, settings: Settings, advance
         cluster.withdraw([pod for pod in pods if not pod.placement])
         advance(1)
     fitted = {each.job.requests for each in run.jobs if each.started}
-    too_large = _never_fitting([job for job in offers if job.requests not in fitted], fleet)
+    too_large = never_fitting([job for job in offers if job.requests not in fitted], fleet, settings.gpus)
     run.never_fit = [job for job in offers if job.requests in too_large]
     return run
 
@@ -155,6 +184,7 @@ class _TracedPod:
     ) -> None:
         self._cluster = cluster
         self._pod_runs = pod_runs
+        self._lost = 0
         self.pod = VirtualPod(template, duration, True, True, self._start, self._end, self._evict)
         self.pod.checkpoint_every = checkpoint_every
 
@@ -167,35 +197,60 @@ class _TracedPod:
         self._pod_runs[-1].ended = self._cluster.now
 
     def _evict(self) -> None:
-        self._end()
-        self._pod_runs[-1].lost = self.pod.lost - sum(each.lost for each in self._pod_runs)
-        self._pod_runs.append(PodRun(self._cluster.now))
+        pod_run, delay = self._pod_runs[-1], self._cluster.eviction_delay
+        pod_run.ended = self._cluster.now + delay
+        pod_run.lost, self._lost = self.pod.lost - self._lost + delay, self.pod.lost
+        self._pod_runs.append(PodRun(pod_run.ended))
 
 
-def _empty_cluster(fleet: Fleet, settings: Settings, start: int) -> VirtualCluster:
-    cluster = VirtualCluster("simulation", settings, start)
+def _submit(
+    cluster: VirtualCluster, simulated: SimulatedJob, templates: Sequence[Pod], checkpoint_every: int
+) -> None:
+    job = simulated.job
+    pods = [
+        _TracedPod(cluster, template, duration, pod_runs, checkpoint_every).pod
+        for template, duration, pod_runs in zip(templates, job.durations, simulated.pod_runs, strict=True)
+    ]
+
+    def give_up() -> None:
+        if not any(pod.placement for pod in pods):
+            simulated.gave_up = cluster.now
+            cluster.withdraw(pods)
+
+    cluster.submit(pods)
+    if job.gives_up_after is not None:
+        cluster.at(cluster.now + job.gives_up_after, give_up)
+
+
+def _cluster(settings: Settings, start: int, eviction_delay: int = 0) -> VirtualCluster:
+    cluster = VirtualCluster("simulation", settings, start, eviction_delay)
     scheduler = cluster.engine.state.context.scheduler
     assert scheduler
     scheduler.explains = False
     scheduler.retry_only_on_events()
+    return cluster
+
+
+def _healthy_cluster(fleet: Fleet, settings: Settings) -> VirtualCluster:
+    cluster = _cluster(settings, _UNDATED_START)
     for node in fleet.nodes:
         cluster.put(node.manifest())
     return cluster
 
 
-def _offer(cluster: VirtualCluster, job: Job, name: str, settings: Settings) -> list[VirtualPod]:
-    pods = [VirtualPod(template, None) for template in make_pods(job, name, settings)]
+def _offer(cluster: VirtualCluster, templates: Sequence[Pod]) -> list[VirtualPod]:
+    pods = [VirtualPod(template, None) for template in templates]
     cluster.submit(pods)
     cluster.step(cluster.now)
     return pods
 
 
-def _never_fitting(jobs: Sequence[Job], fleet: Fleet) -> set[tuple[Request, ...]]:
+def never_fitting(jobs: Sequence[Job], fleet: Fleet, gpus: GpuSettings) -> set[tuple[Request, ...]]:
     """Find the requests that do not fit even the empty fleet, by offering each to it."""
-    settings, unfit = read_policy("greedy", Settings()), set()
-    cluster = _empty_cluster(fleet, settings, _UNDATED_START)
+    settings, unfit = read_policy("greedy", Settings(gpus=gpus)), set()
+    cluster, maker = _healthy_cluster(fleet, settings), PodMaker(fleet, settings)
     for number, requests in enumerate({job.requests: None for job in jobs}):
-        pods = _offer(cluster, Job(0, requests), f"job{number}", settings)
+        pods = _offer(cluster, maker.make(Job(0, requests), f"job{number}"))
         if not pods[0].placement:
             unfit.add(requests)
         cluster.withdraw(pods)

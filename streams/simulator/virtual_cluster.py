@@ -79,7 +79,7 @@ class VirtualCluster:
         self._term, self._unavailable = self.engine.cursor.term + 1, self.engine.cursor.unavailable
         self.now = start
         self._name = name
-        self._eviction_delay = eviction_delay
+        self.eviction_delay = eviction_delay
         self._pruner = Pruner(settings)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._sequence = count(), count(1)
@@ -222,7 +222,7 @@ class VirtualCluster:
             pod.on_evict()
 
     def _time_to_stop(self, pod: VirtualPod) -> int:
-        return self._eviction_delay
+        return self.eviction_delay
 
     def _is_replaced(self, pod: VirtualPod) -> bool:
         return True

@@ -1,5 +1,6 @@
 """The demo's week, as the commands, the API and Grafana's panels show it."""
 
+import csv
 import json
 import re
 import signal
@@ -183,3 +184,20 @@ def test_a_wrong_address_is_told_before_the_week_is_made(cli, tmp_path):
     with pytest.raises(InvalidInputError, match="give HOST:PORT"):
         cli("demo", "--serve", "--listen", "localhost", "--data", tmp_path / "week")
     assert not (tmp_path / "week").exists()
+
+
+def test_the_week_simulated_under_its_own_policy_waits_as_it_did(ask, week, tmp_path):
+    """The queues, selectors, time limits and nodes all come from the history."""
+    (tmp_path / "policy.yaml").write_text("scheduling: {minRunTime: 20m}")
+    options = ("--policy", tmp_path / "policy.yaml", "--placements", tmp_path / "pods.csv")
+
+    (result,) = ask("simulate", "--trace", "history", "--nodes", "history", *options)
+
+    (real,) = week.query("SELECT sum(start_ms - created_ms) / 1000 AS waited FROM allocations WHERE gpus > 0")
+    with (tmp_path / "pods.csv").open() as file:
+        waited = sum(
+            float(pod["started"]) - float(pod["submitted"]) for pod in csv.DictReader(file) if pod["node"]
+        )
+    assert waited == pytest.approx(real["waited"], rel=0.1)
+    assert result["meanWaitHours"] == pytest.approx(result["recordedMeanWaitHours"], rel=0.1)
+    assert result["comparedJobs"] == result["jobs"]

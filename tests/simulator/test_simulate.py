@@ -1,33 +1,12 @@
-import csv
-import json
 import random
 from collections import Counter
 
 import pytest
 
 from streams.errors import InvalidInputError
-from streams.timestamps import HOUR
-from tests.support import recordings
-from tests.support.builders import node
 
 # On one node, the second job must wait for the first, and the third fits beside the first.
 THREE_JOBS = "submitted,duration,gpus\n0,2h,4\n3600,1h,8\n3600,4h,4\n"
-
-
-@pytest.fixture
-def simulate(cli, tmp_path):
-    """Gives the results and the placements."""
-
-    def run(trace, *arguments):
-        if trace != "history":
-            (tmp_path / "trace.csv").write_text(trace)
-            trace = tmp_path / "trace.csv"
-        out = tmp_path / "placements.csv"
-        text = cli("simulate", "--trace", trace, *arguments, "--placements", out, "-o", "json")
-        with out.open() as file:
-            return json.loads(text), list(csv.DictReader(file))
-
-    return run
 
 
 def random_trace(seed, jobs=120):
@@ -238,25 +217,3 @@ def test_placements_never_overwrite_the_trace(cli, tmp_path):
     with pytest.raises(InvalidInputError, match="would overwrite"):
         cli("simulate", "--trace", trace, "--nodes", "1x8", "--placements", trace)
     assert trace.read_text() == THREE_JOBS
-
-
-def test_history_comes_back_with_its_gangs_and_hours(cli, simulate, tmp_path):
-    start = recordings.MONDAY
-    lines = [recordings.line("ADDED", node(f"n{index}"), start) for index in range(2)]
-    for index in range(2):
-        member = recordings.pod(f"train-{index}", gpus=4, end=start + 2 * HOUR, node=f"n{index}")
-        member["metadata"]["annotations"] = {"slotstream/gang": "train", "slotstream/gang-size": "2"}
-        lines.append(recordings.line("ADDED", member, start + 2 * HOUR))
-    lines.append(recordings.line("ADDED", recordings.pod("open", start=start + HOUR), start + 4 * HOUR))
-    data = ("--data", tmp_path / "data")
-    cli("replay", "-", *data, stdin=recordings.jsonl(lines))
-
-    results, _ = simulate("history", *data, "--nodes", "history", "--nodes", "1x8", "--no-eviction")
-
-    used = sum(row["gpuHours"] for row in json.loads(cli("usage", *data, "-o", "json")))
-    assert [(each["gpus"], each["jobs"], each["gpuHours"], each["meanWaitHours"]) for each in results] == [
-        (16, 2, used, 0),
-        (8, 2, used, 0.5),
-    ]
-    with pytest.raises(InvalidInputError, match="no pod with GPUs is recorded"):
-        simulate("history", *data, "--nodes", "1x8", "--from", "2026-04")

@@ -35,8 +35,10 @@ def save(tmp_path):
         GENERIC.replace(",", ";").replace("\n", ";\n;;\n"),
         "\n" + GENERIC.replace(",", "\t").replace("gpus", " GPUs "),
         gzip.compress(GENERIC.encode(), mtime=0),
+        "sep=;\n" + GENERIC.replace(",", ";").replace("0.5", "0,5"),
+        "Jobs of March, by day,,\n\n" + GENERIC,
     ],
-    ids=["plain", "bom", "utf-16", "cr", "semicolons", "tabs", "gzip"],
+    ids=["plain", "bom", "utf-16", "cr", "semicolons", "tabs", "gzip", "excel", "title"],
 )
 def test_our_format_however_it_was_saved(save, content):
     nine = parse_time("2026-03-01T09:00:00Z")
@@ -46,6 +48,26 @@ def test_our_format_however_it_was_saved(save, content):
         Job(0, (Request(Fraction(1, 2), 500, 2**31, ("A10", "T4")),), nine, (90 * 60_000,), "vision", "Zoë"),
         Job(1, gang, nine, (24 * HOUR, 24 * HOUR)),
     ]
+
+
+def test_other_columns_are_renamed_or_ignored(save):
+    text = "Job ID,Arrival,Runtime (min),GPU count,gpus,mem_gib\nj1,60,90,2,A100,16\n"
+    renames = {"arrival": "submitted", "runtime (min)": "duration", "GPU count": "gpus", "mem_gib": "memory"}
+
+    workload = read_trace(save(text), renames)
+
+    assert workload.jobs == [Job(0, (Request(2, 0, 2**34),), 60_000, (90 * 60_000,))]
+    assert workload.notes == ["These columns are ignored: job_id, gpus (replaced)."]
+    with pytest.raises(InvalidInputError, match="no column 'cards' to rename"):
+        read_trace(save(text), {"cards": "gpus"})
+    with pytest.raises(InvalidInputError, match="'cards' is not one of gpus"):
+        read_trace(save(text), {"gpus": "cards"})
+
+
+def test_a_start_and_an_end_give_the_duration_and_the_real_wait(save):
+    ran, never = read_trace(save("gpus,submitted,started,ended\n1,10,40,100\n1,20,,30\n")).jobs
+
+    assert (ran.durations, ran.recorded_wait, never.durations) == ((60_000,), 30_000, ())
 
 
 def test_philly_tenants_are_queues_and_large_jobs_are_gangs(save):
@@ -73,7 +95,9 @@ def test_an_openb_pod_runs_from_its_scheduling_to_its_deletion(save):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("submitted,duration,gpus,colour\n0,1,1,red", "line 1: unknown column 'colour'"),
+        ("id,cards\n0,1", "line 1: the column gpus is missing; it has id, cards: .* --column THEIRS=gpus"),
+        ("submitted,runtime,gpus\n0,1,1", "--column THEIRS=duration"),
+        ("gpus,name\nTotal,\n", "is a total"),
         ("submitted,duration,gpus,gpus\n0,1,1,1", "the column gpus repeats"),
         ("timestamp,num_gpus\n0,1", "the column duration is missing"),
         (
@@ -84,8 +108,7 @@ def test_an_openb_pod_runs_from_its_scheduling_to_its_deletion(save):
         ("submitted,duration,gpus\n0,3 weeks,1", "column duration: '3 weeks' is not a length"),
         ("submitted,duration,gpus\n0,-5,1", "column duration: '-5'"),
         ("submitted,duration,gpus\n0,,1", "column duration: it is empty"),
-        ("submitted,duration,gpus,time_limit\n0,2h,1,1h", "column time_limit: it is shorter"),
-        ("gpus;user\n0,5;x", "'0,5' is not a number"),
+        ("submitted;duration;gpus\n0;1,200;1", "'1,200' may mean 1200 or 1.200"),
         ("submitted,duration,gpus\n46082.375,1,1", "a spreadsheet's day numbers"),
         ("cpu_milli;memory_mib;num_gpu;gpu_milli\n12.000;1;0;0", "'12.000' is not a whole number"),
         ("gpus\n1.5", "neither a part of one GPU nor a whole number"),
@@ -118,6 +141,13 @@ def test_fleets(save):
         ("z", 8000, 2**30),
     ]
     assert read_fleet("80x8").gpus == 640
+    mixed = read_fleet("1x8:H100+2x4:A100+1x1")
+    assert [(each.gpus, each.model) for each in mixed.nodes] == [
+        (8, "H100"),
+        (4, "A100"),
+        (4, "A100"),
+        (1, ""),
+    ]
 
 
 @pytest.mark.parametrize(

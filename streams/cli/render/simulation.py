@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
-from streams.cli.render.output import print_chunks, print_table
+from streams.cli.render.output import note, print_chunks, print_rows, print_table
 
 _HEADINGS = {
     "policy": "POLICY",
     "nodes": "NODES",
     "jobs": "JOBS",
     "unplacedJobs": "UNPLACED",
+    "comparedJobs": "COMPARED",
+    "abandonedJobs": "GAVE UP",
     "gpuHours": "GPU-HOURS",
     "meanWaitHours": "MEAN WAIT (H)",
+    "recordedMeanWaitHours": "RECORDED (H)",
     "p99WaitHours": "P99 (H)",
     "largeJobP99WaitHours": "P99 >8 GPUS (H)",
     "allocationPercent": "ALLOCATED %",
@@ -20,24 +24,82 @@ _HEADINGS = {
     "fairness": "FAIRNESS",
     "evictions": "EVICTIONS",
     "lostGpuHours": "LOST GPU-HOURS",
+    "cost": "COST ({})",
+    "fleetCost": "FLEET ({})",
 }
-CSV_COLUMNS = (*_HEADINGS, "gpus", "spanHours")
+# Readers of the CSV may count on the places of its first columns.
+_CSV_COLUMNS = (
+    *(
+        "policy",
+        "nodes",
+        "jobs",
+        "unplacedJobs",
+        "gpuHours",
+        "meanWaitHours",
+        "p99WaitHours",
+        "largeJobP99WaitHours",
+    ),
+    *("allocationPercent", "allocationWhileWaitingPercent", "fairness", "evictions", "gpus", "spanHours"),
+    *(
+        "lostGpuHours",
+        "comparedJobs",
+        "abandonedJobs",
+        "recordedMeanWaitHours",
+        "cost",
+        "fleetCost",
+        "currency",
+    ),
+)
+_SHOWN_UNLESS_ZERO = ("lostGpuHours", "abandonedJobs")
 _BAR_WIDTH = 48
 
 Result = Mapping[str, Any]
 
 
-def print_comparison(results: Sequence[Result], load: int | None) -> None:
-    """Print the results as a table and charts. `load` is the packing protocol's, or None for timed runs."""
+def print_results(
+    results: Sequence[Result],
+    parts: Sequence[Result],
+    by: str | None,
+    warnings: Sequence[str],
+    load: int | None,
+    output: str,
+) -> None:
+    """Print the runs, and their `parts` for each queue or user. `load` is None for timed runs."""
+    if output != "table":
+        columns = (
+            [by, *(key for key in _CSV_COLUMNS if any(key in each for each in parts))] if by else _CSV_COLUMNS
+        )
+        print_rows(parts if by else results, columns, output)
+        for text in warnings:
+            note(text)
+        return
+    _table(results, {}, timed=load is None)
+    # With the table, so that they stay with it when it is saved or passed on.
+    print_chunks(f"{text}\n" for text in warnings)
+    if by and parts:
+        print_chunks(["\n"])
+        _table(sorted(parts, key=itemgetter(by)), {by: by.upper()}, timed=True)
+    _charts(results, load)
+
+
+def _table(rows: Sequence[Result], leading: Mapping[str, str], *, timed: bool) -> None:
+    hidden = {key for key in _SHOWN_UNLESS_ZERO if not any(each[key] for each in rows)}
+    if len({each["nodes"] for each in rows}) == 1:
+        hidden.add("nodes")
+    if all(each["comparedJobs"] == each["jobs"] for each in rows):
+        hidden.add("comparedJobs")
+    if not timed:
+        hidden.add("evictions")
+    shown = {
+        key: heading.format(rows[0]["currency"])
+        for key, heading in {**leading, **_HEADINGS}.items()
+        if key not in hidden and any(each.get(key) is not None for each in rows)
+    }
+    print_rows(rows, shown, "table")
+
+
+def _charts(results: Sequence[Result], load: int | None) -> None:
     several_fleets = len({each["nodes"] for each in results}) > 1
-    shown = [
-        key
-        for key in _HEADINGS
-        if any(each[key] is not None for each in results)
-        and (key != "nodes" or several_fleets)
-        and (key != "evictions" or load is None)
-    ]
-    print_table([_HEADINGS[key] for key in shown], ([each[key] for key in shown] for each in results))
     names = [f"{each['policy']} on {each['nodes']}" if several_fleets else each["policy"] for each in results]
     if load is not None:
         idle = [100 - each["allocationPercent"] for each in results]
