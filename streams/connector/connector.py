@@ -25,7 +25,7 @@ from streams.connector.watch.reflectors import ReflectorSet
 from streams.kube.kinds import KINDS
 from streams.messages.base import Mode
 from streams.messages.controls import Control, Epoch, GroupStatus, PodsStatus, QueueStatus, Relist, ResumeJob
-from streams.messages.events import Event, Placed, Preempted
+from streams.messages.events import Event, IdleWarning, Placed, Preempted
 from streams.messages.frames import Acknowledged, Synced
 from streams.pipeline.transport import Resume
 from streams.settings import Settings
@@ -88,6 +88,9 @@ class Connector:
         if isinstance(message, Placed | Preempted):
             if message.data.cluster == self._cluster and self._session.executor:
                 self._session.executor.submit(message)
+        elif isinstance(message, IdleWarning):
+            if message.data.cluster == self._cluster and self._session.executor:
+                self._session.executor.warn(message)
         elif isinstance(message, Control) and message.cluster == self._cluster:
             self._session.control(message)
 

@@ -104,6 +104,8 @@ class Engine:
                     self._dispatcher.note_usage(event)
                 elif isinstance(event, frames.Configure):
                     self._configure(event)
+                elif isinstance(event, frames.IdleSnapshot) and self._dispatcher.context.scheduler:
+                    self._dispatcher.context.scheduler.idle_holders.note(event)
         elif (frame.term, frame.sequence) > (cursor.term, cursor.sequence):
             if frame.term > cursor.term:
                 self._begin_term(frame)

@@ -87,7 +87,8 @@ class Sampler:
             )
             for node, pods in holders.items()
             for pod, devices in _devices_of(pods, metrics.get(node, ()))
-            if all(device.duty_cycle is not None for device in devices)
+            # A card that is not reported may be the one that works.
+            if len(devices) >= pod.gpus and all(device.duty_cycle is not None for device in devices)
         ]
         gpu_samples.store_samples(self._warehouse, samples)
         self._done = time

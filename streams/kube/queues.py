@@ -118,6 +118,7 @@ def _configured_queues(settings: SchedulingSettings) -> dict[str, QueueInfo]:
             read_amounts(queue.capability),
             queue.reclaimable,
             not queue.closed,
+            movable=queue.movable,
         )
         for queue in settings.queues
     }
@@ -144,6 +145,7 @@ def _merge(configured: QueueInfo, kind: str, found: Queue) -> QueueInfo:
         kind,
         "a required node group affinity is not supported" if confined else "",
         object_open,
+        movable=configured.movable,
     )
 
 

@@ -21,12 +21,16 @@ from streams.timestamps import DAY, SECOND
 
 TIME_LIMIT = "slotstream/time-limit"
 GPU_MODEL = "slotstream/gpu-model"
+CHECKPOINT_EVERY = "slotstream/checkpoint-every"
+_MOVABLE = "slotstream/movable"
 _PREEMPTABLE = "volcano.sh/preemptable"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _TASK_PRIORITY = "volcano.sh/task-priority"
 _SHAPE_ANNOTATIONS = (
     OVER_LIMIT,
     TIME_LIMIT,
+    CHECKPOINT_EVERY,
+    _MOVABLE,
     GPU_MODEL,
     _PREEMPTABLE,
     _DO_NOT_DISRUPT,
@@ -93,6 +97,7 @@ class Shapes:
             gpu,
             node_rules=_encode((spec.node_selector, node_affinity, spec.tolerations, features, models)),
             preemptable=is_preemptable(pod.metadata),
+            movable=annotations[_MOVABLE] in _TRUE if _MOVABLE in annotations else None,
             priority=_task_priority(pod),
             problem=excess or gpu.problem or unknown_requirement(spec),
             node_features=features,
@@ -100,14 +105,20 @@ class Shapes:
         )
         shape.fit_key = _encode((sorted(fitted.items()), gpu.dialect, gpu.raw)) + shape.node_rules
         limits = [spec.active_deadline_seconds * SECOND] if spec.active_deadline_seconds else []
-        try:
-            if TIME_LIMIT in annotations:
-                text = annotations[TIME_LIMIT].strip()
-                limits.append(parse_duration(f"{text}s" if text.isdecimal() else text))
-        except InvalidInputError as error:
-            shape.problem = f"{TIME_LIMIT}: {error}"
+        limits.append(_duration(annotations, TIME_LIMIT, shape))
+        shape.checkpoint_every = _duration(annotations, CHECKPOINT_EVERY, shape) or None
         shape.time_limit = min((each for each in limits if 0 < each < _ENDLESS), default=None)
         return shape
+
+
+def _duration(annotations: dict[str, str], key: str, shape: Shape) -> int:
+    """Return 0 if the annotation is missing, or if it cannot be read, which becomes the shape's problem."""
+    text = annotations.get(key, "0").strip()
+    try:
+        return parse_duration(f"{text}s" if text.isdecimal() else text)
+    except InvalidInputError as error:
+        shape.problem = f"{key}: {error}"
+        return 0
 
 
 def is_preemptable(metadata: Metadata) -> bool:

@@ -24,13 +24,26 @@ class Controller(KubeObject):
     status: ControllerStatus = msgspec.field(default_factory=ControllerStatus)
 
 
+class FailureRule(Fields):
+    action: str = ""
+    on_pod_conditions: list[Condition] = []
+
+
+class FailurePolicy(Fields):
+    rules: list[FailureRule] = []
+
+
 class BatchJobSpec(Fields):
     parallelism: Count = 1
     completions: Count | None = None
+    backoff_limit: Count = 6
+    backoff_limit_per_index: Count | None = None
+    pod_failure_policy: FailurePolicy | None = None
 
 
 class BatchJobStatus(Fields):
     succeeded: Count = 0
+    failed: Count = 0
     conditions: list[Condition] = []
 
 

@@ -108,6 +108,8 @@ class Placement(Message, omit_defaults=True):
     """Volume claims that must be provisioned for this node before any member is bound."""
     resource_claims: list[ClaimAllocation] = []
     """To be allocated and reserved before any member is bound."""
+    to: str = ""
+    """For a pod that is moved, the node that is held for its replacement."""
 
 
 class Decision(JobData, kw_only=True):
@@ -147,6 +149,15 @@ class Eviction(JobData, kw_only=True):
     epoch: str = ""
     suspend: Suspension | None = None
     """If given, this object is suspended and its operator removes the victims."""
+
+
+class Idleness(JobData, kw_only=True):
+    pods: list[Placement]
+    idle_since: str
+    """They have been idle at least since then."""
+    evictable_from: str
+    """If they stay idle until then, they may be evicted for a job that waits."""
+    epoch: str = ""
 
 
 class BudgetUse(JobData, kw_only=True):
@@ -217,6 +228,10 @@ class Preempted(CloudEvent, tag="slotstream.job.preempted", kw_only=True):
     data: Eviction
 
 
+class IdleWarning(CloudEvent, tag="slotstream.job.idle-warning", kw_only=True):
+    data: Idleness
+
+
 class BudgetWarning(CloudEvent, tag="slotstream.job.budget-warning", kw_only=True):
     data: BudgetUse
 
@@ -236,6 +251,7 @@ Event = (
     | BindFailed
     | Waiting
     | Preempted
+    | IdleWarning
     | BudgetWarning
     | NodePassedOver
 )

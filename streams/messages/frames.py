@@ -119,6 +119,24 @@ class Configure(Message, tag="configure"):
     """That section of the configuration, without its defaults."""
 
 
+class IdlePod(Message):
+    uid: str
+    node: str
+    peak: float
+    """Its highest sample of utilization, from 0 to 1. Each is the mean over its GPUs."""
+
+
+class IdleSnapshot(Message, tag="idle"):
+    """The pods that were sampled without a gap from `since` to `time`, and were always below the threshold."""
+
+    since: Instant
+    time: Instant
+    expires: Instant
+    """By then the next one is overdue, and this one says nothing any more."""
+    threshold: float
+    pods: list[IdlePod]
+
+
 FrameEvent = (
     Put
     | Delete
@@ -133,6 +151,7 @@ FrameEvent = (
     | Cycle
     | UsageSnapshot
     | Configure
+    | IdleSnapshot
 )
 
 

@@ -43,6 +43,7 @@ class JobInfo:
         "mixes_models",
         "nodes_fit_delta",
         "nodes_fit_errors",
+        "on_last_try",
         "pod_group",
         "priority",
         "priority_class",
@@ -96,6 +97,8 @@ class JobInfo:
         """Why none of its pods may be evicted, if that is so."""
         self.evicts_whole = False
         """It cannot lose some of its pods and keep the others, not even those beyond its minimum."""
+        self.on_last_try = False
+        """It is a Job that would fail, and not replace its pods, if they were evicted."""
         self.suspension: Suspension | None = None
         """The object to suspend when its leader, or all of it, is evicted."""
         self.externally_managed = False

@@ -29,6 +29,7 @@ class QueueInfo:
     """Whether its Queue object is open, even if the configuration closes the queue."""
     overrides: tuple[str, ...] = ()
     """The configured values that its Queue object has changed."""
+    movable: bool = False
 
     @property
     def uid(self) -> str:

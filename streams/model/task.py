@@ -61,6 +61,9 @@ class Shape:
     time_limit: int | None = None
     """How long the pod may run, in milliseconds from its binding."""
     preemptable: bool = True
+    movable: bool | None = None
+    """None leaves it to the pod's queue."""
+    checkpoint_every: int | None = None
     priority: int = 1
     """Orders the pods within one job."""
     problem: str = ""

@@ -74,7 +74,10 @@ def describe_event(event: Event) -> str:
             return f"{data.reason}: {data.message}"
         case events.Eviction():
             winner = f" for {data.beneficiary}" if data.beneficiary else ""
-            return f"{_pods(data.victims)}{winner}: {data.reason}"
+            nodes = ", ".join(sorted({victim.to for victim in data.victims} - {""}))
+            return f"{_pods(data.victims)}{winner}: {data.reason}{f' to {nodes}' if nodes else ''}"
+        case events.Idleness():
+            return f"{_pods(data.pods)} idle since {data.idle_since}, evictable from {data.evictable_from}"
         case events.NodeRejections():
             return (
                 f"{data.node} keeps rejecting pods ({data.reason}), and is the last resort until {data.until}"

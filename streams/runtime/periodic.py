@@ -7,6 +7,7 @@ from functools import partial
 
 from streams.connector import KubeClient
 from streams.errors import SlotstreamError
+from streams.gpu_metrics.idleness import idle_snapshot
 from streams.messages.frames import Frame
 from streams.pipeline.backends import Backends
 from streams.pipeline.live_settings import LiveSettings
@@ -32,7 +33,7 @@ async def send_usage_snapshots(
     clusters: Callable[[], Iterable[str]],
     send: Callable[[Frame], Awaitable[object]],
 ) -> None:
-    """Tell each cluster's engine its past use, for fair share and budgets. Runs until cancelled."""
+    """Tell each cluster's engine its past use, for fair share and budgets, and its idle pods. Runs until cancelled."""
     while True:
         settings = live.current
         for cluster in await query_with_retry(retrier, clusters):
@@ -40,7 +41,10 @@ async def send_usage_snapshots(
             snapshot = await query_with_retry(retrier, read)
             if snapshot:
                 await send(Frame(cluster=cluster, term=0, sequence=0, time=snapshot.until, events=[snapshot]))
-        await live.wait_for_change(settings, _SNAPSHOT_SECONDS)
+            if idle := await query_with_retry(retrier, partial(idle_snapshot, warehouse, cluster, settings)):
+                await send(Frame(cluster=cluster, term=0, sequence=0, time=idle.time, events=[idle]))
+        sampled = settings.prometheus.sample_every.seconds if settings.scheduling.idle_reclaim.enabled else 0
+        await live.wait_for_change(settings, min(sampled or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS))
 
 
 async def store_changed_billing(

@@ -15,9 +15,11 @@ from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.pending.split import JobRequests, split_into_requests
 from streams.scheduler.pending.unavailable_kinds import placement_blocker
+from streams.scheduler.preemption.idleness import IdleHolders
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.heads import HeadFirstGangs
+from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.status.pending_reporter import PendingReporter
@@ -47,6 +49,8 @@ class Admission:
     heads: HeadFirstGangs
     timeouts: TimeoutEvictor
     stuck: StuckPods
+    moves: MoveHolds
+    idle_holders: IdleHolders
     reporter: PendingReporter
     _unadmitted: dict[str, Blocker] = field(default_factory=dict)
 
@@ -98,11 +102,24 @@ class Admission:
             self.reservations.release(job)
         if not self.fits.binding and PIPELINED not in statuses:
             self.assumed.drop_assumed_evictions(job)
+        reserved = reserved or self.moves.awaits(job)
         self.pending.replace(job, requests, alone=reserved or self.heads.holds_room(job))
         self.pending.blocked.pop(job.key, None)
         if split.blocked:
             self.pending.blocked[job.key] = (job, next(iter(split.blocked)))
         self.reporter.note_requeued(job, split.blocked)
+
+    def would_restart(self, job: JobInfo) -> bool:
+        """Whether nothing but a lack of room would keep a running job's new pods from starting."""
+        policy, path = self.fits.policy, self.queues.tree.path(job.queue)
+        return not (
+            job.blocker
+            or placement_blocker(self.fits.cluster, job)
+            or self.enqueue.queue_blocker(job)
+            or policy.validate(job)
+            or policy.goes_last(job)
+            or any(not queue.open or policy.overused(queue) for queue in path)
+        )
 
     def _exists(self, job: JobInfo) -> bool:
         return self.fits.cluster.jobs.get(job.key) is job
@@ -124,6 +141,7 @@ class Admission:
             and not back_off.was_refused(job)
             # Nor for the rest of a gang that is itself on its way out.
             and not (job.min_available > 1 and any(map(self.assumed.is_evicting, job.tasks_in(RELEASING))))
+            and not self.idle_holders.bars(job)
             and policy.job_starving(job)
             and not policy.goes_last(job)
             and all(queue.open for queue in self.queues.tree.path(job.queue))

@@ -1,6 +1,6 @@
 """What a cycle has decided. It is published at the cycle's end, because later requests can change it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,9 @@ class PreemptionPlan:
     """Already marked as releasing, and given with their observed status."""
     beneficiary: JobInfo
     pipelined: list[TaskInfo]
+    reason: EvictionReason | None = None
+    """None if each victim's queue decides it."""
+    destinations: dict[TaskInfo, str] = field(default_factory=dict)
 
     @property
     def is_needed(self) -> bool:
@@ -55,14 +58,14 @@ class CycleDecisions:
         # Later ones first: a job's surplus can stay only if its remainder does.
         for each in reversed(evictions):
             if not each.is_needed:
-                self._cancel_or_hand_over(each.victims, [other.beneficiary for other in needed])
+                self._cancel_or_hand_over(each, [other.beneficiary for other in needed])
         cleared = {task.node_name for each in needed for task in each.victims}
         for each in needed:
-            if len(needed) > 1 and self._fits_without(each, cleared):
+            if len(needed) > 1 and not each.destinations and self._fits_without(each, cleared):
                 self._assumed.cancel_eviction(list(each.victims))
                 self._wakeups.requeue(each.beneficiary)
             else:
-                self._publish(list(each.victims), each.beneficiary)
+                self._publish(each, list(each.victims), each.beneficiary)
         gangs, self._gangs = self._gangs, {}
         for job, tasks in gangs.items():
             first = max(job.min_available, _SURPLUS_PER_DECISION)
@@ -70,15 +73,18 @@ class CycleDecisions:
             for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
                 self._assumed.assume(job, tasks[start : start + _SURPLUS_PER_DECISION])
 
-    def _publish(self, victims: list[TaskInfo], preemptor: JobInfo) -> None:
+    def _publish(self, plan: PreemptionPlan, victims: list[TaskInfo], preemptor: JobInfo) -> None:
+        if plan.reason:
+            self._assumed.publish_eviction(victims, preemptor, plan.reason, plan.destinations)
+            return
         jobs = self._fits.cluster.jobs
         for reason, own in ((EvictionReason.PREEMPTED, True), (EvictionReason.RECLAIMED, False)):
             tasks = [task for task in victims if (jobs[task.job].queue == preemptor.queue) == own]
             self._assumed.publish_eviction(tasks, preemptor, reason)
 
-    def _cancel_or_hand_over(self, victims: dict[TaskInfo, TaskStatus], entitled: list[JobInfo]) -> None:
+    def _cancel_or_hand_over(self, plan: PreemptionPlan, entitled: list[JobInfo]) -> None:
         """Cancel an eviction that its preemptor no longer needs, unless another does."""
-        cluster = self._fits.cluster
+        cluster, victims = self._fits.cluster, plan.victims
         for key in dict.fromkeys(task.job for task in victims):
             job, tasks = cluster.jobs[key], [task for task in victims if task.job == key]
             trial = Statement(cluster)
@@ -89,7 +95,7 @@ class CycleDecisions:
                 preemptor = self._assumed.preemptor_of(job, besides=tasks)
             trial.roll_back()
             if preemptor:
-                self._publish(tasks, preemptor)
+                self._publish(plan, tasks, preemptor)
             else:
                 self._assumed.cancel_eviction(tasks)
 

@@ -1,5 +1,6 @@
 """Tries the actions for one request, in order, and commits the result or marks the request unschedulable."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -9,20 +10,24 @@ from streams.model import TaskInfo
 from streams.model.task import ALLOCATED, PENDING, PIPELINED, RELEASING
 from streams.scheduler.actions.allocate import allocate, pipeline
 from streams.scheduler.actions.backfill import backfill, overrunning
+from streams.scheduler.actions.defragment import Defragmenter
 from streams.scheduler.actions.evict import Evictor
+from streams.scheduler.actions.reclaim_idle import IdleReclaimer
 from streams.scheduler.actions.reserve import Reserver
 from streams.scheduler.binding.backoff import BackOff
 from streams.scheduler.commit import CycleDecisions, PreemptionPlan
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.filters.pod_affinity import must_follow_another_pod
 from streams.scheduler.framework.fit_cache import FitCache
-from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, Reason
+from streams.scheduler.framework.reasons import EVICTION_MAY_HELP, EvictionReason, Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.collection import Collections
 from streams.scheduler.reservation.heads import HeadFirstGangs
+from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.replacements import ReplacementReservation, Replacements
 from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.scheduler.status.diagnosis import unresolvable_reason
@@ -43,6 +48,10 @@ class ScheduleOne:
     replacements: Replacements
     heads: HeadFirstGangs
     reserver: Reserver
+    moves: MoveHolds
+    collections: Collections
+    idle_reclaimer: IdleReclaimer
+    defragmenter: Defragmenter | None
     evictor: Evictor
     timeouts: TimeoutEvictor
     backfills: bool
@@ -58,13 +67,25 @@ class ScheduleOne:
     def begin_cycle(self) -> None:
         self._withdrawn.clear()
         self.evictor.begin_cycle()
+        if self.defragmenter:
+            self.defragmenter.begin_cycle()
+
+    def may_make_room(self, request: PodSetRequest) -> bool:
+        """Whether an eviction or a move might let it start, as far as can be told without a search."""
+        return (
+            self.evictor.may_evict(request)
+            or self.idle_reclaimer.may_help(request)
+            or (self.defragmenter is not None and self.defragmenter.may_help(request))
+        )
 
     def run(self, request: PodSetRequest) -> bool:
         """Return whether pods were placed or pipelined."""
         policy = self.fits.policy
-        reserved: list[Reservation | ReplacementReservation] = []
+        held = self.moves.reservations(against=request)
+        reserved: list[Reservation | ReplacementReservation] = [*held]
         if not (request.is_repair or request.pipelined):
-            reserved += self.reservations.ahead_of(request)
+            ahead = self.reservations.ahead_of(request)
+            reserved += ahead + self.collections.of(ahead)
             reserved += self.replacements.reservations()
             reserved += self.heads.reservations(ahead_of=request.job)
         attempt = Attempt(self.fits, request, reserved)
@@ -73,13 +94,14 @@ class ScheduleOne:
             return False
         if request.pipelined:
             return self._promote(attempt)
+        if self.moves.awaits(request.job) and self._start_where_moved(Attempt(self.fits, request, held)):
+            return True
         if allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups)) or pipeline(attempt):
             self._commit(attempt)
             return True
         equivalents = self.pending.class_of(request)
         reason, unplaced = self._reason(attempt, equivalents), attempt.unplaced
-        if reason in EVICTION_MAY_HELP and self.evictor.make_room(attempt, equivalents):
-            self._commit(attempt)
+        if reason in EVICTION_MAY_HELP and self._make_room(attempt, equivalents):
             return True
         ruled_out = reason == Reason.NOT_ENOUGH_RESOURCES and self._is_ruled_out(attempt, unplaced)
         self._fail(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
@@ -94,6 +116,27 @@ class ScheduleOne:
                 unresolvable_reason(self.fits, equivalents.sample),
             )
         return known[1]
+
+    def _make_room(self, attempt: Attempt, equivalents: EquivalenceClass) -> bool:
+        """Try the ways to make room, the least harmful first, and commit the one that works."""
+        if self.idle_reclaimer.make_room(attempt):
+            self._commit(attempt, EvictionReason.IDLE)
+        elif self.defragmenter and not attempt.limit and (plan := self.defragmenter.make_room(attempt)):
+            self._commit(
+                attempt, EvictionReason.MOVED, {task: to[0] for task, to in plan.destinations.items()}
+            )
+        elif self.evictor.make_room(attempt, equivalents):
+            self._commit(attempt)
+        else:
+            return False
+        return True
+
+    def _start_where_moved(self, attempt: Attempt) -> bool:
+        """Start a moved pod's replacement on the node held for it, which no reservation keeps from it."""
+        nodes = self.moves.destinations(attempt.request)
+        if started := bool(nodes) and self._start_where_nominated(attempt, nodes):
+            self._commit(attempt)
+        return started
 
     def _is_ruled_out(self, attempt: Attempt, task: TaskInfo | None) -> bool:
         """Whether filters keep a pod off every node, so that keeping room for it would not help."""
@@ -128,15 +171,23 @@ class ScheduleOne:
             return False
         return True
 
-    def _commit(self, attempt: Attempt) -> None:
+    def _commit(
+        self,
+        attempt: Attempt,
+        reason: EvictionReason | None = None,
+        destinations: Mapping[TaskInfo, str] = {},
+    ) -> None:
         request, job = attempt.request, attempt.request.job
         self.wakeups.generation += 1
         moved = attempt.statement.moved()
         placed = [task for task in moved if task.status is ALLOCATED]
+        self.moves.note_placed(job, [task for task in moved if task.job == job.key])
+        if reason:
+            self.evictor.note_preemptor(request)
         if len(moved) > len(placed):
             victims = {task: before.status for task, before in moved.items() if task.status is RELEASING}
             pipelined = [task for task in request.tasks if task in moved and task.status is PIPELINED]
-            self.decisions.evict(PreemptionPlan(victims, job, pipelined))
+            self.decisions.evict(PreemptionPlan(victims, job, pipelined, reason, dict(destinations)))
             for task in moved:
                 if task.status is PENDING:
                     self.wakeups.requeue(self.fits.cluster.jobs[task.job])

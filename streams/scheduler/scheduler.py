@@ -11,12 +11,14 @@ from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.task import PENDING
+from streams.scheduler.actions.defragment import Defragmenter
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.actions.evict import Evictor
+from streams.scheduler.actions.reclaim_idle import IdleReclaimer
 from streams.scheduler.actions.reserve import Reserver
 from streams.scheduler.admission import Admission
 from streams.scheduler.binding.assumed import AssumeCache
-from streams.scheduler.binding.deadlines import Deadlines
+from streams.scheduler.binding.deadlines import Deadlines, IdleClocks, Moves
 from streams.scheduler.cache.node_table import NodeTable
 from streams.scheduler.commit import CycleDecisions
 from streams.scheduler.devices.tracker import KINDS as DEVICE_KINDS
@@ -34,10 +36,13 @@ from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
 from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
+from streams.scheduler.preemption.idleness import IdleHolders
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.thrashing import Thrashing
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
+from streams.scheduler.reservation.collection import Collections
 from streams.scheduler.reservation.heads import HeadFirstGangs
+from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.replacements import Replacements
 from streams.scheduler.reservation.reservations import Reservations
@@ -86,8 +91,14 @@ class Scheduler:
         tiers = build_plugins(self.session)
         self.rejecting_nodes = RejectingNodes(cluster, table, recorder)
         heads = HeadFirstGangs(fits, queues, wakeups, settings.gang_timeout.ms)
+        moves = self._moves = MoveHolds(
+            fits, queues, wakeups, timeout=settings.gang_timeout.ms, cooldown=settings.defragment.cooldown.ms
+        )
+        self.idle_holders = IdleHolders(
+            settings.idle_reclaim, cluster, queues, recorder, wakeups, settings.gang_timeout.ms
+        )
         self._devices = fits.devices.tracker
-        own = {"rejections": self.rejecting_nodes.hooks, "heads": heads.hooks}
+        own = {"rejections": self.rejecting_nodes.hooks, "heads": heads.hooks, "moves": moves.hooks}
         policy.register([*tiers, {**own, "devices": Hooks(node_rule=fits.devices.node_rule)}])
 
         pending = self._pending = SchedulingQueue(table, policy, wakeups)
@@ -128,8 +139,25 @@ class Scheduler:
             heads=heads,
             timeouts=timeouts,
             stuck=self._stuck,
+            moves=moves,
+            idle_holders=self.idle_holders,
             reporter=self._reporter,
         )
+        collections, self._defragmenter = Collections(fits, reservations), None
+        if "defragment" in settings.actions:
+            self._defragmenter = Defragmenter(
+                settings=settings.defragment,
+                fits=fits,
+                queues=queues,
+                wakeups=wakeups,
+                pending=pending,
+                eligibility=eligibility,
+                reservations=reservations,
+                planner=planner,
+                holds=moves,
+                collections=collections,
+                would_restart=self._admission.would_restart,
+            )
         self._schedule_one = ScheduleOne(
             fits=fits,
             queues=queues,
@@ -141,6 +169,10 @@ class Scheduler:
             replacements=replacements,
             heads=heads,
             reserver=self._reserver,
+            moves=moves,
+            collections=collections,
+            idle_reclaimer=IdleReclaimer(fits, self.idle_holders, eligibility, wakeups),
+            defragmenter=self._defragmenter,
             evictor=evictor,
             timeouts=timeouts,
             backfills="backfill" in settings.actions,
@@ -150,7 +182,7 @@ class Scheduler:
             self._schedule_one.periodic_retry = ClusterEvent.PLUGINS_MAY_DIFFER
         queues.cannot_run = self._pods_that_cannot_run
         self._shares_of_generation = -1
-        self._waker = Waker(wakeups, pending, table, evictor.may_evict)
+        self._waker = Waker(wakeups, pending, table, self._schedule_one.may_make_room)
         self._layout = table.layout
         self._renewal_due = False
         self._earlier_reservations: dict[str, int] = {}
@@ -239,6 +271,8 @@ class Scheduler:
             terminating_pods=self._stuck.deadlines,
             evictions=self.assumed.evictions(),
             gains=self._thrashing.gains,
+            moves=self._moves.saved if self._moves.saved != Moves() else None,
+            idle=self.idle_holders.saved if self.idle_holders.saved != IdleClocks() else None,
         )
 
     def restore(self, saved: Deadlines, pod_uids: Container[str]) -> None:
@@ -253,6 +287,8 @@ class Scheduler:
         self.assumed.drop_all()
         self.assumed.restore_evictions(saved.evictions)
         self._thrashing.gains = saved.gains
+        self._moves.saved = saved.moves or Moves()
+        self.idle_holders.saved = saved.idle or IdleClocks()
 
     def start_epoch(self) -> None:
         self.assumed.drop_all()
@@ -299,6 +335,10 @@ class Scheduler:
         if self._earlier_reservations:
             self._resume_reservations()
         self._schedule_one.begin_cycle()
+        self._moves.review()
+        self.idle_holders.review()
+        if self._defragmenter:
+            self._defragmenter.review_collections()
         some_untried = True
         for _ in range(_PASSES):
             if some_untried:
@@ -312,6 +352,8 @@ class Scheduler:
                 break
             some_untried = self._run_pass()
         self._decisions.publish()
+        if self._defragmenter:
+            self._defragmenter.watch_reservations()
         self._requeue_changed()
         if self.explains:
             self._reporter.report()

@@ -7,9 +7,10 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.periods import find_zone
+from streams.settings.evictions import DefragmentSettings, IdleReclaimSettings
 from streams.settings.section import Duration, DurationField, Section
 
-Action = Literal["enqueue", "allocate", "backfill", "preempt", "reclaim", "reserve"]
+Action = Literal["enqueue", "allocate", "backfill", "defragment", "preempt", "reclaim", "reserve"]
 Quantity = Annotated[
     str,
     msgspec.Meta(
@@ -34,6 +35,8 @@ class QueueSettings(Section, frozen=True):
     """By resource name; `gpus` limits physical GPUs of any dialect, and `gpus/<model>` those of one model."""
     reclaimable: bool = True
     closed: bool = False
+    movable: bool = False
+    """`defragment` may move the jobs in and below it."""
 
 
 class NamespaceSettings(Section, frozen=True):
@@ -96,6 +99,8 @@ class SchedulingSettings(Section, frozen=True):
     queues: tuple[QueueSettings, ...] = ()
     namespaces: dict[str, NamespaceSettings] = {}
     reservation: ReservationSettings = ReservationSettings()
+    defragment: DefragmentSettings = DefragmentSettings()
+    idle_reclaim: IdleReclaimSettings = IdleReclaimSettings()
     fair_share: FairShareSettings = FairShareSettings()
     budgets: tuple[BudgetSettings, ...] = ()
     budget_time_zone: str = "UTC"

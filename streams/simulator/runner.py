@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import ceil
 from random import Random
 
 from streams.errors import InvalidInputError
+from streams.kube.shapes import CHECKPOINT_EVERY
 from streams.kubetypes.pod import Pod
 from streams.messages.events import Preempted
 from streams.settings import Settings
@@ -15,11 +17,12 @@ from streams.simulator.pods import PodMaker
 from streams.simulator.policies import for_simulation, read_policy, without_eviction
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
 from streams.simulator.workload import Job, Request
-from streams.timestamps import parse_time
+from streams.timestamps import DAY, SECOND, parse_time
 
 # A trace that counts seconds from 0 starts here: a Monday, and the first of a month.
 _UNDATED_START = parse_time("2024-01-01T00:00:00Z")
 _EARLIEST_DATE = parse_time("2000-01-01T00:00:00Z")
+_NEVER = 3650 * DAY
 _MAX_OFFERS = 2_000_000
 _STEPS_PER_CHECKPOINT = 5000
 
@@ -187,6 +190,8 @@ class _TracedPod:
         self._lost = 0
         self.pod = VirtualPod(template, duration, True, True, self._start, self._end, self._evict)
         self.pod.checkpoint_every = checkpoint_every
+        if checkpoint_every < _NEVER:
+            template.metadata.annotations[CHECKPOINT_EVERY] = f"{ceil(checkpoint_every / SECOND) or 1}s"
 
     def _start(self) -> None:
         pod_run, placement = self._pod_runs[-1], self.pod.placement

@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from streams.cli import slotstream
 from streams.errors import InvalidInputError, UnreachableError
 from streams.gpu_metrics import GpuMetric, Prometheus, Sampler, read_gpu_metrics
+from streams.gpu_metrics.idleness import idle_snapshot
 from streams.settings import Settings
 from streams.settings.prometheus import PrometheusSettings
 from streams.timestamps import HOUR, MINUTE, SECOND
@@ -21,7 +22,9 @@ from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 from tests.support import gpus as g
 from tests.support.servers.availability import skip_if_unavailable
 from tests.support.servers.kafka import Running
+from tests.support.servers.kubernetes import events_of, node_of
 from tests.support.warehouse import allocation, at, mark, node_change
+from tools.stack import manifests
 from tools.stack.processes import free_ports, wait_until
 from tools.stack.prometheus import prometheus
 
@@ -51,6 +54,7 @@ SERIES = [
     *dcgm("unnamed", 0, 10, 0),
     *dcgm("crowded", 0, 0, 0),
     *dcgm("crowded", 1, 90, 0),
+    *dcgm("partly", 0, 0, 0, "half"),
     *dcgm("broken", 0, float("nan"), 0, "lost"),
     *dcgm("broken", 1, 2**31 - 16, 0, "lost"),
     *arena("shared", 0, 30, 1 * GIB, "a"),
@@ -190,6 +194,7 @@ def test_samples_go_to_the_allocations_whose_cards_are_known(url, down, warehous
         allocation("alone", 0, node="unnamed"),
         *(allocation(name, 0, node="crowded") for name in ("either", "or")),
         allocation("lost", 0, gpus=2, node="broken"),
+        allocation("half", 0, gpus=2, node="partly"),
     ]
     warehouse.store([*held, mark(now, live=True)])
     with pytest.raises(UnreachableError):
@@ -254,6 +259,59 @@ def test_idle_holders(sampled_day, cli, data_folder):
 
     assert idle() == [("notebook", "2026-03-01T11:00:00Z", 4)]
     assert idle("--for", "3h") == idle("--cluster", "other") == []
+
+
+def test_only_an_unbroken_run_of_idle_samples_reaches_the_engine(warehouse):
+    start = at("2026-03-01T10:00")
+    by_hour = {
+        "idle": {1: 1, 2: 0, 3: 0.01, 4: 0},
+        "blip": {2: 0, 3: 0.5, 4: 0},
+        "gap": {1: 0, 2: 0, 4: 0},
+        "stale": {1: 0, 2: 0, 3: 0},
+        "new": {3: 0, 4: 0},
+    }
+    warehouse.store([*(allocation(uid, start) for uid in by_hour), mark(start + 4 * HOUR)])
+    samples = [
+        GpuSample("test", start + hour * HOUR, uid, 0, start + (hour - 1) * HOUR, value, 0)
+        for uid, values in by_hour.items()
+        for hour, value in values.items()
+    ]
+    for _ in range(2):
+        store_samples(warehouse, samples)
+    settings = msgspec.convert({"scheduling": {"idleReclaim": {"kinds": ["Pod"], "after": "3h"}}}, Settings)
+
+    assert [pod.uid for pod in idle_snapshot(warehouse, "test", settings).pods] == ["idle"]
+    assert idle_snapshot(warehouse, "test", Settings()) is None
+
+
+def test_run_warns_an_idle_holder_and_evicts_it_for_a_waiting_pod(url, kube, data_folder, tmp_path):
+    """`unmeasured` is on a node of which Prometheus knows nothing."""
+    if not any(each["metadata"]["name"] == "ml" for each in kube.items("v1", "Namespace")):
+        kube.create(manifests.manifest("v1", "Namespace", "ml"))
+    holders = {}
+    kube.create(manifests.node("n1", gpus=3))
+    kube.create(manifests.node("n2", gpus=1))
+    for name, gpus, where in (("train", 2, "n1"), ("notebook", 1, "n1"), ("unmeasured", 1, "n2")):
+        created = kube.create(manifests.pod(name, gpus, "ml", nodeName=where))
+        holders[name] = kube.patch(created, {"status": {"phase": "Running"}}, "status")
+    reclaim = {"queues": ["default"], "after": "2s", "grace": "1s"}
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        json.dumps({"prometheus": {"url": url, "sampleEvery": "1s"}, "scheduling": {"idleReclaim": reclaim}})
+    )
+    options = ["--mode", "bind", "--config", config, "--data", data_folder, "--kubeconfig", kube.kubeconfig]
+
+    def leaving():
+        return {name for name, each in holders.items() if "deletionTimestamp" in kube.get(each)["metadata"]}
+
+    with Running("run", options, tmp_path) as run:
+        run.wait_until_ready()
+        run.wait_until(lambda: events_of(kube, holders["notebook"], "GpusIdle"), "a warning")
+        assert not leaving()
+        waiting = kube.create(manifests.pod("waiting"))
+        assert run.wait_until(leaving, "an eviction") == {"notebook"}
+        kube.delete(holders["notebook"])
+        assert run.wait_until(lambda: node_of(kube, waiting), "a binding") == "n1"
 
 
 def test_run_samples_a_pod_that_holds_its_gpus_by_claim(url, kube, cli, data_folder, tmp_path):

@@ -48,6 +48,7 @@ class Pod:
     host_port: int = 0
     protected: bool = False
     ready: bool = True
+    movable: bool = False
     job: "Job" = field(default=None, repr=False)
 
 

@@ -14,12 +14,14 @@ PAUSES = (2, 70, 400)
 class Driver:
     """Keeps the description in step with what the controllers do."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, **scheduling):
         self.cluster, self.lives = cluster, {}
         self.log = []
         running = [each for job in cluster.jobs if job.running for each in self._job(job, "07:00")]
         queues = [_queue(queue) for queue in cluster.queues]
-        self.scenario = Scenario(list(map(_node, cluster.nodes)), running, self._budgets(), queues=queues)
+        self.scenario = Scenario(
+            list(map(_node, cluster.nodes)), running, self._budgets(), queues=queues, **scheduling
+        )
         self.outcomes = []
 
     def claim(self, job):
@@ -92,6 +94,8 @@ class Driver:
             "scheduling.k8s.io/group-name": len(pod.job.pods) > 1 and pod.job.name,
             "volcano.sh/task-spec": pod.role,
             "volcano.sh/preemptable": pod.protected and "false",
+            "slotstream/movable": pod.movable and "true",
+            "slotstream/checkpoint-every": pod.movable and "1m",
         }
         spec = {
             "nodeSelector": _given({PRODUCT: pod.model and f"NVIDIA-{pod.model}", "rack": pod.rack}),

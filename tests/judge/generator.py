@@ -38,6 +38,42 @@ def generate(seed):
     return Case(cluster, claimant, rivals)
 
 
+def generate_fragmented(seed):
+    """A cluster with GPUs free on most nodes, most of its pods movable, and claimants that want large gaps."""
+    dice = random.Random(seed)
+    nodes = [
+        replace(node, gpus=dice.choice((4, 8, 8)), cpu=16, model=node.model or "H100")
+        for node in _nodes(dice)
+    ]
+    cluster = Cluster(nodes, _queues(dice), [])
+    leaves = [queue for queue in cluster.queues if not cluster.children(queue.name)]
+    if dice.random() < 0.3:
+        _entitle(dice, cluster, leaves, dice.choice(leaves))
+    placed, load = {}, dice.uniform(0.3, 0.7) * cluster.capacity("gpus")
+    for number in range(20):
+        job = _job(dice, cluster, f"j{number}", dice.choice(leaves), dice.choice((0, 0, 1, 5)))
+        trial, movable = dict(placed), dice.random() < 0.85
+        for pod in job.pods:
+            room = [node for node in nodes if not obstacle(pod, node, trial)]
+            if not room:
+                break
+            trial[pod] = pod.node = min(room, key=lambda node: (node in trial.values(), dice.random()))
+            pod.movable, pod.protected = movable, dice.random() < 0.05
+        if len(trial) == len(placed) + len(job.pods) <= MOST_PODS and sum(pod.gpus for pod in trial) <= load:
+            placed = trial
+            cluster.jobs.append(job)
+    for app in APPS:
+        if (count := sum(pod.app == app for pod in placed)) and dice.random() < 0.2:
+            cluster.budgets.append(Budget(app, dice.randint(1, count)))
+    claimants = []
+    for name in ("claim", "rival0", "rival1"):
+        pod = replace(_pod(dice, cluster), gpus=dice.choice((4, 6, 8, 8)), movable=True)
+        pods = [replace(pod, name=f"{name}-{index}") for index in range(dice.choice((1, 1, 1, 2)))]
+        claimants.append(Job(name, dice.choice(leaves).name, pods, dice.choice((0, 3)), len(pods)))
+    cluster.jobs.append(claimants[0])
+    return Case(cluster, claimants[0], claimants[1:])
+
+
 def _nodes(dice):
     models = MODELS[: dice.randint(1, 2)]
     nodes = [

@@ -13,7 +13,7 @@ from streams.connector.execute.writer import FencedWriter
 from streams.connector.watch.reflector import WatchContext
 from streams.connector.watch.reflectors import ReflectorSet
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, ResumeJob
-from streams.messages.events import Placed, Preempted
+from streams.messages.events import IdleWarning, Placed, Preempted
 
 _REMEMBERED_DECISIONS = 100_000
 
@@ -59,6 +59,10 @@ class Executor:
     def report(self, wanted: PodsStatus | GroupStatus | QueueStatus | ResumeJob) -> None:
         if wanted.epoch == self.epoch:
             self._status_writer.report(wanted)
+
+    def warn(self, event: IdleWarning) -> None:
+        if event.data.epoch == self.epoch and event.data.mode == "bind":
+            self._status_writer.idle(event.subject.partition("/")[0], event.data)
 
     def fence(self) -> None:
         """Take no more decisions, and give up the gangs whose binding has not begun."""

@@ -19,7 +19,7 @@ from streams.connector.watch.reflectors import ReflectorSet
 from streams.errors import UnreachableError
 from streams.kube.kinds import KINDS
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, ResumeJob, WaitingPod
-from streams.messages.events import Eviction, Placement
+from streams.messages.events import Eviction, Idleness, Placement
 
 Report = Callable[[], Awaitable[object]]
 
@@ -79,6 +79,14 @@ class StatusWriter:
         self._queue_event(
             namespace, pod, "Preempted", f"Evicted from {pod.node}{beneficiary}: {eviction.reason}"
         )
+
+    def idle(self, namespace: str, warning: Idleness) -> None:
+        message = (
+            f"Its GPUs have been idle since {warning.idle_since}. "
+            f"Unless they are used, it may be evicted for a waiting job from {warning.evictable_from}"
+        )
+        for pod in warning.pods:
+            self._queue_event(namespace, pod, "GpusIdle", message)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
@@ -184,7 +192,7 @@ class StatusWriter:
         event = {
             "metadata": {"name": f"{pod.pod[:200].rstrip('.-')}.{serial:x}"},
             "involvedObject": subject,
-            "type": "Warning" if reason == "FailedScheduling" else "Normal",
+            "type": "Warning" if reason in ("FailedScheduling", "GpusIdle") else "Normal",
             "reason": reason,
             "message": message[:_MAX_MESSAGE_CHARACTERS],
             "source": {"component": "slotstream"},

@@ -15,7 +15,7 @@ from streams.kube.shapes import Shapes
 from streams.kube.workloads import sizes, table
 from streams.kube.workloads.hyper_nodes import HyperNodeTree
 from streams.kube.workloads.table import Evict, Gang, WorkloadKind
-from streams.kube.workloads.verdicts import is_preempted, verdict_of
+from streams.kube.workloads.verdicts import is_on_last_try, is_preempted, verdict_of
 from streams.kubetypes.controllers import BatchJob, Controller, JobSet, LeaderWorkerSet, RayCluster
 from streams.kubetypes.groups import KueueAdmission, NativeWorkload
 from streams.kubetypes.kubeflow import PodTemplate
@@ -227,6 +227,7 @@ class JobSpecResolver:
         if is_plain_job or has_ended or (state.training and state.training.survives_eviction):
             evict = Evict.PODS
         job.evicts_whole = evict in (Evict.WHOLE, Evict.SUSPEND) or bool(group and group.evicts_whole)
+        job.on_last_try = state.batch_job is not None and is_on_last_try(state.batch_job)
         job.suspension, job.spared_because = None, ""
         if job.externally_managed:
             job.spared_because = "Kueue manages it, and decides on its eviction"

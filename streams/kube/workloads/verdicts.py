@@ -28,6 +28,22 @@ def verdict_of(found: KubeObject | None) -> Verdict:
     return ""
 
 
+def is_on_last_try(job: BatchJob) -> bool:
+    """Whether a Job might fail if all its pods were evicted."""
+    spec = job.spec
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions):
+            if rule.action != "Count":
+                return rule.action != "Ignore"
+            break
+        # An earlier rule on exit codes may match the code of an evicted pod.
+        if rule.action in ("FailJob", "FailIndex"):
+            return True
+    if spec.backoff_limit_per_index is not None and job.status.failed >= spec.backoff_limit_per_index:
+        return True
+    return job.status.failed + spec.parallelism > spec.backoff_limit
+
+
 def is_preempted(workload: KueueWorkload) -> bool:
     """Whether Kueue has evicted a Workload for another's sake, and has yet to admit it again."""
     return any(

@@ -69,6 +69,10 @@ class Evictor:
         self._cycle, self._failed_steps = self._cycle + 1, 0
         self._preemptors = set()
 
+    def note_preemptor(self, request: PodSetRequest) -> None:
+        """Let no other job take, in this cycle, the room that has been made for a request."""
+        self._preemptors.add(request.job.key)
+
     def may_evict(self, request: PodSetRequest) -> bool:
         """Whether a search could find anything, as far as can be told without one."""
         return self._may_preempt(request) or (
@@ -107,7 +111,7 @@ class Evictor:
         if self._search(attempt, searches, evaluators):
             searches.memory.exhausted.clear()
             searches.next_pause, searches.verdict = 0, None
-            self._preemptors.add(request.job.key)
+            self.note_preemptor(request)
             moved = dict.fromkeys(
                 task.job for task in attempt.statement.moved() if task.job != request.job.key
             )

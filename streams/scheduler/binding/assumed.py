@@ -1,6 +1,6 @@
 """Decisions in flight. Pods are assumed bound or evicted until the watch shows it, or the request definitely fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -107,8 +107,10 @@ class AssumeCache:
             self._victims[task.uid] = _Victim("", task, status, beneficiary)
             self._wakeups.requeue(self._cluster.jobs[task.job])
 
-    def publish_eviction(self, victims: list[TaskInfo], beneficiary: JobInfo, reason: str) -> None:
-        """Publish one event for each job that loses pods."""
+    def publish_eviction(
+        self, victims: list[TaskInfo], beneficiary: JobInfo, reason: str, to: Mapping[TaskInfo, str] = {}
+    ) -> None:
+        """Publish one event for each job that loses pods. `to` has the new nodes of those that are moved."""
         recorder = self._recorder
         by_job: dict[str, list[TaskInfo]] = {}
         for task in victims:
@@ -118,7 +120,9 @@ class AssumeCache:
             if not self._published.issuperset(uids):
                 eviction = Eviction(
                     **recorder.about(job),
-                    victims=[Placement(task.name, task.uid, task.node_name) for task in tasks],
+                    victims=[
+                        Placement(task.name, task.uid, task.node_name, to=to.get(task, "")) for task in tasks
+                    ],
                     beneficiary=f"{beneficiary.namespace}/{beneficiary.name}",
                     reason=str(reason),
                     epoch=recorder.epoch,

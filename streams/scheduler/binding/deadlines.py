@@ -28,6 +28,36 @@ class Gain(NamedTuple):
     is_held: bool
 
 
+class Move(NamedTuple):
+    """The room that is held for a moved pod's replacement."""
+
+    job: str
+    owner: str
+    """The job's key, and a name of it that outlasts its pods."""
+    queue: str
+    node: str
+    asked: str
+    """Equal for the pod and its replacement."""
+    charge: dict[str, int]
+    until: int
+
+
+class Moves(Message, omit_defaults=True):
+    under_way: dict[str, Move] = {}
+    """By the moved pod's UID."""
+    cooling: dict[str, int] = {}
+    """By owner, until when it is not moved again."""
+    costs: list[tuple[int, float]] = []
+    """The time and the GPU-hours of the last day's plans."""
+
+
+class IdleClocks(Message, omit_defaults=True):
+    warned: dict[str, int] = {}
+    """When each pod that is still idle was warned."""
+    evicted: dict[str, int] = {}
+    """By owner, until when its new pods count as replacements of an idle one."""
+
+
 class Deadlines(Message, omit_defaults=True):
     """Times are the stream's. A job is named by its key, and a pod by its UID."""
 
@@ -46,3 +76,5 @@ class Deadlines(Message, omit_defaults=True):
     """Those that the watch has yet to show."""
     gains: dict[str, Gain] = {}
     """By workload."""
+    moves: Moves | None = None
+    idle: IdleClocks | None = None

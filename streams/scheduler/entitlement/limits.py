@@ -14,9 +14,11 @@ from streams.scheduler.entitlement.shares import Terms
 _LENDING_LIMIT = "the room for pods that cannot be evicted"
 
 
-def over_capability(queues: Entitlement, job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
+def over_capability(
+    queues: Entitlement, path: Sequence[QueueInfo], charge: Resource, future: bool
+) -> Shortfall | None:
     """Return the capability that a charge would exceed: now, or once releasing pods have gone."""
-    for queue in queues.tree.path(job.queue):
+    for queue in path:
         if not queue.capability:
             continue
         use = queues.use(queue.name)

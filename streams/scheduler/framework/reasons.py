@@ -30,6 +30,8 @@ class Reason(StrEnum):
 class EvictionReason(StrEnum):
     PREEMPTED = "Preempted"
     RECLAIMED = "Reclaimed"
+    MOVED = "Moved"
+    IDLE = "Idle"
     GANG_INCOMPLETE = "GangIncomplete"
     TIME_LIMIT_EXCEEDED = "TimeLimitExceeded"
 

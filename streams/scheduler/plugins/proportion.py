@@ -27,7 +27,9 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         return *precedence(queues, queue), share / queue.weight
 
     def limit(job: JobInfo, charge: Resource, future: bool) -> Shortfall | None:
-        return over_capability(queues, job, charge, future) or lending.check(job, charge)
+        return over_capability(queues, queues.tree.path(job.queue), charge, future) or lending.check(
+            job, charge
+        )
 
     # Without a `preemptive` hook no job reclaims. What each may take is for the victim search to weigh.
     return Hooks(queue_order=ByKey(rank), allocatable=limit, preemptive=lambda job, charge: True)

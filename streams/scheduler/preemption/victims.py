@@ -8,6 +8,8 @@ from typing import NamedTuple
 from streams.model import JobInfo, TaskInfo
 from streams.model.resource import GPUS
 from streams.model.task import ALLOCATED_STATUSES, PIPELINED
+from streams.scheduler.framework.fit_cache import FitCache
+from streams.scheduler.pending.request import PodSetRequest
 
 _PLACED = sorted(ALLOCATED_STATUSES)
 
@@ -71,6 +73,12 @@ def can_spare(job: JobInfo, tasks: Sequence[TaskInfo]) -> bool:
     return all(
         margins.get(role, count) >= count for role, count in Counter(task.role for task in tasks).items()
     )
+
+
+def unvetoed(fits: FitCache, request: PodSetRequest, job: JobInfo, tasks: list[TaskInfo]) -> bool:
+    """Whether the plugins let all these pods of a job go for a request."""
+    vetoes = fits.policy.preemptable if job.queue == request.job.queue else fits.policy.reclaimable
+    return len(vetoes(request.first_task, tasks)) == len(tasks)
 
 
 def harm_of(ranked: Iterable[tuple[int, VictimGroup]], own_queue: str, now: int, gained: int = 1) -> Harm:

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from streams.messages.frames import IdlePod
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER
+
+# So many fit in one frame.
+_MOST_IDLE_PODS = 2000
 
 
 class GpuSample(msgspec.Struct, rename="camel", gc=False):
@@ -30,6 +34,28 @@ def last_sample(warehouse: Warehouse, cluster: str | None) -> int:
     """The time of the latest sample, or 0 if there is none."""
     sql = f"SELECT max(time) AS last FROM ledger_gpu_samples WHERE {IN_CLUSTER}"
     return int(warehouse.query(sql, {"cluster": cluster or ""})[0]["last"])
+
+
+def idle_throughout(
+    warehouse: Warehouse, cluster: str, since: int, until: int, below: float
+) -> list[IdlePod]:
+    """The open allocations whose samples cover all of this time, and are all below a utilization."""
+    rows = warehouse.query(
+        """
+        SELECT uid, node, peak
+        FROM (
+            SELECT uid, max(utilization) AS peak FROM ledger_gpu_samples FINAL
+            WHERE cluster = {cluster:String} AND time > {since:Int64} AND time <= {until:Int64}
+            GROUP BY uid
+            HAVING peak < {below:Float64} AND max(time) = {until:Int64}
+                AND sum(time - greatest(since, {since:Int64})) >= {until:Int64} - {since:Int64}) AS idle
+        JOIN (SELECT DISTINCT uid, node FROM all_allocations WHERE cluster = {cluster:String} AND open) AS held
+            USING uid
+        ORDER BY peak, uid LIMIT {most:UInt32}
+        """,
+        {"cluster": cluster, "since": since, "until": until, "below": below, "most": _MOST_IDLE_PODS},
+    )
+    return [IdlePod(row["uid"], row["node"], row["peak"]) for row in rows]
 
 
 def idle_holders(warehouse: Warehouse, cluster: str | None, idle_ms: int) -> list[Row]:
