@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.judge import moves
 from tests.judge.driver import Driver
 from tests.judge.generator import generate
 from tests.judge.verdict import ROUNDS, Tally, try_seed
@@ -12,6 +13,14 @@ def test_the_scheduler_agrees_with_an_exhaustive_search():
 
     assert tally.passed, str(tally)
     assert tally.with_victims > tally.cases / 4
+
+
+def test_every_move_helps_and_none_loops():
+    tally = moves.Tally(range(200))
+
+    assert tally.passed, str(tally)
+    assert tally.with_moves > 15
+    assert len(tally.missed) <= tally.possible / 10
 
 
 @pytest.mark.parametrize(
