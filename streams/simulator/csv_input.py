@@ -18,6 +18,7 @@ MAX_BYTES = 256 * 2**20
 _HEADING_WITHIN = 20
 _SEPARATORS = ",;\t|"
 _UNDERLINE = re.compile(r"-+( -+)+\s*")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _TOTAL = re.compile(r"(sub|grand )?totals?:?", re.IGNORECASE)
 
 T = TypeVar("T")
@@ -26,8 +27,9 @@ T = TypeVar("T")
 class Row:
     """One line of a CSV file. Its errors name the line and the column."""
 
-    def __init__(self, place: str, cells: dict[str, str]) -> None:
+    def __init__(self, place: str, cells: dict[str, str], *, points_may_group: bool) -> None:
         self.place = place
+        self._points_may_group = points_may_group
         self._cells = cells
 
     @property
@@ -47,7 +49,12 @@ class Row:
         try:
             if not self.has(column):
                 raise InvalidInputError("it is empty")
-            return parse(self._cells[column])
+            text = self._cells[column]
+            if self._points_may_group and _GROUPED.fullmatch(text):
+                raise InvalidInputError(
+                    f"{text!r} may mean {text.replace('.', '')}: save numbers without grouping"
+                )
+            return parse(text)
         except InvalidInputError as error:
             raise self.error(column, str(error)) from None
 
@@ -110,7 +117,10 @@ class CsvFile:
             place = f"{self._path} line {line} (row {number})"
             if len(cells) < named or any(cells[named:]):
                 raise InvalidInputError(f"{place}: it has {len(cells)} cells for {named} columns")
-            yield Row(place, dict(zip(self.columns, cells, strict=False)))
+            # Spreadsheets separate by semicolons where the comma is decimal.
+            yield Row(
+                place, dict(zip(self.columns, cells, strict=False)), points_may_group=self._layout == ";"
+            )
         if number < 0:
             raise InvalidInputError(f"{self._path} has no rows below its heading")
 

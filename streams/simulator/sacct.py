@@ -46,12 +46,15 @@ def read_sacct(file: CsvFile) -> Workload:
         if not set(names).intersection(file.columns):
             raise file.error(f"Slurm's column {' or '.join(names)} is missing: add it to `sacct --format`")
     jobs, counts = [], Counter[str]()
+    last_job = None
     # Slurm quotes nothing, so a job's name may hold a lone quotation mark.
     for index, row in enumerate(file.rows(quoted=False)):
         name = row.text("jobidraw") or row.text("jobid")
         # A step's id has a dot, unless a spreadsheet has made 12 of 12.0. It has no user either.
-        if "." in name or name.lower().startswith("jobid") or ("user" in row and not row.has("user")):
+        is_step = "." in name or (name == last_job and "user" in row and not row.has("user"))
+        if is_step or name.lower().startswith("jobid"):
             continue
+        last_job = name
         if not row.has("alloctres") or ("start" in row and not _has(row, "start")):
             counts[_NEVER_STARTED] += 1
         elif requests := row.read("alloctres", partial(_requests, row)):
@@ -59,6 +62,8 @@ def read_sacct(file: CsvFile) -> Workload:
             counts[_RUNNING] += "end" in row and not _has(row, "end")
         else:
             counts[_NO_GPUS] += 1
+    if last_job is None:
+        raise file.error("every JobID has a dot, so these are steps and no jobs")
     if not jobs:
         raise file.error("no job ran with gres/gpu in its AllocTRES: is that in AccountingStorageTRES?")
     return Workload(jobs, [f"{count:,} job(s) {what}." for what, count in counts.items() if count])

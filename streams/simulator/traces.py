@@ -20,7 +20,6 @@ from streams.simulator.cells import (
     parse_number,
     parse_pods,
     parse_queue,
-    with_point,
 )
 from streams.simulator.csv_input import CsvFile, Row
 from streams.simulator.workload import Job, Request, Workload
@@ -51,7 +50,7 @@ _TIME_UNITS = {
 }
 _MEMORY_UNITS = {"mb": "M", "mib": "Mi", "gb": "G", "gib": "Gi"}
 _UNITS = {"duration": _TIME_UNITS, "time_limit": _TIME_UNITS, "memory": _MEMORY_UNITS}
-_BARE = re.compile("[0-9.,]+")
+_BARE = re.compile("[0-9.,eE+-]+")
 _Format = tuple[tuple[str, ...], tuple[str, ...], Callable[[int, Row], Job]]
 """The required columns, the optional ones, and the reader of a row."""
 _RENAME = ": name yours with --column THEIRS={}"
@@ -63,8 +62,18 @@ def read_trace(path: Path, renames: Mapping[str, str] | None = None) -> Workload
     if unknown := set((renames or {}).values()) - known:
         raise InvalidInputError(f"--column: {min(unknown)[:60]!r} is not one of {', '.join(_OURS)}")
     file = CsvFile(path, known, renames)
-    if "gpus" not in file.columns and sacct.is_sacct(file):
-        return sacct.read_sacct(file)
+    is_sacct = "gpus" not in file.columns and sacct.is_sacct(file)
+    workload = sacct.read_sacct(file) if is_sacct else _read_list(file)
+    times = [job.submitted or 0 for job in workload.jobs]
+    if all(time in _SERIAL_DATES for time in times) and any(time % SECOND for time in times):
+        raise InvalidInputError(
+            f"{path}: times such as {times[0] / SECOND} look like a spreadsheet's day numbers:"
+            " write dates such as 2026-03-01 09:00:00, or seconds from 0"
+        )
+    return workload
+
+
+def _read_list(file: CsvFile) -> Workload:
     ours: _Format = (_required(file), _OURS, partial(_generic, _units(file)))
     required, optional, read = max(
         [ours] if "gpus" in file.columns else [ours, *_PUBLIC],
@@ -72,12 +81,6 @@ def read_trace(path: Path, renames: Mapping[str, str] | None = None) -> Workload
     )
     ignored = file.expect(required, optional, _RENAME)
     jobs = [read(index, row) for index, row in enumerate(file.rows())]
-    times = [job.submitted or 0 for job in jobs]
-    if all(time in _SERIAL_DATES for time in times) and any(time % SECOND for time in times):
-        raise InvalidInputError(
-            f"{path}: times such as {times[0] / SECOND} (row 0) look like a spreadsheet's day numbers:"
-            " write dates such as 2026-03-01 09:00:00, or seconds from 0"
-        )
     notes = [f"These columns are ignored: {', '.join(ignored)[:400]}."] if ignored else []
     return Workload(jobs, notes)
 
@@ -101,8 +104,9 @@ def _units(file: CsvFile) -> dict[str, str]:
 
 def _generic(units: Mapping[str, str], index: int, row: Row) -> Job:
     def amount(column: str, parse: Callable[[str], int]) -> int:
-        unit = units.get(column, "") if units and _BARE.fullmatch(row.text(column)) else ""
-        return row.read(column, lambda text: parse(with_point(text) + unit))
+        if column in units and _BARE.fullmatch(row.text(column)):
+            return row.read(column, lambda text: parse(f"{float(parse_number(text)):f}{units[column]}"))
+        return row.read(column, parse)
 
     if row.is_total:
         raise InvalidInputError(f"{row.place}: it is a total and no job: remove it")

@@ -76,6 +76,10 @@ def test_jobs_are_read_without_their_steps(read, text):
     ]
 
 
+def test_a_step_whose_id_has_lost_its_dot_is_still_a_step(read):
+    assert read(SACCT.replace("11.batch", "11")) == read(SACCT)
+
+
 def test_clock_times_and_a_chosen_queue(read):
     text = "JobID|Account|Partition|Submit|Elapsed|Timelimit|AllocTRES\n1|a|gpu|0|1-02:00:00|2-00:00:00|gres/gpu=1\n"
 
@@ -89,6 +93,8 @@ def test_clock_times_and_a_chosen_queue(read):
     [
         ("JobID|JobName|Partition|Account|AllocCPUS|State\n1|a|b|c|1|FAILED", "column alloctres is missing"),
         ("JobID|Submit|Elapsed|AllocTRES\n1|0|00:01:00|billing=6+", "cut it short"),
+        ("JobID|Submit|Elapsed|AllocTRES\n1|46082.375|00:01:00|gres/gpu=1", "a spreadsheet's day numbers"),
+        ("JobID|Submit|Elapsed|AllocTRES\n1.0|0|00:01:00|gres/gpu=1", "these are steps"),
         ("JobID|Submit|Elapsed|AllocTRES\n1|0|00:01:00|cpu=1", "AccountingStorageTRES"),
         ("JobID|JobName|Submit|Elapsed|AllocTRES\n1|a|b|0|00:01:00|gres/gpu=1", "line 2 .* 6 cells for 5"),
     ],

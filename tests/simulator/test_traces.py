@@ -51,7 +51,7 @@ def test_our_format_however_it_was_saved(save, content):
 
 
 def test_other_columns_are_renamed_or_ignored(save):
-    text = "Job ID,Arrival,Runtime (min),GPU count,gpus,mem_gib\nj1,60,90,2,A100,16\n"
+    text = "Job ID,Arrival,Runtime (min),GPU count,gpus,mem_gib\nj1,60,9e1,2,A100,16\n"
     renames = {"arrival": "submitted", "runtime (min)": "duration", "GPU count": "gpus", "mem_gib": "memory"}
 
     workload = read_trace(save(text), renames)
@@ -110,7 +110,8 @@ def test_an_openb_pod_runs_from_its_scheduling_to_its_deletion(save):
         ("submitted,duration,gpus\n0,,1", "column duration: it is empty"),
         ("submitted;duration;gpus\n0;1,200;1", "'1,200' may mean 1200 or 1.200"),
         ("submitted,duration,gpus\n46082.375,1,1", "a spreadsheet's day numbers"),
-        ("cpu_milli;memory_mib;num_gpu;gpu_milli\n12.000;1;0;0", "'12.000' is not a whole number"),
+        ("cpu_milli;memory_mib;num_gpu;gpu_milli\n12.000;1;0;0", "'12.000' may mean 12000"),
+        ("cpu_milli,memory_mib,num_gpu,gpu_milli\n12.000,1,0,0", "'12.000' is not a whole number"),
         ("gpus\n1.5", "neither a part of one GPU nor a whole number"),
         ("gpus\nNaN", "'NaN' is not a number"),
         ("gpus,memory\n1,16", "column memory: '16' is not an amount with a unit"),
