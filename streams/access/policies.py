@@ -8,7 +8,8 @@ OTHER = "(other)"
 
 SHARED = frozenset(
     (
-        *("clusters", "gaps", "ledger_twins", "ledger_nodes", "node_capacity", "all_node_capacity"),
+        *("clusters", "gaps", "ledger_twins", "ledger_twin_order"),
+        *("ledger_nodes", "node_capacity", "all_node_capacity"),
         # Reports need all the rules to name a team. The one endpoint that shows them leaves other teams out.
         "billing_rules",
     )

@@ -43,7 +43,10 @@ class Authenticator:
         if self._token is not None and _same(shown, self._token):
             return ADMIN
         if self._warehouse is not None and id_of(shown):
-            return await self._pool.run(partial(check_token, self._warehouse, shown))
+            viewer = await self._pool.run(partial(check_token, self._warehouse, shown))
+            # Remembered for when ClickHouse is down, and cannot say that there are tokens.
+            self._closed = True
+            return viewer
         if self._proxy and _same(request.headers.get(PROXY_SECRET_HEADER, ""), self._proxy_secret):
             return _signed_in(request, self._proxy)
         if await self._is_closed(reads_history):

@@ -35,20 +35,23 @@ class Refunds:
     credits: Sequence[Credit] = ()
     """In the order in which they were given."""
     failures: Mapping[tuple[str, str], Sequence[tuple[int, int]]] = field(default_factory=dict)
-    """By cluster and node, when it was not ready."""
+    """By family and node, when it was not ready."""
     lost_work: Mapping[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
     """By cluster and pod UID, the time whose work an eviction threw away."""
+    families: Mapping[str, str] = field(default_factory=dict)
+    """For each name that has a twin, one that stands for all the names of its cluster."""
 
     def of(self, allocation: Mapping[str, Any]) -> Iterator[Refund]:
         """Yield what may refund parts of an allocation. Where several overlap, the first counts."""
         cluster, node = allocation["cluster"], allocation["node"]
-        for start, end in self.failures.get((cluster, node), ()):
+        family = self.families.get(cluster, cluster)
+        for start, end in self.failures.get((family, node), ()):
             yield Refund(start, end, FAILED_NODE)
         if lost := self.lost_work.get((cluster, allocation["uid"])):
             yield Refund(*lost, EVICTED)
         for credit in self.credits:
             if (
-                credit.cluster in ("", cluster)
+                self.families.get(credit.cluster, credit.cluster) in ("", family)
                 and credit.node in ("", node)
                 and credit.namespace in ("", allocation["namespace"])
                 and credit.job in ("", allocation["job"], allocation["workload"])

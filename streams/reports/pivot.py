@@ -172,7 +172,9 @@ class Pivot:
         keys = list(self._key_numbers)
         alphabetical = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
         key_of, period_of = np.divmod(cells, len(self.edges) or 1)
-        order = np.lexsort((alphabetical[key_of], -next(iter(measures.values())), period_of))
+        # The last digits of a sum depend on the order of its terms, and must not break a tie.
+        rank = -np.round(next(iter(measures.values())), 6)
+        order = np.lexsort((alphabetical[key_of], rank, period_of))
         key_of = key_of[order]
         columns = {"key": np.array([" / ".join(key) for key in keys], object)[key_of]}
         for number, name in enumerate(self.keys if len(self.keys) > 1 else ()):

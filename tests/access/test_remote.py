@@ -49,9 +49,7 @@ def server(two_teams):
 def run(words, *more, **variables):
     result = CliRunner().invoke(slotstream, [*words.split(), *map(str, more)], env=variables)
     assert result.exception is None or isinstance(result.exception, SlotstreamError), result.exception
-    # FOCUS rows come in no order.
-    printed = "".join(sorted(result.stdout.splitlines(True))) if "--focus" in words else result.stdout
-    return printed, result.stderr, str(result.exception or "")
+    return result.stdout, result.stderr, str(result.exception or "")
 
 
 @pytest.mark.parametrize("words", REPORTS)

@@ -71,10 +71,21 @@ def test_once_a_token_exists_leaving_it_out_shows_nothing(cli, warehouse, data_f
         assert [server.ask(path).status for path in ("/api/v1/master/config", SCOPE)] == [401, 401]
 
 
-def test_without_clickhouse_an_open_server_still_gives_its_metrics(warehouse, monkeypatch):
-    def down(*_):
-        raise UnreachableError("ClickHouse did not answer")
+def down(*_):
+    raise UnreachableError("ClickHouse did not answer")
 
+
+def test_a_server_that_has_taken_a_token_stays_closed_without_clickhouse(
+    cli, warehouse, data_folder, monkeypatch
+):
+    token = cli("token", "create", "--user", "alice", "--data", data_folder).strip()
+    with running_server(warehouse) as server:
+        assert bearing(server, token).status == 200
+        monkeypatch.setattr(warehouse, "lines", down)
+        assert [server.ask(path).status for path in ("/metrics", "/api/v1/master/config")] == [401, 401]
+
+
+def test_without_clickhouse_an_open_server_still_gives_its_metrics(warehouse, monkeypatch):
     monkeypatch.setattr(warehouse, "lines", down)
     with running_server(warehouse) as server:
         assert [server.ask(path).status for path in ("/metrics", SCOPE)] == [200, 503]

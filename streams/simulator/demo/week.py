@@ -16,6 +16,7 @@ from streams.timestamps import HOUR, SECOND
 from streams.warehouse import Warehouse
 from streams.warehouse.admin.clusters import forget_cluster
 from streams.warehouse.billing_rules import ApplyBilling
+from streams.warehouse.invoices.guards import refuse_deleting_invoiced
 from streams.warehouse.queries.clusters import cluster_marks, labelled_clusters
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
 
@@ -38,6 +39,10 @@ def store_week(
         raise InvalidInputError(
             f"the cluster {name} is stored and is no demo: choose another --cluster or --data"
         )
+    try:
+        refuse_deleting_invoiced(warehouse, name)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error}; for a new demo, choose another --data") from None
     plans = plan_week()
     records, events = _run_week(name, end - WEEK, plans, advance)
     forget_cluster(warehouse, name)

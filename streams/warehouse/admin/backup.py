@@ -19,11 +19,12 @@ import orjson
 
 from streams.errors import InvalidInputError
 from streams.settings.billing import BillingSettings
+from streams.timestamps import format_time
 from streams.warehouse.admin.migrations import known_migrations
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import ApplyBilling, latest_version
 from streams.warehouse.ingest.twins import find_all_twins
-from streams.warehouse.invoices.book import CLOSINGS
+from streams.warehouse.invoices.book import CLOSINGS, HORIZONS, Book
 from streams.warehouse.queries.clusters import cluster_marks
 from streams.warehouse.tokens import TOKEN_TABLE
 
@@ -95,6 +96,7 @@ def check_backup(path: Path) -> None:
 
 def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     """Add a backup to what is stored; doing so twice changes nothing. Returns the number of rows."""
+    _refuse_stranding(Book(warehouse), path)
     stored_marks = cluster_marks(warehouse)
     in_force = latest_version(warehouse)
     versions: set[int] = set()
@@ -122,6 +124,23 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
         # The backup's rules did not grow out of these, so they must not replace them by being more recent.
         warehouse.change(ApplyBilling(BillingSettings(**msgspec.structs.asdict(in_force.rules)), "restore"))
     return rows
+
+
+def _refuse_stranding(book: Book, path: Path) -> None:
+    """Refuse a backup whose retention has passed the next month that this history is to close."""
+    if not book.closed:
+        return
+    month, horizon = book.first_open(next(iter(book.closed))), 0
+    for _, table, lines in _batches(path):
+        if table == CLOSINGS and any(orjson.loads(line)["month"] == month for line in lines):
+            return
+        if table == HORIZONS:
+            horizon = max(horizon, *(orjson.loads(line)["horizon"] for line in lines))
+    if horizon > book.horizon and horizon > book.month(month).start:
+        raise InvalidInputError(
+            f"retention has removed some of {path} from before {format_time(horizon)}, so {month} could"
+            " never be closed with it: close that month first, or restore it into a new history"
+        )
 
 
 def _new_closings(warehouse: Warehouse, path: Path, lines: list[bytes]) -> Iterator[bytes]:

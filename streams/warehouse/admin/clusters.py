@@ -5,6 +5,7 @@ import orjson
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Change, Row, Warehouse
 from streams.warehouse.ingest.twins import find_all_twins
+from streams.warehouse.invoices.credit import leave_credits_to_twins
 from streams.warehouse.invoices.guards import refuse_deleting_invoiced, refuse_repricing
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
 
@@ -24,6 +25,7 @@ class DeleteCluster(Change):
 
     def apply(self, warehouse: Warehouse) -> list[Row]:
         refuse_deleting_invoiced(warehouse, self.cluster)
+        leave_credits_to_twins(warehouse, self.cluster)
         forget_cluster(warehouse, self.cluster)
         return []
 

@@ -59,7 +59,7 @@ class Book:
         self.tariff = Tariff(rules or stored_rules(warehouse))
         rows = warehouse.query(
             f"""SELECT month, attempt, digest, charges, document, checked FROM {CLOSINGS}
-            LEFT JOIN {DOCUMENTS} USING (attempt) ORDER BY month LIMIT 1 BY month"""
+            LEFT JOIN {DOCUMENTS} FINAL USING (attempt) ORDER BY month LIMIT 1 BY month"""
         )
         self.closed = {row["month"]: Closing(**row) for row in rows}
         """In the order of the months."""

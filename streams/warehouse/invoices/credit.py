@@ -60,7 +60,7 @@ class GiveCredit(Change):
 def _refund(book: Book, month: Month, credit: Credit, tally: Tally) -> bool:
     """Add to the tally what the credit refunds that nothing else does. Return whether it matches any use."""
     dues, tariffs = Dues(book, month.name), book.tariffs(month.name)
-    alone = Charger(month, tariffs, Refunds([credit]))
+    alone = Charger(month, tariffs, Refunds([credit], families=dues.refunds.families))
     with_it = Charger(month, tariffs, replace(dues.refunds, credits=[*dues.refunds.credits, credit]))
     filters = {key: [value] for key in ("node", "namespace") if (value := getattr(credit, key))}
     matches = False
@@ -69,6 +69,16 @@ def _refund(book: Book, month: Month, credit: Credit, tally: Tally) -> bool:
             matches = True
             tally.add(corrections(with_it.due(allocations), dues.charger.due(allocations)))
     return matches
+
+
+def leave_credits_to_twins(warehouse: Warehouse, cluster: str) -> None:
+    """A cluster's credits hold under all its names, so they outlast one that is to be deleted."""
+    warehouse.execute(
+        f"""INSERT INTO {CREDITS} SELECT ours.* REPLACE (twin AS cluster)
+        FROM (SELECT * FROM {CREDITS} WHERE cluster = {{cluster:String}}) AS ours
+        CROSS JOIN (SELECT twin FROM ledger_twins WHERE cluster = {{cluster:String}}) AS twins""",
+        {"cluster": cluster},
+    )
 
 
 def _store(warehouse: Warehouse, credit: Credit) -> None:

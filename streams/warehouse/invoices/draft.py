@@ -1,5 +1,6 @@
 """Draws up the invoice of an open month, and says what keeps it from being closed."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -8,12 +9,13 @@ import msgspec
 from babel.numbers import get_currency_precision
 
 from streams.billing.charges import Charge
-from streams.billing.invoice import Invoice, add_up
+from streams.billing.invoice import NO_TEAM, Invoice, add_up
 from streams.billing.tally import Tally
-from streams.timestamps import HOUR, format_time
+from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.invoices.book import Book
 from streams.warehouse.invoices.dues import Dues
 from streams.warehouse.queries.clusters import gaps_within, query_clusters
+from streams.warehouse.queries.selection import Selection
 
 _BATCH = 20_000
 _UNPRICED_SHOWN = 3
@@ -78,11 +80,16 @@ def obstacles_in_history(book: Book, name: str, stopped: Collection[str] = ()) -
     """Say why the ledger is not whole for a month. `stopped` names the clusters that will never reach its end."""
     month, clusters = book.month(name), query_clusters(book.warehouse)
     if cause := book.why_final(name):
-        return [cause]
+        return [f"{cause}: raise `warehouse.retention.allocations`, or later months may go the same way"]
     reached = max((row["mark_ms"] for row in clusters), default=0)
     if reached < month.end:
         known = f"reaches only to {format_time(reached)}" if reached else "is empty"
         return [f"it has not ended: it ends at {format_time(month.end)}, and the history {known}"]
+    # A recording or a wrong clock can put a mark in the future.
+    if time.time() * SECOND < month.end:
+        return [
+            f"it has not ended: it ends at {format_time(month.end)}, by this machine's clock in the future"
+        ]
     return [
         f"it has not ended in cluster {row['cluster']}, which was last watched at {format_time(row['mark_ms'])}:"
         f" let that catch up, or if it is gone for good add --stopped {row['cluster']}"
@@ -93,14 +100,29 @@ def obstacles_in_history(book: Book, name: str, stopped: Collection[str] = ()) -
 
 def doubts(book: Book, name: str) -> list[str]:
     """What someone should know before closing a month, although it is no obstacle."""
-    month, found = book.month(name), []
+    month, clusters, found = book.month(name), query_clusters(book.warehouse), []
     if gaps := gaps_within(book.warehouse, month.start, month.end):
         hours = sum(min(gap["end_ms"], month.end) - max(gap["start_ms"], month.start) for gap in gaps) / HOUR
         found.append(f"Pods were not watched for {hours:,.2f} hours of {name}; see the view `gaps`.")
     found += [
         f"Cluster {row['cluster']} was last watched at {format_time(row['mark_ms'])}, before {name} began."
-        for row in query_clusters(book.warehouse)
+        for row in clusters
         if row["live"] and row["mark_ms"] < month.start
+    ]
+    if 0 < len(unwatched := [row["cluster"] for row in clusters if not row["live"]]) < len(clusters):
+        selection = Selection(month[1:])
+        sql = f"SELECT DISTINCT cluster FROM {selection.allocations(columns=['cluster'])} ORDER BY cluster"
+        found += [
+            f"Cluster {row['cluster']} is a replay or a demo, and its use is on the invoice unless you delete it."
+            for row in book.warehouse.query(sql, selection.parameters)
+            if row["cluster"] in unwatched
+        ]
+    teams = {"", NO_TEAM, *(team.name for team in book.tariff.rules.teams)}
+    found += [
+        f"The credit {each.reason!r} refunds nothing in {name}, since the rules no longer have its team"
+        f" {each.team!r}. If the team has a new name, give the credit again."
+        for each in book.credits
+        if each.team not in teams and each.start < month.end and month.start < each.end
     ]
     currencies = {book.closed[each].invoice.currency for each in book.closed_before(name)[-1:]}
     found += [

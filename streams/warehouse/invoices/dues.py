@@ -18,6 +18,7 @@ from streams.settings.section import parse_duration
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.invoices.book import ENTRIES, Book
 from streams.warehouse.invoices.idle import idle_charges
+from streams.warehouse.queries.clusters import twin_families
 from streams.warehouse.queries.selection import Selection
 
 _POD = ("created_ms", "uid", "namespace", "pod")
@@ -39,11 +40,12 @@ class Dues:
         self._book = book
         self._warehouse = book.warehouse
         self._month = month = book.month(name)
-        tariffs = book.tariffs(name)
+        tariffs, families = book.tariffs(name), twin_families(book.warehouse)
         self.refunds = Refunds(
             [each for each in book.credits if each.start < month.end and month.start < each.end],
-            _failures(book.warehouse, month, tariffs[0].rules.invoices),
+            _failures(book.warehouse, month, tariffs[0].rules.invoices, families),
             _lost_work(book.warehouse, month, tariffs[0].rules.invoices),
+            families,
         )
         self.charger = Charger(month, tariffs, self.refunds)
 
@@ -59,7 +61,7 @@ class Dues:
         )
         refunds = self.refunds
         facts = [sums, refunds.credits, sorted(refunds.failures.items()), sorted(refunds.lost_work.items())]
-        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
+        return hashlib.sha256(msgspec.json.encode([*facts, refunds.families])).hexdigest()
 
     def outstanding(self) -> Iterator[Charge]:
         """Yield what is due and not yet invoiced. For an open month that is everything."""
@@ -123,13 +125,14 @@ def _charge(entry: Row) -> Charge:
 
 
 def _failures(
-    warehouse: Warehouse, month: Month, terms: InvoiceTerms
+    warehouse: Warehouse, month: Month, terms: InvoiceTerms, families: Mapping[str, str]
 ) -> dict[tuple[str, str], list[tuple[int, int]]]:
     failures = defaultdict(list)
     if terms.credit_failed_nodes:
         sql = f"SELECT cluster, node, ({_CLIPPED}) AS span FROM {_NODES_IN_MONTH} AND NOT ready ORDER BY start_ms"
         for row in warehouse.query(sql, {"start": month.start, "end": month.end}):
-            failures[row["cluster"], row["node"]].append((row["span"][0], row["span"][1]))
+            family = families.get(row["cluster"], row["cluster"])
+            failures[family, row["node"]].append((row["span"][0], row["span"][1]))
     return dict(failures)
 
 

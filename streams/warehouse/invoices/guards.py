@@ -29,12 +29,15 @@ def _has_dues(book: Book, name: str) -> bool:
 
 
 def refuse_deleting_invoiced(warehouse: Warehouse, cluster: str) -> None:
-    """A name may be deleted if each invoiced pod under it is a copy, and was invoiced under another name."""
-    pods = "SELECT created, uid FROM ledger_allocations WHERE cluster"
+    """A name may be deleted if each invoiced pod under it is only a copy of the one that was invoiced."""
+    ours = "cluster = {cluster:String}"
+    # Where the name on the invoice has been changed since, the copy that counts now stands for it.
     rows = warehouse.query(
         f"""SELECT usage_month FROM {ENTRIES}
-        WHERE attempt IN {{attempts:Array(String)}} AND (created, uid) IN ({pods} = {{cluster:String}})
-            AND (cluster = {{cluster:String}} OR (created, uid) NOT IN ({pods} != {{cluster:String}}))
+        WHERE attempt IN {{attempts:Array(String)}} AND (
+            {ours} AND (created, uid) IN (SELECT created, uid FROM ledger_allocations WHERE {ours})
+            OR (created, uid) IN (SELECT created_ms, uid FROM allocations WHERE {ours})
+                AND (cluster, created, uid) NOT IN (SELECT cluster, created, uid FROM ledger_allocations))
         ORDER BY usage_month LIMIT 1""",
         {"cluster": cluster, "attempts": [each.attempt for each in Book(warehouse).closed.values()]},
     )

@@ -6,21 +6,26 @@ from collections.abc import Iterator
 from streams.billing.charges import Charge, Charger
 from streams.settings.billing import PRICE_SELECTORS
 from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.queries.clusters import twin_families
 from streams.warehouse.queries.selection import Selection
 from streams.warehouse.queries.usage import Table, allocated_time, capacity_time
 
 
 def idle_charges(warehouse: Warehouse, charger: Charger) -> list[Charge]:
-    month = charger.month
+    month, families = charger.month, twin_families(warehouse)
+
+    def pool_of(row: Row) -> tuple[str, str]:
+        return families.get(row["cluster"], row["cluster"]), row["pool"]
+
     used: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     columns = ["cluster", "pool", "namespace", "user"]
     for row in _rows(allocated_time(warehouse, Selection(charger.cuts), [], columns)):
         if row["gpu_ms"]:
             team = charger.team(row["slice"], row["namespace"], row["user"])
-            used[row["cluster"], row["pool"]][team] += row["gpu_ms"]
+            used[pool_of(row)][team] += row["gpu_ms"]
     shares: dict[tuple[str, str, str, float | None], float] = defaultdict(float)
     for row in _rows(capacity_time(warehouse, Selection(charger.cuts), [], PRICE_SELECTORS)):
-        teams = used[row["cluster"], row["pool"]]
+        teams = used[pool_of(row)]
         price = charger.prices(row["slice"], *(row[name] for name in PRICE_SELECTORS))["gpu"]
         for team, gpu_ms in teams.items():
             shares[team, row["model"], row["pool"], price] += row["idle_ms"] * gpu_ms / sum(teams.values())

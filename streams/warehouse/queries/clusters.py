@@ -52,6 +52,15 @@ def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
     }
 
 
+def twin_families(warehouse: Warehouse) -> dict[str, str]:
+    """For each name that has a twin, one that stands for all the names of its cluster."""
+    families: dict[str, set[str]] = {}
+    for row in warehouse.query("SELECT cluster, twin FROM ledger_twins"):
+        joined = {name for each in row.values() for name in families.get(each, [each])}
+        families |= dict.fromkeys(joined, joined)
+    return {name: min(family) for name, family in sorted(families.items())}
+
+
 def live_clusters(warehouse: Warehouse) -> list[str]:
     """The clusters whose latest mark came from a connector, not from a replay."""
     return [row["cluster"] for row in warehouse.query("SELECT cluster FROM clusters WHERE live ORDER BY 1")]

@@ -100,8 +100,8 @@ class Selection:
         return {"repeated": " OR ".join(later)} if later else {}
 
     def as_of_snapshot(self, view: str) -> str:
-        """`allocations` or `node_capacity`, in which what was open at the snapshot ends at its mark."""
-        view = str(self.parameters[view])
+        """A view of allocations or nodes, in which what was open at the snapshot ends at its mark."""
+        view = str(self.parameters.get(view, view))
         if not self.snapshot:
             return view
         clusters = self._bind(self.snapshot.clusters, "Array(String)")
@@ -111,6 +111,13 @@ class Selection:
         )
         was_open = f"has({clusters}, cluster) AND ifNull(end_ms > {last_end}, true)"
         return f"(SELECT * REPLACE (if({was_open}, greatest(start_ms, {mark}), until_ms) AS until_ms) FROM {view})"
+
+    def renamed(self, clusters: Mapping[str, str]) -> str:
+        """The SQL of a row's cluster, with these names replaced."""
+        if not clusters:
+            return "cluster"
+        old, new = (self._bind(list(each), "Array(String)") for each in (clusters, clusters.values()))
+        return f"transform(toString(cluster), {old}, {new}, toString(cluster))"
 
     def condition(self, only: Collection[str] | None = None) -> str:
         """The SQL condition for all filters, or for those on the keys in `only`."""

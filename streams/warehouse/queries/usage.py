@@ -6,6 +6,7 @@ from typing import Any
 
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Row, Warehouse
+from streams.warehouse.queries.clusters import twin_families
 from streams.warehouse.queries.selection import Selection, columns_behind
 
 MAX_GROUPS = 2_000_000
@@ -107,34 +108,38 @@ def capacity_time(
     It follows each node's load step by step: averages would go wrong where a node is cordoned or loses a
     card while pods still run on it.
     """
+    # A pod may count under one name of its cluster, and its node under another.
+    families = {} if selection.parameters["cluster"] else twin_families(warehouse)
+    family = selection.renamed(families)
+    states = _states_of_twins(selection, family) if families else selection.as_of_snapshot("node_capacity")
     source = f"""(
         WITH
             nodes AS (
                 SELECT cluster, node, pool, model, instance_type, capacity_type, zone, gpus, usable_gpus,
-                    start_ms AS node_start, until_ms AS node_until
-                FROM {selection.as_of_snapshot("node_capacity")}
+                    {family} AS family, start_ms AS node_start, until_ms AS node_until
+                FROM {states}
                 WHERE gpus > 0 AND until_ms > start_ms AND {selection.condition()}
                     AND start_ms < {{end:Int64}} AND until_ms > {{start:Int64}}
             ),
             changes AS (
-                SELECT cluster, node, change.1 AS instant, change.2 AS added
+                SELECT {family} AS family, node, change.1 AS instant, change.2 AS added
                 FROM {selection.allocations(only=("cluster", "node"))}
                 ARRAY JOIN [(start_ms, gpus), (until_ms, -gpus)] AS change
                 WHERE gpus > 0
                 UNION ALL
-                SELECT cluster, node, arrayJoin([node_start, node_until]), 0 FROM nodes
+                SELECT family, node, arrayJoin([node_start, node_until]), 0 FROM nodes
             ),
             steps AS (
-                SELECT cluster, node, instant AS start_ms,
+                SELECT family, node, instant AS start_ms,
                     -- Rounding removes what adding and taking away sevenths leaves behind.
                     round(sum(added) OVER (by_node ROWS UNBOUNDED PRECEDING), 10) AS load,
                     leadInFrame(instant) OVER (by_node ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS until_ms
                 FROM changes
-                WINDOW by_node AS (PARTITION BY cluster, node ORDER BY instant)
+                WINDOW by_node AS (PARTITION BY family, node ORDER BY instant)
             ),
             intervals AS (
                 SELECT * FROM steps ASOF JOIN nodes
-                    ON steps.cluster = nodes.cluster AND steps.node = nodes.node AND start_ms >= node_start
+                    ON steps.family = nodes.family AND steps.node = nodes.node AND start_ms >= node_start
                 WHERE start_ms < node_until
             )
         SELECT *, toFloat64(to_ms - from_ms) AS lasted FROM {selection.sliced("intervals")}
@@ -145,6 +150,28 @@ def capacity_time(
         "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
     }
     return _grouped(warehouse, selection, source, keys, columns, totals)
+
+
+def _states_of_twins(selection: Selection, family: str) -> str:
+    """A subquery of nodes' states. A lesser copy fills in the time before and after the better ones."""
+    states = selection.as_of_snapshot("all_node_capacity")
+    return f"""(
+        SELECT * REPLACE (piece.1 AS start_ms, piece.2 AS until_ms) FROM (
+            SELECT *, arrayJoin([
+                (start_ms, least(until_ms, ifNull(covered_from, until_ms))),
+                (greatest(start_ms, ifNull(covered_until, until_ms)), until_ms)]) AS piece
+            FROM {states} AS states JOIN (
+                SELECT cluster, node,
+                    minOrNull(first_ms) OVER better AS covered_from, maxOrNull(known_ms) OVER better AS covered_until
+                FROM (
+                    SELECT cluster, node, min(start_ms) AS first_ms, max(until_ms) AS known_ms
+                    FROM {states} GROUP BY cluster, node
+                ) AS copies LEFT JOIN ledger_twin_order USING (cluster)
+                WINDOW better AS (
+                    PARTITION BY {family}, node ORDER BY live DESC, known_ms DESC, first_stored, cluster
+                    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+            ) AS spans USING (cluster, node))
+    )"""
 
 
 def job_waits(
@@ -166,7 +193,7 @@ def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) ->
 
 
 def allocation_slices(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:
-    """The part of each allocation in each slice, in no order."""
+    """The part of each allocation in each slice, in the order of their starts."""
     source = selection.sliced(selection.allocations())
-    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source}"
+    sql = f"SELECT slice, from_ms, to_ms, {columns} FROM {source} ORDER BY from_ms, cluster, uid, segment"
     return warehouse.stream(sql, selection.parameters)
