@@ -30,10 +30,11 @@ _WITH_MESSAGES = {"scheduling_events", "all_scheduling_events", "jobs", "all_job
 _NAMED_JOB = re.compile(
     rb'(were reserved for |for the workers of |"for\\*":\\*")([^"\\][^"]*?)(?= has |[,;]|\\*")'
 )
-# Anyone can name a queue, so a job that was refused there does not count.
+# Anyone can name a queue, so a job does not count that was refused there, or stopped before the queue was asked.
 _PLACES = """
     SELECT cluster, queue, user, max(type IN ('slotstream.job.placed', 'slotstream.job.started')
-        OR type = 'slotstream.job.waiting' AND JSONExtractString(data, 'reason') != 'QueueNotAllowed') AS used
+        OR type = 'slotstream.job.waiting' AND JSONExtractString(data, 'reason') NOT IN (
+            'QueueNotAllowed', 'QueueNotFound', 'PodGroupNotFound', 'KindUnavailable', 'Unsupported')) AS used
     FROM all_scheduling_events GROUP BY cluster, queue, user"""
 
 

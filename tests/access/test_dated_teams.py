@@ -12,7 +12,9 @@ from streams.messages.events import Started, Submitted
 from streams.settings import Settings
 from streams.timestamps import DAY, HOUR
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
+from tests.support.builders import node, pod
 from tests.support.job_history import Job, queue_state
+from tests.support.scenario import Scenario
 from tests.support.warehouse import allocation, at, job_event, mark, node_change, store_billing
 
 START = at("2026-03-01")
@@ -103,3 +105,16 @@ def test_naming_a_queue_that_refuses_the_job_does_not_show_it(warehouse):
     warehouse.store(states, [refused.submitted(), waiting.submitted(), *events])
     assert [each.queue for each in ask(warehouse, Viewer("user", "alice"), jobs.queues)] == ["top", "ours"]
     assert ask(warehouse, Viewer("user", "nobody"), jobs.queues) == []
+
+
+def test_a_job_that_is_stopped_before_its_queue_is_asked_does_not_show_it(warehouse):
+    cluster = Scenario(
+        node("n"), queues=[{"name": "theirs"}], namespaces={"*": {"allowedQueues": ["default"]}}
+    )
+    member = {"scheduling.k8s.io/group-name": "missing"}
+    outcome = cluster.apply(pod("p", queue="theirs", labels={"slotstream/user": "alice"}, annotations=member))
+    assert list(outcome.waiting.values()) == ["PodGroupNotFound"]
+    warehouse.store([queue_state("theirs", "09:00")], cluster.events)
+
+    assert [job.queue for job in ask(warehouse, Viewer("user", "alice"), jobs.jobs)] == ["theirs"]
+    assert ask(warehouse, Viewer("user", "alice"), jobs.queues) == []

@@ -15,7 +15,8 @@ def idle_charges(warehouse: Warehouse, charger: Charger) -> list[Charge]:
     month, families = charger.month, twin_families(warehouse)
 
     def pool_of(row: Row) -> tuple[str, str]:
-        return families.get(row["cluster"], row["cluster"]), row["pool"]
+        cluster: str = row["cluster"]
+        return families.get(cluster, cluster), row["pool"]
 
     used: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     columns = ["cluster", "pool", "namespace", "user"]
