@@ -10,7 +10,7 @@ defaultContentType: application/json
 channels:
   schedulingEvents:
     address: slotstream.scheduling-events
-    description: CloudEvents 1.0 about jobs, in structured JSON. A repeat has the same id.
+    description: CloudEvents 1.0 about jobs and nodes' maintenance, in structured JSON. A repeat has the same id.
     messages:
       message:
         contentType: application/cloudevents+json

@@ -112,7 +112,8 @@ _QUEUE_STATES = f"""
                 ',"users":', toJSONString(mapFilter((name, hours) -> {_IS_KNOWN_USER % "name"},
                     JSONExtract(history, 'fairShare', 'users', 'Map(String, Float64)'))), '}}'), ''),
             if(JSONHas(history, 'budgets'), concat('"budgets":[', arrayStringConcat(arrayFilter(
-                each -> {_IS_KNOWN_USER % "JSONExtractString(each, 'user')"},
+                each -> {_IS_KNOWN_USER % "JSONExtractString(each, 'user')"}
+                    AND JSONExtractString(each, 'team') IN ('', {{scope_team:String}}),
                 JSONExtractArrayRaw(history, 'budgets')), ','), ']'), '')]), ','), '}}') AS history)
     FROM queue_states WHERE concat(cluster, '/', queue) IN {{scope_queues:Array(String)}}"""
 

@@ -100,6 +100,7 @@ class ScopedWarehouse(ReadOnlyWarehouse):
             queues = queues | above
         return {
             "scope_queues": ["/".join(each) for each in queues],
+            "scope_team": self._scope.team or "",
             # A budget without a user is the queue's.
             "scope_job_users": list({"", self._scope.user or "", *(row["user"] for row in rows)}),
         }

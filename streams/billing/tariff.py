@@ -74,6 +74,10 @@ class Tariff:
                 return price
         return None
 
+    def hourly_cost(self, instant: int, place: Mapping[str, Any], amounts: Mapping[Resource, float]) -> float:
+        """The price of holding so many GPUs, cores and GiB for an hour. What has no price costs nothing."""
+        return sum(amount * (self.price(instant, place, name) or 0) for name, amount in amounts.items())
+
     def team(self, instant: int, namespace: str, user: str) -> str:
         """The namespace's team, else the user's, else the empty string.
 

@@ -11,6 +11,7 @@ from streams.model import ClusterInfo
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.scheduler import Scheduler
 from streams.settings import Settings
+from streams.settings.billing import BillingRules
 
 
 class Context:
@@ -30,7 +31,13 @@ class Context:
         self.scheduler = (
             None
             if mode == "observe"
-            else Scheduler(self.cluster, settings.scheduling, self.gpus, self.recorder)
+            else Scheduler(
+                self.cluster,
+                settings.scheduling,
+                self.gpus,
+                self.recorder,
+                settings.billing.over(BillingRules()),
+            )
         )
         self._namespaces = self.cluster.objects["Namespace"]
 

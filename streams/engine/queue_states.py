@@ -75,15 +75,17 @@ class QueueStates:
         # A limit on a resource that every GPU is offered under is also one on `gpus`.
         limits = queues.terms.gpu_limits.get(name, {}).values()
         overall = [most for pools, most in limits if len(pools) == queues.terms.pools.count]
+        capability = tree.queues.get(name, queue).capability
         return QueueState(
             cluster=self._name,
             queue=name,
             time=cluster.now,
+            defined=name in cluster.queues,
             parent=queue.parent,
             open=queue.open,
             weight=queue.weight,
             guarantee=_wholes(queues.guarantee(name).amounts()),
-            capability=_wholes({**queue.capability, **({GPUS: min(overall)} if overall else {})}),
+            capability=_wholes({**capability, **({GPUS: min(overall)} if overall else {})}),
             deserved=_wholes(queues.deserved(name) if name in cluster.queues else {}),
             allocated=tree.total(name, "allocated", "releasing").in_wholes(),
             pending=tree.total(name, "pending", "pipelined").in_wholes(),

@@ -10,7 +10,7 @@ from streams.kubetypes.policy import Queue
 from streams.model import QueueInfo
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.queue import ROOT_QUEUE
-from streams.model.resource import GPUS
+from streams.model.resource import CARD, GPUS
 from streams.settings.scheduling import SchedulingSettings
 
 HIERARCHY = "volcano.sh/hierarchy"
@@ -119,6 +119,11 @@ def _configured_queues(settings: SchedulingSettings) -> dict[str, QueueInfo]:
             queue.reclaimable,
             not queue.closed,
             movable=queue.movable,
+            borrow_limit=read_amounts(queue.borrowable),
+            gpus_per_user=None if queue.per_user.gpus is None else round(queue.per_user.gpus * CARD),
+            jobs_per_user=queue.per_user.jobs,
+            priority_classes=queue.priority_classes,
+            max_time=queue.max_time.ms if queue.max_time else None,
         )
         for queue in settings.queues
     }
@@ -131,21 +136,20 @@ def _merge(configured: QueueInfo, kind: str, found: Queue) -> QueueInfo:
     object_open = (spec.state or found.status.state) not in ("Closing", "Closed")
     # The Queue `default` is made for Volcano's controller with the weight 1, which nobody has chosen.
     weight = None if (configured.name, spec.weight) == (DEFAULT_QUEUE, 1) else spec.weight
-    return QueueInfo(
-        configured.name,
-        configured.weight if weight is None else max(1, weight),
+    return replace(
+        configured,
+        weight=configured.weight if weight is None else max(1, weight),
         # Volcano fills in `root`, so it cannot be told from naming no parent.
-        configured.parent if spec.parent in ("", ROOT_QUEUE) else spec.parent,
-        configured.priority if spec.priority is None else spec.priority,
-        _merge_amounts(configured.guarantee, spec.guarantee.resource),
-        _merge_amounts(configured.deserved, spec.deserved),
-        _merge_amounts(configured.capability, spec.capability),
-        configured.reclaimable if spec.reclaimable is None else spec.reclaimable,
-        object_open and (configured.open or bool(spec.state)),
-        kind,
-        "a required node group affinity is not supported" if confined else "",
-        object_open,
-        movable=configured.movable,
+        parent=configured.parent if spec.parent in ("", ROOT_QUEUE) else spec.parent,
+        priority=configured.priority if spec.priority is None else spec.priority,
+        guarantee=_merge_amounts(configured.guarantee, spec.guarantee.resource),
+        deserved=_merge_amounts(configured.deserved, spec.deserved),
+        capability=_merge_amounts(configured.capability, spec.capability),
+        reclaimable=configured.reclaimable if spec.reclaimable is None else spec.reclaimable,
+        open=object_open and (configured.open or bool(spec.state)),
+        kind=kind,
+        problem="a required node group affinity is not supported" if confined else "",
+        object_open=object_open,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from streams.errors import InvalidInputError
+from streams.kube.controls import read_window
 from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import Membership, membership, pod_index
 from streams.kube.lifetime import Lifetime, read_lifetime
@@ -88,6 +89,10 @@ def update_node(
         _with_gpus(capacity, card_units(inventory.total), inventory),
         inventory,
     )
+    try:
+        info.maintenance = read_window(node.metadata.annotations)
+    except InvalidInputError:
+        info.maintenance = None  # A guess could evict. The engine announces the fault.
     return info
 
 

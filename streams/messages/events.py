@@ -149,6 +149,56 @@ class Eviction(JobData, kw_only=True):
     epoch: str = ""
     suspend: Suspension | None = None
     """If given, this object is suspended and its operator removes the victims."""
+    author: str = ""
+    note: str = ""
+    """For maintenance, who planned it and why."""
+
+
+class DueEviction(JobData, kw_only=True):
+    """An eviction for a time limit or for maintenance, before it happens."""
+
+    victims: list[Placement]
+    reason: str
+    due: str | None
+    """Null if an earlier warning is withdrawn."""
+    obstacle: str = ""
+    """Why the pods stay all the same, if they do."""
+    author: str = ""
+    note: str = ""
+
+
+class Drain(JobData, kw_only=True):
+    """Something else has evicted the pod, as `kubectl drain` or a NoExecute taint does."""
+
+    victims: list[Placement]
+
+
+class JobControl(JobData, kw_only=True):
+    author: str
+    """As the writer of the annotation gave it. Empty if it was written by hand."""
+    reason: str
+
+
+class Maintenance(JobData, kw_only=True):
+    """The event's subject is `Node/NAME`, and `jobUid`, `queue` and `user` are empty."""
+
+    node: str
+    phase: Literal["planned", "cancelled", "malformed", "started"]
+    start: str | None = None
+    end: str | None = None
+    author: str = ""
+    reason: str = ""
+    """The author's, or what is wrong with the annotation."""
+    left: dict[str, str] = {}
+    """At the start, the pods that stay, each with the cause. Those that keep the node running are not listed."""
+
+
+class BudgetOwner(Message):
+    """A part that the budget does not name is empty."""
+
+    queue: str = ""
+    user: str = ""
+    team: str = ""
 
 
 class Idleness(JobData, kw_only=True):
@@ -162,10 +212,20 @@ class Idleness(JobData, kw_only=True):
 
 class BudgetUse(JobData, kw_only=True):
     budget: str
+    """`owner`, in words."""
     period: str
-    gpu_hours: float
-    limit_gpu_hours: float
+    gpu_hours: float | None
+    limit_gpu_hours: float | None
     spent: bool
+    owner: BudgetOwner | None = None
+    threshold: float | None = None
+    """The part of the limit that has been reached."""
+    when_spent: Literal["last", "stop"] | None = None
+    renews: str | None = None
+    cost: float | None = None
+    limit_cost: float | None = None
+    currency: str = ""
+    """A budget in money has these three, and no GPU-hours."""
 
 
 class NodeRejections(JobData, kw_only=True):
@@ -240,6 +300,34 @@ class NodePassedOver(CloudEvent, tag="slotstream.job.node-passed-over", kw_only=
     data: NodeRejections
 
 
+class EvictionWarning(CloudEvent, tag="slotstream.job.eviction-warning", kw_only=True):
+    data: DueEviction
+
+
+class Drained(CloudEvent, tag="slotstream.job.drained", kw_only=True):
+    data: Drain
+
+
+class Held(CloudEvent, tag="slotstream.job.held", kw_only=True):
+    data: JobControl
+
+
+class Released(CloudEvent, tag="slotstream.job.released", kw_only=True):
+    data: JobControl
+
+
+class Bumped(CloudEvent, tag="slotstream.job.bumped", kw_only=True):
+    data: JobControl
+
+
+class BumpCancelled(CloudEvent, tag="slotstream.job.bump-cancelled", kw_only=True):
+    data: JobControl
+
+
+class NodeMaintenance(CloudEvent, tag="slotstream.node.maintenance", kw_only=True):
+    data: Maintenance
+
+
 Event = (
     Submitted
     | Admitted
@@ -254,6 +342,13 @@ Event = (
     | IdleWarning
     | BudgetWarning
     | NodePassedOver
+    | EvictionWarning
+    | Drained
+    | Held
+    | Released
+    | Bumped
+    | BumpCancelled
+    | NodeMaintenance
 )
 
 decode_event = msgspec.json.Decoder(Event).decode

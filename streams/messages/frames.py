@@ -99,11 +99,24 @@ class PastUse(Message):
     """Since the start of the current `daily`, `weekly` and `monthly` period."""
 
 
+class PastCharges(Message):
+    """What one user's use of one queue adds to one team's invoice, by period of the billing zone."""
+
+    queue: str
+    user: str
+    team: str
+    gpu_ms: dict[str, float]
+    cost: dict[str, float]
+
+
 class UsageSnapshot(Message, tag="usage"):
     """What the warehouse knows of GPU use up to `until`. The engine adds what happened since."""
 
     until: Instant
     uses: list[PastUse]
+    charges: list[PastCharges] = []
+    billing: dict[str, Any] | None = None
+    """The stored billing rules, by which `charges` were made. Both are given only if a budget needs them."""
 
 
 class Configure(Message, tag="configure"):

@@ -17,15 +17,20 @@ class Budget(Message, kw_only=True):
     queue: str
     user: str
     period: str
-    gpu_hours: float
-    limit_gpu_hours: float
+    gpu_hours: float | None
+    limit_gpu_hours: float | None
     spent: bool
     when_spent: Literal["last", "stop"]
     renews: str
+    team: str = ""
+    cost: float | None = None
+    limit_cost: float | None = None
+    currency: str = ""
+    """A budget in money has these three, and no GPU-hours."""
 
     @property
     def owner(self) -> str:
-        return budget_owner(self.queue, self.user)
+        return budget_owner(self.queue, self.user, self.team)
 
 
 class History(Message, kw_only=True, omit_defaults=True):
@@ -33,5 +38,6 @@ class History(Message, kw_only=True, omit_defaults=True):
     budgets: list[Budget] = []
 
 
-def budget_owner(queue: str, user: str) -> str:
-    return " in ".join(filter(None, (user and f"the user {user}", queue and f"the queue {queue}")))
+def budget_owner(queue: str, user: str, team: str) -> str:
+    parts = (user and f"the user {user}", team and f"the team {team}", queue and f"the queue {queue}")
+    return " in ".join(filter(None, parts))

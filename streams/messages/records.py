@@ -156,6 +156,8 @@ class QueueState(Message, tag="queue", kw_only=True):
     queue: str
     time: Instant
     present: bool = True
+    defined: bool = True
+    """False for a queue that jobs name although it does not exist."""
     parent: str = ""
     open: bool = True
     weight: int = 1

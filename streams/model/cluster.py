@@ -9,6 +9,7 @@ from streams.kubetypes.meta import KubeObject
 from streams.model.job import JobInfo
 from streams.model.namespace import NamespaceCollection, NamespaceInfo
 from streams.model.node import NodeInfo
+from streams.model.protection import is_critical
 from streams.model.queue import QueueInfo, QueueUse
 from streams.model.resource import Resource
 from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, UNKNOWN, TaskInfo
@@ -31,6 +32,7 @@ class ClusterInfo:
         """Also holds a placeholder for each unknown node that has pods."""
         self.queues: dict[str, QueueInfo] = {}
         self.queue_use: defaultdict[str, QueueUse] = defaultdict(QueueUse)
+        self._max_times: Mapping[str, int] = {}
         self.namespaces: dict[str, NamespaceCollection] = {}
         """Only the namespaces that have quotas."""
         self.namespace_info: dict[str, NamespaceInfo] = {}
@@ -86,6 +88,9 @@ class ClusterInfo:
         job.add_task_info(task)
         if task.status in FINISHED_STATUSES:
             return
+        if self._max_times or task.max_time:
+            exempt = not task.managed or job.externally_managed or is_critical(task)
+            task.max_time = None if exempt else self._max_times.get(job.queue)
         if task.node_name:
             self.node(task.node_name).add_task(task)
             self.changed_nodes[task.node_name] = None
@@ -132,7 +137,7 @@ class ClusterInfo:
         if (
             node.ready
             and node.node
-            and not node.node.spec.unschedulable
+            and not (node.node.spec.unschedulable or node.under_maintenance)
             and self.node_selector.items() <= node.labels.items()
         ):
             self._capacities[node.name] = node.allocatable
@@ -148,6 +153,13 @@ class ClusterInfo:
         job.queue, job.priority = queue, priority
         for task in tasks:
             self.add_task(task)
+
+    def set_max_times(self, max_times: Mapping[str, int]) -> None:
+        """Give the tasks of each queue its `maxTime`."""
+        before, self._max_times = self._max_times, max_times
+        for job in self.jobs.values() if before != max_times else ():
+            if before.get(job.queue) != max_times.get(job.queue):
+                self.move_job(job, job.queue, job.priority)
 
     def _total_for(self, task: TaskInfo, job: JobInfo, change: int) -> Resource | None:
         """Return the sum that this task belongs in, if any, and adjust its queue's counts by `change`."""

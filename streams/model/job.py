@@ -152,6 +152,12 @@ class JobInfo:
         return not self.spared_because
 
     @property
+    def bumped(self) -> int:
+        """When it was bumped, for as long as that puts it first. Otherwise 0."""
+        controls = self.run.controls
+        return controls.bumped if controls and not controls.bump_used else 0
+
+    @property
     def lost_member(self) -> bool:
         return self.run.lost_member
 

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from streams.messages.base import Message
+from streams.model.controls import JobControls
 
 
 class Announced(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -60,3 +61,4 @@ class JobRun(Message):
     verdict: Literal["", "succeeded", "failed"] = ""
     """What its own object, such as a PyTorchJob, last said of its end."""
     announced_outcome: str = ""
+    controls: JobControls | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from streams.kubetypes.node import Node
 from streams.model.cards import take_unindexed
+from streams.model.controls import MaintenanceWindow
 from streams.model.gpus import NO_GPUS, NodeGpus
 from streams.model.resource import CARD, Resource
 from streams.model.task import PIPELINED, RELEASING, CardShares, TaskInfo, TaskStatus
@@ -43,6 +44,7 @@ class NodeInfo:
         "allocatable",
         "capability",
         "gpus",
+        "maintenance",
         "name",
         "node",
         "others",
@@ -52,6 +54,7 @@ class NodeInfo:
         "releasing_tasks",
         "state",
         "tasks",
+        "under_maintenance",
         "used",
     )
 
@@ -59,6 +62,9 @@ class NodeInfo:
         self.name = name
         self.node: Node | None = None
         self.state = _UNINITIALIZED
+        self.maintenance: MaintenanceWindow | None = None
+        self.under_maintenance = False
+        """The scheduler sets it during the window, when the node counts as cordoned."""
         self.gpus = NO_GPUS
         self.allocatable = Resource()
         self.capability = Resource()
@@ -106,7 +112,7 @@ class NodeInfo:
         self.allocatable = allocatable or Resource()
         self.capability = capability or self.allocatable
         if node is None:
-            self.state = _UNINITIALIZED
+            self.state, self.maintenance = _UNINITIALIZED, None
             return
         self.gpus = gpus
         unready = any(each.type == "Ready" and each.status != "True" for each in node.status.conditions)
@@ -207,7 +213,8 @@ class NodeInfo:
     def clone(self) -> "NodeInfo":
         copy = NodeInfo(self.name)
         copy.set_node(self.node, self.allocatable.clone(), self.capability.clone(), self.gpus)
-        copy.others = self.others
+        copy.others, copy.maintenance = self.others, self.maintenance
+        copy.under_maintenance = self.under_maintenance
         for task in self.tasks.values():
             copy.add_task(task.clone())
         return copy

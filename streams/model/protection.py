@@ -22,6 +22,12 @@ def has_opted_out(task: TaskInfo, job: JobInfo) -> bool:
     )
 
 
+def was_bumped(task: TaskInfo, job: JobInfo) -> bool:
+    """Whether a pod went first by a bump. The jobs that it passed would otherwise evict it at once."""
+    controls = job.run.controls
+    return bool(controls and controls.bumped and not 0 < controls.bump_used < task.created)
+
+
 def is_protected(task: TaskInfo, job: JobInfo) -> bool:
     """Whether a pod holds its room for good. A critical pod without GPUs is taken to be part of the node."""
     return has_opted_out(task, job) or (bool(task.shape.gpu.dialect) and is_critical(task))

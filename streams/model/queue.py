@@ -30,6 +30,16 @@ class QueueInfo:
     overrides: tuple[str, ...] = ()
     """The configured values that its Queue object has changed."""
     movable: bool = False
+    borrow_limit: Mapping[str, int] = field(default_factory=dict)
+    """The most that it may hold beyond its guarantee. The scheduler's tree has it as part of `capability`."""
+    gpus_per_user: int | None = None
+    jobs_per_user: int | None = None
+    priority_classes: tuple[str, ...] | None = None
+    max_time: int | None = None
+
+    @property
+    def limits_users(self) -> bool:
+        return self.gpus_per_user is not None or self.jobs_per_user is not None
 
     @property
     def uid(self) -> str:

@@ -121,6 +121,8 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
     """It was told to stop before it had ended, so its exit code says nothing about its work."""
     allocated_claims: tuple[AllocatedClaim, ...] = ()
     """The DRA devices that this scheduler chose for it."""
+    max_time: int | None = None
+    """Its queue's `maxTime`. `ClusterInfo` sets it."""
 
     @property
     def init_resreq(self) -> Resource:
@@ -132,9 +134,15 @@ class TaskInfo(msgspec.Struct, eq=False, gc=False):
         return self.shape.priority
 
     @property
+    def time_limit(self) -> int | None:
+        """Its own or its queue's, whichever is shorter."""
+        own, most = self.shape.time_limit, self.max_time
+        return min(own, most) if own and most else own or most
+
+    @property
     def deadline(self) -> int | None:
         """When a placed pod's time limit runs out."""
-        limit = self.shape.time_limit
+        limit = self.time_limit
         return None if limit is None else self.started + limit
 
     @property

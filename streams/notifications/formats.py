@@ -12,8 +12,10 @@ _SLACK_CHARACTERS = 2000
 
 
 def is_shadow_decision(event: Event) -> bool:
-    """Shadow mode also reports what really happens: a job's submission, start and end."""
-    is_observed = isinstance(event, events.Submitted | events.Started | events.Updated | events.Finished)
+    """Shadow mode also reports what really happens: a job's submission, start, end and drain."""
+    is_observed = isinstance(
+        event, events.Submitted | events.Started | events.Updated | events.Finished | events.Drained
+    )
     return event.data.mode == "shadow" and not is_observed
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from typing import get_args
 
-import msgspec
-
 from streams.errors import InvalidInputError
 from streams.messages import events
-from streams.messages.events import Event, Placement
-from streams.reports.explanations import describe_amount
-from streams.timestamps import format_time
+from streams.messages.events import Event
+from streams.reports.explanations import describe_amount, describe_budget_use
+from streams.reports.interventions import (
+    Intervention,
+    describe_intervention,
+    describe_maintenance,
+    describe_pods,
+)
+from streams.reports.stored_events import stored_event
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.jobs import (
     JobFilter,
@@ -18,9 +22,13 @@ from streams.warehouse.queries.jobs import (
     query_new_events,
 )
 
-_PREFIX = "slotstream.job."
 _SHORT_TYPES: dict[type, str] = {
-    kind: kind.__struct_config__.tag.removeprefix(_PREFIX) for kind in get_args(Event)
+    kind: kind.__struct_config__.tag.rpartition(".")[2] for kind in get_args(Event)
+}
+_FULL_TYPES: dict[str, str] = {
+    name: kind.__struct_config__.tag
+    for kind in get_args(Event)
+    for name in (_SHORT_TYPES[kind], kind.__struct_config__.tag)
 }
 EVENT_TYPES: tuple[str, ...] = tuple(_SHORT_TYPES.values())
 _PAGE = 10_000
@@ -30,11 +38,11 @@ class EventFeed:
     """Reads the latest events, and then each new one once. It keeps its position across connections."""
 
     def __init__(self, job_filter: JobFilter, types: Iterable[str] = ()) -> None:
-        names = [name.removeprefix(_PREFIX) for name in types]
-        if unknown := set(names) - set(EVENT_TYPES):
+        names = set(types)
+        if unknown := names - _FULL_TYPES.keys():
             raise InvalidInputError(f"{min(unknown)[:80]!r} is not one of {', '.join(EVENT_TYPES)}")
         self._job_filter = job_filter
-        self._types = [_PREFIX + name for name in names]
+        self._types = [_FULL_TYPES[name] for name in names]
         self.positions: dict[str, int] = {}
 
     def last(self, warehouse: Warehouse, limit: int) -> list[Event]:
@@ -50,7 +58,7 @@ class EventFeed:
         # One position for each cluster, because one cluster's sink may lag behind another's.
         for row in rows:
             self.positions[row["cluster"]] = max(row["position"], self.positions.get(row["cluster"], 0))
-        return [_event(row) for row in rows]
+        return [stored_event(row) for row in rows]
 
 
 def short_type(event: Event) -> str:
@@ -59,6 +67,8 @@ def short_type(event: Event) -> str:
 
 def describe_event(event: Event) -> str:
     """Summarize an event in one line."""
+    if isinstance(event, Intervention):
+        return describe_intervention(event)
     match data := event.data:
         case events.Ending():
             return f"{data.outcome} after {describe_amount(data.gpu_hours)} GPU-hours"
@@ -69,31 +79,16 @@ def describe_event(event: Event) -> str:
         case events.FailedDecision():
             return data.message
         case events.Decision():
-            return _pods(data.placements)
+            return describe_pods(data.placements)
         case events.Wait():
             return f"{data.reason}: {data.message}"
-        case events.Eviction():
-            winner = f" for {data.beneficiary}" if data.beneficiary else ""
-            nodes = ", ".join(sorted({victim.to for victim in data.victims} - {""}))
-            return f"{_pods(data.victims)}{winner}: {data.reason}{f' to {nodes}' if nodes else ''}"
+        case events.Maintenance():
+            return describe_maintenance(data)
         case events.Idleness():
-            return f"{_pods(data.pods)} idle since {data.idle_since}, evictable from {data.evictable_from}"
+            return f"{describe_pods(data.pods)} idle since {data.idle_since}, evictable from {data.evictable_from}"
         case events.NodeRejections():
             return (
                 f"{data.node} keeps rejecting pods ({data.reason}), and is the last resort until {data.until}"
             )
         case events.BudgetUse():
-            used, limit = describe_amount(data.gpu_hours), describe_amount(data.limit_gpu_hours)
-            return f"{used} of the {limit} {data.period} GPU-hours of {data.budget}"
-
-
-def _pods(placements: list[Placement]) -> str:
-    nodes = sorted({placement.node for placement in placements})
-    where = ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
-    return f"{placements[0].pod if len(placements) == 1 else f'{len(placements)} pods'} on {where}"
-
-
-def _event(row: Row) -> Event:
-    envelope = {name: row[name] for name in ("type", "id", "source", "subject")}
-    content = {"time": format_time(row["time_ms"]), "data": msgspec.Raw(row["data"])}
-    return events.decode_event(msgspec.json.encode(envelope | content))
+            return f"{data.budget} has used {describe_budget_use(data)} in {data.period}"

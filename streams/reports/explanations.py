@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from streams.kube.gpu.details import GIB
+from streams.messages.events import BudgetUse
 from streams.messages.history import Budget
 from streams.messages.records import Shortfall
+from streams.reports.interventions import explain_interventions
 from streams.reports.jobs import Explanation, JobSummary
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
@@ -44,6 +46,7 @@ def explain_job(job: JobSummary) -> list[tuple[str, str]]:
     ]
     if job.preemptions:
         lines.append(("Preempted", describe_count(job.preemptions, "time")))
+    lines += explain_interventions(job.interventions, running=job.state == "running")
     if job.spared_because and job.state != "finished":
         lines.append(("Never evicted", job.spared_because))
     if job.holds_gpus_after_finishing:
@@ -95,9 +98,14 @@ def describe_budget_state(budget: Budget) -> str:
     return f"spent: {consequence}" if budget.spent else "open"
 
 
+def describe_budget_use(budget: Budget | BudgetUse) -> str:
+    if budget.limit_cost is not None:
+        return f"{budget.cost:,.2f} of {budget.limit_cost:,.2f} {budget.currency}"
+    return f"{describe_amount(budget.gpu_hours or 0)} of {describe_amount(budget.limit_gpu_hours or 0)} GPU-hours"
+
+
 def _budget(budget: Budget) -> str:
-    used, limit = describe_amount(budget.gpu_hours), describe_amount(budget.limit_gpu_hours)
-    text = f"{budget.owner} has used {used} of {limit} GPU-hours in {budget.period}"
+    text = f"{budget.owner} has used {describe_budget_use(budget)} in {budget.period}"
     return f"{text}; {describe_budget_state(budget)} until {budget.renews}" if budget.spent else text
 
 

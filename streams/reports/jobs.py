@@ -6,22 +6,27 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
+from streams.billing.tariff import Tariff
 from streams.errors import InvalidInputError, NotFoundError
 from streams.kube.kubeflow import TrainingSummary
 from streams.messages.base import Message, Mode
 from streams.messages.events import Description, Ending, Wait
 from streams.messages.history import History
 from streams.messages.records import Shortfall, Waiter
+from streams.reports.interventions import Intervention
 from streams.reports.queues import queue_history, queue_waiters
+from streams.reports.stored_events import stored_event
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
+from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.clusters import cluster_marks
-from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues
+from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues, query_run_events
 
 JobState = Literal["running", "placed", "waiting", "finished"]
 """`placed`: nodes are chosen, and no pod has been seen on them yet."""
 
 _FINISHED_SEARCHED = 1000
+_INTERVENTIONS_SHOWN = 20
 _NO_POSITION = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
@@ -79,6 +84,10 @@ class JobSummary(Message, kw_only=True):
     """Why the job, or the rest of its pods, cannot start."""
     spared_because: str = ""
     """Why it is never evicted, if that is so."""
+    shadow_preemptions: int = 0
+    """Those that shadow mode only announced. `preemptions` leaves them out."""
+    interventions: list[Intervention] = []
+    """Its last holds, bumps, evictions and warnings, the oldest first. Lists of jobs leave them out."""
 
 
 def list_jobs(
@@ -88,7 +97,7 @@ def list_jobs(
     at = LATEST if at is None else at
     rows = query_jobs(warehouse, job_filter, at, finished)
     clocks = {cluster: min(at, mark) for cluster, mark in cluster_marks(warehouse).items()}
-    positions = _QueuePositions(query_queues(warehouse, job_filter.cluster, at))
+    positions = _QueuePositions(warehouse, query_queues(warehouse, job_filter.cluster, at))
     return sorted((_summary(row, clocks.get(row["cluster"], 0), positions) for row in rows), key=_order)
 
 
@@ -104,11 +113,18 @@ def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | Non
     if len(clusters := sorted({run.cluster for run in current})) > 1:
         raise InvalidInputError(f"{name} is in the clusters {', '.join(clusters)}: name one")
     if runs:
-        return next((run for run in current if run.waiting), runs[0])
+        return _with_interventions(warehouse, next((run for run in current if run.waiting), runs[0]), at)
     known = [row["name"] for row in query_jobs(warehouse, JobFilter(cluster), at or LATEST, 0)]
     close = get_close_matches(name, known, n=1)
     hint = f"did you mean {close[0]}?" if close else "`slotstream top job` lists the current ones"
     raise UnknownJobError(f"no job {name} is known: {hint}")
+
+
+def _with_interventions(warehouse: Warehouse, job: JobSummary, at: int | None) -> JobSummary:
+    types = [kind.__struct_config__.tag for kind in get_args(Intervention)]
+    rows = query_run_events(warehouse, job.cluster, job.job_uid, types, at or LATEST, _INTERVENTIONS_SHOWN)
+    found = map(stored_event, reversed(rows))
+    return replace(job, interventions=[each for each in found if isinstance(each, Intervention)])
 
 
 def split_job_name(name: str) -> tuple[str, str]:
@@ -124,9 +140,11 @@ class _QueuePositions:
     These are usually fresher than a job's `waiting` event, which is sent only when the reason changes.
     """
 
-    def __init__(self, queues: list[Row]) -> None:
+    def __init__(self, warehouse: Warehouse, queues: list[Row]) -> None:
         self._lengths = {(row["cluster"], row["queue"]): row["waiting_jobs"] for row in queues}
         self._histories = {(row["cluster"], row["queue"]): queue_history(row) for row in queues}
+        by_team = any(budget.team for history in self._histories.values() for budget in history.budgets)
+        self._tariff = Tariff(stored_rules(warehouse)) if by_team else None
         self._places = {
             (row["cluster"], waiter.job_uid): (place, waiter, row["time_ms"])
             for row in queues
@@ -139,7 +157,7 @@ class _QueuePositions:
         pods, gpus = (waiter.pods, waiter.gpus) if waiter and waiter.pods else (job.pods, job.gpus)
         return max(pods, row.get("held_pods", 0)), max(gpus, float(row.get("held_gpus", 0)))
 
-    def explain(self, row: Row, queue: str, user: str) -> Explanation | None:
+    def explain(self, row: Row, queue: str, user: str, clock: int) -> Explanation | None:
         """Why the job waits, from its queue's state or its last event, whichever is newer."""
         wait: Waiter | Wait
         place, waiter, recorded = self._places.get((row["cluster"], row["job_uid"]), _NO_POSITION)
@@ -152,6 +170,7 @@ class _QueuePositions:
             expected = wait.expected_start
         else:
             return None
+        team = self._tariff.team(clock, row["name"].partition("/")[0], user) if self._tariff else ""
         return Explanation(
             reason=wait.reason,
             message=wait.message,
@@ -161,15 +180,17 @@ class _QueuePositions:
             expected_start=expected,
             place=place,
             waiting_in_queue=max(place or 0, self._lengths.get((row["cluster"], queue), 0)),
-            history=_of_user(self._histories.get((row["cluster"], queue), History()), user),
+            history=_of_user(self._histories.get((row["cluster"], queue), History()), user, team),
         )
 
 
-def _of_user(history: History, user: str) -> History:
+def _of_user(history: History, user: str, team: str) -> History:
     share = history.fair_share
     return History(
         fair_share=share and replace(share, users={user: share.users.get(user, 0.0)}),
-        budgets=[budget for budget in history.budgets if budget.user in ("", user)],
+        budgets=[
+            budget for budget in history.budgets if budget.user in ("", user) and budget.team in ("", team)
+        ],
     )
 
 
@@ -181,7 +202,7 @@ def _summary(row: Row, clock: int, positions: _QueuePositions) -> JobSummary:
     training = msgspec.json.decode(row["training"], type=TrainingSummary) if row["training"] else None
     bound, held = row.get("held_pods", 0), float(row.get("held_gpus", 0))
     pods, gpus = positions.size(row, job)
-    waiting = None if ending else positions.explain(row, job.queue, job.user)
+    waiting = None if ending else positions.explain(row, job.queue, job.user, clock)
     if waiting and waiting.place is None and bound == pods > 0:
         # Another scheduler has bound the pods since.
         waiting = None
@@ -218,6 +239,7 @@ def _summary(row: Row, clock: int, positions: _QueuePositions) -> JobSummary:
         holds_gpus_after_finishing=bool(training and training.finished and held),
         waiting=waiting,
         spared_because=job.spared_because,
+        shadow_preemptions=row["shadow_preemptions"],
     )
 
 

@@ -32,6 +32,8 @@ class QueueSummary(Message, kw_only=True):
     waiting_jobs: int
     history: dict[str, Any]
     changed: str
+    defined: bool = True
+    """False for a queue that jobs name although it does not exist."""
 
 
 def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None) -> list[QueueSummary]:
@@ -79,4 +81,5 @@ def _summary(row: Row, depth: int) -> QueueSummary:
         waiting_jobs=row["waiting_jobs"],
         history=msgspec.json.decode(row["history"] or "{}"),
         changed=format_time(row["time_ms"]),
+        defined=row["defined"],
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from streams.model import JobInfo
+from streams.model.controls import signed
 from streams.model.task import PENDING, PIPELINED, RELEASING
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.binding.assumed import AssumeCache
@@ -11,7 +12,7 @@ from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.statement import move, unplaced
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
-from streams.scheduler.pending.request import Blocker, has_placed_pods
+from streams.scheduler.pending.request import Blocker, has_placed_pods, is_short_gang
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.pending.split import JobRequests, split_into_requests
 from streams.scheduler.pending.unavailable_kinds import placement_blocker
@@ -68,7 +69,8 @@ class Admission:
         if job.finished or job.blocker or not self._exists(job) or not is_ours(job):
             return False
         refusal = (
-            placement_blocker(self.fits.cluster, job)
+            _hold(job)
+            or placement_blocker(self.fits.cluster, job)
             or self.enqueue.queue_blocker(job)
             or self.enqueue.refusal(job)
         )
@@ -103,7 +105,7 @@ class Admission:
         if not self.fits.binding and PIPELINED not in statuses:
             self.assumed.drop_assumed_evictions(job)
         reserved = reserved or self.moves.awaits(job)
-        self.pending.replace(job, requests, alone=reserved or self.heads.holds_room(job))
+        self.pending.replace(job, requests, alone=reserved or bool(job.bumped) or self.heads.holds_room(job))
         self.pending.blocked.pop(job.key, None)
         if split.blocked:
             self.pending.blocked[job.key] = (job, next(iter(split.blocked)))
@@ -146,8 +148,13 @@ class Admission:
             and not policy.goes_last(job)
             and all(queue.open for queue in self.queues.tree.path(job.queue))
         )
+        tree = self.queues.tree
+        limits_users = tree.limits_users and any(queue.limits_users for queue in tree.path(job.queue))
         for request in split.requests:
             request.may_evict &= may_evict
+            if limits_users:
+                # The further pods of a job that runs need no further place among its user's jobs.
+                request.limited_as = job.user if len(job.tasks) == request.count else job.key
         return split
 
     def _blocker(self, job: JobInfo) -> Blocker | None:
@@ -155,7 +162,8 @@ class Admission:
         if job.blocker:
             return Blocker(*job.blocker)
         blocker = (
-            self._unadmitted.get(job.key)
+            _hold(job)
+            or self._unadmitted.get(job.key)
             or placement_blocker(self.fits.cluster, job)
             or self.enqueue.queue_blocker(job)
             or self.timeouts.back_off(job)
@@ -168,3 +176,11 @@ class Admission:
         ):
             self.wakeups.requeue_at(job.key, self.fits.cluster.now + _ASK_PLUGINS_AGAIN)
         return blocker or self.heads.blocker(job)
+
+
+def _hold(job: JobInfo) -> Blocker | None:
+    """A held gang that already runs may still replace a member, or it would lose the others."""
+    controls = job.run.controls
+    if controls is None or controls.hold is None or is_short_gang(job):
+        return None
+    return Blocker(Reason.HELD, f"it is held{signed(controls.held_by, controls.hold)}")

@@ -20,6 +20,7 @@ from streams.scheduler.admission import Admission
 from streams.scheduler.binding.assumed import AssumeCache
 from streams.scheduler.binding.deadlines import Deadlines, IdleClocks, Moves
 from streams.scheduler.cache.node_table import NodeTable
+from streams.scheduler.cache.queue_tree import QueueTree
 from streams.scheduler.commit import CycleDecisions
 from streams.scheduler.devices.tracker import KINDS as DEVICE_KINDS
 from streams.scheduler.entitlement.entitlement import Entitlement
@@ -36,9 +37,12 @@ from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
 from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
+from streams.scheduler.preemption.enforcement import Enforcer
 from streams.scheduler.preemption.idleness import IdleHolders
+from streams.scheduler.preemption.maintenance import Maintenance
 from streams.scheduler.preemption.stuck import StuckPods
 from streams.scheduler.preemption.thrashing import Thrashing
+from streams.scheduler.preemption.time_limits import TimeLimits
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.collection import Collections
 from streams.scheduler.reservation.heads import HeadFirstGangs
@@ -49,6 +53,7 @@ from streams.scheduler.reservation.reservations import Reservations
 from streams.scheduler.schedule_one import ScheduleOne
 from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import StatusUpdater
+from streams.settings.billing import BillingRules
 from streams.settings.scheduling import SchedulingSettings
 
 T = TypeVar("T")
@@ -75,7 +80,12 @@ _EVENT_OF_KIND = {
 
 class Scheduler:
     def __init__(
-        self, cluster: ClusterInfo, settings: SchedulingSettings, gpus: GpuCatalog, recorder: EventRecorder
+        self,
+        cluster: ClusterInfo,
+        settings: SchedulingSettings,
+        gpus: GpuCatalog,
+        recorder: EventRecorder,
+        billing: BillingRules,
     ) -> None:
         """Raises InvalidInputError, naming the key, if the policy cannot be built."""
         self._cluster = cluster
@@ -87,7 +97,9 @@ class Scheduler:
         queues = self.queues = Entitlement(
             cluster, table, fits.large_enough, fits.demand, reclaims="reclaim" in settings.actions
         )
-        self.session = Session(cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder)
+        self.session = Session(
+            cluster, settings, gpus, table, policy, fits, queues, wakeups, recorder, billing
+        )
         tiers = build_plugins(self.session)
         self.rejecting_nodes = RejectingNodes(cluster, table, recorder)
         heads = HeadFirstGangs(fits, queues, wakeups, settings.gang_timeout.ms)
@@ -98,15 +110,25 @@ class Scheduler:
             settings.idle_reclaim, cluster, queues, recorder, wakeups, settings.gang_timeout.ms
         )
         self._devices = fits.devices.tracker
-        own = {"rejections": self.rejecting_nodes.hooks, "heads": heads.hooks, "moves": moves.hooks}
-        policy.register([*tiers, {**own, "devices": Hooks(node_rule=fits.devices.node_rule)}])
+        assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
+        eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
+        enforcer = self._enforcer = Enforcer(cluster, assumed, eligibility, recorder)
+        self._maintenance = Maintenance(fits, recorder, wakeups, enforcer)
+        self._time_limits = TimeLimits(cluster, enforcer, wakeups, settings.time_limit_warning.ms)
+        own = {
+            "rejections": self.rejecting_nodes.hooks,
+            "heads": heads.hooks,
+            "moves": moves.hooks,
+            "devices": Hooks(node_rule=fits.devices.node_rule),
+            "maintenance": self._maintenance.hooks,
+            "users": Hooks(allocatable=queues.over_user_limit),
+        }
+        policy.register([*tiers, own])
 
         pending = self._pending = SchedulingQueue(table, policy, wakeups)
-        assumed = self.assumed = AssumeCache(fits, recorder, wakeups, settings.decision_timeout.ms)
         reservations = self._reservations = Reservations(fits, queues, wakeups)
         replacements = self._replacements = Replacements(cluster, table, wakeups)
         planner = ReservationPlanner(fits, settings.reservation.timeout.ms)
-        eligibility = EvictionEligibility(cluster, assumed, wakeups, settings.min_run_time.ms)
         timeouts = self._timeouts = TimeoutEvictor(
             fits, assumed, eligibility, wakeups, settings.gang_timeout.ms
         )
@@ -185,6 +207,7 @@ class Scheduler:
         self._waker = Waker(wakeups, pending, table, self._schedule_one.may_make_room)
         self._layout = table.layout
         self._renewal_due = False
+        self._timed_tree: QueueTree | None = None
         self._earlier_reservations: dict[str, int] = {}
         self._admitted: list[JobInfo] = []
         self.explains = True
@@ -223,10 +246,12 @@ class Scheduler:
 
     def pod_deleted(self, task: TaskInfo) -> None:
         self.assumed.forget(task)
-        self._stuck.forget(task)
+        for each in (self._stuck, self._enforcer, self._time_limits, self._maintenance):
+            each.forget(task)
         self._replacements.note_deletion(task)
 
     def node_changed(self, node: NodeInfo) -> None:
+        self._maintenance.node_changed(node)
         if self._devices.active:
             self._devices.node_changed(node)
         self._table.node_changed(node)
@@ -249,6 +274,9 @@ class Scheduler:
             self._wakeups.post(ClusterEvent.TICK)
         if kind.kind == "Queue":
             self.queues.queues_changed()
+        elif kind.kind == "PodDisruptionBudget":
+            self._maintenance.retry()
+            self._time_limits.retry()
         if kind.kind in _EVENT_OF_KIND:
             self._wakeups.post(_EVENT_OF_KIND[kind.kind])
 
@@ -270,6 +298,7 @@ class Scheduler:
             spared_pods=back_off.spared,
             terminating_pods=self._stuck.deadlines,
             evictions=self.assumed.evictions(),
+            warned_pods=self._time_limits.warned,
             gains=self._thrashing.gains,
             moves=self._moves.saved if self._moves.saved != Moves() else None,
             idle=self.idle_holders.saved if self.idle_holders.saved != IdleClocks() else None,
@@ -284,6 +313,7 @@ class Scheduler:
         back_off.refused = _only(saved.refused_bindings, pod_uids)
         back_off.spared = _only(saved.spared_pods, pod_uids)
         self._stuck.deadlines = _only(saved.terminating_pods, pod_uids)
+        self._time_limits.warned = _only(saved.warned_pods, pod_uids)
         self.assumed.drop_all()
         self.assumed.restore_evictions(saved.evictions)
         self._thrashing.gains = saved.gains
@@ -299,6 +329,7 @@ class Scheduler:
         """Let go of what has gathered for a cycle, as a standby must. Before its first one, every job is requeued."""
         if self._devices.active:
             self._catch_up_with_devices()
+        self._apply_max_times()
         self._wakeups.fire_timers()
         jobs, self._wakeups.jobs = self._wakeups.jobs, {}
         for job in jobs.values():
@@ -314,6 +345,9 @@ class Scheduler:
         """Begin a cycle: requeue the jobs that have changed, and return those that are newly admitted."""
         if self._devices.active:
             self._catch_up_with_devices()
+        self._apply_max_times()
+        for node in self._maintenance.begin_cycle():
+            self.node_changed(node)
         for hook in self._policy.cycle_begins_hooks:
             hook()
         if self._table.layout != self._layout:
@@ -352,12 +386,19 @@ class Scheduler:
                 break
             some_untried = self._run_pass()
         self._decisions.publish()
+        self._maintenance.enforce()
+        self._time_limits.enforce()
         if self._defragmenter:
             self._defragmenter.watch_reservations()
         self._requeue_changed()
         if self.explains:
             self._reporter.report()
         self._statuses.send()
+
+    def _apply_max_times(self) -> None:
+        if self._timed_tree is not self.queues.tree:
+            self._timed_tree = self.queues.tree
+            self._cluster.set_max_times(self._timed_tree.max_times())
 
     def _resume_reservations(self) -> None:
         """Do this before any job is tried, or a small one would take the room that had been gathered."""
@@ -380,7 +421,7 @@ class Scheduler:
             wakeups.post_at(ClusterEvent.TICK, until)
 
     def _pods_that_cannot_run(self) -> Iterator[TaskInfo]:
-        """Yield the pending pods of blocked jobs, and of gangs that are too large for the cluster or for a limit."""
+        """Yield the pending pods of blocked jobs, of users at their limit, and of gangs that are too large."""
         pending = self._pending
         jobs = [job for key, (job, _) in pending.blocked.items() if key not in pending.requests]
         for equivalents in pending.classes.values():
@@ -388,8 +429,11 @@ class Scheduler:
             if sample.pipelined:
                 continue
             too_large = sample.is_gang and self._schedule_one.unresolvable(equivalents)
-            if too_large or exceeds_a_capability(
-                self.queues, sample.job, sample.charge(self._fits), sample.shapes
+            charge = sample.charge(self._fits)
+            if (
+                too_large
+                or exceeds_a_capability(self.queues, sample.job, charge, sample.shapes)
+                or (sample.limited_as and self.queues.over_user_limit(sample.job, charge, future=True))
             ):
                 entries = (entry for each in equivalents.sub_queues.values() for entry in each.current())
                 yield from (

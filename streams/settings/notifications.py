@@ -30,6 +30,7 @@ class WebhookSettings(Section, frozen=True):
         "started",
         "finished",
         "preempted",
+        "eviction-warning",
         "budget-warning",
     )
     clusters: tuple[str, ...] | None = None

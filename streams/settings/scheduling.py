@@ -21,7 +21,12 @@ Limits = dict[
     str, Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0, lt=1e18)] | Quantity
 ]
 Name = Annotated[str, msgspec.Meta(min_length=1)]
-EACH_USER = EVERY_NAMESPACE = "*"
+EACH_USER = EACH_TEAM = EVERY_NAMESPACE = "*"
+
+
+class PerUserSettings(Section, frozen=True):
+    gpus: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
+    jobs: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
 class QueueSettings(Section, frozen=True):
@@ -37,6 +42,24 @@ class QueueSettings(Section, frozen=True):
     closed: bool = False
     movable: bool = False
     """`defragment` may move the jobs in and below it."""
+    borrow_limit: Limits | Annotated[float, msgspec.Meta(ge=0, le=1e6)] = {}
+    """The most that it may hold beyond its guarantee. A plain number counts GPUs."""
+    per_user: PerUserSettings = PerUserSettings()
+    priority_classes: tuple[Name, ...] | None = None
+    """Those that its jobs may name. Null allows all."""
+    max_time: DurationField | None = None
+    """The longest time limit, and that of the pods which give none."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_time is not None and not self.max_time.ms:
+            raise ValueError("`maxTime` must be above 0; leave it out for no limit")
+        if any(name.startswith("gpus/") for name in self.borrowable):
+            raise ValueError("`borrowLimit` counts `gpus` of every model; limit one model with `capability`")
+
+    @property
+    def borrowable(self) -> Limits:
+        return self.borrow_limit if isinstance(self.borrow_limit, dict) else {"gpus": self.borrow_limit}
 
 
 class NamespaceSettings(Section, frozen=True):
@@ -72,7 +95,7 @@ class FairShareSettings(Section, frozen=True):
 
 
 class BudgetSettings(Section, frozen=True):
-    gpu_hours: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    gpu_hours: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
     queue: str = ""
     """Use by the queues below it counts too."""
     user: str = ""
@@ -81,10 +104,25 @@ class BudgetSettings(Section, frozen=True):
     when_spent: Literal["last", "stop"] = "last"
     warn_at: tuple[Annotated[float, msgspec.Meta(gt=0, le=1)], ...] = (0.8,)
     """The fractions of the budget at which to warn. A spent budget is always announced."""
+    team: str = ""
+    """A team of the billing rules, or `*` for each."""
+    cost: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
+    """In place of `gpuHours`, a limit in the billing currency."""
 
     def __post_init__(self) -> None:
-        if not self.queue and not self.user:
-            raise ValueError("a budget needs a `queue`, a `user` or both")
+        if not (self.queue or self.user or self.team):
+            raise ValueError("a budget needs a `queue`, a `user` or a `team`")
+        if (self.gpu_hours is None) == (self.cost is None):
+            raise ValueError("a budget needs either `gpuHours` or `cost`; for both, give two budgets")
+
+    @property
+    def limit(self) -> float:
+        return self.gpu_hours or self.cost or 0
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether it depends on the billing rules, and so follows the invoice's calendar."""
+        return bool(self.team) or self.cost is not None
 
 
 class SchedulingSettings(Section, frozen=True):
@@ -106,6 +144,8 @@ class SchedulingSettings(Section, frozen=True):
     budget_time_zone: str = "UTC"
     min_run_time: DurationField = Duration("0")
     """A pod is not preempted or reclaimed before it has held its node this long."""
+    time_limit_warning: DurationField = Duration("5m")
+    """How long before its time limit a pod is warned."""
     gang_timeout: DurationField = Duration("5m")
     """A gang that is short of members for this long is evicted whole."""
     decision_timeout: DurationField = Duration("30s")

@@ -61,3 +61,12 @@ def parse_duration(text: str) -> int:
     if not _FORM.fullmatch(text):
         raise InvalidInputError(f"{text[:40]!r} is not a duration such as 90s, 1h30m or 7d")
     return round(sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text)))
+
+
+def format_duration(length: int) -> str:
+    """Write milliseconds as `parse_duration` reads them."""
+    parts = []
+    for unit, size in reversed(_UNITS.items()):
+        count, length = divmod(length, size)
+        parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts) or "0"

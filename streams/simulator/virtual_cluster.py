@@ -29,6 +29,7 @@ from streams.kubetypes.pod import (
 from streams.messages.base import Mode, encode
 from streams.messages.events import Placed, Placement, Preempted
 from streams.messages.frames import Cycle, Delete, Frame, FrameEvent, Put
+from streams.scheduler.framework.reasons import EvictionReason
 from streams.settings import Settings
 from streams.simulator.virtual_claims import VirtualClaims
 from streams.timestamps import LATEST, format_time
@@ -162,7 +163,7 @@ class VirtualCluster:
                     self._start(placement)
             elif isinstance(event, Preempted):
                 for victim in event.data.victims:
-                    self._evict(victim.uid)
+                    self._evict(victim.uid, event.data.reason)
         return outputs
 
     def _start(self, placement: Placement) -> None:
@@ -202,7 +203,7 @@ class VirtualCluster:
         if pod.on_end:
             pod.on_end()
 
-    def _evict(self, uid: str) -> None:
+    def _evict(self, uid: str, reason: str = "") -> None:
         pod = self._pods.pop(uid, None)
         if pod is None:  # It is leaving already.
             return
@@ -213,6 +214,8 @@ class VirtualCluster:
         pod.evictions += 1
         ran = self.now - pod.started
         kept = ran - ran % (pod.checkpoint_every or 1) if pod.keeps_progress else 0
+        # A job that is longer than its queue's `maxTime` saves its work when warned, or it might never end.
+        kept = ran if reason == EvictionReason.TIME_LIMIT_EXCEEDED else kept
         pod.lost += ran - kept
         if pod.duration is not None:
             pod.duration -= kept

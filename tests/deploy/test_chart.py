@@ -38,6 +38,10 @@ EVERY_OPTION = {
 
 
 def granted(objects):
+    """What the ServiceAccount may do. The roles for people are bound to nobody."""
+    bound = {each["roleRef"]["name"] for each in objects if "roleRef" in each}
+    unbound = [each for each in objects if bound and each["metadata"]["name"] not in bound]
+    objects = [each for each in objects if each not in unbound]
     return {
         Permission(verb, group, resource, role["metadata"].get("namespace", ""), name)
         for role in (*of_kind(objects, "ClusterRole"), *of_kind(objects, "Role"))

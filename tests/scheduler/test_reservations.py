@@ -90,13 +90,6 @@ def test_a_backfilled_pod_that_overruns_is_evicted():
     assert (data.reason, data.beneficiary) == ("TimeLimitExceeded", "ml/large")
 
 
-def test_a_pod_past_its_limit_is_left_alone_where_nobody_waits():
-    cluster = Scenario(node("n"))
-    cluster.start(limited("slow", 1, "1h"))
-
-    assert cluster.apply(pod("large", 8), time="12:00").victims == set()
-
-
 def test_the_node_that_time_limits_free_first_is_reserved():
     late, soon = bound(limited("late", 1, "9h"), "a", "08:00"), bound(limited("soon", 7, "1h"), "b", "08:00")
     cluster = Scenario(node("a"), node("b"), late, soon)

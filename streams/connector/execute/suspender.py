@@ -31,7 +31,9 @@ class Suspender:
 
         async def attempt() -> None:
             if not await retrying()(is_stopped):
-                await self._patch(path, job, f"{eviction.reason} for {eviction.beneficiary}")
+                await self._patch(
+                    path, job, " for ".join(filter(None, (eviction.reason, eviction.beneficiary)))
+                )
 
         return await self._writer.write_until_certain(attempt, is_stopped)
 

@@ -9,6 +9,7 @@ from streams.engine.handlers.controllers import Controllers
 from streams.engine.handlers.job_state import JobState
 from streams.engine.handlers.needed_kinds import needed_kinds
 from streams.errors import InvalidInputError
+from streams.kube.controls import mentions_hold
 from streams.kube.identity import GANG_SIZE
 from streams.kube.limits import topology_keys
 from streams.kube.shapes import Shapes
@@ -62,6 +63,9 @@ class JobSpecResolver:
             found = self._controllers.find((row.name, job.namespace, declared.controller[1]), job.key)
         top_row, top = self._top_owner(job, row, found)
         admission, kueue_queue = self._kueue(state, top)
+        if found or state.controller_holds:
+            marks = (each.metadata.annotations for each in (top, found) if each)
+            state.controller_holds = tuple(filter(mentions_hold, marks))
         state.batch_job = (
             found if isinstance(found, BatchJob) and found.metadata.uid == job.run.owner_uid else None
         )

@@ -7,6 +7,7 @@
 | What its objects declare | `JobInfo.pod_group`, `JobState.training` | `JobHandler` | Read from the objects |
 | Queue, priority, minimum, topology | `JobInfo` | `JobSpecResolver` | Resolved from the two above |
 | Tasks and their sums | `JobInfo` | `ClusterInfo` | Read from the pods |
+| Hold and bump | `JobInfo.run.controls` | `ControlHandler` | Loaded, and compared with the annotations |
 | Admission | `JobInfo.admitted` | The scheduler, or a PodGroup's phase | As last announced |
 """
 
@@ -44,6 +45,9 @@ class JobState(Struct, eq=False):
     """When it stops waiting for Volcano's controller to make its PodGroup."""
     recovered_until: Stamp = (0, 0, 0)
     """A recovered run already includes the events up to here, and must not count them again."""
+    controller_holds: tuple[dict[str, str], ...] = ()
+    pod_holds: dict[str, dict[str, str]] | None = None
+    """These two are the annotations that mention a hold: of its controller's objects, and of its pods by UID."""
     shared_labels: dict[str, str] | None = None
     shared_membership: Membership | None = None
     """These two are its latest pod's. The next pod reuses them if its own are equal, to save memory."""

@@ -1,7 +1,7 @@
 """Keeps each job in step with its pods, its PodGroup and its Kubeflow object."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from sys import intern
 
 from msgspec.structs import astuple
@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from streams.engine.context import Context
 from streams.engine.handlers.controllers import Controllers
 from streams.engine.handlers.declared import PodDeclaredSpec
+from streams.engine.handlers.job_controls import ControlHandler
 from streams.engine.handlers.job_events import announce_changes
 from streams.engine.handlers.job_spec import JobSpecResolver
 from streams.engine.handlers.job_state import JobState
@@ -46,6 +47,7 @@ class JobHandler:
         self._cluster = context.cluster
         self._controllers = Controllers(context.cluster)
         self._suspensions = Suspensions(context, self._controllers)
+        self._controls = ControlHandler(context)
         self.resolver = JobSpecResolver(context, self._controllers)
         self._following: dict[str, PodGroup] = {}
         """By job key, the PodGroups that stand for a job only while it has pods."""
@@ -184,6 +186,10 @@ class JobHandler:
             self.resolve_spec(state)
         return held_up
 
+    def set_bumps(self, annotations: Mapping[str, str]) -> None:
+        if namespaces := self._controls.read_bumps(annotations):
+            self.dirty |= {key: each for key, each in self.states.items() if each.job.namespace in namespaces}
+
     def note_rights(self, may_not_suspend: list[str]) -> None:
         if list(self.resolver.may_not_suspend) != may_not_suspend:
             self.resolver.may_not_suspend = may_not_suspend
@@ -241,7 +247,8 @@ class JobHandler:
                     self._save(state)
                 if not state.expects_pods:
                     self._split_off_next_run(state)
-            if announce_changes(state, context.recorder, self._cluster.now):
+            announced = announce_changes(state, context.recorder, self._cluster.now)
+            if self._controls.review(state) or announced:
                 self._save(state)
             if job.pod_group and job.pod_group.follows_pods and not (job.tasks or state.expects_pods):
                 job.unset_pod_group()

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from streams.engine.context import Context
 from streams.engine.handlers.job_spec import PRIORITY_CLASS
 from streams.engine.handlers.jobs import JobHandler
+from streams.engine.handlers.maintenance_events import announce_maintenance
 from streams.engine.handlers.pods import PodHandler
 from streams.engine.handlers.released_claims import ReleasedClaims
 from streams.engine.store import StoredObject, read_memo
+from streams.kube.controls import BUMPS_NAMESPACE
 from streams.kube.identity import gang_key
 from streams.kube.kinds import Kind
 from streams.kube.kubeflow import read_training_job
@@ -55,6 +57,9 @@ class ObjectHandler:
         match found:
             case Node():
                 self._put_node(stored, found, manifest)
+                if manifest != stored.manifest:
+                    before = same_name.metadata.annotations if same_name else {}
+                    announce_maintenance(self._context, metadata.name, before, metadata.annotations)
             case PodGroupObject() | NativePodGroup() | KaiPodGroup():
                 group, job_key = read_pod_group(kind, found), group_key(kind, found)
                 pod_uids = self._pods_to_reattribute(job_key)
@@ -110,6 +115,8 @@ class ObjectHandler:
         cluster, context = self._cluster, self._context
         if kind.name == "Namespace" and not deleted:
             self._pods.namespace_added(found.metadata.name)
+            if found.metadata.name == BUMPS_NAMESPACE:
+                self._jobs.set_bumps(found.metadata.annotations)
         elif kind.name == PRIORITY_CLASS:
             self._jobs.resolve_all()
         elif kind.name in BY_NAME:

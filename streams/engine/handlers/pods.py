@@ -12,12 +12,14 @@ from streams.engine.handlers.jobs import JobHandler
 from streams.engine.handlers.recounts import Recounts
 from streams.engine.store import StoredObject
 from streams.errors import InvalidInputError
+from streams.kube.controls import mentions_hold
 from streams.kube.identity import Membership
 from streams.kube.lifetime import Lifetime, lifetime_on_node, read_lifetime, unreachable_since
 from streams.kube.readers import build_task
 from streams.kube.shapes import Shapes
 from streams.kubetypes.pod import Pod, PodStatus
 from streams.ledger.allocations import AllocationState, Ledger, PodObservation, StatusObservation
+from streams.messages.events import Drain, Drained, Placement
 from streams.model import JobInfo, NodeInfo, Shape, TaskInfo
 from streams.model.gpus import NO_USE, GpuUse
 from streams.model.task import BOUND, FAILED, FINISHED_STATUSES, RELEASING, RUNNING, SUCCEEDED
@@ -95,7 +97,7 @@ class PodHandler:
                     self.recounts.correct(stored, pod, shape.gpu)
                 use = self.recounts.present_use(allocation_state, pod, shape.gpu, use)
                 is_gone = life.terminating and life.status is FAILED
-                self._note_unseen_eviction(task, state, allocation_state, is_gone=is_gone)
+                self._note_unseen_eviction(old or task, state, allocation_state, is_gone=is_gone)
             seen = self._observation(pod, life, shape, member, job, use, last_seen)
             allocation_state = self._account(stored, state, seen)
             if seen.unreachable_since is not None and allocation_state.allocation.end is None:
@@ -114,12 +116,9 @@ class PodHandler:
             self._remove_from_job(old)
         if state is None:
             return
-        scheduler = self._context.scheduler
-        by_kueue = state.preempted_by_kueue and task.status is RELEASING
-        by_us = scheduler and old and scheduler.assumed.carry_over(old, task) and names is not None
-        # Removing the pods that a job has left after its success costs it no work.
-        if allocation_state and (by_us or by_kueue) and state.job.run.verdict != "succeeded":
-            allocation_state.preempted = True
+        self._note_eviction(old, task, state, allocation_state, life)
+        if state.pod_holds or mentions_hold(pod.metadata.annotations):
+            _note_hold(state, task.uid, pod.metadata.annotations)
         self._cluster.add_task(task)
         self._jobs.dirty[member.key] = state
 
@@ -210,13 +209,43 @@ class PodHandler:
             del self._stranded[uid]
             self.resync([uid])
 
+    def _note_eviction(
+        self,
+        old: TaskInfo | None,
+        task: TaskInfo,
+        state: JobState,
+        allocation_state: AllocationState | None,
+        life: Lifetime,
+    ) -> None:
+        """Carry what the scheduler assumes of a pod through an update, and note whose eviction that shows, if any."""
+        scheduler, recorder = self._context.scheduler, self._context.recorder
+        by_kueue = state.preempted_by_kueue and task.status is RELEASING
+        by_us = scheduler and old and scheduler.assumed.carry_over(old, task) and recorder.binding
+        if allocation_state and (by_us or by_kueue) and self._loses_work(old or task, state):
+            allocation_state.preempted = True
+        if life.drained and life.terminating and not by_us and old and _was_at_work(old):
+            data = Drain(
+                **recorder.about(state.job), victims=[Placement(task.name, task.uid, task.node_name)]
+            )
+            recorder.emit(Drained, state.job, data, f"drained/{task.uid}")
+
     def _note_unseen_eviction(
         self, task: TaskInfo, state: JobState | None, allocation_state: AllocationState, *, is_gone: bool
     ) -> None:
         """Count a pod as preempted if its end is the first that is seen of our eviction, as after an outage."""
         scheduler, acts = self._context.scheduler, self._context.recorder.mode == "bind"
         if is_gone and acts and scheduler and state and scheduler.assumed.is_evicting(task):
-            allocation_state.preempted |= state.job.run.verdict != "succeeded"
+            allocation_state.preempted |= self._loses_work(task, state)
+
+    def _loses_work(self, task: TaskInfo, state: JobState) -> bool:
+        """Whether an eviction counts as a preemption, which an invoice may refund.
+
+        It does not after the job's success, nor once a pod, or the gang that it goes with, has had all its time.
+        """
+        job, now = state.job, self._cluster.now
+        together = job.tasks_in(RELEASING) if task.time_limit and job.min_available > 1 else ()
+        overran = any(each.started and (each.deadline or now) < now for each in (task, *together))
+        return job.run.verdict != "succeeded" and not overran
 
     def _unreachable_since(self, node_name: str) -> int | None:
         node = self._cluster.nodes.get(node_name)
@@ -353,6 +382,18 @@ class PodHandler:
         self._cluster.remove_task(task)
         self._jobs.dirty[task.job] = state
         return state
+
+
+def _was_at_work(task: TaskInfo) -> bool:
+    return bool(task.node_name) and not task.interrupted and task.status not in FINISHED_STATUSES
+
+
+def _note_hold(state: JobState, uid: str, annotations: dict[str, str]) -> None:
+    holds = state.pod_holds = state.pod_holds or {}
+    if mentions_hold(annotations):
+        holds[uid] = annotations
+    else:
+        holds.pop(uid, None)
 
 
 def _share_with_siblings(pod: Pod, member: Membership, state: JobState) -> Membership:

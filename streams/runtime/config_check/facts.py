@@ -11,6 +11,7 @@ from streams.connector import KubeClient
 from streams.connector.client.discovery import discover
 from streams.connector.client.rest import ApiError, api_path
 from streams.engine import Engine
+from streams.engine.handlers.job_spec import PRIORITY_CLASS
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS, Kind
 from streams.kube.pruning import Pruner
@@ -19,10 +20,12 @@ from streams.messages.frames import Frame, FrameEvent, Put
 from streams.model import QueueInfo
 from streams.reports.queues import list_queues
 from streams.settings import Settings
+from streams.settings.billing import BillingRules
 from streams.warehouse import Warehouse
+from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.clusters import cluster_marks
 
-_KINDS_READ = ("Namespace", "Queue", "ResourceSlice", "Node")
+_KINDS_READ = ("Namespace", "PriorityClass", "Queue", "ResourceSlice", "Node")
 _PAGE = 500
 _NODES = """
     SELECT pool, model, instance_type, capacity_type, gpus, object, end_ms IS NULL AS present
@@ -55,6 +58,9 @@ class Facts:
     namespaces: Collection[str] | None
     users: Collection[str] | None
     """These two are None where the source cannot tell."""
+    priority_classes: Collection[str] | None = None
+    billing: BillingRules | None = None
+    """The stored rules. These two are likewise None where the source cannot tell."""
 
 
 async def read_cluster(client: KubeClient, cluster: str, settings: Settings) -> Facts:
@@ -82,6 +88,7 @@ def read_history(warehouse: Warehouse, cluster: str | None, settings: Settings) 
         queues,
         {row["namespace"] for row in owners},
         {row["user"] for row in owners},
+        billing=stored_rules(warehouse),
     )
 
 
@@ -117,4 +124,7 @@ def _from_objects(listed: Mapping[str, list[Any]], cluster: str, settings: Setti
     context = engine.state.context
     nodes = msgspec.convert(list(context.node_history.latest.values()), list[NodeFacts], from_attributes=True)
     namespaces = {name for _, name in context.cluster.objects["Namespace"]}
-    return Facts(cluster, "the cluster", nodes, context.cluster.queues, namespaces or None, None)
+    classes = {name for _, name in context.cluster.objects[PRIORITY_CLASS]}
+    return Facts(
+        cluster, "the cluster", nodes, context.cluster.queues, namespaces or None, None, classes or None
+    )

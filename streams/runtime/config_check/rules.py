@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from fractions import Fraction
 from typing import Literal
@@ -17,6 +18,8 @@ from streams.model.gpu_models import matching_models
 from streams.model.queue import ROOT_QUEUE
 from streams.model.resource import CPU, GPUS, MEMORY, card_units, format_amount, is_physical, units_per_whole
 from streams.runtime.config_check.facts import Facts
+from streams.runtime.config_check.limits import ancestors, billed_budgets, outranked_limits
+from streams.scheduler.cache.borrow_limits import borrowing_capabilities
 from streams.settings import Settings
 from streams.settings.scheduling import EACH_USER, EVERY_NAMESPACE
 
@@ -94,7 +97,9 @@ class _Check:
             if not (name == ROOT_QUEUE and queue.kind):
                 for field in ("guarantee", "deserved", "capability"):
                     yield from self._resources(f"queue {name}: {field}", getattr(queue, field))
+            yield from self._limits(queue)
         yield from self._guarantees(top_down)
+        yield from self._borrow_limits(top_down)
 
     def tenants(self) -> Iterator[tuple[str, str]]:
         scheduling, facts = self._settings.scheduling, self._facts
@@ -112,6 +117,7 @@ class _Check:
             setting = f"scheduling.budgets[{index}]"
             yield from self._unknown(setting, "queue", {budget.queue} - {""}, facts.queues)
             yield from self._unknown(setting, "user", {budget.user} - {"", EACH_USER}, facts.users)
+        yield from billed_budgets(self._settings, facts)
 
     def billing(self) -> Iterator[tuple[str, str]]:
         """An entry with an end, or for another cluster, may rightly name what is not here."""
@@ -140,6 +146,30 @@ class _Check:
                 yield from self._unknown(
                     f"billing.teams[{index}]", "namespace", team.namespaces, facts.namespaces
                 )
+
+    def _limits(self, queue: QueueInfo) -> Iterator[tuple[str, str]]:
+        setting, facts = f"queue {queue.name}", self._facts
+        yield from self._resources(f"{setting}: borrowLimit", queue.borrow_limit)
+        classes = queue.priority_classes or ()
+        yield from self._unknown(
+            f"{setting}: priorityClasses", "priority class", classes, facts.priority_classes
+        )
+        yield from outranked_limits(queue, ancestors(queue, facts.queues))
+        most = self._canonical(queue.capability).get(GPUS)
+        if most is not None and (queue.gpus_per_user or 0) > most:
+            yield f"{setting}: perUser.gpus", f"its capability is only {_show(GPUS, most)}"
+
+    def _borrow_limits(self, top_down: list[QueueInfo]) -> Iterator[tuple[str, str]]:
+        alone = [replace(queue, capability={}) for queue in reversed(top_down)]
+        for name, limits in borrowing_capabilities(alone, self._rates).items():
+            capability = self._canonical(self._facts.queues[name].capability)
+            for resource, most in limits.items():
+                if most > capability.get(resource, most):
+                    detail = f"it would allow {_show(resource, most)} with the guarantee"
+                    yield (
+                        f"queue {name}: borrowLimit",
+                        f"{detail}, and the capability is {_show(resource, capability[resource])}",
+                    )
 
     def _resources(self, setting: str, amounts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
         for name in amounts:

@@ -8,6 +8,7 @@ from streams.model.gpu_models import matching_models
 from streams.model.job import DEFAULT_QUEUE
 from streams.model.resource import GPUS, card_units, is_physical
 from streams.scheduler.actions.enqueue_quota import PriorityClassQuotas, excess, over_quota
+from streams.scheduler.actions.queue_rules import broken_rule
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.policy import Policy
 from streams.scheduler.framework.reasons import Reason
@@ -46,7 +47,7 @@ class Enqueue:
         self._empty_since: dict[str, int] = {}
 
     def queue_blocker(self, job: JobInfo) -> Blocker | None:
-        """Return what is wrong with a job's queue, priority class or topology, admitted or not."""
+        """Return what is wrong with a job's queue, priority class, time limit or topology, admitted or not."""
         tree, name = self._queues.tree, job.queue
         path = tree.path(name)
         if name not in self._cluster.queues or name in tree.detached:
@@ -61,7 +62,9 @@ class Enqueue:
                 return Blocker(Reason.UNSUPPORTED, f"the queue {queue.name}: {queue.problem}")
         if len(job.topology) > MAX_TOPOLOGY_KEYS:
             return Blocker(Reason.UNSUPPORTED, f"it has more than {MAX_TOPOLOGY_KEYS} topology keys")
-        return self._classes.blocker(job) if job.priority_class else None
+        return broken_rule(self._cluster, job, path) or (
+            self._classes.blocker(job) if job.priority_class else None
+        )
 
     def refusal(self, job: JobInfo) -> Blocker | None:
         """Return why a job in a sound queue is not admitted, if it is not."""

@@ -27,6 +27,8 @@ from streams.timestamps import MINUTE, SECOND
 
 _FAILED_STEPS_PER_CYCLE = 5000
 _LONG_SEARCH = 200
+# The job starts only once its victims have gone, and must then still end before any maintenance.
+_VICTIMS_LEAVE_WITHIN = 5 * MINUTE
 
 
 @dataclass(slots=True)
@@ -94,7 +96,8 @@ class Evictor:
     def make_room(self, attempt: Attempt, equivalents: EquivalenceClass) -> bool:
         """On success the attempt's statement holds the victims as releasing, and the request as pipelined or placed."""
         request, now = attempt.request, self._fits.cluster.now
-        if not (self._may_preempt(request) or self._may_reclaim(request)):
+        at_own_limit = self._queues.over_user_limit(request.job, request.charge(self._fits), future=True)
+        if at_own_limit or not (self._may_preempt(request) or self._may_reclaim(request)):
             self._searches.pop(equivalents, None)
             return False
         searches = self._searches.setdefault(equivalents, _Searches())
@@ -106,6 +109,7 @@ class Evictor:
         if searches.cycle != self._cycle:
             searches.cycle, searches.memory.harms = self._cycle, {}
         respected, limit = attempt.reservations, attempt.limit
+        attempt.closed_rows = request.closed_rows(self._fits, now + _VICTIMS_LEAVE_WITHIN)
         exhausted = len(searches.memory.exhausted)
         evaluators: list[Evaluator] = []
         if self._search(attempt, searches, evaluators):

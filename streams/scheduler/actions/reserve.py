@@ -37,7 +37,9 @@ class Reserver:
     def reserve(self, request: PodSetRequest, since: int | None = None) -> Reservation | None:
         """Make or renew the request's reservation, if it may have one."""
         fits, table = self._fits, self._fits.table
-        if not self._enabled or fits.policy.goes_last(request.job) or not self._has_waited(request):
+        if not self._enabled:
+            return None
+        if not request.job.bumped and (fits.policy.goes_last(request.job) or not self._has_waited(request)):
             return None
         ahead, claimant = (
             self._reservations.ahead_of(request, since),

@@ -107,8 +107,19 @@ class AssumeCache:
             self._victims[task.uid] = _Victim("", task, status, beneficiary)
             self._wakeups.requeue(self._cluster.jobs[task.job])
 
+    def was_announced(self, task: TaskInfo) -> bool:
+        """Whether shadow mode has already named a pod as a victim."""
+        return task.uid in self._published
+
     def publish_eviction(
-        self, victims: list[TaskInfo], beneficiary: JobInfo, reason: str, to: Mapping[TaskInfo, str] = {}
+        self,
+        victims: list[TaskInfo],
+        beneficiary: JobInfo | None,
+        reason: str,
+        to: Mapping[TaskInfo, str] = {},
+        *,
+        author: str = "",
+        note: str = "",
     ) -> None:
         """Publish one event for each job that loses pods. `to` has the new nodes of those that are moved."""
         recorder = self._recorder
@@ -123,17 +134,19 @@ class AssumeCache:
                     victims=[
                         Placement(task.name, task.uid, task.node_name, to=to.get(task, "")) for task in tasks
                     ],
-                    beneficiary=f"{beneficiary.namespace}/{beneficiary.name}",
+                    beneficiary=f"{beneficiary.namespace}/{beneficiary.name}" if beneficiary else "",
                     reason=str(reason),
                     epoch=recorder.epoch,
                     suspend=job.suspension if job.evicts_whole or any(t.is_leader for t in tasks) else None,
+                    author=author,
+                    note=note,
                 )
                 decision = recorder.emit(Preempted, job, eviction)
             for uid in uids:
-                self._victims[uid].decision, self._victims[uid].beneficiary = decision, beneficiary
+                self._victims[uid].decision, self._victims[uid].beneficiary = decision, beneficiary or job
             if not self._recorder.binding:
                 self._published.update(uids)
-                self._evicted_for.setdefault(beneficiary.key, []).extend(uids)
+                self._evicted_for.setdefault((beneficiary or job).key, []).extend(uids)
 
     def cancel_eviction(self, victims: list[TaskInfo]) -> None:
         for task in victims:

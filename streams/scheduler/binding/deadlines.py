@@ -74,6 +74,8 @@ class Deadlines(Message, omit_defaults=True):
     """When each is taken to be stuck."""
     evictions: dict[str, PendingEviction] = {}
     """Those that the watch has yet to show."""
+    warned_pods: dict[str, int] = {}
+    """For each that was warned of its time limit, when it has had its notice."""
     gains: dict[str, Gain] = {}
     """By workload."""
     moves: Moves | None = None

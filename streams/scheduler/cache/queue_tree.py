@@ -6,6 +6,7 @@ from typing import Literal
 
 from streams.model import ClusterInfo, QueueInfo, Resource
 from streams.model.queue import ROOT_QUEUE
+from streams.scheduler.cache.borrow_limits import borrowing_capabilities
 
 Part = Literal["pending", "pipelined", "allocated", "releasing"]
 
@@ -29,9 +30,16 @@ class QueueTree:
                 name: replace(each, parent=each.parent or ROOT_QUEUE) for name, each in self.queues.items()
             }
             # Volcano's scheduler fills in the root's other amounts with what the cluster once had.
-            self.queues[ROOT_QUEUE] = QueueInfo(
-                ROOT_QUEUE, capability=root.capability, open=root.open, kind=root.kind
+            self.queues[ROOT_QUEUE] = replace(
+                root, weight=1, parent="", priority=0, guarantee={}, deserved={}, reclaimable=True, problem=""
             )
+        self._rates = None
+        if any(queue.borrow_limit for queue in self.queues.values()):
+            self._rates = dict(cluster.gpu_resources)
+            bottom_up = sorted(self.queues.values(), key=lambda queue: -len(self._climb(queue)))
+            for name, capability in borrowing_capabilities(bottom_up, self._rates).items():
+                self.queues[name] = replace(self.queues[name], capability=capability)
+        self.limits_users = any(queue.limits_users for queue in self.queues.values())
         self.has_guarantees = any(queue.guarantee for queue in self.queues.values())
         self._paths = {name: self._climb(queue) for name, queue in self.queues.items()}
         self.children: dict[str, list[QueueInfo]] = {}
@@ -43,6 +51,18 @@ class QueueTree:
                 self._subtrees[ancestor.name].append(name)
         self.bottom_up = [path[-1] for path in sorted(self._paths.values(), key=len, reverse=True)]
         """Every queue, each before its parent."""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a node has since brought a resource that counts as GPUs in a `borrowLimit`."""
+        return self._rates is not None and self._rates != self._cluster.gpu_resources
+
+    def max_times(self) -> dict[str, int]:
+        """Return, for each queue under one, the shortest `maxTime` on its path."""
+        limits = (
+            (name, [each.max_time for each in path if each.max_time]) for name, path in self._paths.items()
+        )
+        return {name: min(some) for name, some in limits if some}
 
     def lacks(self, name: str) -> bool:
         """Whether a queue has come to need a stand-in since this was made."""

@@ -1,9 +1,9 @@
 """The one answer to what a queue holds and is owed. Order, reclaim, reservations and reports all read it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from streams.model import ClusterInfo, Resource, Shape, TaskInfo
+from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.gpu_models import matching_models
 from streams.model.queue import QueueUse
 from streams.model.resource import GPUS
@@ -14,6 +14,7 @@ from streams.scheduler.entitlement.allowance import TOLERANCE, Allowance
 from streams.scheduler.entitlement.holdings import BranchHoldings, BranchUse, GpuHoldings
 from streams.scheduler.entitlement.pools import Pools, Reach
 from streams.scheduler.entitlement.shares import Shares, Terms
+from streams.scheduler.entitlement.user_limits import UserLimits, UserShortfall
 
 _KINDS_TOLD_APART = 128
 _NO_GUARANTEE = Allowance()
@@ -40,6 +41,7 @@ class Entitlement:
         self.cannot_run: Callable[[], Iterable[TaskInfo]] = tuple
         """Lists the pending pods that could not start even on an empty cluster. They take no share."""
         self.holdings = GpuHoldings()
+        self._user_limits = UserLimits(cluster)
         self._tree: QueueTree | None = None
         self._branches: BranchHoldings | None = None
         self._terms: Terms | None = None
@@ -62,6 +64,8 @@ class Entitlement:
     def refresh(self) -> None:
         """Have the shares worked out again, from the demand at the time when they are next read."""
         self._shares, self._terms_are_current = None, False
+        if self._tree and self._tree.is_outdated:
+            self.queues_changed()
 
     @property
     def tree(self) -> QueueTree:
@@ -137,6 +141,17 @@ class Entitlement:
             return held.get(resource)
         models = matching_models(resource.partition("/")[2], self._table.models())
         return sum(held.get(f"{GPUS}/{model}") for model in models)
+
+    def over_user_limit(
+        self, job: JobInfo, charge: Resource, future: bool, beside: Collection[str] = ()
+    ) -> UserShortfall | None:
+        """Return the `perUser` limit that a charge would exceed, if those other jobs of its user ran too."""
+        tree = self.tree
+        return (
+            self._user_limits.check(tree, job, charge.get(GPUS), future, beside)
+            if tree.limits_users
+            else None
+        )
 
     def is_below_guarantee(self, name: str) -> bool:
         guarantee = self.guarantee(name)

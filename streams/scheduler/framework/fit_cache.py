@@ -11,6 +11,7 @@ from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo, FitError, Resource, Shape, TaskInfo
 from streams.model.resource import GPUS
 from streams.scheduler.cache.demand import Demand, NodeCharge
+from streams.scheduler.cache.maintenance_windows import MaintenanceWindows
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
 from streams.scheduler.devices.allocator import DeviceAllocator, DeviceChoice
 from streams.scheduler.framework.policy import Policy
@@ -58,6 +59,7 @@ class FitCache:
         self.binding = binding
         """In bind mode, nodes whose device plugin would refuse our pods are left out."""
         self.devices = DeviceAllocator(cluster, table, gpus)
+        self.maintenance = MaintenanceWindows(table)
         self._layout = (0, 0)
         self._fits: OrderedDict[bytes, Fit] = OrderedDict()
         self._static: OrderedDict[bytes, StaticFit] = OrderedDict()

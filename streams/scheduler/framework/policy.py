@@ -75,7 +75,7 @@ class Policy:
         self._starving = next(iter(_by_tier(tiers, lambda each: each.job_starving)), [])
         self._queue_keys = [_key(each.queue_order) for each in plugins if each.queue_order]
         self._task_keys = [_key(each.task_order) for each in plugins if each.task_order]
-        self._job_keys: list[Callable[[JobInfo], Any]] = list(self.goes_last_hooks)
+        self._job_keys: list[Callable[[JobInfo], Any]] = [lambda job: -job.bumped, *self.goes_last_hooks]
         for hooks in plugins:
             if hooks.namespace_order:
                 self._job_keys.append(self._by_namespace(_key(hooks.namespace_order)))

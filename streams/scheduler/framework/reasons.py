@@ -23,6 +23,7 @@ class Reason(StrEnum):
     UNSUPPORTED = "Unsupported"
     BACKING_OFF = "BackingOff"
     BUDGET_SPENT = "BudgetSpent"
+    HELD = "Held"
     BEHIND_OLDER_JOBS = "BehindOlderJobs"
     PLUGIN_REFUSED = "PluginRefused"
 
@@ -34,6 +35,7 @@ class EvictionReason(StrEnum):
     IDLE = "Idle"
     GANG_INCOMPLETE = "GangIncomplete"
     TIME_LIMIT_EXCEEDED = "TimeLimitExceeded"
+    MAINTENANCE = "Maintenance"
 
 
 class NoEviction(StrEnum):

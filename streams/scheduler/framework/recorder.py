@@ -4,7 +4,7 @@ from typing import Any
 
 from streams.messages.base import Mode
 from streams.messages.controls import Control
-from streams.messages.events import Event, JobData
+from streams.messages.events import Event, JobData, Maintenance, NodeMaintenance
 from streams.model import ClusterInfo, JobInfo
 from streams.timestamps import format_time
 
@@ -44,3 +44,15 @@ class EventRecorder:
             kind(id=event_id, source=self._source, subject=subject, time=format_time(now), data=data)
         )
         return event_id
+
+    def emit_maintenance(self, node: str, key: str, **fields: Any) -> None:
+        """Publish an event about a node. The same `key` for the same node gives the same id."""
+        data = Maintenance(
+            cluster=self.name, mode=self.mode, job_uid="", queue="", user="", node=node, **fields
+        )
+        subject, time = f"Node/{node}", format_time(self._cluster.now)
+        self.events.append(
+            NodeMaintenance(
+                id=f"{self.name}/{subject}/{key}", source=self._source, subject=subject, time=time, data=data
+            )
+        )

@@ -13,6 +13,7 @@ from streams.scheduler.framework.hooks import Hooks
 from streams.scheduler.framework.policy import Policy
 from streams.scheduler.framework.recorder import EventRecorder
 from streams.scheduler.framework.wakeups import Wakeups
+from streams.settings.billing import BillingRules
 from streams.settings.scheduling import SchedulingSettings
 from streams.validation import convert
 
@@ -36,6 +37,8 @@ class Session:
     queues: Entitlement
     wakeups: Wakeups
     recorder: EventRecorder
+    billing: BillingRules
+    """The configuration's. A usage snapshot brings the stored ones, which are in force."""
 
 
 Plugin = Callable[[Session, Mapping[str, Any]], Hooks]

@@ -1,4 +1,4 @@
-"""The order in which requests are tried: repairs first, then the best queue's best job."""
+"""The order in which requests are tried: repairs first, then bumped jobs, then the best queue's best job."""
 
 import heapq
 from collections.abc import Hashable
@@ -62,6 +62,7 @@ class FairIterator:
                 _REPAIRS if request.is_repair else job.queue,
                 sub_queue.key,
                 job.priority,
+                job.bumped,
                 self._policy.goes_last(job),
                 (request.pipelined or request.is_repair) and sub_queue,
             )
@@ -134,7 +135,11 @@ class FairIterator:
         job, queue = request.job, self._queues.tree.queues.get(name)
         # Going first with more than its queue is owed would only get it reclaimed a moment later.
         borrows = self._queues.would_borrow(job.queue, request.shapes, request.charge(self._fits).get(GPUS))
+        # For the same reason a bumped job does not pass one that may evict it.
+        owed = bool(self._pending.bumped) and self._queues.is_below_guarantee(name)
         return (
+            not owed,
+            -job.bumped,
             self._policy.goes_last(job),
             borrows,
             self._policy.queue_key(queue) if queue else [],

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from streams.model import ClusterInfo, JobInfo, Resource, Shape, TaskInfo
 from streams.model.resource import CARD, GPUS
 from streams.model.task import ALLOCATED_STATUSES
+from streams.scheduler.cache.node_table import Mask
 from streams.scheduler.filters.pod_affinity import keeps_apart_by
 from streams.scheduler.filters.ports import host_ports
 from streams.scheduler.framework.fit_cache import FitCache
+from streams.timestamps import LATEST
 
 
 class Blocker(NamedTuple):
@@ -53,6 +55,8 @@ class PodSetRequest:
     wanted_by_role: Mapping[str, int] = field(default_factory=dict)
     """How many of the optional pods each role needs."""
     gang_kinds: dict[bytes, PodKind] = field(default_factory=dict)
+    limited_as: str = ""
+    """Under a `perUser` limit, whose requests it may stand for: a user's, or one job's."""
 
     @property
     def first_task(self) -> TaskInfo:
@@ -99,8 +103,8 @@ class PodSetRequest:
     @property
     def time_limit(self) -> int | None:
         if not self.is_gang:
-            return self.first_task.shape.time_limit
-        limits = [task.shape.time_limit for task in self.tasks]
+            return self.first_task.time_limit
+        limits = [task.time_limit for task in self.tasks]
         return None if None in limits else max(filter(None, limits))
 
     @property
@@ -131,6 +135,18 @@ class PodSetRequest:
             total.add(Resource.of({name: sum(amounts[:open_places])}))
         return total
 
+    def closed_rows(self, fits: FitCache, start: int) -> Mask | None:
+        """Return the rows whose maintenance would cut its pods short if they started then, or None if none would."""
+        windows = fits.maintenance
+        if not windows.by_node or self.first_task.owner_kind == "DaemonSet":
+            return None
+        # A gang that cannot be repaired is evicted at once, which is worse than at the window.
+        return windows.closed_rows(fits.cluster.now + 1 if is_short_gang(self.job) else self._end(start))
+
+    def _end(self, start: int) -> int:
+        limit = self.time_limit
+        return LATEST if limit is None else start + limit
+
     def equivalence_key(self) -> Hashable:
         """Return a key that is equal for requests of which all fail if one fails for lack of room."""
         job = self.job
@@ -147,6 +163,7 @@ class PodSetRequest:
             self.may_evict,
             job.topology,
             job.topology_preferred,
+            self.limited_as,
         )
 
 
@@ -188,3 +205,8 @@ def size_of(task: TaskInfo) -> tuple[int, int, int]:
 
 def has_placed_pods(job: JobInfo) -> bool:
     return any(status in job.task_status_index for status in ALLOCATED_STATUSES)
+
+
+def is_short_gang(job: JobInfo) -> bool:
+    """Whether a gang holds nodes without having its minimum."""
+    return job.min_available > 1 and has_placed_pods(job) and not job.ready()

@@ -96,6 +96,8 @@ class SchedulingQueue:
         self.unreported: dict[EquivalenceClass, None] = {}
         self.split_by_labels: set[str] = set()
         """The jobs whose pods a filter has told apart although they have one shape."""
+        self.bumped: set[str] = set()
+        """The keys of the bumped jobs that have requests."""
         self._sub_queue_of: dict[PodSetRequest, SubQueue] = {}
         self._arrivals: dict[str, int] = {}
         self._numbers = count()
@@ -117,6 +119,7 @@ class SchedulingQueue:
     def replace(self, job: JobInfo, requests: list[PodSetRequest], *, alone: bool = False) -> None:
         """Set a job's requests. They keep its place, and those that join an unschedulable class wait with it."""
         old = self.requests.pop(job.key, ())
+        (self.bumped.add if requests and job.bumped else self.bumped.discard)(job.key)
         if requests:
             self.requests[job.key] = requests
             self._arrivals.setdefault(job.key, next(self._numbers))

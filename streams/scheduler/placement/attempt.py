@@ -38,6 +38,8 @@ class Attempt:
         self.reservations = reservations
         """Those that it must keep clear of."""
         self.confinement = ANYWHERE
+        self.closed_rows = request.closed_rows(fits, fits.cluster.now)
+        """Those on which it would not end before their maintenance."""
         self.limit: Shortfall | None = None
         """The queue limit that stopped it, if one did."""
         self.pod_specific_failure = False
@@ -122,6 +124,11 @@ class Attempt:
         )
 
     def allowed_rows(self, task: TaskInfo) -> Mask | None:
+        """Return the rows that its confinement and maintenance leave a task, or None if it may go anywhere."""
+        rows, closed = self.confined_rows(task), self.closed_rows
+        return rows if closed is None else ~closed if rows is None else rows & ~closed
+
+    def confined_rows(self, task: TaskInfo) -> Mask | None:
         """Return the rows of the task's domain and of its role's GPU model, or None if it may go anywhere."""
         domain, table = self.confinement.domain, self.fits.table
         if not keeps_to_one_model(task, self.request.job) or len(models := table.models()) < 2:

@@ -1,7 +1,7 @@
 """Fair share that remembers: the queue, and in it the user, that has lately had the least goes first."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from heapq import nlargest
@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from streams.messages.frames import PastUse
+from streams.messages.frames import UsageSnapshot
 from streams.messages.history import FairShare, History
 from streams.model import JobInfo, QueueInfo, Resource, TaskInfo
 from streams.model.resource import CARD, GPUS, dominant_share
@@ -18,7 +18,7 @@ from streams.model.task import RELEASING
 from streams.scheduler.framework.hooks import ByKey, Hooks
 from streams.scheduler.framework.session import Session, read_arguments
 from streams.scheduler.plugins.proportion import precedence
-from streams.scheduler.plugins.usage.tracker import UsageTracker
+from streams.scheduler.plugins.usage.tracker import UsageTracker, Use
 from streams.settings.section import Section
 from streams.timestamps import HOUR, MINUTE
 
@@ -43,19 +43,19 @@ class _DecayedUse(UsageTracker):
         self.queues: defaultdict[str, _Meter] = defaultdict(_Meter)
         self.users: defaultdict[str, defaultdict[str, _Meter]] = defaultdict(lambda: defaultdict(_Meter))
 
-    def restart(self, until: int, uses: Iterable[PastUse]) -> None:
+    def restart(self, snapshot: UsageSnapshot) -> None:
         self.changes += 1
         self.queues.clear()
         self.users.clear()
-        for use in uses:
+        for use in snapshot.uses:
             for meter in (self.queues[use.queue], self.users[use.queue][use.user]):
-                meter.time, meter.decayed = until, meter.decayed + use.decayed
+                meter.time, meter.decayed = snapshot.until, meter.decayed + use.decayed
 
-    def step(self, queue: str, user: str, gpus: int, time: int) -> None:
+    def step(self, use: Use, pods: int, time: int) -> None:
         self.changes += 1
-        ago = self.now - time
+        ago, gpus = self.now - time, pods * use.gpus
         missed = gpus / CARD * self._mean_life * (1 - exp(-ago / self._mean_life)) if ago else 0
-        for meter in (self.queues[queue], self.users[queue][user]):
+        for meter in (self.queues[use.queue], self.users[use.queue][use.user]):
             meter.decayed = self.read(meter) + missed
             meter.gpus += gpus
 

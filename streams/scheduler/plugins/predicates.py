@@ -43,6 +43,8 @@ def node_rule(pool: Mapping[str, str]) -> NodeRuleFn:
             return f"node(s) had the GPU model {node.gpus.model}" if node.gpus.model else _NO_MODEL
         if node.node.spec.unschedulable and not tolerates(spec.tolerations, _CORDON):
             return "node(s) were unschedulable"
+        if node.under_maintenance and not tolerates(spec.tolerations, _CORDON):
+            return f"node(s) were under maintenance {node.maintenance}"
         if not node.ready:
             return "node(s) were not ready"
         if any(each not in node.node.status.declared_features for each in shape.node_features):

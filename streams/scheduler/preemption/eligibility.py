@@ -81,16 +81,27 @@ class EvictionEligibility:
         return DisruptionBudgets(self._cluster, self._assumed.victims())
 
     def is_removable(self, task: TaskInfo, budgets: DisruptionBudgets) -> bool:
-        """Whether a pod may be evicted for any reason at all."""
-        job = self._cluster.jobs[task.job]
+        """Whether a pod may be evicted for a reason that its owner can opt out of."""
         return (
-            task.managed
-            and (task.status is RUNNING or task.status is BOUND)
-            and not has_opted_out(task, job)
-            and not forbids_eviction(self._cluster, job)
-            and not budgets.conflict_over(task)
-            and self._has_passed(max(self._assumed.back_off.spared.get(task.uid, 0), _undeclared_until(job)))
+            (task.status is RUNNING or task.status is BOUND)
+            and not has_opted_out(task, self._cluster.jobs[task.job])
+            and not self.obstacle(task, budgets)
         )
+
+    def obstacle(self, task: TaskInfo, budgets: DisruptionBudgets) -> str:
+        """Say what keeps a pod even from a time limit or maintenance, which its owner cannot opt out of."""
+        job = self._cluster.jobs[task.job]
+        if not task.managed:
+            return "it belongs to another scheduler"
+        if job.spared_because:
+            return job.spared_because
+        if forbids_eviction(self._cluster, job):
+            return "objects that might protect it cannot be read"
+        if budgets.conflict_over(task):
+            return "two disruption budgets cover it"
+        if not self._has_passed(self._assumed.back_off.spared.get(task.uid, 0)):
+            return "the API server refused to evict it"
+        return "" if self._has_passed(_undeclared_until(job)) else "its PodGroup has yet to appear"
 
     def is_preemptable(self, task: TaskInfo, budgets: DisruptionBudgets) -> bool:
         """Whether a pod may be evicted for another job's sake."""

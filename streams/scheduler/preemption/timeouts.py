@@ -1,4 +1,4 @@
-"""Evictions that nobody asks for: of a gang that stays short of members, and of pods past their limit."""
+"""Evictions that nobody asks for: of a gang that stays short of members, and of backfill that overruns."""
 
 from streams.model import JobInfo, TaskInfo
 from streams.model.task import ALLOCATED_STATUSES, FAILED, PENDING, RELEASING

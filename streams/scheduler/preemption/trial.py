@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.model import JobInfo, TaskInfo
+from streams.model.protection import was_bumped
 from streams.model.task import PIPELINED, RELEASING
 from streams.scheduler.entitlement.pools import Reach
 from streams.scheduler.framework.statement import Assignment, assignment, unplaced
@@ -94,6 +95,8 @@ class Trial:
             job = jobs[task.job]
             is_spared = task.status is PIPELINED and job.key in self.preemptors
             known[task] = task.managed and not is_spared and self._yields(job)
+            if known[task] and was_bumped(task, job) and not self._is_for_a_guarantee(job):
+                known[task], self.met_protection = False, True
             if known[task] and task.status is not PIPELINED:
                 known[task] = False
                 (own if job.queue == self.claim.queue else foreign).append(task)
@@ -197,6 +200,9 @@ class Trial:
         fits = self.attempt.fits
         fits.table.sync()
         return bool(fits.demand(task.shape).fits(np.flatnonzero(fits.usable(task.shape)), future=True).any())
+
+    def _is_for_a_guarantee(self, job: JobInfo) -> bool:
+        return job.queue != self.claim.queue and any(each.may_be_guaranteed() for each in self._owed)
 
     def _yields(self, job: JobInfo) -> bool:
         if job.queue == self.claim.queue:

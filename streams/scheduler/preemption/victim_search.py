@@ -10,6 +10,7 @@ from streams.model import TaskInfo
 from streams.model.resource import GPUS
 from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.entitlement.limits import limiting_queue
+from streams.scheduler.entitlement.user_limits import UserShortfall
 from streams.scheduler.placement.search import MemberSearch, Steps
 from streams.scheduler.preemption.candidates import Candidates, Selection
 from streams.scheduler.preemption.node_options import NodeOptions, SearchMemory
@@ -78,6 +79,8 @@ class VictimSearch:
             trial.note_placed([task])
             yield
             trial.roll_back(mark)
+            return
+        if isinstance(limit, UserShortfall):
             return
         passed_over = list(passed_over)
         trial.next_pod = trial.claim.footprint([(charge, self._fits.table.node_at(row).name)])

@@ -16,7 +16,7 @@ from streams.scheduler.framework.reasons import Reason
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import Blocker, has_placed_pods
 from streams.scheduler.reservation.replacements import ReplacementReservation
-from streams.timestamps import SECOND
+from streams.timestamps import LATEST, SECOND
 
 _LOOK_AGAIN = 10 * SECOND
 
@@ -128,7 +128,13 @@ class HeadFirstGangs:
     def _workers_rows(self, job: JobInfo) -> Mask:
         """Return the nodes that a head's workers could use: all of them, unless a template says otherwise."""
         worker = job.whole.worker if job.whole else None
-        return self._fits.usable(worker) if worker else self._table.present
+        rows = self._fits.usable(worker) if worker else self._table.present
+        if not self._fits.maintenance.by_node or not job.tasks:
+            return rows
+        # Its workers are taken to have the head's time limit.
+        limit = next(iter(job.tasks.values())).time_limit
+        closed = self._fits.maintenance.closed_rows(self._cluster.now + limit if limit else LATEST)
+        return rows if closed is None else rows & ~closed
 
     def _gpus_within_reach(self, job: JobInfo, free: int) -> int:
         """Leave out of the free GPUs those on nodes that have no room for a whole worker."""

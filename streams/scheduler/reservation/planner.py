@@ -45,7 +45,7 @@ def never_ends(task: TaskInfo) -> bool:
     """Whether nothing suggests that a pod will leave: it is a service's, or another scheduler's, without a limit."""
     return (
         (not task.managed or task.owner_kind in _SERVICES)
-        and not task.shape.time_limit
+        and not task.time_limit
         and task.status is not RELEASING
     )
 
@@ -67,7 +67,7 @@ class ReservationPlanner:
         fits.cluster.watchers.append(self)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
-        if task.shape.time_limit and task.node_name and task.status is not RELEASING:
+        if task.time_limit and task.node_name and task.status is not RELEASING:
             self._limited[task.uid] = task
         if never_ends(task) and task.node_name in self._fits.table.row_of:
             self._unmeasured.add(task.node_name)
@@ -86,8 +86,7 @@ class ReservationPlanner:
         table, usable = self._fits.table, self._usable(request, confined)
         room, start = table.future_idle, None
         if self._limited:
-            room = room.copy()
-            start = self._run_clock(request, usable, room, ())
+            start, room = self._soonest(request, usable, room, ())
         everywhere = [np.flatnonzero(rows) for rows in usable]
         # Time limits can free a node that is far from empty now.
         shortlists = (
@@ -110,7 +109,7 @@ class ReservationPlanner:
         usable, room = self._usable(request, confined), self._fits.table.future_idle.copy()
         for booking in bookings:
             room[booking.row] -= booking.amounts
-        start = self._run_clock(request, usable, room, bookings)
+        start, room = self._soonest(request, usable, room, bookings)
         claims = start is not None and self._assign(
             request, [np.flatnonzero(rows) for rows in usable], room, drain=False
         )
@@ -127,13 +126,16 @@ class ReservationPlanner:
             self._too_long_at(task, job)
             for node in nodes
             for task in node.tasks.values()
-            if not task.shape.time_limit
+            if not task.time_limit
         )
         return min((time for time in times if time > now), default=None)
 
     def is_still_best(self, request: PodSetRequest, plan: ReservationPlan) -> bool:
         """Whether no other node has since come closer to holding the request. Far cheaper than choosing again."""
         if self._limited or plan.start is not None or request.job.topology:
+            return False
+        closed = request.closed_rows(self._fits, self._fits.cluster.now)
+        if closed is not None and closed[plan.rows].any():
             return False
         self._fits.table.sync()
         shape = request.groups[0][0]
@@ -145,6 +147,7 @@ class ReservationPlanner:
         """Return, for each group, the rows on which only a lack of room keeps its pods."""
         fits, usable = self._fits, []
         fits.table.sync()
+        closed = request.closed_rows(fits, fits.cluster.now)
         for (shape, _), allowed in zip(request.groups, confined, strict=True):
             task = request.kinds[shape.fit_key].task
             # A member that must be near another has nowhere to go until that one is placed.
@@ -153,6 +156,7 @@ class ReservationPlanner:
                 future=True,
                 filters=not (request.count > 1 and must_follow_another_pod(task, fits.cluster)),
             )
+            rows = rows if closed is None else rows & ~closed
             usable.append(rows if allowed is None else rows & allowed)
         return usable
 
@@ -171,6 +175,18 @@ class ReservationPlanner:
         # Ties go to the lower row, so that the choice is the same from one cycle to the next.
         soonest: Ints = rows[np.sort(np.argpartition(rows * 1e-12 + costs, most)[:most])]
         return soonest
+
+    def _soonest(
+        self, request: PodSetRequest, usable: list[Mask], room: Ints, bookings: Sequence[Booking]
+    ) -> tuple[int | None, Ints]:
+        """Return the start and the room at that time. Rows that maintenance would close by then leave `usable`."""
+        while True:
+            later = room.copy()
+            start = self._run_clock(request, usable, later, bookings)
+            closed = None if start is None else request.closed_rows(self._fits, start)
+            if closed is None or not any((rows & closed).any() for rows in usable):
+                return start, later
+            usable[:] = [rows & ~closed for rows in usable]
 
     def _run_clock(
         self, request: PodSetRequest, usable: list[Mask], room: Ints, bookings: Sequence[Booking]
@@ -203,7 +219,7 @@ class ReservationPlanner:
         return None
 
     def _will_leave(self, task: TaskInfo, job: JobInfo) -> bool:
-        """A pod that is long past its limit stays, unless it went ahead of the job and so is evicted."""
+        """A pod that is long past its limit is protected somehow, unless it went ahead of the job."""
         cluster = self._fits.cluster
         grace = task.shape.spec.termination_grace_period_seconds * SECOND
         return (task.deadline or 0) + grace >= cluster.now or went_ahead(cluster, task, job)
@@ -243,7 +259,7 @@ class ReservationPlanner:
             held = Resource()
             for task in table.node_at(row).tasks.values():
                 if self._too_long_at(task, job) <= now and not (
-                    task.shape.time_limit or never_ends(task) or task.status is RELEASING
+                    task.time_limit or never_ends(task) or task.status is RELEASING
                 ):
                     held.add(task.resreq)
             if not held.is_empty():

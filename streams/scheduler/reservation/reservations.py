@@ -117,8 +117,10 @@ class Reservations:
             self._wakeups.post(ClusterEvent.RESERVATION_RELEASED)
 
     def _overtakes(self, later: Claimant, earlier: Claimant) -> bool:
-        """Whether a later job goes first: by share, by priority, by spanning nodes, or by fair order if no smaller."""
+        """Whether a later job goes first: by a bump, share, priority, spanning nodes, or fair order if no smaller."""
         fits, one, other = self._fits, later.job, earlier.job
+        if one.bumped != other.bumped:
+            return one.bumped > other.bumped
         if one.queue != other.queue:
             if lead := self._borrows(earlier) - self._borrows(later):
                 return lead > 0

@@ -1,6 +1,7 @@
 """Says why a request does not fit: which pod, what is short, by how much, on how many of the nodes it could use."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -182,10 +183,8 @@ def _survey(attempt: Attempt, task: TaskInfo, reason: str, *, empty: bool) -> Di
         errors.tally(cause, int(np.count_nonzero(left & rows)))
         left[rows] = False
 
-    if attempt.confinement.domain is not None:
-        rule_out("node(s) were outside its best topology domain", ~attempt.confinement.domain)
-    if (allowed := attempt.allowed_rows(task)) is not None:
-        rule_out("node(s) had another GPU model than the rest of its role", ~allowed)
+    for cause, rows in _out_of_bounds(attempt, task, left, empty=empty):
+        rule_out(cause, rows)
     diagnosis.usable_nodes = int(np.count_nonzero(left))
     _note_closest(fits, task, left, diagnosis)
     for cause, rows, shortfall in _shortages(
@@ -204,6 +203,22 @@ def _survey(attempt: Attempt, task: TaskInfo, reason: str, *, empty: bool) -> Di
         if left[table.row_of[name]]:
             errors.set_node_error(name, error)
     return diagnosis
+
+
+def _out_of_bounds(
+    attempt: Attempt, task: TaskInfo, usable: Mask, *, empty: bool
+) -> Iterator[tuple[str, Mask]]:
+    """Yield the rows that the attempt keeps a task from, with the causes."""
+    if attempt.confinement.domain is not None:
+        yield "node(s) were outside its best topology domain", ~attempt.confinement.domain
+    if (allowed := attempt.confined_rows(task)) is not None:
+        yield "node(s) had another GPU model than the rest of its role", ~allowed
+    if attempt.closed_rows is not None and not empty and (closed := usable & attempt.closed_rows).any():
+        nodes = map(attempt.fits.table.node_at, np.flatnonzero(closed).tolist())
+        windows = {attempt.fits.maintenance.by_node[node.name] for node in nodes}
+        first = min(windows, key=lambda each: (each.start, str(each)))
+        which = "" if len(windows) == 1 else ", the first"
+        yield f"node(s) took only pods whose time limit ends before their maintenance{which} {first}", closed
 
 
 def _shortages(fits: FitCache, task: TaskInfo, usable: Mask, room: Ints) -> list[tuple[str, Mask, Shortfall]]:

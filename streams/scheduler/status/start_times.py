@@ -48,6 +48,7 @@ class StartTimes:
             if job.queue not in queue_keys:
                 queue_keys[job.queue] = fits.policy.path_key(queues.tree.path(job.queue))
             return (
+                -job.bumped,
                 reserving.get(job, len(reserving)),
                 queue_keys[job.queue],
                 fits.policy.job_key(job),
@@ -107,8 +108,18 @@ class StartTimes:
         return padded
 
     def _may_meet_a_limit(self, request: PodSetRequest, start: int, planned: list[_Planned]) -> bool:
-        """Whether the jobs planned before it and the pods that run now may leave too little of a capability."""
+        """Whether the jobs planned before it and the pods that run now may leave too little under a limit."""
         queues, tree = self._queues, self._queues.tree
+        if tree.limits_users:
+            job = request.job
+            alongside = [
+                each for each, end in planned if each.job.user == job.user and (end is None or end > start)
+            ]
+            charge = request.charge(self._fits).clone()
+            for each in alongside:
+                charge.add(each.charge(self._fits))
+            if queues.over_user_limit(job, charge, True, [each.job.key for each in alongside]):
+                return True
         for queue in (each for each in tree.path(request.job.queue) if each.capability):
             ahead = [
                 other

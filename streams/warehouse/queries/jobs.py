@@ -55,7 +55,8 @@ SELECT
     argMaxIf(data, order, what = 'waiting') AS wait,
     argMaxIf(what, order, is_step) AS last_step,
     maxIf(time_ms, is_step) AS last_step_ms,
-    countIf(what = 'preempted') AS preemptions
+    countIf(what = 'preempted' AND mode != 'shadow') AS preemptions,
+    countIf(what = 'preempted' AND mode = 'shadow') AS shadow_preemptions
 FROM {{scheduling_events:Identifier}}
 WHERE time_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})
 GROUP BY cluster, job_uid
@@ -122,6 +123,19 @@ def query_new_events(
 ) -> list[Row]:
     """The events after each cluster's position in `after`, in the order in which they were stored."""
     return _query_events(warehouse, job_filter, types, after, "position, cluster", limit)
+
+
+def query_run_events(
+    warehouse: Warehouse, cluster: str, job_uid: str, types: list[str], at: int, limit: int
+) -> list[Row]:
+    """One run's last `limit` events of these types, the newest first."""
+    return warehouse.query(
+        """SELECT id, source, type, subject, time_ms, data FROM all_scheduling_events
+        WHERE cluster = {cluster:String} AND job_uid = {job_uid:String} AND has({types:Array(String)}, type)
+            AND time_ms <= {at:Int64}
+        ORDER BY time_ms DESC, position DESC LIMIT {limit:UInt64}""",
+        {"cluster": cluster, "job_uid": job_uid, "types": types, "at": at, "limit": limit},
+    )
 
 
 def query_event_positions(warehouse: Warehouse) -> dict[str, int]:

@@ -1,12 +1,19 @@
-"""Past GPU use for fair share and budgets, so that the engine need not store totals."""
+"""Past use and charges for fair share and budgets, so that the engine need not store totals."""
 
 from math import log
 
-from streams.messages.frames import PastUse, UsageSnapshot
+import msgspec
+
+from streams.billing.resources import UNITS
+from streams.billing.tariff import Tariff
+from streams.messages.frames import PastCharges, PastUse, UsageSnapshot
 from streams.model.job import DEFAULT_QUEUE
 from streams.periods import Period, find_zone, period_start
+from streams.settings.billing import PRICE_SELECTORS
 from streams.settings.scheduling import SchedulingSettings
+from streams.timestamps import HOUR
 from streams.warehouse.base import Parameters, Warehouse
+from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.clusters import cluster_marks
 from streams.warehouse.queries.selection import Selection
 
@@ -46,8 +53,9 @@ def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSetti
         "namespaces": [*mapped],
         "queues": [*mapped.values()],
     }
+    queue = _CHARGED_QUEUE if mapped else "queue"
     rows = warehouse.query(
-        f"""SELECT {_CHARGED_QUEUE if mapped else "queue"} AS charged, user, {", ".join(totals)},
+        f"""SELECT {queue} AS charged, user, {", ".join(totals)},
             sum(gpus * (exp2((to_ms - {{end:Int64}}) / {{half_life:Int64}})
                 - exp2((from_ms - {{end:Int64}}) / {{half_life:Int64}}))) AS weight
         FROM {selection.sliced(selection.allocations())} WHERE gpus > 0 GROUP BY ALL ORDER BY charged, user""",
@@ -62,4 +70,40 @@ def usage_snapshot(warehouse: Warehouse, cluster: str, settings: SchedulingSetti
         )
         for row in rows
     ]
-    return UsageSnapshot(until, uses)
+    if not any(budget.is_billed for budget in settings.budgets):
+        return UsageSnapshot(until, uses)
+    tariff = Tariff(stored_rules(warehouse))
+    charges = _past_charges(warehouse, tariff, cluster, until, queue, names)
+    return UsageSnapshot(until, uses, charges, msgspec.json.decode(msgspec.json.encode(tariff.rules)))
+
+
+def _past_charges(
+    warehouse: Warehouse, tariff: Tariff, cluster: str, until: int, queue: str, names: Parameters
+) -> list[PastCharges]:
+    """Price the use of the current periods as an invoice does. `queue` is SQL, and `names` are its parameters."""
+    since = {period: period_start(until, period, find_zone(tariff.rules.timezone)) for period in _PERIODS}
+    first = min(since.values())
+    changes = (each for each in tariff.price_changes | tariff.team_changes if first < each < until)
+    cuts = sorted({*since.values(), *changes, until})
+    if len(cuts) < 2:
+        return []
+    selection = Selection(cuts, {"cluster": [cluster]})
+    totals = (
+        f"sum({unit.column} / {unit.scale} * (to_ms - from_ms)) AS held_{name}"
+        for name, unit in UNITS.items()
+    )
+    rows = warehouse.query(
+        f"""SELECT slice, {queue} AS charged, user, namespace, {", ".join((*PRICE_SELECTORS, *totals))}
+        FROM {selection.sliced(selection.allocations())} GROUP BY ALL ORDER BY ALL""",
+        {**selection.parameters, **names},
+    )
+    found: dict[tuple[str, str, str], PastCharges] = {}
+    for row in rows:
+        start = cuts[row["slice"]]
+        key = (row["charged"], row["user"], tariff.team(start, row["namespace"], row["user"]))
+        charges = found.setdefault(key, PastCharges(*key, {}, {}))
+        cost = tariff.hourly_cost(start, row, {name: row[f"held_{name}"] / HOUR for name in UNITS})
+        for period in (name for name in _PERIODS if since[name] <= start):
+            charges.gpu_ms[period] = charges.gpu_ms.get(period, 0.0) + row["held_gpu"]
+            charges.cost[period] = charges.cost.get(period, 0.0) + cost
+    return list(found.values())

@@ -114,7 +114,9 @@ def test_a_snapshot_counts_although_it_is_ahead_of_the_engines_clock():
 @pytest.mark.parametrize(
     ("scheduling", "cause"),
     [
-        ({"budgets": [{"gpuHours": 1}]}, "needs a `queue`, a `user` or both"),
+        ({"budgets": [{"gpuHours": 1}]}, "needs a `queue`, a `user` or a `team`"),
+        ({"budgets": [{"team": "x"}]}, "either `gpuHours` or `cost`"),
+        ({"budgets": [{"team": "x", "cost": 1, "gpuHours": 1}]}, "either `gpuHours` or `cost`"),
         ({"budgets": [{"gpuHours": 1, "user": "x"}], "tiers": [["gang", "predicates"]]}, "no effect"),
         ({"budgetTimeZone": "Mars/Olympus"}, "not a time zone"),
     ],

@@ -19,7 +19,7 @@ _AMOUNTS = ("allocated", "pending", "deserved", "guarantee", "capability")
 _CSV_COLUMNS = ("cluster", "queue", "parent", "open", "weight", "runningJobs", "waitingJobs", *_AMOUNTS)
 _NUMBERS = ("ALLOCATED", "PENDING", "DESERVED", "GUARANTEE", "LIMIT", "PAST GPU-HOURS")
 _HEADINGS = ("CLUSTER", "QUEUE", "STATE", "WEIGHT", "RUNNING", "WAITING", *_NUMBERS, "OTHER LIMITS")
-_BUDGET_HEADINGS = ("CLUSTER", "BUDGET OF", "PERIOD", "GPU-HOURS", "LIMIT", "STATE")
+_BUDGET_HEADINGS = ("CLUSTER", "BUDGET OF", "PERIOD", "USED", "LIMIT", "STATE", "UNIT")
 _USER_HEADINGS = ("CLUSTER", "QUEUE", "USER", "PAST GPU-HOURS")
 
 
@@ -39,6 +39,10 @@ def command(common: Common, output: str, names: tuple[str, ...], resource: str, 
     counted = {each for queue in queues for amount in _AMOUNTS for each in getattr(queue, amount)}
     if counted and resource not in {"gpus", *counted}:
         note(f"No queue counts {resource}: give --resource one of {', '.join(sorted(counted))}.")
+    if missing := [queue for queue in queues if not (queue.defined or queue.running_jobs)]:
+        queues = [queue for queue in queues if queue not in missing]
+        named = ", ".join(sorted({queue.queue for queue in missing}))
+        note(f"Jobs wait in queues that do not exist: {named}. `slotstream top job --queue NAME` lists them.")
     known = {queue.queue for queue in queues}
     if unknown := set(names) - known:
         raise InvalidInputError(f"there is no queue {min(unknown)!r}: `slotstream top queue` lists them")
@@ -72,7 +76,7 @@ def _cells(queue: QueueSummary, resource: str) -> tuple[object, ...]:
     return (
         queue.cluster,
         "  " * queue.depth + queue.queue,
-        "Open" if queue.open else "Closed",
+        "Open" if queue.open else "Closed" if queue.defined else "NotFound",
         queue.weight,
         queue.running_jobs,
         queue.waiting_jobs,
@@ -94,8 +98,11 @@ def _budget_rows(queues: list[QueueSummary]) -> list[tuple[object, ...]]:
     rows: dict[tuple[object, ...], tuple[object, ...]] = {}
     for queue in sorted(queues, key=lambda each: parse_time(each.changed)):
         for each in _history(queue).budgets:
-            key = (queue.cluster, each.owner, each.period, each.limit_gpu_hours)
-            rows[key] = (*key[:3], each.gpu_hours, each.limit_gpu_hours, describe_budget_state(each))
+            used, limit = (
+                (each.cost, each.limit_cost) if each.currency else (each.gpu_hours, each.limit_gpu_hours)
+            )
+            key = (queue.cluster, each.owner, each.period, each.currency, limit)
+            rows[key] = (*key[:3], used, limit, describe_budget_state(each), each.currency or "GPU-hours")
     return [rows[key] for key in sorted(rows)]
 
 
