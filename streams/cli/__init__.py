@@ -53,6 +53,7 @@ slotstream = click.version_option(package_name="slotstream")(
             "backup": ("backup", "Save the history to a file."),
             "restore": ("restore", "Add a backup to the history."),
             "top": ("top", "Show nodes, jobs or queues."),
+            "me": ("me", "Show your jobs, your spending and what is left."),
             "explain": ("explain", "Say why a job waits."),
             "events": ("events", "Show scheduling events."),
             "job": ("job", "Submit and follow Kubeflow training jobs; hold or bump any job."),

@@ -62,8 +62,8 @@ def _answer(order: Order) -> Outlook:
         )
     if cursor.relist_cause or not cursor.synced or cursor.lists.keys() - cursor.unavailable.keys():
         raise UnreachableError("the scheduler is listing the cluster: try again shortly")
-    deadline = time.monotonic() + _LOOK_AHEAD_SECONDS
-    return look_ahead(copy, mode, order.question, lambda: time.monotonic() > deadline)
+    deadline = time.process_time() + _LOOK_AHEAD_SECONDS
+    return look_ahead(copy, mode, order.question, lambda: time.process_time() > deadline)
 
 
 async def _read_kafka(hosts: str, order: Order) -> tuple[Mode, Iterable[tuple[str, bytes]]]:

@@ -91,6 +91,8 @@ def test_no_route_shows_anything_of_another_team(server, two_teams, tokens, role
     assert leaking(answers) == set()
     refused = {path: own[0].status for path, own in answers.items() if own[0].status != 200}
     invoices = [path for path in answers if role == "user" and "invoice" in path]
+    # A team is no user.
+    assert refused.pop("/api/v1/me", 200) == (400 if role == "team" else 200)
     assert refused == dict.fromkeys(
         ["/metrics", "/api/v1/master/config", "/api/v1/config/history", *invoices], 403
     )

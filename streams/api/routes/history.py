@@ -11,7 +11,18 @@ from streams.api.routes.forecast import forecast_route
 from streams.api.routes.page import page_routes
 from streams.api.routes.relay import relay_route
 from streams.api.routing import VIEWER, Route, read_parameters
-from streams.endpoints import accounting, billing, clusters, determined, invoices, jobs, logs, nodes, policies
+from streams.endpoints import (
+    accounting,
+    billing,
+    clusters,
+    determined,
+    invoices,
+    jobs,
+    logs,
+    me,
+    nodes,
+    policies,
+)
 from streams.endpoints.base import Endpoint
 from streams.endpoints.reader import Reader
 from streams.forecast.forecaster import Forecaster
@@ -24,7 +35,7 @@ _DOCUMENT_HEADERS = {
 }
 ENDPOINTS: list[Endpoint[Any, Any]] = [
     each
-    for module in (accounting, billing, invoices, clusters, nodes, jobs, logs, policies, determined)
+    for module in (accounting, billing, invoices, clusters, nodes, jobs, me, logs, policies, determined)
     for each in vars(module).values()
     if isinstance(each, Endpoint)
 ]

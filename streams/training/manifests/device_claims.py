@@ -41,7 +41,10 @@ def claim_devices(pod: Manifest, container: Manifest, device_class: str, count: 
 def devices_of(job: Manifest) -> list[tuple[str, int, int]]:
     """Return the class, the devices for each replica, and the replicas, of each role that claims any."""
     roles = replica_specs(job)
-    found = ((*claimed_devices(each["template"]["spec"]), each.get("replicas", 1)) for each in roles.values())
+    found = (
+        (*claimed_devices(each.get("template", {}).get("spec", {})), each.get("replicas", 1))
+        for each in roles.values()
+    )
     return [each for each in found if each[1]]
 
 

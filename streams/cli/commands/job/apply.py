@@ -67,7 +67,7 @@ def command(
         print_chunks(_difference(applied))
         try:
             forecast = ask_forecast(common, KubeClient(kubeconfig, context), job)
-        except SlotstreamError as error:
+        except (SlotstreamError, OSError) as error:
             note(f"Warning: its queue, its size and its start were not checked: {error}")
         else:
             lines = describe_forecast(forecast, job, exists=applied.before is not None)
