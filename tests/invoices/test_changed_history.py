@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from streams.access.scope import Viewer
+from streams.endpoints.accounting import Grouping, capacity
+from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.reports.invoices.months import find_invoice
 from streams.settings import Settings
@@ -65,14 +68,15 @@ def test_a_clusters_credit_holds_under_each_of_its_names(warehouse, march, run, 
     ("known_from", "live"), [("2026-04-01", False), ("2026-03-20", True), ("2026-02-01", False)]
 )
 def test_a_later_recording_under_another_name_changes_no_idle_share_or_refund(
-    warehouse, march, run, close, show, known_from, live
+    warehouse, march, close, show, known_from, live
 ):
     def recorded(cluster, since):
         long = allocation("long", "2026-03-31", None, model="A100", cluster=cluster, user="bob")
         return [long, node_change("n1", since, 20, cluster, model="A100")]
 
     def idle_hours():
-        return json.loads(run("usage", "--capacity", "--range=2026-03", "-o", "json"))[0]["idleGpuHours"]
+        reader = Reader(warehouse, Settings(), Viewer("team", "vision"))
+        return capacity.compute(reader, Grouping(range="2026-03")).total["idleGpuHours"]
 
     store_billing(warehouse, {"invoices": {"idleShare": 1, "creditFailedNodes": True}})
     failure = [node_change("n2", "2026-03-01", 0, ready=False), pod("b", 1, node="n2")]
