@@ -1,9 +1,16 @@
 """Explains why a report is empty."""
 
+from dataclasses import replace
+
 from streams.cli.sources import Source
+from streams.endpoints import accounting, billing
 from streams.endpoints.base import Parameters
 from streams.endpoints.clusters import clusters
+from streams.errors import InvalidInputError
+from streams.reports.usage import USAGE_KEYS
 from streams.timestamps import format_time, parse_time
+from streams.validation import closest
+from streams.warehouse.queries.selection import NONE
 
 
 def why_empty(source: Source, cluster: str | None, otherwise: str) -> str:
@@ -16,3 +23,37 @@ def why_empty(source: Source, cluster: str | None, otherwise: str) -> str:
     return (
         f"{otherwise} The history ends at {format_time(marks[cluster] if cluster else max(marks.values()))}."
     )
+
+
+def refuse_unknown_filters(
+    source: Source, asked: accounting.Range, *, is_empty: bool, of_capacity: bool = False
+) -> None:
+    """Refuse a filter's value that was never recorded, because a misspelt name looks like one that used nothing.
+
+    The names come from reports of the whole history, so they are only those that the viewer may see.
+    """
+    for key, values in replace(asked.query(), cluster=None).filter_values(USAGE_KEYS).items():
+        if key == "verified" or not (is_empty or len(values) > 1):
+            continue
+        known = _recorded_values(source, asked.cluster, key, of_capacity)
+        if unknown := [each for each in values if known and each not in known and each != NONE]:
+            meant = closest(unknown[0], known)
+            hint = f"did you mean {meant}?" if meant else f"`--by {key}` without that filter lists them"
+            raise InvalidInputError(f"nothing was ever recorded with {key}={unknown[0][:80]}: {hint}")
+
+
+def _recorded_values(source: Source, cluster: str | None, key: str, of_capacity: bool) -> set[str]:
+    """Empty if they cannot be told."""
+    try:
+        if of_capacity:
+            answer = source.ask(accounting.capacity, accounting.Grouping(cluster=cluster, by=[key]))
+        else:
+            answer = source.ask(accounting.usage, accounting.UsageGrouping(cluster=cluster, by=[key]))
+    except InvalidInputError:
+        return set()  # There are more than a report may have.
+    known = {row["key"] for row in answer.rows}
+    if key == "team":
+        # A team that has used nothing yet is no mistake.
+        versions = source.ask(billing.history, Parameters())
+        known |= {team.name for version in versions for team in version.billing.teams}
+    return known

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -154,8 +155,22 @@ def _checked_time(context: click.Context, _: click.Parameter, text: str | None) 
     return text or None
 
 
+def _checked_format(context: click.Context, _: click.Parameter, output: str) -> str:
+    if output == "parquet" and sys.stdout.isatty():
+        raise click.UsageError("-o parquet is not text: send it to a file, as in `> usage.parquet`")
+    return output
+
+
 output_option = click.option(
     "-o", "--output", type=click.Choice(["table", "json", "yaml", "csv"]), default="table", help="Format."
+)
+rows_output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml", "csv", "parquet"]),
+    default="table",
+    callback=_checked_format,
+    help="Format.",
 )
 at_option = click.option(
     "--at", metavar="TIME", callback=_checked_time, help="As of a time such as 2026-03-01T09:00:00Z."

@@ -1,10 +1,12 @@
 """Jobs, queues and events, now or at any past time."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
+from streams.endpoints.accounting import Bound
 from streams.endpoints.base import AtMoment, InCluster, Time, endpoint
 from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError
@@ -13,8 +15,10 @@ from streams.messages.events import Event
 from streams.reports.events import EventFeed
 from streams.reports.explanations import explain_job
 from streams.reports.jobs import JobState, JobSummary, find_job, list_jobs
+from streams.reports.query import ReportQuery
 from streams.reports.queues import QueueSummary, list_queues
 from streams.timestamps import parse_time
+from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.jobs import JobFilter
 
 Count = Annotated[int, Meta(ge=0, le=10_000)]
@@ -39,6 +43,17 @@ class JobListParameters(JobFilterParameters, kw_only=True):
 class EventParameters(JobFilterParameters, kw_only=True):
     type: Annotated[list[str], Meta(description="Such as placed; may be repeated")] = []
     limit: Annotated[Count, Meta(description="The last so many")] = 100
+    start: Bound | None = msgspec.field(default=None, name="from")
+    end: Bound | None = msgspec.field(default=None, name="to")
+    range: Annotated[str, Meta(description="Such as 7d or lastmonth, in place of from and to")] | None = None
+    tz: Annotated[str, Meta(description="The zone of dates; by default the billing zone")] | None = None
+
+    def feed(self, reader: Reader) -> EventFeed:
+        start = end = None
+        if (self.start, self.end, self.range) != (None, None, None):
+            zone = self.tz or reader.billing.over(stored_rules(reader.warehouse)).timezone
+            start, end = ReportQuery(self.start, self.end, self.range, tz=zone).bounds()
+        return EventFeed(replace(self.job_filter(), start=start, end=end), self.type)
 
 
 class FeedParameters(EventParameters, kw_only=True):
@@ -80,12 +95,12 @@ def explain(reader: Reader, params: ExplainParameters) -> Explained:
 
 @endpoint("/api/v1/events", "The last scheduling events, the oldest first", "scoped")
 def events(reader: Reader, params: EventParameters) -> list[Event]:
-    return EventFeed(params.job_filter(), params.type).last(reader.warehouse, params.limit)
+    return params.feed(reader).last(reader.warehouse, params.limit)
 
 
 @endpoint("/api/v1/events/feed", "The last scheduling events, and then each new one once", "scoped")
 def feed(reader: Reader, params: FeedParameters) -> FeedPage:
-    source = EventFeed(params.job_filter(), params.type)
+    source = params.feed(reader)
     if params.cursor is None:
         found = source.last(reader.warehouse, params.limit)
     else:

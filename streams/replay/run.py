@@ -33,7 +33,9 @@ def replay(
             held_elsewhere = reader.folder is None
             if backends.cluster in live_clusters(reader):
                 raise LiveClusterError(backends.cluster)
-    with backends.open_warehouse(write=not (held_elsewhere and backends.kafka)) as warehouse:
+    with backends.open_warehouse(write=not held_elsewhere) as warehouse:
+        if held_elsewhere:
+            backends.store_billing(warehouse, backends.settings.billing)
         if mode == "shadow":
             steps = _with_past_use(
                 steps, usage_snapshot(warehouse, backends.cluster, backends.settings.scheduling)

@@ -42,22 +42,24 @@ class ConfigFile:
             raise InvalidInputError(
                 f"{self.path}: it has lost its `scheduling` section: write `scheduling: {{}}` for the defaults"
             )
-        if not self._is_closed() and (sign := self._sign_of_a_cut(last)):
+        if not self._end_mark() and (sign := self._sign_of_a_cut(last)):
             raise InvalidInputError(
                 f"{self.path}: it may be half-written, since {sign}: if it is whole, end it with the line `...`"
             )
 
-    def _is_closed(self) -> bool:
-        """Whether it ends with YAML's `...`, or with the brace that it began with, as JSON does."""
+    def _end_mark(self) -> str:
+        """Return YAML's `...` if the file ends with that, or the brace that closes it, as in JSON."""
         events: list[Any] = list(yaml.parse(self.content, yaml.SafeLoader))
-        return len(events) > 2 and bool(events[-2].explicit or getattr(events[2], "flow_style", False))
+        if len(events) <= 2:
+            return ""
+        return "..." if events[-2].explicit else "}" if getattr(events[2], "flow_style", False) else ""
 
     def _sign_of_a_cut(self, last: "ConfigFile") -> str:
         if lost := _lost_ending(last.document, self.document):
             return f"it lacks {spell(lost)}, with which it ended"
         if _ends_its_line(last.content) and not _ends_its_line(self.content):
             return "it stops within a line"
-        if last.document and last.content.rstrip().endswith(b"\n..."):
+        if last._end_mark() == "...":
             return "it has lost its last line"
         return ""
 

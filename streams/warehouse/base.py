@@ -77,6 +77,10 @@ class Warehouse(ABC):
             for piece in pieces:
                 yield from map(orjson.loads, piece.splitlines())
 
+    def parquet(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        """The result of a SELECT as the pieces of a Parquet file, with ClickHouse's own types."""
+        raise SlotstreamError("this view of the history gives no Parquet")
+
     def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         return list(self.stream(sql, parameters))
 

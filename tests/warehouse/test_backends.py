@@ -10,10 +10,12 @@ import msgspec
 import pytest
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.history import History
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import QueryError, open_warehouse
 from streams.warehouse.backends.relay import HOLDER_FILE, RelayedWarehouse, find_holder
+from tests.support.recordings import generated_runs, jsonl, plain_sums, reported_sums, watch_events
 from tests.support.warehouse import worked_example
 
 HOLDER = """
@@ -94,6 +96,18 @@ def test_a_held_folder_is_read_through_its_holder(cli, data_folder, tmp_path):
         with pytest.raises(SlotstreamError, match=f"in use by process {process.pid}"):
             open_warehouse(data_folder, None, Settings(), write=True)
 
+        large = "SELECT number, toString(cityHash64(number)) AS text FROM numbers(100001)"
+        assert History(data_folder).sql(large)["number"].sum() == 5_000_050_000
+        with pytest.raises(QueryError, match="late"):
+            History(data_folder).sql("SELECT throwIf(number = 90000, 'late') FROM numbers(100000)")
+
+        runs = generated_runs(900)
+        (recording := tmp_path / "week.jsonl").write_text(jsonl(watch_events(runs)))
+        cli("replay", recording, "--cluster", "week", "--data", data_folder)
+        assert reported_sums(cli, "--cluster", "week", "--data", data_folder) == pytest.approx(
+            plain_sums(runs)
+        )
+
         reader = open_warehouse(data_folder, None, Settings())
         assert sum(row["number"] for row in reader.stream("SELECT * FROM numbers(100001)")) == 5_000_050_000
         with pytest.raises(QueryError, match="late"):
@@ -101,7 +115,7 @@ def test_a_held_folder_is_read_through_its_holder(cli, data_folder, tmp_path):
         with pytest.raises(QueryError, match="not allowed"):
             reader.query("SELECT file({path:String})", {"path": str(tmp_path / "backup")})
         with pytest.raises(InvalidInputError, match="can only be read"):
-            reader.store(worked_example())
+            reader.execute("TRUNCATE TABLE ledger_marks")
         stranger = msgspec.structs.replace(find_holder(data_folder), secret="guess")
         with pytest.raises(UnreachableError, match="401"):
             RelayedWarehouse(stranger, WarehouseSettings()).query("SELECT 1")

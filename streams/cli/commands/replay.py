@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -59,10 +60,14 @@ def command(
     with ExitStack() as held:
         if "-" in files:
             held.enter_context(_first_interrupt_ignored())
+        steps = _some_steps(recording, files)
+        if "-" not in files:
+            # Files that are no recording are refused before anything is made or overwritten.
+            steps = chain([next(steps)], steps)
         on_event = _event_writer(events, files, held) if events else None
         advance = held.enter_context(progress("Replaying", recording.size))
         replay(
-            _with_progress(recording, advance),
+            _with_progress(steps, recording, advance),
             backends,
             mode,
             on_event,
@@ -99,9 +104,24 @@ def _first_interrupt_ignored() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _with_progress(recording: "Recording", advance: Callable[[float], None]) -> Iterator["Step"]:
+def _some_steps(recording: "Recording", files: tuple[str, ...]) -> Iterator["Step"]:
+    steps = iter(recording)
+    if (first := next(steps, None)) is None:
+        names = ", ".join(files[:3]) + " and others" * (len(files) > 3)
+        raise InvalidInputError(
+            f"there is nothing to replay in {'standard input' if names == '-' else names}: give what"
+            " `slotstream record` or `kubectl get nodes,pods -A -o json` wrote."
+            " A CSV list of jobs is for `slotstream simulate`"
+        )
+    yield first
+    yield from steps
+
+
+def _with_progress(
+    steps: Iterator["Step"], recording: "Recording", advance: Callable[[float], None]
+) -> Iterator["Step"]:
     shown = 0
-    for count, step in enumerate(recording):
+    for count, step in enumerate(steps):
         if count % _STEPS_PER_UPDATE == 0:
             done = recording.position if recording.size else recording.events
             advance(done - shown)

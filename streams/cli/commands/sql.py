@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import click
 
-from streams.cli.options import Common, history_options, output_option
+from streams.cli.options import Common, history_options, rows_output_option
 from streams.cli.render.output import note, print_rows
 from streams.errors import InvalidInputError
 from streams.warehouse import open_warehouse
@@ -20,7 +20,7 @@ _MAX_TABLE_ROWS = 10_000
 @click.command("sql")
 @click.argument("query", required=False)
 @click.option("-p", "--param", "given", multiple=True, metavar="NAME=VALUE", help="A value for {NAME:Type}.")
-@output_option
+@rows_output_option
 @history_options
 def command(common: Common, query: str | None, given: tuple[str, ...], output: str) -> None:
     """Run one SELECT on the history. QUERY may be `-` for standard input; without it, list the views.
@@ -41,6 +41,10 @@ def command(common: Common, query: str | None, given: tuple[str, ...], output: s
     parameters = dict(text.split("=", 1) for text in pairs if f"{{{text.partition('=')[0]}:" in sql)
     with open_warehouse(common.data_folder, common.clickhouse, common.settings) as warehouse:
         warehouse.check_select(sql, parameters)
+        if output == "parquet":
+            sys.stdout.buffer.writelines(warehouse.parquet(sql, parameters))
+            sys.stdout.buffer.flush()
+            return
         with closing(warehouse.stream(sql, parameters)) as rows:
             first = list(islice(rows, _MAX_TABLE_ROWS))
             if first or output in ("json", "yaml"):

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from streams.billing.differences import describe_changes
-from streams.cli.empty_hints import why_empty
-from streams.cli.options import Common, output_option, report_options
+from streams.cli.empty_hints import refuse_unknown_filters, why_empty
+from streams.cli.options import Common, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
 from streams.cli.render.usage import print_report
 from streams.cli.sources import Source, open_source
@@ -36,7 +36,7 @@ _GAPS_SHOWN = 5
 @click.option("--capacity", is_flag=True, help="Instead: allocated, idle and unavailable hours.")
 @click.option("--waits", is_flag=True, help="Instead: how long jobs waited.")
 @click.option("--focus", is_flag=True, help="Instead: every charge, as FOCUS 1.2 CSV.")
-@output_option
+@rows_output_option
 @report_options
 def command(
     common: Common,
@@ -72,8 +72,12 @@ def command(
     replace(query, end=None).bounds()
     with open_source(common) as source:
         _warn_if_not_stored(source, common)
+        asked = accounting.Range(**chosen)
         if focus:
-            print_chunks(source.ask(accounting.focus, accounting.Range(**chosen)))
+            if filters:
+                total = source.ask(accounting.usage, accounting.UsageGrouping(**chosen, by=["total"]))
+                refuse_unknown_filters(source, asked, is_empty=not total.rows)
+            print_chunks(source.ask(accounting.focus, asked))
             return
         chosen |= {"period": period, "by": list(by)}
         if capacity or waits:
@@ -82,6 +86,7 @@ def command(
             )
         else:
             answer = source.ask(accounting.usage, accounting.UsageGrouping(**chosen, share_idle=share_idle))
+        refuse_unknown_filters(source, asked, is_empty=not answer.rows, of_capacity=capacity)
         report = answer.report()
         if output != "table":
             print_rows(report.rows, report.columns, output)

@@ -17,13 +17,17 @@ _MAX_WARNINGS = 20
 def print_rows(
     rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | Mapping[str, str], output: str
 ) -> None:
-    """Print in the format of `-o`. JSON and YAML get whole rows; a table and CSV get `columns`.
+    """Print in the format of `-o`. JSON and YAML get whole rows; the others get `columns`.
 
-    A mapping gives each column its heading in a table. All formats but the table print as the rows come.
+    A mapping gives each column its heading in a table. CSV, JSON and YAML print as the rows come.
     """
     if output == "table":
         headings = list(columns.values() if isinstance(columns, Mapping) else columns)
         print_table(headings, ([row.get(column) for column in columns] for row in rows))
+    elif output == "parquet":
+        from streams.cli.render.parquet import print_parquet
+
+        print_parquet(rows, list(columns))
     elif output == "csv":
         print_chunks(csv_chunks(list(columns), ([row.get(column) for column in columns] for row in rows)))
     else:

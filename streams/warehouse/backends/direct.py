@@ -121,6 +121,16 @@ class DirectWarehouse(Warehouse):
             with closing(result):
                 yield from _whole_lines(result, self._place)
 
+    def parquet(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        with self._client("read") as client:
+            result, tail = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="Parquet")), b""
+            with closing(result):
+                while piece := result.read(_PIECE_BYTES):
+                    tail = (tail + piece)[-4:]
+                    yield piece
+        if tail != b"PAR1":
+            raise UnreachableError(f"{self._place} broke off its answer")
+
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
         with self._client("read") as client:
             check_select(client, sql, dict(parameters or {}))

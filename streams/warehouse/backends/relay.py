@@ -10,7 +10,7 @@ import io
 import os
 import secrets
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NoReturn, cast
@@ -19,9 +19,12 @@ import msgspec
 import urllib3
 
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.messages.events import Event
+from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse.base import Change, Parameters, QueryError, ReadOnlyWarehouse, Row, Warehouse
 from streams.warehouse.changes import AnyChange
+from streams.warehouse.ingest.relayed import in_requests
 
 RELAY_PATH = "/internal/v1/query"
 HOLDER_FILE = "holder.json"
@@ -39,6 +42,8 @@ class _Request(msgspec.Struct):
     sql: str = ""
     parameters: dict[str, str | int | float | list[str | int | float] | None] = {}
     change: AnyChange | None = None
+    parquet: bool = False
+    """Answer with the pieces of a Parquet file, each as a line in base64."""
 
 
 def find_holder(folder: Path) -> Holder | None:
@@ -87,7 +92,11 @@ class QueryRelay:
                 yield msgspec.json.Encoder().encode_lines(self._warehouse.change(request.change))
             else:
                 self._warehouse.check_select(request.sql, parameters)
-                yield from self._warehouse.lines(request.sql, parameters)
+                if request.parquet:
+                    pieces = self._warehouse.parquet(request.sql, parameters)
+                    yield from (msgspec.json.encode(piece) + b"\n" for piece in pieces)
+                else:
+                    yield from self._warehouse.lines(request.sql, parameters)
         except (SlotstreamError, msgspec.DecodeError) as error:
             yield msgspec.json.encode([str(error), getattr(error, "code", None)]) + b"\n"
         else:
@@ -103,6 +112,16 @@ class RelayedWarehouse(ReadOnlyWarehouse):
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         return self._ask({"sql": sql, "parameters": dict(parameters or {})})
+
+    def parquet(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
+        for lines in self._ask({"sql": sql, "parameters": dict(parameters or {}), "parquet": True}):
+            yield from msgspec.json.Decoder(bytes).decode_lines(lines)
+
+    def store(
+        self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
+    ) -> list[DeadLetter]:
+        refused = [row for change in in_requests(records, events) for row in self.change(change)]
+        return msgspec.convert(refused, list[DeadLetter])
 
     def change(self, change: Change) -> list[Row]:
         return msgspec.json.Decoder(Row).decode_lines(b"".join(self._ask({"change": change})))

@@ -16,6 +16,9 @@ class JobFilter:
     job: str | None = None
     queue: str | None = None
     user: str | None = None
+    start: int | None = None
+    end: int | None = None
+    """These two bound the times of events. The end is exclusive."""
 
     def condition(self, *columns: str) -> str:
         given = (column for column in columns if getattr(self, column) is not None)
@@ -154,6 +157,8 @@ def _query_events(
     limit: int,
 ) -> list[Row]:
     condition = job_filter.condition("cluster", "namespace", "job", "queue", "user")
+    condition += " AND time_ms >= {start:Int64}" * (job_filter.start is not None)
+    condition += " AND time_ms < {end:Int64}" * (job_filter.end is not None)
     cursor: Parameters = {"clusters": list(after), "positions": list(after.values())}
     return warehouse.query(
         _EVENTS.format(condition=condition, order=order),

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from streams.cli.empty_hints import why_empty
-from streams.cli.options import Common, at_option, output_option, report_options
+from streams.cli.options import Common, at_option, report_options, rows_output_option
 from streams.cli.render.output import note, print_rows, print_table
 from streams.cli.sources import open_source
 from streams.endpoints import jobs as endpoints
@@ -26,7 +26,7 @@ _HEADINGS = (
 
 @click.command("job")
 @report_options
-@output_option
+@rows_output_option
 @click.argument("name", required=False)
 @click.option("-n", "--namespace", help="Only this namespace.")
 @click.option("--queue", help="Only this queue.")
@@ -69,7 +69,9 @@ def command(
     if output == "table":
         _print_table(jobs)
         return
-    rows = (msgspec.to_builtins(job) | (_flat_fields(job) if output == "csv" else {}) for job in jobs)
+    rows = (
+        msgspec.to_builtins(job) | (_flat_fields(job) if output in ("csv", "parquet") else {}) for job in jobs
+    )
     print_rows(rows, _CSV_COLUMNS, output)
 
 
