@@ -89,7 +89,7 @@ def test_an_old_version_can_be_applied_again_from_the_history(run, config, one_d
 def test_replay_and_restore_change_no_stored_price(run, config, one_day, tmp_path):
     run("replay", "-", "--cluster=first", config(**RULES), stdin=ONE_NODE)
     stray = config(prices=[{"gpuHour": 9}])
-    run("replay", "-", "--cluster=other", stray, stdin=b"")
+    run("replay", "-", "--cluster=other", stray, stdin=ONE_NODE)
     run("backup", tmp_path / "backup")
     run("restore", tmp_path / "backup", stray)
     assert bill(run) == {"vision": 48}

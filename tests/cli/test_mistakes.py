@@ -70,7 +70,7 @@ def test_a_jobs_file_needs_its_flag_and_its_command_the_dashes(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "remedy"), [("usgae", "slotstream --help"), ("job list", "slotstream job --help")]
+    ("words", "remedy"), [("usgae", "slotstream --help"), ("job lsit", "slotstream job --help")]
 )
 def test_a_mistyped_command_points_to_its_help(monkeypatch, capsys, words, remedy):
     monkeypatch.setattr("sys.argv", ["slotstream", *words.split()])

@@ -125,7 +125,7 @@ def test_a_cluster_that_another_process_runs_is_refused(cli, write, data, data_f
         SqliteStore(data_folder, "default"),
         pytest.raises(InvalidInputError, match="live in another process"),
     ):
-        cli("replay", write([]), *data)
+        cli("replay", write(watch_events(generated_runs(1))), *data)
 
 
 def test_interrupting_a_watch_stores_what_it_has_sent(cli, data_folder, tmp_path):
@@ -157,12 +157,19 @@ def test_events_may_not_overwrite_the_input(cli, write, data):
 
 def test_an_unreachable_kafka_is_named(cli, write, data, closed_port):
     with pytest.raises(UnreachableError, match=f"cannot reach Kafka at 127.0.0.1:{closed_port}"):
-        cli("replay", write([]), "--kafka", f"127.0.0.1:{closed_port}", *data)
+        cli("replay", write(watch_events(generated_runs(1))), "--kafka", f"127.0.0.1:{closed_port}", *data)
 
 
 def test_an_unreachable_clickhouse_is_named(cli, write, tmp_path, closed_port):
     with pytest.raises(UnreachableError, match=f"ClickHouse at http://127.0.0.1:{closed_port}"):
-        cli("replay", write([]), "--clickhouse", f"http://127.0.0.1:{closed_port}", "--data", tmp_path)
+        cli(
+            "replay",
+            write(watch_events(generated_runs(1))),
+            "--clickhouse",
+            f"http://127.0.0.1:{closed_port}",
+            "--data",
+            tmp_path,
+        )
 
 
 @pytest.mark.timeout(900)
