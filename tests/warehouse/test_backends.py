@@ -108,6 +108,8 @@ def test_a_held_folder_is_read_through_its_holder(cli, data_folder, tmp_path):
             plain_sums(runs)
         )
 
+        direct[0] = cli(*commands[0], "--data", data_folder)
+
         reader = open_warehouse(data_folder, None, Settings())
         assert sum(row["number"] for row in reader.stream("SELECT * FROM numbers(100001)")) == 5_000_050_000
         with pytest.raises(QueryError, match="late"):
