@@ -33,6 +33,8 @@ class PodRules(Message, omit_defaults=True):
     mixes_models: bool = False
     preemptable: bool = True
     may_preempt: bool = True
+    movable: bool | None = None
+    """Null leaves it to the queue."""
 
 
 class PodRequest(Message, omit_defaults=True):

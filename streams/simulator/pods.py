@@ -74,6 +74,8 @@ class PodMaker:
             spec.preemption_policy = "Never"
         if not rules.preemptable:
             annotations["volcano.sh/preemptable"] = "false"
+        if rules.movable is not None:
+            annotations["slotstream/movable"] = str(rules.movable).lower()
         if rules.mixes_models:
             annotations[MIX_MODELS] = "true"
         if rules.topology and self._all_recorded:

@@ -5,7 +5,12 @@ import json
 import pytest
 
 from streams.errors import InvalidInputError
-from streams.timestamps import DAY, HOUR, MINUTE, format_time
+from streams.settings import Settings
+from streams.simulator.fleets import read_fleet
+from streams.simulator.history import recorded_workload
+from streams.simulator.pods import PodMaker
+from streams.timestamps import DAY, HOUR, LATEST, MINUTE, format_time
+from streams.warehouse import open_warehouse
 from tests.support import recordings
 from tests.support.recordings import MONDAY, line
 from tests.support.rows import pick
@@ -89,6 +94,24 @@ def test_recorded_queues_hold_unless_a_policy_defines_them(record, simulate, tmp
     results, _ = simulate(*history, "--policy", "default", "--policy", tmp_path / "quota.yaml")
 
     assert pick(results, "meanWaitHours") == [(0.5,), (0,)]
+
+
+def test_a_pods_limit_and_its_terms_of_eviction_come_back(record, tmp_path):
+    marks = {
+        "slotstream/time-limit": "10800s",
+        "slotstream/movable": "true",
+        "volcano.sh/preemptable": "false",
+    }
+    events = ran("first", 0, 0, 2)
+    for each in events:
+        each["object"]["metadata"]["annotations"] |= marks
+    record(*events)
+    with open_warehouse(tmp_path / "data", None, Settings()) as warehouse:
+        (job,) = recorded_workload(warehouse, None, 0, LATEST).jobs
+
+    (pod,) = PodMaker(read_fleet("1x8"), Settings()).make(job, "again")
+
+    assert marks.items() <= pod.metadata.annotations.items()
 
 
 def test_what_was_running_as_the_range_began_takes_room_and_is_not_counted(record, simulate):

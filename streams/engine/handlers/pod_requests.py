@@ -31,6 +31,7 @@ def _describe(job: JobInfo, task: TaskInfo, pods: int) -> PodRequest:
         job.mixes_models,
         preemptable=not is_protected(task, job),
         may_preempt=job.may_preempt and spec.preemption_policy != "Never",
+        movable=shape.movable,
     )
     return PodRequest(
         pods,
