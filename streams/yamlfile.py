@@ -1,5 +1,6 @@
 """Small YAML or JSON files that people write by hand: the configuration and job specs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ T = TypeVar("T")
 # By a part of PyYAML's message.
 _SYNTAX_FAULTS = {
     "character '\\t'": "it has a tab, where YAML takes only spaces",
+    "character '`'": "it has a Markdown fence or a backtick: delete that, or put the value in quotes",
     "cannot start any token": "a value begins with a sign that YAML reserves: put the value in quotes",
     "mapping values are not allowed": "a key is out of place: check the indentation, and quote a value with a colon",
     "expected <block end>": "it does not line up with the part that begins on line {begun}: check the indentation",
@@ -106,14 +108,18 @@ def parsed(path: Path, content: bytes) -> Iterator[Any]:
             f"{path}: byte {error.position + 1:,} is not text: save the file as UTF-8"
         ) from None
     except yaml.MarkedYAMLError as error:
-        raise InvalidInputError(f"{path}{_syntax_fault(error)}") from None
+        raise InvalidInputError(f"{path}{_syntax_fault(error, content)}") from None
     except InvalidKeyError as error:
         raise InvalidInputError(f"{path}{_line_of(error.path, content)}: {error}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidInputError(f"{path}: {' '.join(str(error).split())}") from None
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError) -> str:
+def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    # Text pasted from a web page has these, and the parser stumbles only on a later line.
+    if pasted := re.search(rb"(?m)(?::|^ *-?)\xc2\xa0", content):
+        number = len(content[: pasted.end()].splitlines())
+        return f" line {number}: it has a no-break space, as pasted text can: type a plain one"
     problem = error.problem or ""
     line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
     begun = error.context_mark.line + 1 if error.context_mark else 0

@@ -35,6 +35,8 @@ CASES = {
     "log: https://example.com/secret": "log is a URL, but must be keys with values",
     "billing:\n  prices:\n    - {gpuHour: 2, from: 1.3.2026}": "from is '1.3.2026', but must be a date such as 2026-03-01",
     "billing:\n  prices:\n    - {gpuHour: 2, from: 2026-02-30}": "line 3: 2026-02-30 cannot be read",
+    "log:\n  level:\u00a0info\n  format: json": "line 2: it has a no-break space",
+    "```yaml\nlog: {}\n```": "line 1: it has a Markdown fence",
     "log:\n\tlevel: info": "line 2: it has a tab, where YAML takes only spaces",
     "log:\n  level: info\n format: json": "line 3: it does not line up with the part that begins on line 1",
     "log:\n  level: info\n    format: json": "line 3: a key is out of place",
