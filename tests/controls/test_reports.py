@@ -140,3 +140,27 @@ def test_config_check_finds_the_limits_and_budgets_that_have_no_effect(report, w
         "scheduling.budgets[0]",
         "scheduling.budgets[1]",
     ]
+
+
+def test_a_replay_repeats_the_controls(cli, data_folder, tmp_path):
+    objects = [
+        maintained(node("a")),
+        node("b"),
+        held(pod("held", 8)),
+        pod("older", 8),
+        pod("last", 8),
+        bumps("ml/last"),
+    ]
+    for each in objects:
+        each["metadata"]["creationTimestamp"] = stamp("08:00")
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": objects}))
+    cli("replay", tmp_path / "cluster.json", "--mode", "shadow", "--data", data_folder)
+
+    listed = json.loads(cli("events", "--data", data_folder, "-o", "json"))
+    seen = {(each["subject"], each["type"].rpartition(".")[2]): each["data"] for each in listed}
+    assert [
+        seen[key]["author"] for key in (("ml/held", "held"), ("ml/last", "bumped"), ("Node/a", "maintenance"))
+    ] == ["alice", "root", "root"]
+    assert [
+        (name, data["placements"][0]["node"]) for (name, kind), data in seen.items() if kind == "placed"
+    ] == [("ml/last", "b")]
