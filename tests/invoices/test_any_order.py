@@ -39,7 +39,7 @@ class World:
         self.rules = {}
         self.new_prices()
         self.move_teams()
-        warehouse.store([mark("2026-05-01")])
+        warehouse.store([allocation("first", "2026-01-01", "2026-01-01"), mark("2026-05-01")])
 
     def hours(self):
         return sorted(self.rng.sample(range(FIRST_HOUR, END_HOUR + 1), 2))

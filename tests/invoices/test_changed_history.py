@@ -150,7 +150,7 @@ def test_a_backup_with_short_retention_cannot_keep_a_month_from_being_closed(cli
         cli("backup", backup, "--data", other)
     with open_warehouse(data_folder, None, Settings(), write=True) as warehouse:
         store_billing(warehouse, RULES)
-        warehouse.store([pod("a", 10, day="2026-04-10"), mark("2026-06-02")])
+        warehouse.store([pod("march", 1), pod("a", 10, day="2026-04-10"), mark("2026-06-02")])
         cli("invoice", "close", "2026-03", "--yes", "--data", data_folder)
 
         with pytest.raises(InvalidInputError, match="2026-04 could never be closed"):

@@ -118,6 +118,8 @@ def test_a_month_that_is_not_ready_is_refused_with_the_cause(warehouse, run, clo
         run("invoice", "close", "2026-03", "--stopped", "test")
     with pytest.raises(InvalidInputError, match="covers every cluster, also other"):
         close("2026-03", "--stopped", "test", "--cluster", "test")
+    with pytest.raises(InvalidInputError, match="no use until after it"):
+        close("2025-03")
     with pytest.raises(InvalidInputError, match="not a month such as 2026-03"):
         close("2026-3")
     assert close("2026-03", "--stopped", "test")["total"] == "30.00"

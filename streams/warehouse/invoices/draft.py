@@ -14,7 +14,7 @@ from streams.billing.tally import Tally
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.invoices.book import Book
 from streams.warehouse.invoices.dues import Dues
-from streams.warehouse.queries.clusters import gaps_within, query_clusters
+from streams.warehouse.queries.clusters import gaps_within, history_span, query_clusters
 from streams.warehouse.queries.selection import Selection
 
 _BATCH = 20_000
@@ -85,6 +85,9 @@ def obstacles_in_history(book: Book, name: str, stopped: Collection[str] = ()) -
     if reached < month.end:
         known = f"reaches only to {format_time(reached)}" if reached else "is empty"
         return [f"it has not ended: it ends at {format_time(month.end)}, and the history {known}"]
+    # Retention would wait at the month after a mistyped one.
+    if not book.closed_before(name) and (history_span(book.warehouse, None) or month[2:])[0] >= month.end:
+        return ["the history has no use until after it"]
     # A recording or a wrong clock can put a mark in the future.
     if time.time() * SECOND < month.end:
         return [
