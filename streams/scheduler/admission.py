@@ -114,8 +114,19 @@ class Admission:
     def would_restart(self, job: JobInfo) -> bool:
         """Whether nothing but a lack of room would keep a running job's new pods from starting."""
         policy, path = self.fits.policy, self.queues.tree.path(job.queue)
+        jobs, waiting = self.fits.cluster.jobs, self.fits.cluster.queue_use
+        # Under a limit for each user, another job of this user would take the place that it leaves.
+        rivals = (
+            jobs[key]
+            for queue in path
+            if queue.limits_users
+            for name in self.queues.tree.subtree(queue.name)
+            for key in waiting[name].waiting_jobs
+        )
         return not (
             job.blocker
+            or (job.run.controls and job.run.controls.hold is not None)
+            or any(each.user == job.user for each in rivals)
             or placement_blocker(self.fits.cluster, job)
             or self.enqueue.queue_blocker(job)
             or policy.validate(job)

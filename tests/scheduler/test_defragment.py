@@ -182,6 +182,19 @@ def test_the_capability_that_a_moved_pod_leaves_is_kept_for_it():
     assert scenario.apply(worker("n1-1", 1, uid="again", queue="team")).bindings == {"n1-1": "n2"}
 
 
+def test_a_held_job_is_not_moved():
+    held = bound(worker("held", 1, marks=MOVABLE | {"slotstream/hold": "wrong data"}), "n1", "07:00")
+
+    assert moves(moves_for(cluster([(), (6,)], held), pod("big", 8))) == {"n2-6": "n1"}
+
+
+def test_a_pod_is_not_moved_if_another_job_of_its_user_would_take_its_place():
+    own = [bound(worker("n1-1", 1, queue="team"), "n1", "07:00"), pod("next", 1, queue="team")]
+    scenario = cluster([(), (6,)], own, queues=[{"name": "team", "perUser": {"jobs": 1}}])
+
+    assert moves(moves_for(scenario, pod("big", 8))) == {"n2-6": "n1"}
+
+
 def test_a_destination_is_given_up_when_no_replacement_comes():
     scenario = cluster([(4,), (4,)])
     scenario.confirm(moves_for(scenario, pod("big", 8)))
