@@ -1,6 +1,6 @@
 """Tries the actions for one request, in order, and commits the result or marks the request unschedulable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -82,13 +82,7 @@ class ScheduleOne:
         """Return whether pods were placed or pipelined."""
         policy = self.fits.policy
         held = self.moves.reservations(against=request)
-        reserved: list[Reservation | ReplacementReservation] = [*held]
-        if not (request.is_repair or request.pipelined):
-            ahead = self.reservations.ahead_of(request)
-            reserved += ahead + self.collections.of(ahead)
-            reserved += self.replacements.reservations()
-            reserved += self.heads.reservations(ahead_of=request.job)
-        attempt = Attempt(self.fits, request, reserved)
+        attempt = self._attempt(request, held)
         if policy.overused_hooks and any(map(policy.overused, self.queues.tree.path(request.job.queue))):
             self._fail(attempt, Reason.PLUGIN_REFUSED)
             return False
@@ -106,6 +100,22 @@ class ScheduleOne:
         ruled_out = reason == Reason.NOT_ENOUGH_RESOURCES and self._is_ruled_out(attempt, unplaced)
         self._fail(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
+
+    def would_start(self, request: PodSetRequest) -> bool:
+        """Whether it would be placed on free room. Nothing is left changed."""
+        attempt = self._attempt(request, self.moves.reservations(against=request))
+        starts = allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups))
+        attempt.statement.roll_back()
+        return starts
+
+    def _attempt(self, request: PodSetRequest, held: Sequence[ReplacementReservation]) -> Attempt:
+        reserved: list[Reservation | ReplacementReservation] = [*held]
+        if not (request.is_repair or request.pipelined):
+            ahead = self.reservations.ahead_of(request)
+            reserved += ahead + self.collections.of(ahead)
+            reserved += self.replacements.reservations()
+            reserved += self.heads.reservations(ahead_of=request.job)
+        return Attempt(self.fits, request, reserved)
 
     def unresolvable(self, equivalents: EquivalenceClass) -> str:
         """Return why a class would not fit even an empty cluster, or "" if it may."""

@@ -451,6 +451,8 @@ class Scheduler:
         wakeups, some_untried = self._wakeups, False
         order, second_chances = FairIterator(self._pending, self.queues, self._fits), Counter[int]()
         while request := order.next():
+            if (claimant := order.claimant_against(request)) and self._schedule_one.would_start(request):
+                request = claimant
             if self._policy.validate(request.job):
                 wakeups.requeue(request.job)
             elif self._schedule_one.run(request) and (deactivated := self._pending.deactivate_without_room()):

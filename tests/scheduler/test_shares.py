@@ -229,6 +229,22 @@ def test_a_job_of_a_closed_queue_starts_on_free_room_and_evicts_nobody():
     assert cluster.delete("a-n-0").bindings == {"g-0": "n"}
 
 
+@pytest.mark.parametrize(("size", "starts"), [(2, "small"), (3, "wide-0")])
+def test_no_borrower_starts_that_a_job_further_back_in_another_line_would_at_once_evict(size, starts):
+    nodes = [node(name) for name in ("n0", "n1", "n2")]
+    held = [running("stays", 8, "n2", queue="a"), running("ends", 8, "n0", queue="a", annotations=PROTECTED)]
+    cluster = Scenario(nodes, queue("a", weight=2), queue("b"), held, actions=["allocate", "reclaim"])
+    cluster.apply(bound(pod("ends-too", 8, queue="a", annotations=PROTECTED), "n1", "08:00"))
+    cluster.apply(gang("borrower", size, 8, queue="b"), time="08:01")
+    cluster.apply(gang("wide", 2, 8, queue="a"), time="08:02")
+    cluster.apply(pod("small", 8, queue="a"), time="08:03")
+
+    outcome = cluster.finish("ends", "ends-too", time="08:04")
+
+    assert starts in outcome.bindings
+    assert not cluster.confirm(outcome).victims
+
+
 def test_one_plan_preempts_and_reclaims():
     held = [running("own", 4, "n", queue="owner"), running("borrower", 4, "n", queue="guest")]
     cluster = Scenario(node("n"), guaranteed("owner", 8), queue("guest"), held)

@@ -35,6 +35,9 @@ class FairIterator:
         self._current: dict[str, int] = {}
         """The number of each queue's latest entry there."""
         self._numbers = count()
+        self._maybe_owed: dict[str, list[SubQueue]] = {}
+        """By queue, the listed sub-queues that have not been found to borrow. The best is last, unless in `_unsorted`."""
+        self._unsorted: set[str] = set()
 
     def next(self) -> PodSetRequest | None:
         """Return the best request. It is the same one again until that has been placed or has failed."""
@@ -42,6 +45,40 @@ class FairIterator:
             self._take_up_active()
         best = (_REPAIRS in self._by_queue and self._best_of(_REPAIRS)) or self._best_below(_TOP)
         return best.head if best else None
+
+    def claimant_against(self, request: PodSetRequest) -> PodSetRequest | None:
+        """Return an untried request of another queue that could reclaim what this one is about to borrow.
+
+        It may wait behind a job of its own queue that would borrow too, which is why it has not gone first.
+        """
+        job, maybe_owed = request.job, self._maybe_owed
+        is_alone = all(name == job.queue for name in maybe_owed)
+        if is_alone or request.is_repair or request.pipelined or job.bumped or not self._borrows(request):
+            return None
+        for name in [each for each in maybe_owed if each != job.queue]:
+            if name in self._unsorted:
+                self._unsorted.remove(name)
+                maybe_owed[name] = sorted(
+                    filter(self._is_active, maybe_owed[name]), key=self._key, reverse=True
+                )
+            line = maybe_owed[name]
+            while line:
+                if self._is_active(line[-1]) and line[-1].head.may_evict and self._is_owed(line[-1].head):
+                    return line[-1].head
+                line.pop()
+            del maybe_owed[name]
+        return None
+
+    def _is_active(self, sub_queue: SubQueue) -> bool:
+        return bool(sub_queue.members) and self._pending.is_active(sub_queue.equivalents)
+
+    def _is_owed(self, request: PodSetRequest) -> bool:
+        return bool(request.charge(self._fits).get(GPUS)) and not self._borrows(request)
+
+    def _borrows(self, request: PodSetRequest) -> bool:
+        return self._queues.would_borrow(
+            request.job.queue, request.shapes, request.charge(self._fits).get(GPUS)
+        )
 
     def note_deactivated(self, classes: int) -> None:
         """Drop the inactive sub-queues at once if they are many, which is quicker than meeting them one by one."""
@@ -58,6 +95,8 @@ class FairIterator:
             self._listed.add(sub_queue)
             created, arrival, _, request = sub_queue.first
             job = request.job
+            self._maybe_owed.setdefault(job.queue, []).append(sub_queue)
+            self._unsorted.add(job.queue)
             owner = (
                 _REPAIRS if request.is_repair else job.queue,
                 sub_queue.key,
@@ -115,7 +154,7 @@ class FairIterator:
     def _first_active(self, peers: _Peers) -> SubQueue | None:
         while peers:
             created, arrival, number, sub_queue = peers[0]
-            if not (sub_queue.members and self._pending.is_active(sub_queue.equivalents)):
+            if not self._is_active(sub_queue):
                 heapq.heappop(peers)
                 self._listed.discard(sub_queue)
             elif len(peers) == 1 or (first := sub_queue.first[:2]) <= (created, arrival):
@@ -134,7 +173,7 @@ class FairIterator:
         created, arrival, _, request = best.first
         job, queue = request.job, self._queues.tree.queues.get(name)
         # Going first with more than its queue is owed would only get it reclaimed a moment later.
-        borrows = self._queues.would_borrow(job.queue, request.shapes, request.charge(self._fits).get(GPUS))
+        borrows = self._borrows(request)
         # For the same reason a bumped job does not pass one that may evict it.
         owed = bool(self._pending.bumped) and self._queues.is_below_guarantee(name)
         return (

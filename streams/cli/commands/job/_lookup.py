@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -116,7 +117,8 @@ def look_up(common: Common, target: Target, offline: bool) -> Iterator[Found]:
     except SlotstreamError as error:
         if common.data or common.clickhouse:
             raise
-        missing.append(str(error))
+        from_server = "`job list` and `explain` ask the server for its GPU-hours and why it waits"
+        missing.append(from_server if os.environ.get("SLOTSTREAM_SERVER") else str(error))
     try:
         created = live.summary.created if live else None
         history = None
