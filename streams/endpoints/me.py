@@ -58,7 +58,10 @@ def me(reader: Reader, params: UserParameters) -> Overview:
     )
     usage = usage_report(warehouse, reader.billing, query)
     if scope and user != scope.user and not (jobs or usage.rows):
-        raise ForbiddenError("that user has no job, and no use in this range, that you may see")
+        raise ForbiddenError(
+            "that user has no job, and no use in this range, that you may see:"
+            " submit a job first, or give --user the name that your jobs are billed to"
+        )
     tariff, now = find_tariff(warehouse, reader.billing), time.time_ns() // 10**6
     teams = {tariff.team(now, namespace, user) for namespace in ("", *(job.namespace for job in jobs))}
     teams |= {row["team"] for row in usage.rows}

@@ -53,7 +53,8 @@ def check(common: Common, kubeconfig: Path | None, context: str | None, output: 
         columns = {"setting": "SETTING", "result": "RESULT", "detail": "DETAIL"}
         print_rows(msgspec.to_builtins(problems), columns, output)
     if any(problem.result == "failed" for problem in problems):
-        raise SlotstreamError(f"the configuration does not agree with {facts.source}")
+        hint = "" if kubeconfig or context else "; with --kubeconfig, what has had no job yet is found too"
+        raise SlotstreamError(f"the configuration does not agree with {facts.source}{hint}")
     note(f"The configuration agrees with {facts.source}.")
 
 
