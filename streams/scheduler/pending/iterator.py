@@ -36,7 +36,7 @@ class FairIterator:
         """The number of each queue's latest entry there."""
         self._numbers = count()
         self._maybe_owed: dict[str, list[SubQueue]] = {}
-        """By queue, the listed sub-queues that have not been found to borrow. The best is last, unless in `_unsorted`."""
+        """By queue, the sub-queues not yet found to borrow. The best is last, unless the queue is in `_unsorted`."""
         self._unsorted: set[str] = set()
 
     def next(self) -> PodSetRequest | None:
