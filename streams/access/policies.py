@@ -12,6 +12,8 @@ SHARED = frozenset(
         *("ledger_nodes", "node_capacity", "all_node_capacity"),
         # Reports need all the rules to name a team. The one endpoint that shows them leaves other teams out.
         "billing_rules",
+        # These name queues and the UIDs of jobs, which no endpoint passes on to a viewer with a scope.
+        *("ledger_idle_causes", "ledger_unallocated"),
     )
 )
 """Read as they are."""
@@ -127,6 +129,7 @@ OWN = {
             utilization * gpus * {_HOURS} AS used_gpu_hours)
         FROM {_pieces("gpu_activity")} WHERE scope_own""",
     "idle_holders": f"SELECT * FROM idle_holders WHERE {_own_at('idle_since_ms + idle_ms - 1')}",
+    "ledger_shadow_verdicts": f"SELECT * FROM ledger_shadow_verdicts WHERE {_own_at('time_ms')}",
     # Reports consult these two for their times alone.
     "ledger_allocations": "SELECT cluster, created, start, `end` FROM ledger_allocations",
     "ledger_gpu_samples": "SELECT cluster, time, since FROM ledger_gpu_samples",

@@ -44,6 +44,8 @@ slotstream = click.version_option(package_name="slotstream")(
             "record": ("record", "Save a cluster's pruned events to a file."),
             "replay": ("replay", "Send recorded events through the pipeline."),
             "usage": ("usage", "Show GPU-hours and what they cost."),
+            "waste": ("waste", "Show why GPU-hours were wasted, and what would win them back."),
+            "shadow": ("shadow", "Show what shadow mode would have done differently."),
             "billing": ("billing", "Store prices and teams, and list their versions."),
             "invoice": ("invoice", "Close months, show their invoices, and give credits."),
             "resources": ("resources", "Export allocations in Determined's formats."),

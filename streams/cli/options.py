@@ -175,3 +175,17 @@ rows_output_option = click.option(
 at_option = click.option(
     "--at", metavar="TIME", callback=_checked_time, help="As of a time such as 2026-03-01T09:00:00Z."
 )
+
+
+def range_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --from, --to, --range and --tz, as the parameters `start`, `end`, `span` and `tz`."""
+    when = "A date, a month, an RFC 3339 time, or anything that --range takes."
+    spans = "12h, 7d, 4w, today, yesterday, week, lastweek, month, lastmonth."
+    for option in (
+        click.option("--tz", metavar="ZONE", help="Of dates and periods; by default the billing zone."),
+        click.option("--range", "span", metavar="WHEN", help=spans),
+        click.option("--to", "end", metavar="WHEN", help="Likewise; a date or month is included."),
+        click.option("--from", "start", metavar="WHEN", help=when),
+    ):
+        command = option(command)
+    return command

@@ -16,19 +16,23 @@ from streams.warehouse.queries.nodes import NodeWarning
 Bound = Annotated[str, Meta(description="A date or month, which is included, or an RFC 3339 time")]
 
 
-class Range(InCluster, kw_only=True):
+class TimeRange(InCluster, kw_only=True):
     start: Bound | None = msgspec.field(default=None, name="from")
     end: Bound | None = msgspec.field(default=None, name="to")
     range: Annotated[str, Meta(description="Such as 7d or lastmonth, in place of from and to")] | None = None
-    filter: Annotated[list[str], Meta(max_length=100, description="KEY=VALUE; may be repeated")] = []
     tz: (
         Annotated[str, Meta(description="The zone of days and months; by default the billing zone")] | None
     ) = None
 
     def query(self) -> ReportQuery:
-        return ReportQuery(
-            self.start, self.end, self.range, tz=self.tz, filters=self.filter, cluster=self.cluster
-        )
+        return ReportQuery(self.start, self.end, self.range, tz=self.tz, cluster=self.cluster)
+
+
+class Range(TimeRange, kw_only=True):
+    filter: Annotated[list[str], Meta(max_length=100, description="KEY=VALUE; may be repeated")] = []
+
+    def query(self) -> ReportQuery:
+        return replace(super().query(), filters=self.filter)
 
 
 class Grouping(Range, kw_only=True):
@@ -60,19 +64,20 @@ class ReportAnswer(Message):
 
     def report(self) -> Report:
         start, end = (None if time is None else parse_time(time) for time in (self.start, self.end))
-        fields: dict[str, Any] = msgspec.structs.asdict(self) | {"start": start, "end": end}
+        fields: dict[str, Any] = {name: getattr(self, name) for name in ReportAnswer.__struct_fields__}
+        fields.update(start=start, end=end)
         return Report(**fields)
 
 
 @endpoint("/api/v1/usage", "GPU-hours and their cost", "scoped")
 def usage(reader: Reader, params: UsageGrouping) -> ReportAnswer:
-    query = _grouped(reader, params)
-    return _answer(usage_report(reader.warehouse, reader.billing, query, share_idle=params.share_idle))
+    query = grouped_query(reader, params)
+    return report_answer(usage_report(reader.warehouse, reader.billing, query, share_idle=params.share_idle))
 
 
 @endpoint("/api/v1/capacity", "Capacity as allocated, idle and unavailable", "scoped")
 def capacity(reader: Reader, params: Grouping) -> ReportAnswer:
-    answer = _answer(capacity_report(reader.warehouse, reader.billing, _grouped(reader, params)))
+    answer = report_answer(capacity_report(reader.warehouse, reader.billing, grouped_query(reader, params)))
     if reader.scope:
         # Less one's own, the cost of all the load would be the bill of the others.
         costs = [name for name in answer.columns if name.endswith("Cost")]
@@ -83,7 +88,7 @@ def capacity(reader: Reader, params: Grouping) -> ReportAnswer:
 
 @endpoint("/api/v1/waits", "How long jobs waited to start", "scoped")
 def waits(reader: Reader, params: Grouping) -> ReportAnswer:
-    return _answer(waits_report(reader.warehouse, reader.billing, _grouped(reader, params)))
+    return report_answer(waits_report(reader.warehouse, reader.billing, grouped_query(reader, params)))
 
 
 @endpoint("/api/v1/focus", "Charges in the FOCUS 1.2 format", "scoped", "text/csv")
@@ -91,12 +96,12 @@ def focus(reader: Reader, params: Range) -> Body:
     return focus_csv(reader.warehouse, reader.billing, params.query())
 
 
-def _grouped(reader: Reader, params: Grouping) -> ReportQuery:
+def grouped_query(reader: Reader, params: Grouping) -> ReportQuery:
     query = params.query()
     return replace(query, period=params.period, by=params.by, max_rows=reader.max_rows or query.max_rows)
 
 
-def _answer(report: Report) -> ReportAnswer:
+def report_answer(report: Report) -> ReportAnswer:
     start, end = (None if time is None else format_time(time) for time in (report.start, report.end))
     fields = {name: getattr(report, name) for name in ReportAnswer.__struct_fields__}
     fields.update(start=start, end=end)

@@ -17,6 +17,7 @@ from streams.reports.explanations import explain_job
 from streams.reports.jobs import JobState, JobSummary, find_job, list_jobs
 from streams.reports.query import ReportQuery
 from streams.reports.queues import QueueSummary, list_queues
+from streams.reports.waste.waits import wait_by_cause
 from streams.timestamps import parse_time
 from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.jobs import JobFilter
@@ -68,6 +69,8 @@ class Explained(Message):
     job: JobSummary
     lines: list[tuple[str, str]]
     """Headings with their sentences, as `slotstream explain` prints them."""
+    wait_seconds_by_cause: dict[str, float] = {}
+    """From its submission to its start."""
 
 
 class FeedPage(Message):
@@ -90,7 +93,8 @@ def queues(reader: Reader, params: AtMoment) -> list[QueueSummary]:
 @endpoint("/api/v1/explain", "Why a job waits", "scoped")
 def explain(reader: Reader, params: ExplainParameters) -> Explained:
     job = find_job(reader.warehouse, params.job, params.cluster, params.time())
-    return Explained(job, explain_job(job))
+    waited = wait_by_cause(reader.warehouse, job)
+    return Explained(job, explain_job(job, waited), waited)
 
 
 @endpoint("/api/v1/events", "The last scheduling events, the oldest first", "scoped")

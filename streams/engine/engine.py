@@ -12,6 +12,7 @@ from streams.engine.policy import StoredPolicy
 from streams.engine.queue_states import QueueStates
 from streams.engine.store import IDENTIFYING_NAMESPACE, POLICY, USAGE, Cursor, ObjectStore, OpenList
 from streams.engine.tables import Tables
+from streams.engine.waste.sampler import IdleSampler
 from streams.errors import InvalidInputError
 from streams.kube.kinds import KINDS
 from streams.ledger.census import SHORTEST_GAP, take_census
@@ -57,6 +58,10 @@ class Engine:
         self._queue_states = QueueStates(cluster)
         self._dead_letters: list[DeadLetter] = []
         self._decided = False
+        self._idle: IdleSampler | None = None
+        self._idle_samples: list[Record] = []
+        self.samples_idle_gpus = True
+        """Whether the causes of idle GPUs are recorded. A simulation has no reader for them."""
         self._behind_since: int | None = None
         self._last_mark = self._queues_reported_at = self._relist_requested_at = 0
         self._dispatcher = Dispatcher(cluster, self.policy.settings, mode, self._store)
@@ -140,7 +145,7 @@ class Engine:
     def checkpoint(self) -> Checkpoint:
         """Return all that must be written to recover the present state."""
         cursor, context = self.cursor, self._dispatcher.context
-        records: list[Record] = []
+        records, self._idle_samples = self._idle_samples, []
         if not cursor.live or cursor.time >= self._queues_reported_at + _REPORT_EVERY:
             self._queues_reported_at = cursor.time
             records += self._queue_states.changes(context, decided=self._decided)
@@ -165,6 +170,7 @@ class Engine:
         if context.scheduler and self.cursor.live:
             context.scheduler.skip_cycle()
         context.cluster.changed_nodes, context.cluster.changed_jobs = {}, {}
+        self._idle_samples.clear()
         return self._store.writes()
 
     def adopt(self, rows: Iterable[TableWrite]) -> bool:
@@ -179,6 +185,7 @@ class Engine:
         cluster = context.cluster
         cluster.changed_nodes, cluster.changed_jobs = dict.fromkeys(cluster.nodes), dict(cluster.jobs)
         self._relist_requested_at = 0
+        self._idle = None
         if context.scheduler:
             context.scheduler.jobs_changed(cluster.jobs.values())
 
@@ -187,6 +194,7 @@ class Engine:
         cursor = self.cursor
         cursor.term, cursor.sequence, cursor.synced = frame.term, 0, False
         cursor.lists.clear()
+        self._idle = None
         self._handshake.renew()
         mode = self._live_mode if self._simulated else frame.replay or self._live_mode
         # A replay that begins before the stored state's time cannot build on that state.
@@ -360,13 +368,27 @@ class Engine:
 
     def _advance_clock(self, time: int) -> None:
         if time > self.cursor.time:
+            self._sample_idle_gpus(time)
             self.cursor.time = self._dispatcher.context.cluster.now = time
             if not self.cursor.live:
                 self._dispatcher.pass_time(time)
 
+    def _sample_idle_gpus(self, until: int) -> None:
+        cursor, context = self.cursor, self._dispatcher.context
+        doubtful = cursor.live and (not cursor.synced or cursor.relist_cause or "Pod" in cursor.lists)
+        if not self.samples_idle_gpus or not cursor.time or doubtful:
+            return
+        if self._idle is None or self._idle.context is not context:
+            decides = context.scheduler is not None and (context.recorder.binding or self._simulated)
+            self._idle = IdleSampler(context, decides=decides)
+        if sample := self._idle.pass_time(until, decided=self._decided, live=cursor.live):
+            self._idle_samples.append(sample)
+
     def _flush_jobs(self) -> None:
         scheduler = self._dispatcher.context.scheduler
-        changed = self._dispatcher.jobs.flush()
+        changed = list(self._dispatcher.jobs.flush())
+        if self._idle:
+            self._idle.unbound.note(changed)
         if scheduler:
             scheduler.jobs_changed(changed)
 

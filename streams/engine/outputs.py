@@ -25,7 +25,7 @@ class Checkpoint:
     """What changed since the last checkpoint."""
 
     records: list[Record]
-    """The mark and queue states. Publish them after all earlier outputs."""
+    """The mark, queue states and causes of idle GPUs. Publish them after all earlier outputs."""
     nodes: list[TableWrite]
     jobs: list[TableWrite]
     objects: list[TableWrite]

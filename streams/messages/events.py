@@ -112,6 +112,8 @@ class Placement(Message, omit_defaults=True):
     """To be allocated and reserved before any member is bound."""
     to: str = ""
     """For a pod that is moved, the node that is held for its replacement."""
+    unbindable: str = ""
+    """In shadow mode, why bind mode could not carry this placement out."""
 
 
 class Decision(JobData, kw_only=True):

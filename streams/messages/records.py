@@ -189,6 +189,38 @@ class PolicyChange(Message, tag="policy", kw_only=True):
     """That section of the file as JSON, without its defaults."""
 
 
+class IdleShare(Message):
+    """Free GPUs of one kind that are idle for one cause."""
+
+    pool: str
+    model: str
+    instance_type: str
+    capacity_type: str
+    cause: str
+    reason: str
+    queue: str
+    """Of the jobs that are held back, where the cause depends on it."""
+    winnable: bool
+    """Without this cause alone, a waiting job would have had these GPUs."""
+    gpus: float
+
+
+class IdleCauses(Message, tag="idle-causes", kw_only=True):
+    """Why free GPUs are idle, from `time` until the cluster's next such record. Keyed by (cluster, time)."""
+
+    v: FormatVersion = 1
+    cluster: str
+    time: Instant
+    decides: bool
+    """Our scheduler's decisions are carried out, so its waiting reasons are the real ones."""
+    shares: list[IdleShare] = []
+    """Idle GPUs go to these in order, and any beyond them had no demand."""
+    waits: dict[str, str] = {}
+    """By job UID, the cause of each wait that neither a `waiting` event nor a lack of free GPUs explains."""
+    complete: bool = True
+    """False if `waits` was cut short."""
+
+
 class DeadLetter(Message, tag="dead-letter", kw_only=True):
     """Input that could not be applied, on `slotstream.dead-letters`."""
 
@@ -199,6 +231,6 @@ class DeadLetter(Message, tag="dead-letter", kw_only=True):
     content: str = ""
 
 
-Record = Allocation | NodeChange | Mark | Gap | Census | QueueState | PolicyChange
+Record = Allocation | NodeChange | Mark | Gap | Census | QueueState | PolicyChange | IdleCauses
 
 decode_record = msgspec.json.Decoder(Record).decode

@@ -1,6 +1,6 @@
 """Describes a job's state in sentences, for `explain` and the web page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from streams.kube.gpu.details import GIB
 from streams.messages.events import BudgetUse
@@ -33,7 +33,7 @@ def describe_roles(job: JobSummary) -> str:
     return ",".join(f"{role.role}:{role.replicas}" for role in job.training.roles) if job.training else ""
 
 
-def explain_job(job: JobSummary) -> list[tuple[str, str]]:
+def explain_job(job: JobSummary, waited: Mapping[str, float] | None = None) -> list[tuple[str, str]]:
     """Describe a job as pairs of a heading and a sentence. A heading may repeat."""
     asks = f"{describe_count(job.requested_gpus, 'GPU')} in {describe_count(job.pods, 'pod')}"
     if job.min_members > 1:
@@ -44,6 +44,9 @@ def explain_job(job: JobSummary) -> list[tuple[str, str]]:
         ("Asks for", asks),
         ("State", _state(job)),
     ]
+    if waited:
+        parts = ", ".join(f"{describe_seconds(seconds)} {cause}" for cause, seconds in waited.items())
+        lines.append(("Waited", f"{describe_seconds(sum(waited.values()))}: {parts}"))
     if job.preemptions:
         lines.append(("Preempted", describe_count(job.preemptions, "time")))
     lines += explain_interventions(job.interventions, running=job.state == "running")

@@ -10,6 +10,7 @@ from streams.kubetypes.meta import KubeObject
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
+from streams.model.resource import GPUS
 from streams.model.task import PENDING
 from streams.scheduler.actions.defragment import Defragmenter
 from streams.scheduler.actions.enqueue import Enqueue
@@ -48,8 +49,8 @@ from streams.scheduler.reservation.collection import Collections
 from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.planner import ReservationPlanner
-from streams.scheduler.reservation.replacements import Replacements
-from streams.scheduler.reservation.reservations import Reservations
+from streams.scheduler.reservation.replacements import ReplacementReservation, Replacements
+from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.scheduler.schedule_one import ScheduleOne
 from streams.scheduler.status.pending_reporter import PendingReporter
 from streams.scheduler.status.updater import StatusUpdater
@@ -232,6 +233,37 @@ class Scheduler:
     def lines(self) -> dict[str, list[Waiter]]:
         """Return each queue's first waiting jobs. Call it right after a cycle, while the requests are current."""
         return self._reporter.lines()
+
+    @property
+    def pending(self) -> SchedulingQueue:
+        return self._pending
+
+    @property
+    def maintained_nodes(self) -> set[str]:
+        """The nodes whose maintenance has yet to end."""
+        return set(self._fits.maintenance.by_node)
+
+    def reserved_gpus(self) -> dict[str, int]:
+        """Return the nodes on which room is kept for some job, each with the GPUs that are kept."""
+        table, kept = self._table, Counter[str]()
+        held: list[Reservation | ReplacementReservation] = [
+            *self._reservations.held,
+            *self._schedule_one.collections.of(self._reservations.held),
+            *self._replacements.reservations(),
+            *self._admission.heads.reservations(ahead_of=None),
+        ]
+        for each in held:
+            for row, gpus in zip(
+                each.rows.tolist(), each.claims[:, table.column(GPUS)].tolist(), strict=True
+            ):
+                if node := table.nodes[row]:
+                    kept[node.name] += gpus
+        for move in self._moves.saved.under_way.values():
+            kept[move.node] += move.charge.get(GPUS, 0)
+        for node in (table.nodes[row] for row in sorted(table.releasing_rows)):
+            if node and node.pipelined_tasks:
+                kept[node.name] += node.pipelined.get(GPUS)
+        return kept
 
     def history(self, queue: str) -> dict[str, Any]:
         return {key: value for hook in self._policy.history_hooks for key, value in hook(queue).items()}

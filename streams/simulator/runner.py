@@ -10,6 +10,7 @@ from streams.errors import InvalidInputError
 from streams.kube.shapes import CHECKPOINT_EVERY
 from streams.kubetypes.pod import Pod
 from streams.messages.events import Preempted
+from streams.messages.records import Record
 from streams.settings import Settings
 from streams.settings.gpus import GpuSettings
 from streams.simulator.fleets import Fleet
@@ -89,10 +90,11 @@ def run_timed(
     checkpoint_every: int = 0,
     eviction_delay: int = 0,
     withheld: Collection[tuple[Request, ...]] = (),
+    ledger: list[Record] | None = None,
 ) -> Run:
     """Run each job from its arrival time for its duration. Jobs that lack either are left out.
 
-    An evicted pod loses the work since its last checkpoint. With 0, it loses none.
+    An evicted pod loses the work since its last checkpoint. With 0, it loses none. A `ledger` gets the records.
     """
     arrivals = [(job.submitted, job) for job in jobs if job.submitted is not None and job.durations]
     if not arrivals:
@@ -123,14 +125,25 @@ def run_timed(
             run.withheld.append(job)
         else:
             cluster.at(submitted, partial(submit, name, simulated))
+    _run_to_end(cluster, by_name, ledger)
+    return run
+
+
+def _run_to_end(
+    cluster: VirtualCluster, by_name: dict[str, SimulatedJob], ledger: list[Record] | None
+) -> None:
+    cluster.engine.samples_idle_gpus = ledger is not None
     for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
                 for name in {victim.pod.partition("-")[0] for victim in event.data.victims}:
                     by_name[name].evictions += 1
-        if not step % _STEPS_PER_CHECKPOINT:
-            cluster.engine.checkpoint()  # Frees the changes that the engine keeps for a checkpoint.
-    return run
+        # A checkpoint frees the changes that the engine keeps for it.
+        saved = [] if step % _STEPS_PER_CHECKPOINT else cluster.engine.checkpoint().records
+        if ledger is not None:
+            ledger += (*outputs.records, *saved)
+    if ledger is not None:
+        ledger += cluster.engine.checkpoint().records
 
 
 def draw_offers(jobs: Sequence[Job], capacity: int, load: float, seed: int) -> list[Job]:
@@ -231,7 +244,7 @@ def _cluster(settings: Settings, start: int, eviction_delay: int = 0) -> Virtual
     cluster = VirtualCluster("simulation", settings, start, eviction_delay)
     scheduler = cluster.engine.state.context.scheduler
     assert scheduler
-    scheduler.explains = False
+    scheduler.explains = cluster.engine.samples_idle_gpus = False
     scheduler.retry_only_on_events()
     return cluster
 

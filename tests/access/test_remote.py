@@ -32,6 +32,7 @@ IN_EVERY_FORMAT = [
 ]
 REPORTS = [
     *(f"{words} -o {form}" for words in IN_EVERY_FORMAT for form in ("table", "json", "csv")),
+    *("waste --by pool", "shadow report"),
     *("usage --share-idle --period hourly --tz Asia/Tokyo", "usage --focus --tz Asia/Tokyo"),
     *("usage --filter user=nobody", "usage --cluster prod", "usage --by colour", "explain ml/smal"),
     *(f"top node n2 -d --at {stamp('09:10')}", "top node -m share", "events --type placed --limit 2 -o yaml"),

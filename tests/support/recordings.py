@@ -11,7 +11,14 @@ from streams.timestamps import DAY, HOUR, SECOND, format_time, parse_time
 from tools.stack import manifests
 
 MONDAY = parse_time("2026-03-02T00:00:00Z")
-LEDGER_TABLES = ("ledger_allocations", "ledger_nodes", "ledger_gaps", "ledger_queues", "ledger_marks")
+LEDGER_TABLES = (
+    "ledger_allocations",
+    "ledger_nodes",
+    "ledger_gaps",
+    "ledger_queues",
+    "ledger_marks",
+    "ledger_idle_causes",
+)
 
 
 class Run(NamedTuple):

@@ -22,6 +22,7 @@ from streams.endpoints import (
     me,
     nodes,
     policies,
+    waste,
 )
 from streams.endpoints.base import Endpoint
 from streams.endpoints.reader import Reader
@@ -35,7 +36,19 @@ _DOCUMENT_HEADERS = {
 }
 ENDPOINTS: list[Endpoint[Any, Any]] = [
     each
-    for module in (accounting, billing, invoices, clusters, nodes, jobs, me, logs, policies, determined)
+    for module in (
+        accounting,
+        waste,
+        billing,
+        invoices,
+        clusters,
+        nodes,
+        jobs,
+        me,
+        logs,
+        policies,
+        determined,
+    )
     for each in vars(module).values()
     if isinstance(each, Endpoint)
 ]

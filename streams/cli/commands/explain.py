@@ -1,6 +1,7 @@
 """`slotstream explain`."""
 
 import click
+import msgspec
 
 from streams.cli.options import Common, at_option, in_namespace, output_option, report_options
 from streams.cli.render.output import print_chunks, print_document, print_rows
@@ -27,4 +28,5 @@ def command(common: Common, output: str, name: str, namespace: str | None, at: s
             ({"topic": topic, "text": text} for topic, text in answer.lines), ["topic", "text"], output
         )
     else:
-        print_document(answer.job, output)
+        job = msgspec.to_builtins(answer.job)
+        print_document(job | {"waitSecondsByCause": answer.wait_seconds_by_cause}, output)

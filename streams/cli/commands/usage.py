@@ -7,31 +7,22 @@ import click
 
 from streams.billing.differences import describe_changes
 from streams.cli.empty_hints import refuse_unknown_filters, why_empty
-from streams.cli.options import Common, report_options, rows_output_option
+from streams.cli.options import Common, range_options, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
-from streams.cli.render.usage import print_report
+from streams.cli.render.usage import print_gaps, print_report
 from streams.cli.sources import Source, open_source
 from streams.endpoints import accounting, billing
 from streams.endpoints.base import Parameters
-from streams.reports import Report
 from streams.reports.query import PERIODS
 from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingRules, BillingSettings
 
-_WHEN = "A date, a month, an RFC 3339 time, or anything that --range takes."
-_GAPS_SHOWN = 5
-
 
 @click.command("usage")
-@click.option("--from", "start", metavar="WHEN", help=_WHEN)
-@click.option("--to", "end", metavar="WHEN", help="Likewise; a date or month is included.")
-@click.option(
-    "--range", "span", metavar="WHEN", help="12h, 7d, 4w, today, yesterday, week, lastweek, month, lastmonth."
-)
+@range_options
 @click.option("--period", type=click.Choice(PERIODS), default="total", help="A row for each such period.")
 @click.option("--by", multiple=True, metavar="KEY", help=f"One or more of: {', '.join(USAGE_KEYS)}.")
 @click.option("--filter", "filters", multiple=True, metavar="KEY=VALUE", help="Only this; may be repeated.")
-@click.option("--tz", metavar="ZONE", help="Of dates and periods; by default the billing zone.")
 @click.option("--share-idle", is_flag=True, help="Share each pool's idle hours among its users.")
 @click.option("--capacity", is_flag=True, help="Instead: allocated, idle and unavailable hours.")
 @click.option("--waits", is_flag=True, help="Instead: how long jobs waited.")
@@ -94,7 +85,7 @@ def command(
             print_report(report)
         if not report.rows:
             note(why_empty(source, common.cluster, "Nothing was recorded for this range and filter."))
-    _print_gaps(report)
+    print_gaps(report)
     if not waits:
         print_warnings(report.warnings, "`top node --details --at TIME` shows them all")
 
@@ -108,13 +99,4 @@ def _warn_if_not_stored(source: Source, common: Common) -> None:
     if describe_changes(stored, section.over(stored)):
         note(
             "The `billing` section of --config is used here, but is not stored: see `slotstream billing apply`."
-        )
-
-
-def _print_gaps(report: Report) -> None:
-    for gap in report.gaps[:_GAPS_SHOWN]:
-        note(f"Cluster {gap['cluster']} was not watched from {gap['start']} to {gap['end']}.")
-    if more := report.gaps[_GAPS_SHOWN:]:
-        note(
-            f"{len(more)} more gaps last {sum(gap['hours'] for gap in more):,.2f} hours; see the view `gaps`."
         )

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from streams.cli.render.output import print_table
+from streams.cli.render.output import note, print_table
 from streams.reports import Report
 
 _HEADINGS = {
@@ -37,6 +37,7 @@ _HEADINGS = {
 }
 _BARRED = ("chargedGpuHours", "gpuHours", "allocationPercent", "meanWaitSeconds")
 _BAR_WIDTH = 20
+_GAPS_SHOWN = 5
 
 
 def print_report(report: Report) -> None:
@@ -59,6 +60,15 @@ def print_report(report: Report) -> None:
         )
     headings = [_HEADINGS[measure].format(currency=report.currency) for measure in measures]
     print_table([*map(str.upper, labels.values()), *headings, ""], lines)
+
+
+def print_gaps(report: Report) -> None:
+    for gap in report.gaps[:_GAPS_SHOWN]:
+        note(f"Cluster {gap['cluster']} was not watched from {gap['start']} to {gap['end']}.")
+    if more := report.gaps[_GAPS_SHOWN:]:
+        note(
+            f"{len(more)} more gaps last {sum(gap['hours'] for gap in more):,.2f} hours; see the view `gaps`."
+        )
 
 
 def _visible_measures(report: Report) -> list[str]:

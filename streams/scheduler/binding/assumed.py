@@ -17,7 +17,7 @@ from streams.messages.events import (
     Preempted,
 )
 from streams.messages.frames import BindResult, EvictResult
-from streams.model import JobInfo, TaskInfo, TaskStatus
+from streams.model import JobInfo, NodeInfo, TaskInfo, TaskStatus
 from streams.model.resource import GPUS
 from streams.model.task import BINDING, BOUND, PENDING, PIPELINED, RELEASING, RUNNING
 from streams.scheduler.binding.backoff import BackOff
@@ -221,6 +221,8 @@ class AssumeCache:
 
     def _placement(self, task: TaskInfo) -> Placement:
         placement = Placement(task.name, task.uid, task.node_name)
+        if task.shape.gpu.dialect and not self._recorder.binding:
+            placement.unbindable = _why_unbindable(task, self._cluster.nodes[task.node_name])
         # The kubelet picks whole cards itself.
         if task.cards and (task.shape.gpu.portions or not self._recorder.binding):
             placement.devices = [index for index, _ in task.cards]
@@ -284,6 +286,12 @@ class AssumeCache:
             if counting_on_it.status is PIPELINED:
                 self._wakeups.requeue_at(counting_on_it.job, self._cluster.now)
         self._wakeups.requeue(victim.beneficiary)
+
+
+def _why_unbindable(task: TaskInfo, node: NodeInfo) -> str:
+    if not task.shape.gpu.bindable:
+        return f"it asks for {task.shape.gpu.dialect} GPUs"
+    return "" if node.gpus.bindable else node.gpus.unbindable_reason
 
 
 def _binds_slowly(placement: Placement, task: TaskInfo) -> bool:

@@ -79,7 +79,7 @@ class HeadFirstGangs:
         self._wakeups.requeue_at(job.key, self._cluster.now + self._timeout)
         return None
 
-    def reservations(self, ahead_of: JobInfo) -> list[ReplacementReservation]:
+    def reservations(self, ahead_of: JobInfo | None) -> list[ReplacementReservation]:
         """Return the free room that started heads hold against a job, on the emptiest nodes."""
         held: list[ReplacementReservation] = []
         table, free = self._table, None

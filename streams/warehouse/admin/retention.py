@@ -46,6 +46,7 @@ _ALLOCATION_STEPS = [
             SELECT {_KEY} FROM ledger_allocations WHERE {_OURS} AND NOT {_ENDED})""",
     ),
     *_states("ledger_nodes", "node"),
+    ("ledger_idle_causes", f"time < (SELECT max(time) FROM ledger_idle_causes WHERE {_OURS} AND {_OLD})"),
     ("ledger_gaps", _ENDED),
     ("ledger_gpu_samples", _OLD),
 ]

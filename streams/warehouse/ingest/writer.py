@@ -15,6 +15,7 @@ from streams.messages.records import (
     Census,
     DeadLetter,
     Gap,
+    IdleCauses,
     Mark,
     NodeChange,
     PolicyChange,
@@ -34,6 +35,7 @@ RECORD_TABLES: dict[type, str] = {
     Gap: "ledger_gaps",
     QueueState: "ledger_queues",
     PolicyChange: "ledger_policies",
+    IdleCauses: "ledger_idle_causes",
     DeadLetter: "ledger_dead_letters",
     # Last: a reader who sees a mark must see every row that it covers.
     Mark: "ledger_marks",

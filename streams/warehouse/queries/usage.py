@@ -21,7 +21,7 @@ With a label key there is also `repeated`, which marks the rows that a grand tot
 """
 
 
-def _grouped(
+def grouped(
     warehouse: Warehouse,
     selection: Selection,
     source: str,
@@ -82,7 +82,7 @@ def allocated_time(
         "estimated_ms": "sumIf(gpus * held, estimated)",
         "preempted_ms": "sumIf(gpus * held, preempted)",
     }
-    return _grouped(warehouse, selection, source, keys, columns, totals)
+    return grouped(warehouse, selection, source, keys, columns, totals)
 
 
 def measured_time(
@@ -97,7 +97,7 @@ def measured_time(
         "gpu_ms": "sum(gpus * (to_ms - from_ms))",
         "used_ms": "sum(gpus * (to_ms - from_ms) * utilization)",
     }
-    return _grouped(warehouse, selection, selection.sliced(samples), keys, columns, totals)
+    return grouped(warehouse, selection, selection.sliced(samples), keys, columns, totals)
 
 
 def capacity_time(
@@ -149,7 +149,7 @@ def capacity_time(
         "idle_ms": "sum(greatest(usable_gpus - load, 0) * lasted)",
         "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
     }
-    return _grouped(warehouse, selection, source, keys, columns, totals)
+    return grouped(warehouse, selection, source, keys, columns, totals)
 
 
 def _states_of_twins(selection: Selection, family: str) -> str:
@@ -183,7 +183,7 @@ def job_waits(
         FROM {{jobs:Identifier}}
         WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
     )"""
-    return _grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
+    return grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
 
 
 def allocation_rows(warehouse: Warehouse, selection: Selection, columns: str) -> Generator[Row, None, None]:

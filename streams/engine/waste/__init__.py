@@ -1,0 +1,1 @@
+"""Works out why free GPUs are idle, from the pods that wait."""

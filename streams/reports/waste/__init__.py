@@ -1,0 +1,1 @@
+"""Wasted GPU-hours and waits, by cause."""
