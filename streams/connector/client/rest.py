@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,7 @@ JSON = "application/json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 Manifest = dict[str, Any]
+Gate = Callable[[], Awaitable[None]]
 Query = Mapping[str, str | int]
 
 _TOKEN_CHECK_SECONDS = 30
@@ -86,10 +87,16 @@ class KubeClient:
         query: Query | None = None,
         content_type: str = JSON,
         timeout: float = 30,
+        before_body: Gate | None = None,
     ) -> Any:
-        """Send one request and return the parsed answer."""
+        """Send one request and return the parsed answer.
+
+        With `before_body`, the body is held back until the server has asked for it, and then until that returns.
+        """
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
-        async with self._exchange(method, path, query, body, content_type, limits) as response:
+        async with self._exchange(
+            method, path, query, body, content_type, limits, JSON, before_body
+        ) as response:
             return orjson.loads(await response.read())
 
     async def items(self, path: str, query: Query) -> AsyncIterator[Manifest]:
@@ -132,9 +139,13 @@ class KubeClient:
         content_type: str,
         limits: aiohttp.ClientTimeout,
         accept: str = JSON,
+        before_body: Gate | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = URL(self.server + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
         data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
+        headers = {"Content-Type": content_type, "Accept": accept}
+        if data and before_body:
+            headers |= {"Expect": "100-continue", "Content-Length": str(len(data))}
         try:
             for rejected in (False, True):
                 if rejected or time.monotonic() - self._authorized_at > _TOKEN_CHECK_SECONDS:
@@ -143,8 +154,8 @@ class KubeClient:
                 async with self._session.request(
                     method,
                     url,
-                    data=data,
-                    headers={"Content-Type": content_type, "Accept": accept, **self._authorization},
+                    data=_held_back(data, before_body) if data and before_body else data,
+                    headers=headers | self._authorization,
                     ssl=self._credentials.tls,
                     server_hostname=self._credentials.server_name,
                     proxy=self._credentials.proxy,
@@ -180,3 +191,8 @@ class KubeClient:
 async def _failure(response: aiohttp.ClientResponse) -> Any:
     is_status = response.content_type == JSON
     return orjson.loads(await response.read()) if is_status else {"message": response.reason}
+
+
+async def _held_back(data: bytes, gate: Gate) -> AsyncIterator[bytes]:
+    await gate()
+    yield data

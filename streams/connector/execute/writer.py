@@ -32,8 +32,16 @@ class FencedWriter:
     ) -> Manifest:
         await self.wait_for_lease()
         timeout = self._seconds + _ANSWER_GRACE_SECONDS
+        # A request that a partition delays may arrive after a take-over, and the server's time limit starts only
+        # then. So the Lease must still be valid once the server is known to have the request.
         answer: Manifest = await self._client.request(
-            method, path, body, query=self._query, content_type=content_type, timeout=timeout
+            method,
+            path,
+            body,
+            query=self._query,
+            content_type=content_type,
+            timeout=timeout,
+            before_body=self.wait_for_lease,
         )
         return answer
 
