@@ -221,3 +221,10 @@ def test_a_job_that_spans_nodes_collects_destinations_as_they_come_free():
     assert scenario.finish("fixed0", time="08:30").bindings == {"small0": "n3"}
     assert not scenario.finish("fixed1", time="09:01").bindings
     assert moves(scenario.finish("fixed2", time="09:05")) == {"n1-1": "n3", "n2-1": "n3"}
+
+
+@pytest.mark.parametrize(("least", "expected"), [(8, {"n1-1": "n2"}), (9, {})])
+def test_pods_are_moved_only_for_jobs_of_the_least_size(least, expected):
+    scenario = cluster([[1], [6]], defragment={"minGpus": least})
+
+    assert moves(moves_for(scenario, pod("large", 8))) == expected

@@ -117,7 +117,9 @@ class Defragmenter:
         return plan
 
     def _may_ask(self, request: PodSetRequest) -> bool:
-        return request.may_evict and not (request.is_repair or request.pipelined)
+        if not request.may_evict or request.is_repair or request.pipelined:
+            return False
+        return request.charge(self.fits).get(GPUS) >= self.settings.min_gpus * CARD
 
     def _is_due(self, request: PodSetRequest) -> bool:
         if not self._may_ask(request):
