@@ -18,7 +18,7 @@ _MEASURES = {
 }
 
 
-def measure(nodes: str, *, evicts: bool) -> list[Result]:
+def measure(nodes: str, min_gpus: int, *, evicts: bool) -> list[Result]:
     trace = traces() / "philly" / "philly.csv"
     with trace.open() as file:
         queues = [
@@ -29,7 +29,8 @@ def measure(nodes: str, *, evicts: bool) -> list[Result]:
     arguments += [] if evicts else ["--no-eviction"]
     with TemporaryDirectory() as folder:
         policy, actions = Path(folder) / "policy.yaml", [*SchedulingSettings().actions, "defragment"]
-        policy.write_text(json.dumps({"scheduling": {"actions": actions, "queues": queues}}))
+        scheduling = {"actions": actions, "queues": queues, "defragment": {"minGpus": min_gpus}}
+        policy.write_text(json.dumps({"scheduling": scheduling}))
         ours, peer = simulate(*arguments, "--policy", policy), simulate(*arguments)
     lost = (100 * each["lostGpuHours"] / each["gpuHours"] for each in (ours, peer))
     return [
@@ -42,5 +43,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", nargs="+", default=["76x8", "80x8", "88x8"], help="fleets, as COUNTxGPUS")
     parser.add_argument("--evict", action="store_true", help="leave preempt and reclaim on in both runs")
+    parser.add_argument("--min-gpus", type=int, default=0, help="the least job that pods are moved for")
     options = parser.parse_args()
-    show(result for nodes in options.nodes for result in measure(nodes, evicts=options.evict))
+    show(
+        result for nodes in options.nodes for result in measure(nodes, options.min_gpus, evicts=options.evict)
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from streams.cli.render.output import note
 from streams.cli.sources import Source
 from streams.endpoints import accounting, billing
 from streams.endpoints.base import Parameters
@@ -39,7 +40,11 @@ def refuse_unknown_filters(
         if unknown := [each for each in values if known and each not in known and each != NONE]:
             meant = closest(unknown[0], known)
             hint = f"did you mean {meant}?" if meant else f"`--by {key}` without that filter lists them"
-            raise InvalidInputError(f"nothing was ever recorded with {key}={unknown[0][:80]}: {hint}")
+            message = f"nothing was ever recorded with {key}={unknown[0][:80]}: {hint}"
+            if is_empty:
+                raise InvalidInputError(message)
+            # A script may list all of a team's members, of whom one has yet to run a job.
+            note(f"Warning: {message}")
 
 
 def _recorded_values(source: Source, cluster: str | None, key: str, of_capacity: bool) -> set[str]:

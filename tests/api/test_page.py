@@ -1,8 +1,10 @@
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from streams.access.tokens import create_token
 from streams.messages.records import Shortfall
+from streams.settings import Settings
 from streams.timestamps import DAY
 from tests.support.job_history import Job, on, pytorch, queue_state
 from tests.support.servers.browser import chromium, open_page
@@ -46,7 +48,8 @@ def store_a_morning(warehouse):
 def test_the_page_shows_usage_gpus_and_jobs_for_the_time_picked(browser, warehouse):
     store_a_morning(warehouse)
     store_billing(warehouse, {"currency": "EUR", "timezone": "Pacific/Auckland", "prices": [{"gpuHour": 2}]})
-    with running_server(warehouse) as server, open_page(browser, server.url) as page:
+    settings = msgspec.convert({"training": {"links": {"dashboardUrl": "https://dash.example"}}}, Settings)
+    with running_server(warehouse, settings) as server, open_page(browser, server.url) as page:
         ranking, held = page.locator("#ranking li"), page.locator("#map .gpu:has(i)")
         expect(ranking).to_have_text(["alice12€24.00", f"{MARKUP}2€4.00"])
         expect(page.locator("#chart .column")).to_have_count(3)

@@ -6,6 +6,7 @@ import msgspec
 import openapi_spec_validator
 import pytest
 
+from streams.messages.records import PolicyChange
 from streams.settings import Settings
 from tests.support.job_history import Job, on, pytorch, queue_state
 from tests.support.servers.http import running_server
@@ -128,6 +129,7 @@ def test_every_route_answers_as_the_openapi_document_says(warehouse, server):
         job.pod("09:00"),
         node_change("n1", on("08:00")),
         queue_state("default", "09:00", [late.waiter()]),
+        PolicyChange(cluster="test", time=on("08:00"), version=1, source="a", changes=[], scheduling="{}"),
     ]
     warehouse.store(
         [*records, A, mark(on("12:00"))], [job.submitted(), job.started("09:00"), late.submitted()]
@@ -139,6 +141,7 @@ def test_every_route_answers_as_the_openapi_document_says(warehouse, server):
     for path, methods in document["paths"].items():
         operation = methods["get"]
         query = {each["name"]: examples[each["name"]] for each in operation["parameters"] if each["required"]}
+        query |= {"user": "alice"} if path == "/api/v1/me" else {}
         [(media, content)] = operation["responses"]["200"]["content"].items()
         answer = server.ask(path, query)
         assert (answer.status, answer.headers.get_content_type()) == (200, media), path

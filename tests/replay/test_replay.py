@@ -208,7 +208,8 @@ async def test_a_replay_leaves_the_frames_of_a_live_cluster_to_its_workers(
         assert await client.committed(client.topics.worker_group, live.frames) == 0
 
         async def caught_up():
-            return await client.committed(client.topics.worker_group, live.frames) == 2
+            # The worker adds a frame with its policy.
+            return await client.committed(client.topics.worker_group, live.frames) == 3
 
         async with running(Worker(client, LiveSettings(kafka.settings())).run()):
             await eventually(caught_up)

@@ -19,6 +19,10 @@ def small_crds(kubernetes_server):
 
 
 @pytest.fixture
-def job_command(cli, kube):
-    """`slotstream job ...` against the test's API server."""
-    return lambda verb, *arguments: cli("job", verb, "--kubeconfig", kube.kubeconfig, *arguments)
+def job_command(cli, kube, tmp_path):
+    """`slotstream job ...` against the test's API server, with a dashboard to link to."""
+    (config := tmp_path / "dashboard.yaml").write_text(
+        "training: {links: {dashboardUrl: https://dash.example}}"
+    )
+    options = ("--kubeconfig", kube.kubeconfig, "--config", config)
+    return lambda verb, *arguments: cli("job", verb, *options, *arguments)
