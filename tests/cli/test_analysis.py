@@ -80,11 +80,18 @@ def test_a_range_gives_all_its_events_and_no_other(history, warehouse, cli, monk
 
 @pytest.mark.parametrize(
     "words",
-    ["--filter team=visoin", "--filter team=rival-team --filter team=visoin", "--focus --filter team=visoin"],
+    ["--filter team=visoin", "--focus --filter team=visoin"],
 )
 def test_a_misspelt_filter_is_refused(history, cli, words):
     with pytest.raises(InvalidInputError, match=r"team=visoin: did you mean vision\?"):
         cli("usage", *words.split())
+
+
+def test_a_misspelt_value_beside_a_known_one_is_warned_of(history):
+    result = CliRunner().invoke(slotstream, ["usage", "--filter=team=rival-team", "--filter=team=visoin"])
+
+    assert (result.exit_code, "rival-user" in result.stdout) == (0, True)
+    assert "team=visoin: did you mean vision?" in result.stderr
 
 
 def test_a_name_that_only_used_nothing_in_the_range_is_no_mistake(history, warehouse, cli):
