@@ -63,6 +63,8 @@ class _Experiment:
         problems, claims, lives = self.outcome.problems, self.outcome.claims, self._truth.lives
         try:
             await self._start_for_good("first", 1)
+            # A sink that is refused while it sets up its tables is meant to end.
+            await asyncio.to_thread(self._rig.ours["sink"][0].wait_until_ready)
             async with running(self._workload.keep_submitting()):
                 for names in rounds:
                     await self._strike(names)
