@@ -47,9 +47,10 @@ def test_a_dry_run_is_followed_by_what_it_said(scheduler, kube, cli, tmp_path, m
         pod("rival", 8, annotations={"slotstream/time-limit": "2h", "slotstream/user": "bob"})
     )
     scheduler.wait_until(lambda: node_of(kube, rival))
-    scheduler.wait_until(
-        lambda: "default/rival" in cli("events", "--type", "started", "--data", tmp_path / "data")
-    )
+    bound = parse_time(kube.get(rival)["status"]["conditions"][0]["lastTransitionTime"])
+    # The answer comes from the last checkpoint, and only for a cluster that the history knows to be watched.
+    marks = ("sql", "SELECT max(mark_ms) AS mark FROM clusters", "-o", "json", "--data", tmp_path / "data")
+    scheduler.wait_until(lambda: json.loads(cli(*marks))[0]["mark"] > bound + 3 * SECOND)
     monkeypatch.setenv(
         "SLOTSTREAM_HTTP_TOKEN", cli("token", "create", "--user", "ann", "--data", tmp_path / "data").strip()
     )
@@ -59,7 +60,6 @@ def test_a_dry_run_is_followed_by_what_it_said(scheduler, kube, cli, tmp_path, m
     later = json.loads(cli(*apply, "--workers", 1, "--dry-run", "--server", scheduler.url, "-o", "json"))
     *_, start, cost, summary = cli(*apply, "--dry-run", "--data", tmp_path / "data").splitlines()
 
-    bound = parse_time(kube.get(rival)["status"]["conditions"][0]["lastTransitionTime"])
     assert later["verdict"] == "later"
     assert parse_time(later["start"]) == pytest.approx(bound + 2 * HOUR, abs=2 * SECOND)
     assert (start, cost) == (

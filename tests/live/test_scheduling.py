@@ -100,7 +100,8 @@ async def test_a_podgroup_is_admitted_with_no_pods_or_nodes_and_followed_to_its_
     assert {node_of(kube, each) for each in members} == {"a", "b"}
     await until(lambda: all(events_of(kube, each, "Scheduled") for each in members))
     await until(lambda: kube.get(queue).get("status", {}).get("allocated", {}).get("nvidia.com/gpu") == "16")
-    await until(lambda: {"state": "Open", "running": 1}.items() <= kube.get(queue)["status"].items())
+    await until(lambda: kube.get(queue)["status"].get("running") == 1)
+    assert "state" not in kube.get(queue)["status"]  # It is left to Volcano's controller.
 
     for each in members:
         kube.patch(each, {"status": {"phase": "Succeeded"}}, "status")
