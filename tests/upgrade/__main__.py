@@ -10,9 +10,8 @@ from pathlib import Path
 
 import click
 
+from benchmarks.release import LAST_RELEASE
 from tests.upgrade.experiment import ORDER, run_upgrade
-
-LAST_RELEASE = "63e120a"
 
 
 @click.command()

@@ -1,11 +1,9 @@
 """Connectors, workers and a sink with default settings, whose processes are replaced as a Deployment's are."""
 
 import asyncio
-import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
+from benchmarks.release import CHECKOUT, environment, unpack_release
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import open_warehouse
@@ -17,7 +15,6 @@ from tools.stack.kafka import kafka
 from tools.stack.processes import scratch_folder
 from tools.stack.traffic import populate
 
-_CHECKOUT = Path(__file__).parents[2]
 # The chart's.
 _REPLICAS = {"sink": 1, "worker": 2, "connector": 2}
 
@@ -27,7 +24,7 @@ def installation(commit, logs):
     """The servers, with the version of that commit running on them."""
     with ExitStack() as held:
         folder = held.enter_context(scratch_folder("upgrade"))
-        _check_out(commit, old := folder / "old")
+        old = unpack_release(folder / "old", commit)
         kube = held.enter_context(control_plane())
         broker = held.enter_context(kafka())
         front = held.enter_context(clickhouse_front(folder))
@@ -56,15 +53,11 @@ class Installation:
         self._reader = Settings(warehouse=WarehouseSettings(password_file=str(password)))
 
     def start(self, role, name, source):
-        # Without PYTHONSAFEPATH, the working directory's version would be found first.
         variables = {
-            "PYTHONPATH": str(source),
-            "PYTHONSAFEPATH": "1",
+            **environment(source),
             "SLOTSTREAM_CLICKHOUSE_PASSWORD": PASSWORD,
             "SLOTSTREAM_DATA": str(self._folder / name),
         }
-        locate = [sys.executable, "-c", "import streams; print(streams.__file__)"]
-        assert subprocess.check_output(locate, env=variables, text=True).startswith(str(source))
         process = Running(name, ["--role", role, *self._options[role]], self._logs, variables)
         process.start()
         self._held.callback(process.kill)
@@ -72,7 +65,7 @@ class Installation:
 
     async def replace(self, role, index):
         """Start the new process, wait until it is ready, and only then stop the old."""
-        new = self.start(role, f"new-{role}-{index}", _CHECKOUT)
+        new = self.start(role, f"new-{role}-{index}", CHECKOUT)
         await asyncio.to_thread(new.wait_until_ready)
         old, self.processes[role][index] = self.processes[role][index], new
         status = await asyncio.to_thread(old.stop)
@@ -91,9 +84,3 @@ class Installation:
                 return warehouse.query(sql)
 
         return await asyncio.to_thread(ask)
-
-
-def _check_out(commit, folder):
-    folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", commit, "streams", "schemas"], cwd=_CHECKOUT)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
