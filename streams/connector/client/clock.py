@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 from streams.timestamps import SECOND, format_time
 
@@ -35,5 +36,10 @@ class ServerClock:
     def note_reply(self, date: str, sent: int) -> None:
         """`date` names a whole second, which the server's clock showed between the tick `sent` and now."""
         with suppress(ValueError):
-            second = round(parsedate_to_datetime(date).timestamp()) * SECOND
+            second = _parse_date(date)
             self._offset = min(max(self._offset, second - ticks()), second + SECOND - sent)
+
+
+@lru_cache(maxsize=2)
+def _parse_date(date: str) -> int:
+    return round(parsedate_to_datetime(date).timestamp()) * SECOND

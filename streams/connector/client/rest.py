@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -14,18 +15,23 @@ from yarl import URL
 
 from streams.connector.client.clock import ServerClock, ticks
 from streams.connector.client.credentials import Credentials
+from streams.connector.client.held_requests import Gate, HeldRequests
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+
+if TYPE_CHECKING:
+    from multidict import CIMultiDictProxy
 
 JSON = "application/json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 Manifest = dict[str, Any]
-Gate = Callable[[], Awaitable[None]]
 Query = Mapping[str, str | int]
 
 _TOKEN_CHECK_SECONDS = 30
 _RELOAD_SECONDS = 1
 _CONNECT_SECONDS = 10
+# InvalidInputError: the credentials loaded at the start, so their file is probably being rewritten.
+_NO_ANSWER = (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError, InvalidInputError)
 
 
 class ApiError(SlotstreamError):
@@ -62,7 +68,7 @@ class KubeClient:
         """Right once any request has been answered."""
         self.on_warning: Callable[[str], None] = lambda text: None
         """Called with each warning of the server, such as an admission policy's."""
-        self._authorization: dict[str, str] = {}
+        self._headers: dict[str, str] = {}
         self._authorized_at = self._reloaded_at = float("-inf")
         self._authorizing = asyncio.Lock()
 
@@ -70,8 +76,8 @@ class KubeClient:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "slotstream"},
             read_bufsize=1 << 18,
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         )
         return self
 
@@ -93,10 +99,13 @@ class KubeClient:
 
         With `before_body`, the body is held back until the server has asked for it, and then until that returns.
         """
+        target = _target(path, query)
+        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
+        if data and before_body:
+            return await self._request_held(method, target, data, content_type, timeout, before_body)
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
-        async with self._exchange(
-            method, path, query, body, content_type, limits, JSON, before_body
-        ) as response:
+        headers = {"Content-Type": content_type, "Accept": JSON}
+        async with self._exchange(method, target, data, headers, limits) as response:
             return orjson.loads(await response.read())
 
     async def items(self, path: str, query: Query) -> AsyncIterator[Manifest]:
@@ -112,7 +121,7 @@ class KubeClient:
     async def download(self, path: str, media_type: str, timeout: float = 30) -> bytes:
         """Get an object in another encoding than JSON. `request` sends a body of bytes as it is."""
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
-        async with self._exchange("GET", path, None, None, JSON, limits, media_type) as response:
+        async with self._exchange("GET", path, None, {"Accept": media_type}, limits) as response:
             return await response.read()
 
     async def read_clock(self) -> None:
@@ -126,57 +135,77 @@ class KubeClient:
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """The body of a GET as it arrives, for watches and logs. Gives up after `silence` idle seconds."""
         limits = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=silence)
-        async with self._exchange("GET", path, query, None, JSON, limits) as response:
+        async with self._exchange("GET", _target(path, query), None, {"Accept": JSON}, limits) as response:
             yield response.content
 
     @asynccontextmanager
     async def _exchange(
         self,
         method: str,
-        path: str,
-        query: Query | None,
-        body: Any,
-        content_type: str,
+        target: str,
+        data: bytes | None,
+        headers: dict[str, str],
         limits: aiohttp.ClientTimeout,
-        accept: str = JSON,
-        before_body: Gate | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = URL(self.server + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
-        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
-        headers = {"Content-Type": content_type, "Accept": accept}
-        if data and before_body:
-            headers |= {"Expect": "100-continue", "Content-Length": str(len(data))}
         try:
             for rejected in (False, True):
-                if rejected or time.monotonic() - self._authorized_at > _TOKEN_CHECK_SECONDS:
-                    await self._authorize(reload=rejected)
+                await self._authorize(reload=rejected)
                 sent = ticks()
                 async with self._session.request(
                     method,
-                    url,
-                    data=_held_back(data, before_body) if data and before_body else data,
-                    headers=headers | self._authorization,
+                    URL(self.server + target, encoded=True),
+                    data=data,
+                    headers=headers | self._headers,
                     ssl=self._credentials.tls,
                     server_hostname=self._credentials.server_name,
                     proxy=self._credentials.proxy,
                     allow_redirects=False,
                     timeout=limits,
                 ) as response:
-                    self.clock.note_reply(response.headers.get("Date", ""), sent)
-                    for warning in response.headers.getall("Warning", ()):
-                        self.on_warning(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))
+                    self._note_headers(response.headers, sent)
                     if response.status < 300:
                         yield response
                         return
                     if response.status != 401 or rejected:
-                        raise ApiError(self.server, response.status, await _failure(response))
-        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError, InvalidInputError) as error:
-            # InvalidInputError: the credentials loaded at the start, so their file is probably being rewritten.
-            cause = str(error) or "no answer in time"
-            raise UnreachableError(f"cannot reach the API server {self.server}: {cause}") from None
+                        body = await response.read()
+                        raise self._refusal(response.status, response.reason, response.headers, body)
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from None
+
+    async def _request_held(
+        self, method: str, target: str, data: bytes, content_type: str, timeout: float, gate: Gate
+    ) -> Any:
+        try:
+            for rejected in (False, True):
+                await self._authorize(reload=rejected)
+                sent = ticks()
+                async with asyncio.timeout(timeout):
+                    head, body = await self._held.send(method, target, content_type, data, gate)
+                self._note_headers(head.headers, sent)
+                if head.code < 300:
+                    return orjson.loads(body)
+                if head.code != 401 or rejected:
+                    raise self._refusal(head.code, head.reason, head.headers, body)
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from None
+
+    def _note_headers(self, headers: "CIMultiDictProxy[str]", sent: int) -> None:
+        self.clock.note_reply(headers.get("Date", ""), sent)
+        for warning in headers.getall("Warning", ()):
+            self.on_warning(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))
+
+    def _refusal(self, status: int, reason: str | None, headers: Mapping[str, str], body: bytes) -> ApiError:
+        is_status = headers.get("Content-Type", "").partition(";")[0].strip().lower() == JSON
+        return ApiError(self.server, status, orjson.loads(body) if is_status else {"message": reason})
+
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        cause = str(error) or "no answer in time"
+        return UnreachableError(f"cannot reach the API server {self.server}: {cause}")
 
     async def _authorize(self, reload: bool) -> None:
-        """Renew the token. After a 401 read the files again, once for all requests that met it."""
+        """Renew the token if that is due. After a 401 read the files again, once for all requests that met it."""
+        if not reload and time.monotonic() - self._authorized_at <= _TOKEN_CHECK_SECONDS:
+            return
         async with self._authorizing:
             if reload and time.monotonic() - self._reloaded_at > _RELOAD_SECONDS:
                 self._credentials = await asyncio.to_thread(Credentials, *self._source)
@@ -184,15 +213,15 @@ class KubeClient:
             elif time.monotonic() - self._authorized_at <= _TOKEN_CHECK_SECONDS:
                 return
             header = await asyncio.to_thread(self._credentials.authorization)
-            self._authorization = {"Authorization": header} if header else {}
+            self._headers = {"User-Agent": "slotstream"} | ({"Authorization": header} if header else {})
+            self._held = HeldRequests(self._session, self._credentials, self._headers)
             self._authorized_at = time.monotonic()
 
 
-async def _failure(response: aiohttp.ClientResponse) -> Any:
-    is_status = response.content_type == JSON
-    return orjson.loads(await response.read()) if is_status else {"message": response.reason}
+def _target(path: str, query: Query | None) -> str:
+    return f"{path}?{_encoded(*query.items())}" if query else path
 
 
-async def _held_back(data: bytes, gate: Gate) -> AsyncIterator[bytes]:
-    await gate()
-    yield data
+@lru_cache(maxsize=64)
+def _encoded(*query: tuple[str, str | int]) -> str:
+    return urlencode(query)

@@ -53,7 +53,8 @@ class Proxy:
             return await hang_up(request)
 
     async def upstream(self, request):
-        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept")}
+        passed_on = ("Authorization", "Content-Type", "Accept")
+        headers = {name: request.headers[name] for name in passed_on if name in request.headers}
         url = self.url + request.path_qs
         return await self.session.request(request.method, url, data=await request.read(), headers=headers)
 
