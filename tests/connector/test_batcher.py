@@ -1,10 +1,14 @@
+import asyncio
 from types import SimpleNamespace
 
 import msgspec
+import pytest
 
+from streams.connector.client.clock import ServerClock
 from streams.connector.metrics import ConnectorMetrics
 from streams.connector.watch import batcher
 from streams.messages.frames import Delete
+from tests.faults.machine import virtual_time
 from tests.support.connector import eventually, running
 
 
@@ -24,3 +28,44 @@ async def test_deletions_keep_their_times_while_nothing_can_be_sent():
     async with running(frames.run()):
         await eventually(lambda: len(sent) > 2)
     assert [(frame.time, len(frame.events)) for frame in sent[:3]] == [(10_500, 2), (30_000, 1), (70_000, 0)]
+
+
+def play(arrivals):
+    """Add events in virtual time, each `(pause before it, urgent)`. Return each one's wait, and the frames."""
+    added, waits, sent = [], [], []
+
+    async def send(frame):
+        waits.extend(asyncio.get_running_loop().time() - added.pop(0) for _ in frame.events)
+        sent.append(frame)
+
+    async def run():
+        frames = batcher.FrameBatcher("test", 1, send, ConnectorMetrics(), ServerClock())
+        async with running(frames.run()):
+            for pause, urgent in arrivals:
+                await asyncio.sleep(pause)
+                added.append(asyncio.get_running_loop().time())
+                frames.add(Delete("Pod", msgspec.Raw(b"{}")), urgent)
+            await asyncio.sleep(2)
+
+    with virtual_time(0, 0) as runner:
+        runner.run(run())
+    assert len(waits) == len(arrivals)
+    return waits, [frame for frame in sent if frame.events]
+
+
+def test_on_a_quiet_cluster_no_urgent_event_waits_however_close_they_come():
+    waits, _ = play([(0.3, True), *[(0.001, True)] * 9] * 20)
+    assert max(waits) < 0.0005
+
+
+def test_an_event_that_is_not_urgent_leaves_with_the_next_that_is_or_after_the_longest_gap():
+    waits, frames = play([(0.1, False), (0.05, True), (0.1, False)])
+    assert waits == pytest.approx([0.05, 0, 0.2], abs=0.001)
+    assert [len(frame.events) for frame in frames] == [2, 1]
+
+
+def test_a_busy_cluster_gets_few_frames_and_a_quiet_one_soon_waits_no_more():
+    waits, frames = play([*[(0.001, True)] * 5000, (0.5, True), (0.001, True)])
+    assert len(frames) < 60
+    assert max(waits) < 0.21
+    assert max(waits[-2:]) < 0.0005

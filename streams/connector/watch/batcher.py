@@ -17,7 +17,9 @@ MAX_FRAME_BYTES = 512 * 1024
 _ENVELOPE_BYTES = 128
 _MAX_WAITING_FRAMES = 8
 _HEARTBEAT_SECONDS = 1.0
-# A frame costs the worker as much as dozens of events, so the fuller one was, the longer the next one fills.
+# A frame costs the worker as much as dozens of events. So each owes a gap before the next, which grows with its
+# urgent events. Nothing waits until the gaps that are owed pass an allowance, which only a busy cluster uses up.
+_ALLOWANCE_SECONDS = 0.2
 _MIN_GAP_SECONDS = 0.005
 _GAP_SECONDS_PER_EVENT = 0.004
 _MAX_GAP_SECONDS = 0.2
@@ -46,10 +48,13 @@ class FrameBatcher:
         self._events: list[FrameEvent] = []
         self._bytes = 0
         self._frames: deque[Frame] = deque()
+        self._urgent_events = 0
         self._has_events = asyncio.Event()
+        self._is_urgent = asyncio.Event()
         self._has_room = asyncio.Event()
 
-    def add(self, event: FrameEvent) -> None:
+    def add(self, event: FrameEvent, urgent: bool = True) -> None:
+        """An event that is not `urgent` waits for one that is, for at most the longest gap."""
         size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
         moment = self._clock.now()
         # A deletion is billed up to its frame's time, so a frame spans at most a second, even in an outage.
@@ -61,6 +66,10 @@ class FrameBatcher:
         self._events.append(event)
         self._bytes += size
         self._has_events.set()
+        if urgent:
+            self._urgent_events += 1
+        if urgent or self._frames:
+            self._is_urgent.set()
 
     def cut(self) -> None:
         """End the frame that is being filled."""
@@ -81,7 +90,7 @@ class FrameBatcher:
                 events=self._events,
             )
         )
-        self._events, self._bytes = [], 0
+        self._events, self._bytes, self._urgent_events = [], 0, 0
 
     async def wait_for_room(self) -> None:
         """Wait while too many frames are unsent. This is the back-pressure on lists and watches."""
@@ -98,18 +107,23 @@ class FrameBatcher:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
+        owed_until = 0.0
         while True:
             began = loop.time()
-            gap = min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * len(self._events), _MAX_GAP_SECONDS)
+            gap = min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * self._urgent_events, _MAX_GAP_SECONDS)
+            owed_until = max(owed_until, began) + gap
             await self._flush()
-            await asyncio.sleep(began + gap - loop.time())
+            await asyncio.sleep(owed_until - _ALLOWANCE_SECONDS - loop.time())
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(began + _HEARTBEAT_SECONDS):
+                async with asyncio.timeout_at(began + _HEARTBEAT_SECONDS) as limit:
                     await self._has_events.wait()
+                    limit.reschedule(min(loop.time() + _MAX_GAP_SECONDS, began + _HEARTBEAT_SECONDS))
+                    await self._is_urgent.wait()
 
     async def _flush(self) -> None:
         """Send all that has been added so far; a heartbeat if that is nothing."""
         self._has_events.clear()
+        self._is_urgent.clear()
         self.cut()
         while self._frames:
             frame = self._frames[0]

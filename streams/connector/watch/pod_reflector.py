@@ -63,6 +63,11 @@ class PodReflector(Reflector):
         super()._put(manifest, always)
         self._on_pod(manifest, False)
 
+    def _is_urgent(self, manifest: Manifest) -> bool:
+        # A pod that is bound or starts frees no room. Whatever the engine decides on next comes after it.
+        has_ended = (manifest.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+        return has_ended or not manifest["spec"].get("nodeName")
+
     def _delete(self, manifest: Manifest) -> None:
         self._vanished.forget(manifest["metadata"]["uid"])
         super()._delete(manifest)

@@ -296,8 +296,12 @@ class Reflector:
             self._unchanged.inc()
             return
         self._digests[uid] = digest
-        self._batcher.add(Put(self._name, msgspec.Raw(pruned)))
+        self._batcher.add(Put(self._name, msgspec.Raw(pruned)), self._is_urgent(manifest))
         self._sent.inc()
+
+    def _is_urgent(self, manifest: Manifest) -> bool:
+        """Whether a job may be waiting for the engine to learn of this object."""
+        return True
 
     def _delete(self, manifest: Manifest) -> None:
         metadata = manifest["metadata"]
