@@ -1,26 +1,30 @@
-"""Binding on kube-apiserver: slotstream through Kafka, against kube-scheduler and bare Binding calls.
+"""Binding on kube-apiserver: slotstream with Kafka and without, against kube-scheduler and bare Binding calls.
 
 Each contender gets a new cluster in which the pods already wait. A rate runs up to the last bind: for
 slotstream from when it has listed the cluster, so that deciding counts, and for the others from their first
-bind. kube-scheduler has no gangs, so its run with single pods is the peer of both of ours.
+bind. kube-scheduler has no gangs, so its run with single pods is the peer of all of ours.
 """
 
 import argparse
 import asyncio
+import compileall
+import random
 import statistics
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import accumulate
 
 import orjson
 import psutil
-import urllib3
 
+import streams
 from benchmarks.report import Result, show
 from streams.connector import KubeClient, api_path
 from streams.connector.client.tasks import task_group
+from streams.connector.execute.writer import FencedWriter
 from streams.settings.kubernetes import KubernetesSettings
 from tools.stack.admin import Manifest
 from tools.stack.control_plane import ControlPlane, control_plane
@@ -32,6 +36,9 @@ CONCURRENCY = 32
 GANG_SIZE = 8
 ARRIVALS_PER_SECOND = 50
 PODS = api_path("v1", "pods", "default")
+EVENTS = api_path("v1", "events", "default")
+# The sink gathers rows for a few seconds, and storing them is part of the cost.
+SETTLE_SECONDS = 6
 
 
 @dataclass
@@ -49,6 +56,7 @@ class Run:
     seconds_from_launch: float
     cpu_from_launch: float
     cpu_of_broker: float = 0
+    cpu_of_start: float = 0
     cpu_with_events: float = 0
     p50: float = 0
     p99: float = 0
@@ -97,7 +105,7 @@ async def until(done: Callable[[], object], process: Process | None = None, paus
 
 def cpu_seconds(process: Process) -> float:
     root = psutil.Process(process.pid)
-    return sum(sum(each.cpu_times()[:2]) for each in (root, *root.children(recursive=True)))
+    return sum(sum(each.cpu_times()[:4]) for each in (root, *root.children(recursive=True)))
 
 
 async def drain(cluster: Cluster, process: Process, launched: float, listed: float | None = None) -> Run:
@@ -106,12 +114,35 @@ async def drain(cluster: Cluster, process: Process, launched: float, listed: flo
     return Run(cluster.pods / (last - min(first, listed or first)), last - launched, cpu_seconds(process))
 
 
+async def cpu_with_events(cluster: Cluster, process: Process) -> float:
+    """CPU seconds from launch until the API server holds a `Scheduled` Event for each pod, and all has settled."""
+    async with asyncio.timeout(900):
+        while await count_events(cluster) < cluster.pods:
+            process.check()
+            await asyncio.sleep(0.5)
+    await asyncio.sleep(SETTLE_SECONDS)
+    seconds = cpu_seconds(process)
+    events = cluster.client.items(EVENTS, {"fieldSelector": "reason=Scheduled"})
+    if missing := cluster.bound.keys() - {each["involvedObject"]["name"] async for each in events}:
+        raise AssertionError(f"{process.name} wrote no Scheduled Event for {len(missing)} pods")
+    return seconds
+
+
+async def count_events(cluster: Cluster) -> int:
+    page = await cluster.client.request("GET", EVENTS, query={"limit": 1})
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+
 async def latencies(cluster: Cluster, process: Process, scheduler: str, count: int) -> tuple[float, float]:
-    """p50 and p99 in milliseconds, from sending a pod's creation to seeing it bound."""
-    began, created = time.monotonic(), {}
+    """p50 and p99 in milliseconds, from sending a pod's creation to seeing it bound.
+
+    The pods come at random, the same for each contender. Even gaps would hide a wait that is shorter than they are.
+    """
+    began, created, chance = time.monotonic(), {}, random.Random(0)
+    moments = list(accumulate(chance.expovariate(ARRIVALS_PER_SECOND) for _ in range(count)))
 
     async def arrive(index: int) -> None:
-        await asyncio.sleep(began + index / ARRIVALS_PER_SECOND - time.monotonic())
+        await asyncio.sleep(began + moments[index] - time.monotonic())
         created[f"late-{index}"] = time.monotonic()
         await cluster.client.request("POST", PODS, pod(f"late-{index}", schedulerName=scheduler))
 
@@ -121,10 +152,12 @@ async def latencies(cluster: Cluster, process: Process, scheduler: str, count: i
     return statistics.median(waits), statistics.quantiles(waits, n=100, method="inclusive")[98]
 
 
-async def bare_rate(nodes: int, count: int, at_once: int) -> float:
+async def bare_rate(nodes: int, count: int, at_once: int, fenced: bool = False) -> float:
+    """Plain calls through aiohttp, or with `fenced` the very writes that slotstream makes."""
     async with waiting_cluster(nodes, [pod(f"p{index}") for index in range(count)]) as cluster:
+        write = FencedWriter(cluster.client, None).write if fenced else cluster.client.request
         bindings = (
-            cluster.client.request(
+            write(
                 "POST",
                 f"{PODS}/p{index}/binding",
                 manifest("v1", "Binding", f"p{index}", target={"name": f"n{index % nodes}"}),
@@ -142,67 +175,74 @@ async def kube_scheduler(nodes: int, count: int, arrivals: int) -> Run:
         launched = time.monotonic()
         with cluster.plane.scheduler() as process:
             run = await drain(cluster, process, launched)
-            await asyncio.sleep(2)
-            run.cpu_with_events = cpu_seconds(process)
+            run.cpu_with_events = await cpu_with_events(cluster, process)
             run.p50, run.p99 = await latencies(cluster, process, "default-scheduler", arrivals)
             return run
 
 
 @contextmanager
-def slotstream_process(plane: ControlPlane, brokers: str, listen: str) -> Iterator[Process]:
-    options = ["--kubeconfig", plane.kubeconfig, "--kafka", brokers, "--data", plane.folder / "data"]
+def slotstream_process(plane: ControlPlane, brokers: str | None, listen: str) -> Iterator[Process]:
+    options = ["--kubeconfig", plane.kubeconfig, "--data", plane.folder / "data"]
+    options += ["--kafka", brokers] if brokers else []
     command = [sys.executable, "-m", "streams", "run", "--mode", "bind", "--listen", listen, *options]
     with Process("slotstream", command, plane.folder) as process:
         yield process
 
 
-async def slotstream(nodes: int, pods: list[Manifest], arrivals: int) -> Run:
-    listen = f"127.0.0.1:{free_ports(1)[0]}"
-
-    def events_are_written() -> bool:
-        metrics = urllib3.request("GET", f"http://{listen}/metrics").data
-        return b"\nslotstream_connector_waiting_reports 0.0" in metrics
-
-    with kafka() as broker:
+async def slotstream(nodes: int, pods: list[Manifest], arrivals: int, with_kafka: bool = True) -> Run:
+    with kafka() if with_kafka else nullcontext() as broker:
         async with waiting_cluster(nodes, pods) as cluster:
-            launched, idle_broker = time.monotonic(), cpu_seconds(broker.process)
-            with slotstream_process(cluster.plane, broker.address, listen) as process:
+            launched, idle_broker = time.monotonic(), cpu_seconds(broker.process) if broker else 0
+            listen = f"127.0.0.1:{free_ports(1)[0]}"
+            with slotstream_process(cluster.plane, broker.address if broker else None, listen) as process:
+                await until(lambda: "holding the Lease" in process.log.read_text(), process)
+                cpu_of_start = cpu_seconds(process)
                 await until(lambda: cluster.bound or "in step with" in process.log.read_text(), process)
                 run = await drain(cluster, process, launched, listed=time.monotonic())
-                run.cpu_of_broker = cpu_seconds(broker.process) - idle_broker
+                run.cpu_of_start = cpu_of_start
+                run.cpu_of_broker = cpu_seconds(broker.process) - idle_broker if broker else 0
                 if arrivals:
-                    await until(events_are_written, process, pause=2)
-                    run.cpu_with_events = cpu_seconds(process)
+                    run.cpu_with_events = await cpu_with_events(cluster, process)
                     run.p50, run.p99 = await latencies(cluster, process, "slotstream", arrivals)
                 return run
 
 
 async def measure(nodes: int) -> list[Result]:
+    # As pip does when it installs. A checkout may otherwise be compiled anew at each launch.
+    compileall.compile_dir(streams.__path__[0], quiet=1)
     count, arrivals = nodes * 5 // GANG_SIZE * GANG_SIZE, nodes
+    singles = [pod(f"p{index}") for index in range(count)]
     gangs = [member for index in range(count // GANG_SIZE) for member in gang(f"g{index}", GANG_SIZE)]
-    ours_at_once = KubernetesSettings().concurrent_binds
-    bare, as_many = [await bare_rate(nodes, count, at_once) for at_once in (CONCURRENCY, ours_at_once)]
+    at_once = KubernetesSettings().concurrent_binds
+    bare = {
+        f"bare calls, {at_once} at a time as ours": await bare_rate(nodes, count, at_once),
+        f"bare calls, {CONCURRENCY} at a time": await bare_rate(nodes, count, CONCURRENCY),
+        "our own writes, with nothing to decide": await bare_rate(nodes, count, at_once, fenced=True),
+    }
     peer = await kube_scheduler(nodes, count, arrivals)
-    alone = await slotstream(nodes, [pod(f"p{index}") for index in range(count)], arrivals)
-    ganged = await slotstream(nodes, gangs, arrivals=0)
+    runs = {
+        "Single pods": await slotstream(nodes, singles, arrivals),
+        f"Gangs of {GANG_SIZE}": await slotstream(nodes, gangs, arrivals=0),
+        "Without Kafka": await slotstream(nodes, singles, arrivals, with_kafka=False),
+    }
+    rates = {"kube-scheduler": peer.rate, **bare}
     results = []
-    for name, run in (("Single pods", alone), (f"Gangs of {GANG_SIZE}", ganged)):
-        results += [
-            Result(f"{name}: rate against kube-scheduler", run.rate, peer.rate, "binds/s"),
-            Result(f"{name}: rate against bare Bindings", run.rate, bare, "binds/s"),
-            Result(f"{name}: the same, {ours_at_once} at a time as ours", run.rate, as_many, "binds/s"),
-            Result(f"{name}: launch to last bind", run.seconds_from_launch, peer.seconds_from_launch, "s"),
-            Result(f"{name}: CPU, launch to last bind", run.cpu_from_launch, peer.cpu_from_launch, "s"),
-            Result(f"{name}: the broker's CPU meanwhile", run.cpu_of_broker, peer.cpu_from_launch, "s"),
+    for name, run in runs.items():
+        arriving = f"creation to binding at {ARRIVALS_PER_SECOND} pods/s"
+        figures = [
+            *((f"rate against {other}", run.rate, rate, "binds/s") for other, rate in rates.items()),
+            ("launch to last bind", run.seconds_from_launch, peer.seconds_from_launch, "s"),
+            ("CPU, launch to last bind", run.cpu_from_launch, peer.cpu_from_launch, "s"),
+            ("the broker's CPU meanwhile", run.cpu_of_broker, peer.cpu_from_launch, "s"),
+            ("CPU until all Events are written", run.cpu_with_events, peer.cpu_with_events, "s"),
+            ("CPU of starting, before any list", run.cpu_of_start, None, "s"),
+            (f"{arriving}, p50", run.p50, peer.p50, "ms"),
+            (f"{arriving}, p99", run.p99, peer.p99, "ms"),
         ]
-    return [
-        *results,
-        Result(
-            "Single pods: CPU until all Events are written", alone.cpu_with_events, peer.cpu_with_events, "s"
-        ),
-        Result(f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p50", alone.p50, peer.p50, "ms"),
-        Result(f"Creation to binding at {ARRIVALS_PER_SECOND} pods/s, p99", alone.p99, peer.p99, "ms"),
-    ]
+        results += [
+            Result(f"{name}: {what}", ours, theirs, unit) for what, ours, theirs, unit in figures if ours
+        ]
+    return results
 
 
 if __name__ == "__main__":
