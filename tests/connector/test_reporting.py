@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import yaml
 
-from streams.connector.execute import status_writer
+from streams.connector.execute import report_queue, status_writer
 from streams.messages.controls import GroupStatus, PodsStatus, QueueStatus, WaitingPod
 from tests.support.connector import CLUSTER, connected, on
 from tests.support.servers.kubernetes import definition, events_of, scheduled_condition
@@ -90,7 +90,7 @@ async def test_reports_wait_for_binds_and_survive_a_failed_write(kube, proxy, mo
         during.extend(proxy.seen(status_write))
         return await proxy.forward(request)
 
-    monkeypatch.setattr(status_writer, "_MAX_DEFERRAL_SECONDS", 60)
+    monkeypatch.setattr(report_queue, "_MAX_DEFERRAL_SECONDS", 60)
     a, b, during = kube.create(pod("a")), kube.create(pod("b")), []
     proxy.fail(binding, slowly)
     proxy.fail(status_write, status(503))
@@ -98,6 +98,18 @@ async def test_reports_wait_for_binds_and_survive_a_failed_write(kube, proxy, mo
         stream.place(on("n", a))
         await stream.until(lambda: scheduled_condition(kube, b))
     assert (during, kube.items("v1", "Event")) == ([], [])
+
+
+async def test_scheduled_events_keep_up_with_bindings_whatever_the_limit_on_statuses(kube):
+    bound = [kube.create(pod(f"bound-{index}")) for index in range(12)]
+    waiting = [kube.create(pod(f"waiting-{index}")) for index in range(12)]
+    async with connected(kube.kubeconfig, "bind", status_writes_per_second=1) as stream:
+        for each in waiting:
+            tell_pod(stream, each, "no room")
+        stream.place(*(on("n", each) for each in bound))
+        await stream.until(lambda: stream.count("reports", kind="Event", result="written") >= len(bound))
+        assert stream.count("reports", kind="Pod", result="written") < len(waiting)
+    assert all(len(events_of(kube, each, "Scheduled")) == 1 for each in bound)
 
 
 async def test_a_full_backlog_loses_its_oldest(kube, monkeypatch):

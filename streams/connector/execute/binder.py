@@ -109,7 +109,7 @@ class Binder:
                         return
                     # From here on only a new epoch or a step's own timeout ends the decision.
                     gang.expires = None
-                    with self._status_writer.deferred():
+                    with self._status_writer.binds:
                         await step.write()
             for step in steps:
                 await _unless_set(gang.abandoned, step.wait())
@@ -123,7 +123,7 @@ class Binder:
         async def attempt() -> None:
             nonlocal tried
             # The slot is free between attempts, so that a failing bind holds up no other.
-            with self._status_writer.deferred():
+            with self._status_writer.binds:
                 async with self._slots:
                     await self._writer.wait_for_lease()
                     if tried or await gang.may_go_on():

@@ -7,7 +7,7 @@ from functools import partial
 from streams.connector.execute.binder import Binder
 from streams.connector.execute.devices.claims import CLAIMS, ClaimWriter
 from streams.connector.execute.evictor import Evictor
-from streams.connector.execute.status_writer import WORKERS, StatusWriter
+from streams.connector.execute.status_writer import StatusWriter
 from streams.connector.execute.suspender import Suspender
 from streams.connector.execute.writer import FencedWriter
 from streams.connector.watch.reflector import WatchContext
@@ -38,8 +38,7 @@ class Executor:
         self._seen = OrderedDict[str, None]()
         self._in_flight: set[asyncio.Task[None]] = set()
         self._abandoned = asyncio.Event()
-        for _ in range(WORKERS):
-            tasks.create_task(self._status_writer.work())
+        self._status_writer.start(tasks)
 
     def submit(self, event: Placed | Preempted) -> None:
         """Start to execute a decision, unless it is a repeat or belongs to another epoch."""
