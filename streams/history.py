@@ -10,15 +10,13 @@ import pandas
 
 from streams.cli.empty_hints import refuse_unknown_filters
 from streams.cli.event_pages import EVENT_COLUMNS, all_events, event_row
-from streams.cli.options import Common
+from streams.cli.options import Common, read_settings
 from streams.cli.render.parquet import as_table
 from streams.cli.sources import open_source
-from streams.endpoints import accounting
-from streams.endpoints.jobs import FeedParameters
 from streams.errors import InvalidInputError
-from streams.settings import Settings
+from streams.questions import accounting
+from streams.questions.jobs import FeedParameters
 from streams.warehouse import Warehouse, open_warehouse
-from streams.yamlfile import read_yaml
 
 __all__ = ["History"]
 
@@ -42,7 +40,7 @@ class History:
             data, clickhouse, server = map(_variable, ("DATA", "CLICKHOUSE", "SERVER"))
         config = config or _variable("CONFIG")
         self._common = Common(
-            read_yaml(Path(config).expanduser(), Settings) if config else Settings(),
+            read_settings(Path(config).expanduser() if config else None),
             Path(data).expanduser() if data else None,
             clickhouse,
             cluster or _variable("CLUSTER"),

@@ -1,26 +1,19 @@
-"""Makes and checks access tokens, and reads the one that a process is given."""
+"""Makes and checks access tokens."""
 
 import hashlib
 import hmac
-import json
-import os
 import re
 import secrets
 import time
-from pathlib import Path
 from typing import Literal
 
 from streams.access.scope import Viewer
-from streams.errors import InvalidInputError, UnauthenticatedError
-from streams.settings.http import HttpSettings
+from streams.errors import UnauthenticatedError
 from streams.timestamps import format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.tokens import CreateToken, StoredToken, find_token
 
-TOKEN_VARIABLE = "SLOTSTREAM_HTTP_TOKEN"
-
 _ISSUED = re.compile(r"sst_(?P<id>[0-9a-f]{12})_[0-9a-f]{64}")
-_WORD = re.compile(r"[!-~]{1,4096}")
 
 
 def create_token(
@@ -56,24 +49,3 @@ def check_token(warehouse: Warehouse, token: str) -> Viewer:
 def _digest(token: str) -> str:
     # 256 random bits cannot be guessed, so a salt or a slow hash would add nothing.
     return hashlib.sha256(token.encode()).hexdigest()
-
-
-def read_token(settings: HttpSettings) -> str | None:
-    """Read the bearer token from the environment, else from `http.tokenFile`. None if there is none."""
-    if token := os.environ.get(TOKEN_VARIABLE):
-        return _one_word(token, TOKEN_VARIABLE)
-    return None if settings.token_file is None else read_secret(settings.token_file, "the token file")
-
-
-def read_secret(path: str, what: str) -> str:
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise InvalidInputError(f"cannot read {what} {path}: {error.strerror}") from None
-    return _one_word(content.decode(json.detect_encoding(content), "replace"), f"{what} {path}")
-
-
-def _one_word(text: str, source: str) -> str:
-    if not _WORD.fullmatch(text := text.strip()):
-        raise InvalidInputError(f"{source} must hold one word of 1 to 4,096 ASCII characters")
-    return text

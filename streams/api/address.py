@@ -4,8 +4,8 @@ import errno
 import re
 import socket
 
+from streams.access.credentials import TOKEN_VARIABLE
 from streams.access.loopback import is_loopback
-from streams.access.tokens import TOKEN_VARIABLE
 from streams.errors import InvalidInputError
 
 DEFAULT_HOST = "127.0.0.1"

@@ -8,9 +8,10 @@ from functools import partial
 
 from aiohttp import web
 
+from streams.access.credentials import read_secret
 from streams.access.loopback import is_loopback
 from streams.access.scope import ADMIN, Viewer
-from streams.access.tokens import check_token, id_of, read_secret
+from streams.access.tokens import check_token, id_of
 from streams.api.query_pool import QueryPool
 from streams.errors import ForbiddenError, InvalidInputError, SlotstreamError, UnauthenticatedError
 from streams.settings.http import ProxySettings

@@ -16,7 +16,7 @@ from streams.errors import (
     UnauthenticatedError,
     UnreachableError,
 )
-from streams.warehouse import QueryRelay
+from streams.warehouse.backends.relay_holder import QueryRelay
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import msgspec
 from aiohttp import web
 
 from streams.access.scope import Viewer
-from streams.endpoints.base import P, Parameters
 from streams.errors import InvalidInputError
+from streams.questions.base import P, Parameters
 
 _CAPITAL = re.compile(r"[A-Z]")
 # A `+` that was typed into a URL as it is arrives as a space.

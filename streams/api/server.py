@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from streams.access.tokens import read_token
+from streams.access.credentials import read_token
 from streams.api.address import open_socket, url_of
 from streams.api.authentication import Authenticator
 from streams.api.guard import add_headers, guarded, handle_errors
@@ -18,7 +18,8 @@ from streams.api.routes.config import config_routes
 from streams.api.routes.health import Health, health_routes
 from streams.forecast.forecaster import Forecaster
 from streams.settings import Settings
-from streams.warehouse import QueryRelay, Warehouse
+from streams.warehouse import Warehouse
+from streams.warehouse.backends.relay_holder import QueryRelay
 
 log = logging.getLogger(__name__)
 

@@ -1,46 +1,54 @@
-"""Talks to the HTTP API of a running process."""
+"""Talks to the HTTP API of a running process.
+
+It uses the standard library's client, since loading urllib3 would add a third to a command's time.
+"""
 
 import codecs
+import ssl
 from collections.abc import Generator, Mapping
 from contextlib import closing
-from typing import Any, Self
-from urllib.parse import urlencode
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, IncompleteRead
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
-import urllib3
 
+from streams.access.credentials import TOKEN_VARIABLE
 from streams.access.loopback import is_loopback
-from streams.access.tokens import TOKEN_VARIABLE
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
+_CONNECTIONS: dict[str, type[HTTPConnection]] = {"http": HTTPConnection, "https": HTTPSConnection}
 _CONNECT_SECONDS = 10
 _PIECE_BYTES = 64 * 1024
 _MAX_ERROR_BYTES = 64 * 1024
 _WORTH_RETRYING = (429, 502, 503, 504)
 
 
+class RequestFailedError(SlotstreamError):
+    """The process accepted the request, and failed at it."""
+
+
 class Client:
+    """Each request has a connection of its own."""
+
     def __init__(self, url: str, token: str | None, allow_http: bool, timeout: float) -> None:
         try:
-            parts = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
-            patience = urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout)
-            self._pool = urllib3.PoolManager(retries=False, timeout=patience).connection_from_url(parts.url)
-        except urllib3.exceptions.LocationValueError:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            self._kind = _CONNECTIONS[parts.scheme]
+            self._host, self._port = parts.hostname or "", parts.port or self._kind.default_port
+            if not self._host.encode("idna"):
+                raise ValueError(url)
+        except (KeyError, ValueError):
             raise InvalidInputError("--server must be a URL such as https://gpus.example.org") from None
-        self._place, self._prefix = parts.netloc, (parts.path or "").rstrip("/")
-        if token and parts.scheme == "http" and not allow_http and not is_loopback(self._pool.host):
+        self._place = parts.netloc.rpartition("@")[2]
+        self._prefix, self._timeout = quote(parts.path.rstrip("/"), "/%:@", errors="replace"), timeout
+        if token and parts.scheme == "http" and not allow_http and not is_loopback(self._host):
             raise InvalidInputError(
                 f"the token would go to {self._place} unencrypted: use https://, or add --allow-http"
             )
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pool.close()
 
     def document(
         self, method: str, path: str, shape: Any, query: Mapping[str, Any] | None = None, body: object = None
@@ -66,24 +74,27 @@ class Client:
         content = None if body is None else msgspec.json.encode(body)
         response = None
         try:
-            # A redirect is not followed, because it could lead the token elsewhere.
-            with self._pool.urlopen(
-                method, target, content, self._headers, redirect=False, preload_content=False
-            ) as response:
-                # A proxy may answer 200 with its sign-in page.
-                if response.status != 200 or not response.headers.get("Content-Type", "").startswith(media):
-                    raise self._refusal(response.status, response.read(_MAX_ERROR_BYTES))
-                yield from response.stream(_PIECE_BYTES)
-        except urllib3.exceptions.SSLError as error:
-            raise SlotstreamError(
-                f"no secure connection to {self._place} ({error}): for a private CA, set SSL_CERT_FILE"
-            ) from None
-        except (urllib3.exceptions.HTTPError, UnicodeError) as error:
+            with closing(self._kind(self._host, self._port, timeout=_CONNECT_SECONDS)) as connection:
+                connection.connect()
+                connection.sock.settimeout(self._timeout)
+                connection.request(method, target, content, self._headers)
+                with connection.getresponse() as response:
+                    # A proxy may answer 200 with its sign-in page. A redirect could lead the token elsewhere.
+                    if response.status != 200 or not response.getheader("Content-Type", "").startswith(media):
+                        raise self._refusal(response.status, response.read(_MAX_ERROR_BYTES))
+                    while piece := response.read1(_PIECE_BYTES):
+                        yield piece
+                    if response.length:
+                        raise IncompleteRead(b"", response.length)
+        except (OSError, HTTPException) as error:
             if response is not None:
                 raise UnreachableError(f"{self._place} broke off its answer") from None
+            if isinstance(error, ssl.SSLError):
+                raise SlotstreamError(
+                    f"no secure connection to {self._place} ({error}): for a private CA, set SSL_CERT_FILE"
+                ) from None
             raise UnreachableError(
-                f"no process answers at {self._place} ({error.__cause__ or error}):"
-                " start one, or name it with --server or --data"
+                f"no process answers at {self._place} ({error}): start one, or name it with --server or --data"
             ) from None
 
     def _refusal(self, status: int, body: bytes) -> SlotstreamError:
@@ -98,4 +109,6 @@ class Client:
         if status == 401:
             known = f" ({cause})" if cause.startswith("the token") else ""
             return kind(f"{self._place} refused{known}: set {TOKEN_VARIABLE} to a token that it accepts")
+        if status == 500:
+            return RequestFailedError(f"{self._place} failed: {cause}")
         return InvalidInputError(cause) if status in (400, 404) else kind(f"{self._place} refused: {cause}")

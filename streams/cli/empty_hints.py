@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
+from streams.answers.keys import NONE, USAGE_KEYS
 from streams.cli.render.output import note
 from streams.cli.sources import Source
-from streams.endpoints import accounting, billing
-from streams.endpoints.base import Parameters
-from streams.endpoints.clusters import clusters
 from streams.errors import InvalidInputError
-from streams.reports.usage import USAGE_KEYS
+from streams.questions import accounting, billing
+from streams.questions.base import Parameters
+from streams.questions.clusters import clusters
 from streams.timestamps import format_time, parse_time
 from streams.validation import closest
-from streams.warehouse.queries.selection import NONE
 
 
 def why_empty(source: Source, cluster: str | None, otherwise: str) -> str:

@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streams.answers.events import describe_event, short_type
 from streams.cli.sources import Source
-from streams.endpoints.jobs import FeedPage, FeedParameters, feed
 from streams.messages.base import encode
 from streams.messages.events import Event
-from streams.reports.events import describe_event, short_type
+from streams.questions.jobs import FeedPage, FeedParameters, feed
 from streams.timestamps import parse_time
 
 EVENT_COLUMNS = ("time", "cluster", "type", "job", "detail", "id", "jobUid", "mode", "queue", "user", "data")

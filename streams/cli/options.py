@@ -16,7 +16,6 @@ from click.core import ParameterSource
 from streams.errors import InvalidInputError
 from streams.settings import Settings
 from streams.timestamps import parse_time
-from streams.yamlfile import read_yaml
 
 Command = Callable[..., Any]
 
@@ -46,6 +45,14 @@ class Common:
     @property
     def data_folder(self) -> Path:
         return self.data or Path(click.get_app_dir("slotstream")) / "data"
+
+
+def read_settings(config: Path | None) -> Settings:
+    if config is None:
+        return Settings()
+    from streams.yamlfile import read_yaml
+
+    return read_yaml(config, Settings)
 
 
 def demo_folder() -> Path:
@@ -126,7 +133,7 @@ def _shared_options(command: Command) -> Command:
             data = clickhouse = None
         if cluster is not None:
             check_cluster_name(cluster, "--cluster")
-        settings = read_yaml(config, Settings) if config else Settings()
+        settings = read_settings(config)
         common = Common(settings, data, clickhouse, cluster, server, allow_http)
         try:
             return command(common, **options)
@@ -189,3 +196,9 @@ def range_options(command: Callable[..., None]) -> Callable[..., None]:
     ):
         command = option(command)
     return command
+
+
+def cluster_options(command: Command) -> Command:
+    """Add what names a Kubernetes cluster."""
+    command = click.option("--context", metavar="NAME", help="Context in the kubeconfig.")(command)
+    return click.option("--kubeconfig", metavar="FILE", help="By default that of kubectl.")(command)

@@ -1,1 +1,1 @@
-"""The questions that can be put to the history. A command asks them directly, or through the HTTP API."""
+"""Answers the `questions`, for a command that has the history and for the HTTP API alike."""

@@ -1,65 +1,37 @@
-"""Declares an endpoint. Its function's annotations give the parameters and the answer."""
+"""Declares an endpoint: the function that answers a question."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, get_type_hints
+from importlib import import_module
+from typing import Any, Generic, Literal
 
-import msgspec
-
-from streams.timestamps import parse_time
-
-if TYPE_CHECKING:
-    # A worker's server declares routes too, and starts sooner without the reports.
-    from streams.endpoints.reader import Reader
-
-P = TypeVar("P", bound="Parameters")
-A = TypeVar("A")
-Body = Generator[str, None, None]
-Time = Annotated[str, msgspec.Meta(description="RFC 3339. By default, the latest known state")]
-
-
-class Parameters(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A query string. A misspelt filter is refused, because ignoring it would give a wrong figure."""
+from streams.endpoints.reader import Reader
+from streams.questions.base import A, P, Question
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint(Generic[P, A]):
-    path: str
+    question: Question[P, A]
     summary: str
-    compute: Callable[["Reader", P], A]
+    compute: Callable[[Reader, P], A]
     access: Literal["admin", "scoped"]
-    media: str | None
-    """Set if the answer is a `Body` of that type, which is sent as it comes."""
     schema: Any
-    """The type of the JSON in such a body."""
-
-    @property
-    def parameters(self) -> type[P]:
-        shape: type[P] = get_type_hints(self.compute)["params"]
-        return shape
-
-    @property
-    def answer(self) -> Any:
-        return self.schema if self.media else get_type_hints(self.compute)["return"]
+    """The type of the JSON in its answer, if it has any."""
 
 
 def endpoint(
-    path: str,
-    summary: str,
-    access: Literal["admin", "scoped"] = "admin",
-    media: str | None = None,
-    schema: Any = None,
-) -> Callable[[Callable[["Reader", P], A]], Endpoint[P, A]]:
-    """Make an endpoint of a function. Only administrators may ask it, unless it is declared `scoped`."""
-    return lambda compute: Endpoint(path, summary, compute, access, media, schema)
+    question: Question[P, A], summary: str, access: Literal["admin", "scoped"] = "admin", schema: Any = None
+) -> Callable[[Callable[[Reader, P], A]], Endpoint[P, A]]:
+    """Make an endpoint of a function. Only administrators may ask it, unless it is declared `scoped`.
+
+    An export in JSON gives its `schema`.
+    """
+    return lambda compute: Endpoint(
+        question, summary, compute, access, schema if question.media else question.answer
+    )
 
 
-class InCluster(Parameters, kw_only=True):
-    cluster: Annotated[str, msgspec.Meta(min_length=1, description="By default, every one")] | None = None
-
-
-class AtMoment(InCluster, kw_only=True):
-    at: Time | None = None
-
-    def time(self) -> int | None:
-        return None if self.at is None else parse_time(self.at)
+def endpoint_for(question: Question[P, A]) -> Endpoint[P, A]:
+    """Find a question's endpoint, without loading those of other topics."""
+    declared = vars(import_module(f"streams.endpoints.{question.topic}")).values()
+    return next(each for each in declared if isinstance(each, Endpoint) and each.question is question)

@@ -4,40 +4,23 @@ from msgspec.structs import replace
 
 from streams.access.scope import Scope
 from streams.billing.differences import describe_changes
-from streams.endpoints.base import Parameters, endpoint
+from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
-from streams.messages.base import Message
+from streams.questions import billing as questions
+from streams.questions.base import Parameters
+from streams.questions.billing import RulesVersion, ScopeAnswer, Units
 from streams.settings.billing import BillingRules
 from streams.timestamps import format_time
 from streams.warehouse.billing_rules import billing_versions, stored_rules
 
 
-class Units(Message):
-    currency: str
-    timezone: str
-
-
-class RulesVersion(Message):
-    version: int
-    stored: str
-    source: str
-    changes: list[str]
-    billing: BillingRules
-
-
-class ScopeAnswer(Message):
-    admin: bool
-    user: str | None
-    team: str | None
-
-
-@endpoint("/api/v1/billing", "The currency and time zone of reports", "scoped")
+@endpoint(questions.units, "The currency and time zone of reports", "scoped")
 def units(reader: Reader, params: Parameters) -> Units:
     rules = stored_rules(reader.warehouse)
     return Units(rules.currency, rules.timezone)
 
 
-@endpoint("/api/v1/billing/history", "The versions of the billing rules, the oldest first", "scoped")
+@endpoint(questions.history, "The versions of the billing rules, the oldest first", "scoped")
 def history(reader: Reader, params: Parameters) -> list[RulesVersion]:
     versions, before = [], BillingRules()
     for number, written, source, whole in billing_versions(reader.warehouse):
@@ -49,7 +32,7 @@ def history(reader: Reader, params: Parameters) -> list[RulesVersion]:
     return versions
 
 
-@endpoint("/api/v1/scope", "Whose use the caller sees", "scoped")
+@endpoint(questions.scope, "Whose use the caller sees", "scoped")
 def scope(reader: Reader, params: Parameters) -> ScopeAnswer:
     own = reader.scope
     return ScopeAnswer(False, own.user, own.team) if own else ScopeAnswer(True, None, None)

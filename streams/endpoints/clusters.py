@@ -1,36 +1,21 @@
 """The stored clusters."""
 
-from streams.endpoints.base import InCluster, Parameters, endpoint
+from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
-from streams.messages.base import Message
+from streams.questions import clusters as questions
+from streams.questions.base import InCluster, Parameters
+from streams.questions.clusters import Cluster, ClusterSummary
 from streams.timestamps import format_time
 from streams.warehouse.queries.clusters import query_clusters, summarize_clusters
 
 
-class Cluster(Message):
-    cluster: str
-    known_until: str
-    live: bool
-
-
-class ClusterSummary(Message, kw_only=True):
-    cluster: str
-    uid: str
-    live: bool
-    source: str
-    until: str
-    pods: int
-    gpu_hours: int | float
-    shares_pods_with: list[str]
-
-
-@endpoint("/api/v1/clusters", "The stored clusters, and how far each is known", "scoped")
+@endpoint(questions.clusters, "The stored clusters, and how far each is known", "scoped")
 def clusters(reader: Reader, params: Parameters) -> list[Cluster]:
     rows = query_clusters(reader.warehouse)
     return [Cluster(row["cluster"], format_time(row["mark_ms"]), row["live"]) for row in rows]
 
 
-@endpoint("/api/v1/clusters/summary", "The stored clusters, with their pods and GPU-hours", "scoped")
+@endpoint(questions.summaries, "The stored clusters, with their pods and GPU-hours", "scoped")
 def summaries(reader: Reader, params: InCluster) -> list[ClusterSummary]:
     return [
         ClusterSummary(

@@ -2,51 +2,23 @@
 
 import time
 from collections.abc import Collection
-from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import asdict
 
-from streams.endpoints.base import InCluster, endpoint
+from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
 from streams.errors import ForbiddenError, InvalidInputError
-from streams.messages.base import Message
-from streams.messages.history import Budget
+from streams.questions import me as questions
+from streams.questions.me import BudgetLeft, Overview, Spending, UserParameters
 from streams.reports import ReportQuery, usage_report
-from streams.reports.jobs import JobSummary, list_jobs
+from streams.reports.jobs import list_jobs
 from streams.reports.queues import queue_history
 from streams.timestamps import LATEST
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.jobs import JobFilter, query_queues
 
 
-class UserParameters(InCluster, kw_only=True):
-    user: Annotated[str, Meta(min_length=1, description="By default the caller")] | None = None
-    range: Annotated[str, Meta(description="Of the spending, such as 7d or lastmonth")] = "month"
-
-
-class Spending(Message, kw_only=True):
-    range: str
-    gpu_hours: float
-    unpriced_gpu_hours: float
-    cost: float | None
-    currency: str
-
-
-class BudgetLeft(Budget, kw_only=True):
-    cluster: str
-    left: float
-    """In its currency if it has one, else in GPU-hours."""
-
-
-class Overview(Message, kw_only=True):
-    user: str
-    jobs: list[JobSummary]
-    spent: Spending
-    budgets: list[BudgetLeft]
-
-
-@endpoint("/api/v1/me", "One user's jobs, places in line, spending and budgets", "scoped")
+@endpoint(questions.me, "One user's jobs, places in line, spending and budgets", "scoped")
 def me(reader: Reader, params: UserParameters) -> Overview:
     warehouse, scope = reader.warehouse, reader.scope
     user = params.user or (scope.user if scope else None)

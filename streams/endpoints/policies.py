@@ -1,26 +1,17 @@
 """The scheduling policies that the clusters have had. They name every queue, so only administrators see them."""
 
-from typing import Any
-
 import msgspec
 
-from streams.endpoints.base import InCluster, endpoint
+from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
-from streams.messages.base import Message
+from streams.questions import policies as questions
+from streams.questions.base import InCluster
+from streams.questions.policies import PolicyVersion
 from streams.timestamps import format_time
 from streams.warehouse.queries.policies import query_policy_changes
 
 
-class PolicyVersion(Message):
-    cluster: str
-    version: int
-    time: str
-    source: str
-    changes: list[str]
-    scheduling: dict[str, Any]
-
-
-@endpoint("/api/v1/config/history", "The versions of the scheduling policy, the oldest first")
+@endpoint(questions.history, "The versions of the scheduling policy, the oldest first")
 def history(reader: Reader, params: InCluster) -> list[PolicyVersion]:
     return [
         PolicyVersion(

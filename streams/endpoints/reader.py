@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from streams.access.scope import ADMIN, Scope, Viewer
 from streams.access.scoped_warehouse import ScopedWarehouse
+from streams.answers.months import MonthSummary
 from streams.errors import ForbiddenError, InvalidInputError, NotFoundError
-from streams.reports.invoices.months import MonthSummary, Shown, find_invoice, list_months
+from streams.reports.invoices.months import Shown, find_invoice, list_months
 from streams.settings import Settings
 from streams.settings.billing import BillingSettings
 from streams.warehouse import Warehouse

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +13,7 @@ from streams.kube.requests import effective_request
 from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import Condition, Metadata
 from streams.kubetypes.pod import Pod
-from streams.messages.base import FormatVersion, Message
+from streams.messages.training import JobPhase, RoleSummary, TrainingSummary
 
 ROLES = ("Master", "Launcher", "Worker", "PS", "Chief", "Evaluator")
 """In the order in which they are shown."""
@@ -24,48 +23,6 @@ MAX_LOGS_ANNOTATION = 8 * 1024
 
 _ROLE_BY_LOWER_CASE = {role.lower(): role for role in ROLES}
 _SUCCESS_IN_OTHER_KINDS = {"Complete": "Succeeded", "Completed": "Succeeded"}
-
-
-class JobPhase(StrEnum):
-    """Of several true conditions, the one listed first here is the phase."""
-
-    FAILED = "Failed"
-    SUCCEEDED = "Succeeded"
-    SUSPENDED = "Suspended"
-    RESTARTING = "Restarting"
-    RUNNING = "Running"
-    CREATED = "Created"
-
-    @property
-    def finished(self) -> bool:
-        return self in (JobPhase.FAILED, JobPhase.SUCCEEDED)
-
-
-class RoleSummary(Message):
-    role: str
-    replicas: int
-    gpus: float
-    """For each replica."""
-    container: str
-    """The container whose log is shown."""
-
-
-class TrainingSummary(Message, kw_only=True):
-    """A training job as events and the history describe it."""
-
-    v: FormatVersion = 1
-    kind: str
-    phase: JobPhase
-    reason: str = ""
-    finished: bool = False
-    created: str | None = None
-    completed: str | None = None
-    roles: list[RoleSummary] = []
-    gpus: float = 0
-    launcher_is_job: bool = False
-    """As in MPIJob v2beta1, where the launcher pod's name cannot be known beforehand."""
-    logs: str = ""
-    """The job's own link templates, as its annotation has them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,3 +71,8 @@ class ResumeJob(Request, tag="resume-job", kw_only=True):
 Control = Epoch | Relist | PodsStatus | GroupStatus | QueueStatus | ResumeJob
 
 decode_control = msgspec.json.Decoder(Control).decode
+
+
+def signed(author: str, reason: str) -> str:
+    """Return the words that follow the name of a control, such as ` by alice: wrong data`."""
+    return (f" by {author}" if author else "") + (f": {reason}" if reason else "")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streams.messages.base import Message
+from streams.messages.controls import signed
 from streams.timestamps import format_time
 
 
@@ -33,8 +34,3 @@ class MaintenanceWindow:
     def __str__(self) -> str:
         origin = f" (planned{signed(self.author, self.reason)})" if self.author or self.reason else ""
         return f"from {format_time(self.start)} to {format_time(self.end)}{origin}"
-
-
-def signed(author: str, reason: str) -> str:
-    """Return the words that follow the name of a control, such as ` by alice: wrong data`."""
-    return (f" by {author}" if author else "") + (f": {reason}" if reason else "")

@@ -2,10 +2,10 @@
 
 from html import escape
 
+from streams.answers.events import describe_event, short_type
 from streams.messages import events
 from streams.messages.base import encode
 from streams.messages.events import Event
-from streams.reports.events import describe_event, short_type
 from streams.terminal import printable
 
 _SLACK_CHARACTERS = 2000

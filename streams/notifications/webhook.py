@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 from yarl import URL
 
+from streams.answers.events import EVENT_TYPES, short_type
 from streams.errors import InvalidInputError
 from streams.messages import events
 from streams.messages.events import Event
 from streams.notifications.formats import as_cloud_event, as_slack_message, is_shadow_decision
-from streams.reports.events import EVENT_TYPES, short_type
 from streams.settings.notifications import NotificationSettings, WebhookSettings
 from streams.settings.password_file import read_password
 from streams.timestamps import parse_time

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 
+from streams.data_folder import find_holder
 from streams.messages.events import Event
 from streams.messages.frames import UsageSnapshot
 from streams.messages.records import DeadLetter
@@ -11,7 +12,6 @@ from streams.pipeline.driver import check_policy
 from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.replay.embedded import EmbeddedReplay, LiveClusterError
 from streams.replay.frames import ReplayMode, Step
-from streams.warehouse.backends.relay import find_holder
 from streams.warehouse.queries.clusters import live_clusters
 from streams.warehouse.queries.past_usage import usage_snapshot
 

@@ -1,5 +1,6 @@
 """Reports on the history: periods, keys, prices and formats."""
 
+from streams.answers.query import Report, ReportQuery
 from streams.reports.capacity import capacity_report
 from streams.reports.determined.entries import (
     ResourceAllocationAggregatedEntry,
@@ -11,7 +12,6 @@ from streams.reports.determined.entries import (
 )
 from streams.reports.determined.exports import aggregated_export, allocations_export, raw_export
 from streams.reports.focus import focus_csv
-from streams.reports.query import Report, ReportQuery
 from streams.reports.usage import usage_report
 from streams.reports.waits import waits_report
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from streams.answers.keys import CAPACITY_KEYS
+from streams.answers.query import Report, ReportQuery
 from streams.reports.pivot import Measured, Pivot
-from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
 from streams.warehouse.queries.usage import allocated_time, capacity_time
-
-CAPACITY_KEYS = ("total", "pool", "model", "cluster", "node", "instance-type", "capacity-type", "zone")
 
 
 def capacity_report(warehouse: Warehouse, billing: BillingSettings, query: ReportQuery) -> Report:

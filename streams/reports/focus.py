@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from streams.answers.keys import USAGE_KEYS
+from streams.answers.query import ReportQuery
 from streams.billing.resources import UNITS
 from streams.csvtext import csv_chunks
 from streams.errors import InvalidInputError
 from streams.periods import period_start, period_starts
 from streams.reports.pivot import Pivot
-from streams.reports.query import ReportQuery
 from streams.reports.totals import LEFT_OUT
-from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import PRICE_SELECTORS, BillingSettings, Resource
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.base import Row, Warehouse

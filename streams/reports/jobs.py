@@ -1,19 +1,19 @@
 """Jobs: what runs, what waits, and why."""
 
 from difflib import get_close_matches
-from typing import Literal, get_args
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
+from streams.answers.interventions import Intervention
+from streams.answers.jobs import Explanation, JobState, JobSummary, split_job_name
 from streams.billing.tariff import Tariff
 from streams.errors import InvalidInputError, NotFoundError
-from streams.kube.kubeflow import TrainingSummary
-from streams.messages.base import Message, Mode
 from streams.messages.events import Description, Ending, Wait
 from streams.messages.history import History
-from streams.messages.records import Shortfall, Waiter
-from streams.reports.interventions import Intervention
+from streams.messages.records import Waiter
+from streams.messages.training import TrainingSummary
 from streams.reports.queues import queue_history, queue_waiters
 from streams.reports.stored_events import stored_event
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
@@ -21,9 +21,6 @@ from streams.warehouse import Row, Warehouse
 from streams.warehouse.billing_rules import stored_rules
 from streams.warehouse.queries.clusters import cluster_marks
 from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues, query_run_events
-
-JobState = Literal["running", "placed", "waiting", "finished"]
-"""`placed`: nodes are chosen, and no pod has been seen on them yet."""
 
 _FINISHED_SEARCHED = 1000
 _INTERVENTIONS_SHOWN = 20
@@ -33,61 +30,6 @@ _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
 
 class UnknownJobError(NotFoundError):
     """No stored event names that job."""
-
-
-class Explanation(Message, kw_only=True):
-    reason: str
-    message: str
-    nodes: dict[str, int]
-    """How many nodes each cause rules out."""
-    usable_nodes: int
-    shortfalls: list[Shortfall]
-    expected_start: str | None
-    place: int | None
-    """In its queue's line, from 1. Only the front of a long line is recorded."""
-    waiting_in_queue: int
-    history: History
-    """Its queue's and its user's past use, and the budgets that it is charged to."""
-
-
-class JobSummary(Message, kw_only=True):
-    cluster: str
-    namespace: str
-    job: str
-    job_uid: str
-    kind: str
-    workload: str
-    user: str
-    queue: str
-    priority: int
-    mode: Mode
-    state: JobState
-    phase: str
-    """A training job's own phase; for any other job its state, or how it ended."""
-    outcome: str | None
-    min_members: int
-    pods: int
-    bound_pods: int
-    nodes: list[str]
-    requested_gpus: float
-    allocated_gpus: float
-    gpu_hours: float
-    preemptions: int
-    submitted: str
-    started: str | None
-    finished: str | None
-    age_seconds: float
-    """From submission to its end, or to the time shown."""
-    training: TrainingSummary | None
-    holds_gpus_after_finishing: bool
-    waiting: Explanation | None
-    """Why the job, or the rest of its pods, cannot start."""
-    spared_because: str = ""
-    """Why it is never evicted, if that is so."""
-    shadow_preemptions: int = 0
-    """Those that shadow mode only announced. `preemptions` leaves them out."""
-    interventions: list[Intervention] = []
-    """Its last holds, bumps, evictions and warnings, the oldest first. Lists of jobs leave them out."""
 
 
 def list_jobs(
@@ -125,13 +67,6 @@ def _with_interventions(warehouse: Warehouse, job: JobSummary, at: int | None) -
     rows = query_run_events(warehouse, job.cluster, job.job_uid, types, at or LATEST, _INTERVENTIONS_SHOWN)
     found = map(stored_event, reversed(rows))
     return replace(job, interventions=[each for each in found if isinstance(each, Intervention)])
-
-
-def split_job_name(name: str) -> tuple[str, str]:
-    namespace, _, job = name.partition("/")
-    if not namespace or not job or len(name) > 1024:
-        raise InvalidInputError(f"{name[:80]!r} is not a job's name: write NAMESPACE/JOB")
-    return namespace, job
 
 
 class _QueuePositions:

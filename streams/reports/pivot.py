@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streams.answers.keys import NONE
+from streams.answers.query import Report, ReportQuery
+from streams.answers.warnings import NodeWarning
 from streams.errors import InvalidInputError
 from streams.periods import period_name, period_starts
-from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Numbers
 from streams.settings.billing import BillingSettings, Resource
 from streams.timestamps import HOUR, format_time
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.clusters import gaps_within, history_span
-from streams.warehouse.queries.nodes import NodeWarning, node_warnings
-from streams.warehouse.queries.selection import NONE, Selection
+from streams.warehouse.queries.nodes import node_warnings
+from streams.warehouse.queries.selection import Selection
 from streams.warehouse.queries.snapshot import take_snapshot
 from streams.warehouse.queries.usage import Table
 

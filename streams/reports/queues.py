@@ -1,10 +1,8 @@
 """Queues: what each holds, deserves and may take."""
 
-from typing import Any
-
 import msgspec
 
-from streams.messages.base import Message
+from streams.answers.queues import QueueSummary
 from streams.messages.history import History
 from streams.messages.records import Waiter
 from streams.timestamps import LATEST, format_time
@@ -12,28 +10,6 @@ from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.jobs import query_queues
 
 _decode_waiters = msgspec.json.Decoder(list[Waiter]).decode
-
-
-class QueueSummary(Message, kw_only=True):
-    """Amounts are cores, bytes or whole units, by resource; `gpus` is physical GPUs of every kind."""
-
-    cluster: str
-    queue: str
-    parent: str
-    depth: int
-    open: bool
-    weight: int
-    guarantee: dict[str, int | float]
-    capability: dict[str, int | float]
-    deserved: dict[str, int | float]
-    allocated: dict[str, int | float]
-    pending: dict[str, int | float]
-    running_jobs: int
-    waiting_jobs: int
-    history: dict[str, Any]
-    changed: str
-    defined: bool = True
-    """False for a queue that jobs name although it does not exist."""
 
 
 def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None) -> list[QueueSummary]:

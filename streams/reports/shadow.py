@@ -3,51 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
+from streams.answers.keys import NONE
+from streams.answers.query import ReportQuery
+from streams.answers.waste import Difference, ShadowReport, Verdict
 from streams.kube.gpu.catalog import SHARING_DIALECTS
 from streams.kube.gpu.dialects import gpushare, kai, topology
-from streams.messages.base import Message
 from streams.reports.pivot import Pivot
-from streams.reports.query import ReportQuery
 from streams.reports.totals import Numbers, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.warehouse.base import Warehouse
-from streams.warehouse.queries.selection import NONE
 from streams.warehouse.queries.waste import shadow_verdicts
-
-Verdict = Literal["sooner", "held", "evicted", "unbindable"]
 
 # A pod that is bound before a cycle has seen it gets no decision, but its dialect alone may rule it out.
 _NEVER_BOUND = sorted({*SHARING_DIALECTS, kai.DIALECT, topology.DIALECT} - {gpushare.ALIBABA.dialect})
 _ORDER = {verdict: place for place, verdict in enumerate(get_args(Verdict))}
-
-
-class Difference(Message, kw_only=True):
-    team: str
-    verdict: Verdict
-    job: str | None
-    """NAMESPACE/JOB, in a row for one job."""
-    jobs: int
-    pods: int
-    gpu_hours: float
-    cost: float | None
-    unpriced_gpu_hours: float
-    reasons: list[str]
-    """The one with most pods first."""
-
-
-class ShadowReport(Message, kw_only=True):
-    currency: str
-    teams: list[Difference]
-    jobs: list[Difference]
-    """Within a team and verdict, the largest first."""
-    same_pods: int
-    """Pods that we placed within a minute of their real start."""
-    undecided_pods: int
-    """Pods that were bound before shadow mode had decided on them."""
 
 
 @dataclass(slots=True)

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from streams.answers.keys import NONE, USAGE_KEYS
+from streams.answers.query import Report, ReportQuery
 from streams.billing.resources import UNITS
 from streams.reports.pivot import Measured, Pivot
-from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours, unpriced_hours
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
-from streams.warehouse.queries.selection import KEYS, NONE
 from streams.warehouse.queries.usage import Table, allocated_time, capacity_time, measured_time
 
-USAGE_KEYS = (*KEYS, "team")
 IDLE = "(idle)"
 """The key for the idle hours of a pool that nobody used."""
 

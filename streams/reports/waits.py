@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from streams.answers.query import Report, ReportQuery
 from streams.reports.pivot import Measured, Pivot
-from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells
 from streams.settings.billing import BillingSettings
 from streams.warehouse.base import Warehouse

@@ -21,6 +21,7 @@ from streams.connector.client.permissions import (
 from streams.connector.execute.volcano_queues import VOLCANO_QUEUE, missing_queues
 from streams.connector.leader_election import lease_name
 from streams.connector.watch.reflectors import ESSENTIAL_KINDS
+from streams.data_folder import has_history
 from streams.errors import SlotstreamError
 from streams.gpu_metrics import Prometheus, read_gpu_metrics
 from streams.kube.kinds import KINDS
@@ -34,7 +35,6 @@ from streams.runtime.process import ClusterOptions, Role
 from streams.runtime.submitter_check import check_submitters
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
-from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.queries.clusters import query_clusters
 from streams.warehouse.queries.nodes import node_warnings
 

@@ -15,6 +15,7 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from streams.api import Health, serve
 from streams.connector import Connector, KubeClient
 from streams.connector.trail import EndOffsets
+from streams.data_folder import has_history
 from streams.errors import UnreachableError
 from streams.forecast.forecaster import Forecaster, LocalState
 from streams.gpu_metrics import Sampler
@@ -41,7 +42,6 @@ from streams.runtime.periodic import (
 )
 from streams.runtime.reloader import Reloader
 from streams.warehouse import Warehouse
-from streams.warehouse.backends.embedded import has_history
 from streams.warehouse.backends.lazy import LazyWarehouse
 from streams.warehouse.queries.clusters import identity, live_clusters
 

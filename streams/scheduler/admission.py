@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from streams.messages.controls import signed
 from streams.model import JobInfo
-from streams.model.controls import signed
 from streams.model.task import PENDING, PIPELINED, RELEASING
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.binding.assumed import AssumeCache

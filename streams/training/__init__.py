@@ -1,6 +1,7 @@
 """Kubeflow training jobs: manifests, reconciliation, conditions and log links."""
 
-from streams.kube.kubeflow import JobPhase, job_phase
+from streams.kube.kubeflow import job_phase
+from streams.messages.training import JobPhase
 from streams.settings.training import LinkSettings, LinkTemplate
 from streams.training.conditions import JobCondition, common_condition_from_mpi
 from streams.training.logs.links import TaskLog, get_logs

@@ -6,7 +6,8 @@ from math import fsum
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.kubeflow import TrainingSummary, canonical_role, main_container
+from streams.kube.kubeflow import canonical_role, main_container
+from streams.messages.training import TrainingSummary
 from streams.settings import Settings
 from streams.timestamps import parse_time
 from streams.training.logs.links import LogLinks, job_links

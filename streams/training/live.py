@@ -7,11 +7,12 @@ import msgspec
 
 from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import membership
-from streams.kube.kubeflow import TrainingSummary, canonical_role, main_container
+from streams.kube.kubeflow import canonical_role, main_container
 from streams.kube.lifetime import read_lifetime
 from streams.kube.requests import effective_request
 from streams.kubetypes.pod import Pod
 from streams.ledger.ending import Sighting, Witnessed, find_ending
+from streams.messages.training import TrainingSummary
 from streams.timestamps import LATEST
 from streams.training.manifests.frameworks import Manifest
 from streams.training.replicas import Replica, in_display_order

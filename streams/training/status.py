@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from streams.kube.identity import QUEUE
-from streams.kube.kubeflow import JobPhase, RoleSummary, TrainingSummary, canonical_role
+from streams.kube.kubeflow import canonical_role
 from streams.messages.base import Message
+from streams.messages.training import JobPhase, RoleSummary, TrainingSummary
 from streams.timestamps import format_time
 from streams.training.conditions import JobCondition, common_condition_from_mpi
 from streams.training.history import JobHistory

@@ -6,19 +6,11 @@ import msgspec
 
 from streams.errors import InvalidInputError
 from streams.kube.gpu import GpuCatalog
-from streams.kube.kubeflow import (
-    CONTAINER_NAMES,
-    JobPhase,
-    RoleSummary,
-    TrainingSummary,
-    job_phase,
-    main_container,
-    read_training_job,
-    template_gpus,
-)
+from streams.kube.kubeflow import CONTAINER_NAMES, job_phase, main_container, read_training_job, template_gpus
 from streams.kubetypes.kubeflow import KubeflowJob, PodTemplate
 from streams.kubetypes.meta import Condition, Fields, KubeObject
 from streams.kubetypes.pod import Container, Resources
+from streams.messages.training import JobPhase, RoleSummary, TrainingSummary
 from streams.training.manifests.frameworks import Manifest
 
 _TRAINER = "node"

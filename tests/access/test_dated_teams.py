@@ -22,7 +22,7 @@ NAMESPACES, USERS = ["ml", "web", "lab"], ["alice", "bob", "carol"]
 
 
 def ask(warehouse, viewer, endpoint, **params):
-    return endpoint.compute(Reader(warehouse, Settings(), viewer), endpoint.parameters(**params))
+    return endpoint.compute(Reader(warehouse, Settings(), viewer), endpoint.question.parameters(**params))
 
 
 def store_a_random_week(warehouse, chance):

@@ -8,9 +8,10 @@ from streams.access.scope import ADMIN, Scope, Viewer
 from streams.access.scoped_warehouse import ScopedWarehouse
 from streams.api import Health, authentication
 from streams.api.routes import history
-from streams.endpoints.base import Parameters, endpoint
+from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
 from streams.errors import ForbiddenError
+from streams.questions.base import Parameters, Question
 from streams.settings import Settings
 from streams.warehouse import QueryError
 from tests.support.builders import DAY, stamp
@@ -118,14 +119,14 @@ def test_a_new_route_is_closed_until_it_is_scoped(two_teams, tokens, monkeypatch
         return reader.warehouse.query("SELECT * FROM dead_letters")
 
     new = [
-        endpoint("/undeclared", "New")(pods),
-        endpoint("/declared", "New", "scoped")(pods),
-        endpoint("/without-a-policy", "New", "scoped")(letters),
+        endpoint(Question("new", "/undeclared", Parameters, list[dict]), "New")(pods),
+        endpoint(Question("new", "/declared", Parameters, list[dict]), "New", "scoped")(pods),
+        endpoint(Question("new", "/without-a-policy", Parameters, list[dict]), "New", "scoped")(letters),
     ]
     monkeypatch.setattr(history, "ENDPOINTS", new)
     with running_server(two_teams) as server:
         team, admin = (
-            [server.ask(each.path, Authorization=f"Bearer {tokens[role]}") for each in new]
+            [server.ask(each.question.path, Authorization=f"Bearer {tokens[role]}") for each in new]
             for role in ("team", "admin")
         )
     assert [each.status for each in (*team, *admin)] == [403, 200, 403, 200, 200, 200]

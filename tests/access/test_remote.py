@@ -104,8 +104,7 @@ def test_a_token_is_not_sent_in_the_clear_to_another_host(url):
         (url, None, False),
         ("http://[::1]:1", "token", False),
     ):
-        with Client(address, token, allowed, timeout=1):
-            pass
+        Client(address, token, allowed, timeout=1)
 
 
 @contextmanager

@@ -5,10 +5,10 @@ import pytest
 from prometheus_client import CollectorRegistry, Counter
 
 from streams.api import Health, address
+from streams.data_folder import find_holder
 from streams.errors import InvalidInputError
 from streams.settings import Settings
-from streams.warehouse import RELAY_PATH
-from streams.warehouse.backends.relay import find_holder
+from streams.warehouse.backends.relay import RELAY_PATH
 from tests.support.servers.http import running_server
 
 TOKEN = "correct-horse"

@@ -7,7 +7,7 @@ import pandas
 import pytest
 from click.testing import CliRunner
 
-from streams.access.tokens import TOKEN_VARIABLE
+from streams.access.credentials import TOKEN_VARIABLE
 from streams.cli import slotstream
 from streams.errors import InvalidInputError
 from streams.history import History

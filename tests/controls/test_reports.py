@@ -8,8 +8,8 @@ import pytest
 
 from streams.access.scope import Scope, Viewer
 from streams.access.scoped_warehouse import ScopedWarehouse
+from streams.answers.explanations import explain_job
 from streams.reports.events import EventFeed
-from streams.reports.explanations import explain_job
 from streams.reports.jobs import find_job
 from streams.reports.queues import list_queues
 from streams.runtime.config_check.facts import read_history

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from streams.access.scope import Viewer
-from streams.endpoints.accounting import Grouping, capacity
+from streams.endpoints.accounting import capacity
 from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError, SlotstreamError
+from streams.questions.accounting import Grouping
 from streams.reports.invoices.months import find_invoice
 from streams.settings import Settings
 from streams.settings.warehouse import RetentionSettings

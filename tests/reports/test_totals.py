@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from streams.answers.keys import USAGE_KEYS
+from streams.answers.query import PERIODS
 from streams.periods import period_name, period_start, period_starts
 from streams.reports import ReportQuery, capacity_report, usage_report
-from streams.reports.query import PERIODS
-from streams.reports.usage import USAGE_KEYS
 from streams.settings.billing import BillingSettings, Price, Team
 from streams.timestamps import DAY, HOUR, format_time
 from tests.support.warehouse import allocation, at, keep_versions_apart, mark, node_change, store_billing

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from streams.data_folder import HOLDER_FILE, find_holder
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from streams.history import History
 from streams.settings import Settings
 from streams.settings.warehouse import WarehouseSettings
 from streams.warehouse import QueryError, open_warehouse
-from streams.warehouse.backends.relay import HOLDER_FILE, RelayedWarehouse, find_holder
+from streams.warehouse.backends.relay import RelayedWarehouse
 from tests.support.recordings import generated_runs, jsonl, plain_sums, reported_sums, watch_events
 from tests.support.warehouse import worked_example
 

@@ -7,8 +7,9 @@ import pytest
 
 from streams.access.scope import Viewer
 from streams.endpoints.reader import Reader
-from streams.endpoints.waste import ShadowParameters, shadow
+from streams.endpoints.waste import shadow
 from streams.messages import events
+from streams.questions.waste import ShadowParameters
 from streams.settings import Settings
 from streams.warehouse.admin.clusters import RenameCluster
 from tests.support.builders import at, bound, finished, node, pod, queue, stamp

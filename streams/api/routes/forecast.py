@@ -5,12 +5,12 @@ from aiohttp import web
 
 from streams.api.query_pool import QueryPool
 from streams.api.routing import VIEWER, Route, json_response, read_parameters
-from streams.endpoints.base import Parameters
 from streams.endpoints.forecast import forecast, only_cluster
 from streams.endpoints.reader import Reader
 from streams.errors import InvalidInputError
 from streams.forecast.forecaster import Forecaster
 from streams.forecast.messages import FORECAST_PATH, Forecast, Question
+from streams.questions.base import Parameters
 from streams.settings import Settings
 from streams.validation import convert
 from streams.warehouse import Warehouse

@@ -28,7 +28,8 @@ from streams.endpoints.base import Endpoint
 from streams.endpoints.reader import Reader
 from streams.forecast.forecaster import Forecaster
 from streams.settings import Settings
-from streams.warehouse import QueryRelay, Warehouse
+from streams.warehouse import Warehouse
+from streams.warehouse.backends.relay_holder import QueryRelay
 
 # An invoice holds its own style sheet, so that it can be saved and sent as one file.
 _DOCUMENT_HEADERS = {
@@ -68,7 +69,7 @@ async def history_routes(
     return [
         *page_routes(),
         *(
-            _route(each, warehouse, settings, export_pool if each.media else report_pool)
+            _route(each, warehouse, settings, export_pool if each.question.media else report_pool)
             for each in ENDPOINTS
         ),
         *([forecast_route(forecaster, warehouse, settings, report_pool)] if forecaster else []),
@@ -77,7 +78,8 @@ async def history_routes(
 
 
 def _route(endpoint: Endpoint[Any, Any], warehouse: Warehouse, settings: Settings, pool: QueryPool) -> Route:
-    shape, media = endpoint.parameters, endpoint.media or "application/json"
+    question = endpoint.question
+    shape, media = question.parameters, question.media or "application/json"
 
     async def handle(request: web.Request) -> web.StreamResponse:
         viewer, params = VIEWER.get(), read_parameters(request, shape)
@@ -87,12 +89,12 @@ def _route(endpoint: Endpoint[Any, Any], warehouse: Warehouse, settings: Setting
             reader = Reader(warehouse, settings, viewer, max_rows=settings.http.max_rows)
             return endpoint.compute(reader, params)
 
-        if endpoint.media:
+        if question.media:
             return await pool.stream(
                 request, media, compute, _DOCUMENT_HEADERS if media == "text/html" else None
             )
         return web.Response(body=await pool.run(lambda: msgspec.json.encode(compute())), content_type=media)
 
     return Route(
-        "GET", endpoint.path, endpoint.summary, handle, shape, None, endpoint.answer, media, endpoint.access
+        "GET", question.path, endpoint.summary, handle, shape, None, endpoint.schema, media, endpoint.access
     )

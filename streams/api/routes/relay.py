@@ -4,7 +4,8 @@ from aiohttp import web
 
 from streams.api.query_pool import QueryPool
 from streams.api.routing import Route
-from streams.warehouse import RELAY_PATH, QueryRelay
+from streams.warehouse.backends.relay import RELAY_PATH
+from streams.warehouse.backends.relay_holder import QueryRelay
 
 
 def relay_route(relay: QueryRelay, pool: QueryPool) -> Route:

@@ -6,9 +6,9 @@ import msgspec
 from streams.cli.options import Common, history_options, output_option, report_options
 from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_table
 from streams.cli.sources import open_source
-from streams.endpoints import billing
-from streams.endpoints.base import Parameters
 from streams.errors import InvalidInputError
+from streams.questions import billing
+from streams.questions.base import Parameters
 from streams.settings.billing import BillingSettings
 from streams.terminal import printable
 from streams.warehouse import open_warehouse

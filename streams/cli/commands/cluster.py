@@ -9,10 +9,10 @@ from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, check_cluster_name, history_options, output_option, report_options
 from streams.cli.render.output import note, print_document, print_rows
 from streams.cli.sources import open_source
-from streams.endpoints.base import InCluster
-from streams.endpoints.clusters import summaries
 from streams.errors import InvalidInputError
 from streams.pipeline.backends import Backends
+from streams.questions.base import InCluster
+from streams.questions.clusters import summaries
 from streams.warehouse.queries.clusters import summarize_clusters
 
 _COLUMNS = {

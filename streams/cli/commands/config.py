@@ -6,11 +6,15 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from streams.access.tokens import read_token
+from streams.access.credentials import read_token
 from streams.cli.client import Client
 from streams.cli.options import Common, common_options, output_option, report_options
 from streams.cli.render.output import note, print_document, print_rows
+from streams.cli.sources import open_source
+from streams.data_folder import find_holder
 from streams.errors import SlotstreamError, UnreachableError
+from streams.questions import policies
+from streams.questions.base import InCluster
 from streams.settings.log import LogLevel
 
 _TIMEOUT_SECONDS = 30
@@ -73,10 +77,6 @@ def show(common: Common, output: str, as_json: bool) -> None:
 @output_option
 def history(common: Common, output: str) -> None:
     """List the versions of the scheduling policy, and what each changed."""
-    from streams.cli.sources import open_source
-    from streams.endpoints import policies
-    from streams.endpoints.base import InCluster
-
     with open_source(common) as source:
         rows = msgspec.to_builtins(source.ask(policies.history, InCluster(cluster=common.cluster)))
     if output not in ("json", "yaml"):
@@ -112,14 +112,12 @@ def change(common: Common, level: str | None, color: str | None) -> None:
 def _ask(common: Common, method: str, body: object = None) -> dict[str, Any]:
     from streams.api.routes.config import CONFIG_PATH
 
-    with _find_process(common) as client:
-        answer: dict[str, Any] = client.document(method, CONFIG_PATH, dict[str, Any], body=body)
+    answer: dict[str, Any] = _find_process(common).document(method, CONFIG_PATH, dict[str, Any], body=body)
     return answer
 
 
 def _find_process(common: Common) -> Client:
     from streams.api import address
-    from streams.warehouse.backends.relay import find_holder
 
     http = common.settings.http
     if common.server:

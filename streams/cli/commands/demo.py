@@ -10,10 +10,11 @@ from pathlib import Path
 
 import click
 
+from streams.answers.query import ReportQuery
 from streams.cli.options import Common, common_options, demo_folder
 from streams.cli.render.output import note, print_chunks, progress
 from streams.cli.render.usage import print_report
-from streams.reports import ReportQuery, usage_report
+from streams.reports import usage_report
 from streams.reports.jobs import list_jobs
 from streams.settings import Settings
 from streams.timestamps import MINUTE
@@ -62,7 +63,7 @@ def _program() -> str:
 
 def _check_address(settings: Settings, listen: str | None) -> None:
     """Fail on a bad address now, rather than after the week has been scheduled."""
-    from streams.access.tokens import read_token
+    from streams.access.credentials import read_token
     from streams.api.address import open_socket
 
     open_socket(listen or settings.http.listen, read_token(settings.http)).close()

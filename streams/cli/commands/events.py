@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import click
 import msgspec
 
+from streams.answers.events import EVENT_TYPES
+from streams.answers.jobs import split_job_name
 from streams.cli.empty_hints import why_empty
 from streams.cli.event_pages import EVENT_COLUMNS, all_events, event_row
 from streams.cli.options import Common, in_namespace, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_document, print_rows
 from streams.cli.sources import open_source
 from streams.csvtext import csv_chunks
-from streams.endpoints.jobs import FeedParameters, feed
 from streams.errors import UnreachableError
 from streams.messages.events import Event
-from streams.reports.events import EVENT_TYPES
-from streams.reports.jobs import split_job_name
+from streams.questions.jobs import FeedParameters, feed
 from streams.terminal import printable
 
 _COLUMNS = {"time": "TIME", "cluster": "CLUSTER", "type": "TYPE", "job": "JOB", "detail": "DETAIL"}

@@ -6,7 +6,7 @@ import msgspec
 from streams.cli.options import Common, at_option, in_namespace, output_option, report_options
 from streams.cli.render.output import print_chunks, print_document, print_rows
 from streams.cli.sources import open_source
-from streams.endpoints.jobs import ExplainParameters, explain
+from streams.questions.jobs import ExplainParameters, explain
 from streams.terminal import printable
 
 

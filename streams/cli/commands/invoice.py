@@ -8,6 +8,7 @@ import click
 import msgspec
 from babel.numbers import get_currency_precision
 
+from streams.answers.query import ReportQuery
 from streams.billing.credits import Credit
 from streams.billing.differences import describe_changes
 from streams.billing.invoice import Invoice, Line, add_up
@@ -16,10 +17,9 @@ from streams.cli.options import Common, history_options, output_option, report_o
 from streams.cli.render.invoice import print_invoice, print_lines
 from streams.cli.render.output import note, print_chunks, print_document, print_rows
 from streams.cli.sources import open_source
-from streams.endpoints import invoices
-from streams.endpoints.base import Parameters
 from streams.errors import InvalidInputError
-from streams.reports import ReportQuery
+from streams.questions import invoices
+from streams.questions.base import Parameters
 from streams.reports.invoices.exports import invoice_csv, invoice_focus_csv
 from streams.reports.invoices.page import invoice_html
 from streams.warehouse import open_warehouse

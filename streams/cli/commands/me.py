@@ -1,30 +1,23 @@
 """`slotstream me`."""
 
-import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 
 import click
 
-from streams.cli.commands.job._lookup import cluster_options
-from streams.cli.commands.job._spec import login_name
-from streams.cli.options import Common, output_option, report_options
-from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_table
-from streams.cli.sources import open_source
-from streams.connector import KubeClient
-from streams.connector.client.permissions import caller_name
-from streams.endpoints import billing
-from streams.endpoints.base import Parameters
-from streams.endpoints.me import Overview, UserParameters, me
-from streams.errors import InvalidInputError, SlotstreamError
-from streams.reports.explanations import (
+from streams.answers.explanations import (
     describe_amount,
     describe_budget_state,
     describe_budget_use,
     describe_count,
     describe_seconds,
 )
-from streams.reports.jobs import JobSummary
+from streams.answers.jobs import JobSummary
+from streams.cli.options import Common, cluster_options, output_option, report_options
+from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_table
+from streams.cli.sources import open_source
+from streams.questions import billing
+from streams.questions.base import Parameters
+from streams.questions.me import Overview, UserParameters, me
 from streams.terminal import printable
 
 _JOB_HEADINGS = ("JOB", "STATE", "QUEUE", "GPUS", "GPU-HOURS", "AGE", "IN LINE", "REASON", "EXPECTED START")
@@ -43,7 +36,11 @@ def command(
 ) -> None:
     """Show your jobs, your places in line, what you have spent and what is left of your budgets."""
     with open_source(common) as source:
-        user = user or source.ask(billing.scope, Parameters()).user or _own_name(kubeconfig, context)
+        if not (user := user or source.ask(billing.scope, Parameters()).user):
+            # Only this needs the Kubernetes client.
+            from streams.cli.commands._own_name import own_name
+
+            user = own_name(kubeconfig, context)
         overview = source.ask(me, UserParameters(cluster=common.cluster, user=user, range=span))
     if output == "csv":
         print_rows(
@@ -62,21 +59,6 @@ def command(
             note(
                 "If your jobs run under another name, give it with --user; `usage --by user` lists the names."
             )
-
-
-def _own_name(kubeconfig: str | None, context: str | None) -> str:
-    """Return the name that `job apply` would bill a job to."""
-
-    async def ask() -> str:
-        async with KubeClient(kubeconfig, context) as client:
-            return await caller_name(client)
-
-    name = ""
-    with suppress(*() if kubeconfig or context else (SlotstreamError,)):
-        name = asyncio.run(ask())
-    if not (name := name or login_name()):
-        raise InvalidInputError("your name is not known: give it with --user")
-    return name
 
 
 def _summary(overview: Overview) -> Iterator[tuple[str, str]]:

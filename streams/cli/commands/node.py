@@ -4,8 +4,7 @@ import asyncio
 
 import click
 
-from streams.cli.commands.job._lookup import cluster_options
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, cluster_options, common_options, output_option
 from streams.cli.render.output import print_rows
 from streams.connector import KubeClient
 from streams.connector.controls.annotations import Carrier

@@ -5,7 +5,7 @@ import click
 from streams.cli.options import Common, report_options
 from streams.cli.render.output import print_chunks
 from streams.cli.sources import open_source
-from streams.endpoints import determined
+from streams.questions import determined
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="JSON instead of CSV.")
 

@@ -7,7 +7,7 @@ from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, output_option, range_options, report_options
 from streams.cli.render.output import note, print_rows
 from streams.cli.sources import open_source
-from streams.endpoints.waste import ShadowParameters, shadow
+from streams.questions.waste import ShadowParameters, shadow
 
 _REASONS_SHOWN = 3
 _MEANINGS = {

@@ -207,7 +207,7 @@ def _read_inputs(
     workload = None if trace == HISTORY else read_trace(Path(trace), renames)
     if workload and not any(map(names_history, nodes)):
         return _Inputs(workload, (), Tariff(common.settings.billing.over(BillingRules())))
-    from streams.reports.ranges import parse_span
+    from streams.answers.ranges import parse_span
     from streams.simulator.history import recorded_workload
     from streams.simulator.recorded_fleet import recorded_nodes
     from streams.warehouse import open_warehouse

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
+from streams.answers.keys import USAGE_KEYS
+from streams.answers.query import PERIODS
 from streams.billing.differences import describe_changes
 from streams.cli.empty_hints import refuse_unknown_filters, why_empty
 from streams.cli.options import Common, range_options, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_rows, print_warnings
 from streams.cli.render.usage import print_gaps, print_report
 from streams.cli.sources import Source, open_source
-from streams.endpoints import accounting, billing
-from streams.endpoints.base import Parameters
-from streams.reports.query import PERIODS
-from streams.reports.usage import USAGE_KEYS
+from streams.questions import accounting, billing
+from streams.questions.base import Parameters
 from streams.settings.billing import BillingRules, BillingSettings
 
 

@@ -2,15 +2,15 @@
 
 import click
 
+from streams.answers.keys import WASTE_KEYS
+from streams.answers.query import PERIODS
 from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, range_options, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
 from streams.cli.render.usage import print_gaps, print_report
 from streams.cli.sources import open_source
-from streams.endpoints.accounting import Grouping
-from streams.endpoints.waste import WasteAnswer, waste
-from streams.reports.query import PERIODS
-from streams.reports.waste.report import WASTE_KEYS
+from streams.questions.accounting import Grouping
+from streams.questions.waste import WasteAnswer, waste
 
 
 @click.command("waste")

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
+from streams.answers.query import Report
 from streams.cli.render.output import note, print_table
-from streams.reports import Report
 
 _HEADINGS = {
     "gpuHours": "GPU-HOURS",

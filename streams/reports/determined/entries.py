@@ -10,15 +10,16 @@ from itertools import pairwise
 
 import msgspec
 
+from streams.answers.keys import KEYS, NONE
+from streams.answers.query import ReportQuery
 from streams.errors import InvalidInputError
 from streams.periods import period_name
 from streams.reports.pivot import Pivot
-from streams.reports.query import ReportQuery
 from streams.settings.billing import BillingSettings
 from streams.timestamps import SECOND, format_time
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import history_span
-from streams.warehouse.queries.selection import KEYS, NONE, Selection
+from streams.warehouse.queries.selection import Selection
 from streams.warehouse.queries.usage import allocated_time, allocation_rows
 
 PERIOD_PREFIX = "RESOURCE_ALLOCATION_AGGREGATION_PERIOD_"

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import msgspec
-
+from streams.answers.months import MonthSummary
 from streams.billing.invoice import Invoice
 from streams.billing.months import check_month
 from streams.warehouse.invoices.book import Book
@@ -15,16 +14,6 @@ class Shown(NamedTuple):
     invoice: Invoice
     remarks: list[str]
     """What keeps a draft from being closed, or casts doubt on it. They concern all teams."""
-
-
-class MonthSummary(msgspec.Struct):
-    month: str
-    status: str
-    currency: str
-    total: str | None = None
-    """None while the month is open, since a draft takes a reading of its whole ledger."""
-    closed: str | None = None
-    digest: str | None = None
 
 
 def find_invoice(book: Book, month: str) -> Shown:

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from streams.answers.waste import Advice
 from streams.engine.waste.causes import Cause, IdleReason
-from streams.messages.base import Message
 from streams.reports.totals import Numbers, cost, hours, unpriced_hours
 from streams.scheduler.framework.reasons import Reason
 from streams.warehouse.queries.usage import Table
@@ -37,14 +37,6 @@ _BY_CAUSE: dict[str, str] = {
     Cause.HELD_IDLE: "Have {queue} release the GPUs that it holds idle: `top idle` lists the present holders.",
     Cause.LOST_TO_EVICTION: "Checkpoint the jobs of {queue}, or raise its guarantee: they were evicted.",
 }
-
-
-class Advice(Message):
-    change: str
-    cause: str
-    gpu_hours: float
-    """The most that the change could have won in the range."""
-    cost: float | None
 
 
 def best_changes(table: Table, charged: Numbers) -> list[Advice]:

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from streams.answers.keys import NONE, WASTE_KEYS
+from streams.answers.query import Report, ReportQuery
+from streams.answers.waste import Advice
 from streams.engine.waste.causes import Cause
 from streams.errors import InvalidInputError
 from streams.reports.pivot import Measured, Pivot
-from streams.reports.query import Report, ReportQuery
 from streams.reports.totals import LEFT_OUT, Cells, Totals, charges, cost, hours, unpriced_hours
-from streams.reports.waste.advice import Advice, best_changes
+from streams.reports.waste.advice import best_changes
 from streams.settings.billing import BillingSettings
 from streams.warehouse.base import Warehouse
-from streams.warehouse.queries.selection import NONE
 from streams.warehouse.queries.usage import Table
 from streams.warehouse.queries.waste import unallocated_time, wasted_allocated_time
 
-WASTE_KEYS = ("cause", "reason", "pool", "model", "cluster", "instance-type", "capacity-type")
 _CAUSES = [str(cause) for cause in Cause if cause is not Cause.BUSY]
 # Less than this is what subtracting one sum of fractions from another leaves behind.
 _LEAST_GPU_MS = 0.01

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from streams.answers.jobs import JobSummary
 from streams.engine.waste.causes import Cause, cause_of
-from streams.reports.jobs import JobSummary
 from streams.timestamps import SECOND, parse_time
 from streams.warehouse import Row, Warehouse
 from streams.warehouse.queries.waste import wait_steps

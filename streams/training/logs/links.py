@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from streams.kube.kubeflow import MAX_LOGS_ANNOTATION, TrainingSummary
+from streams.kube.kubeflow import MAX_LOGS_ANNOTATION
 from streams.messages.base import Message
+from streams.messages.training import TrainingSummary
 from streams.settings.training import LINK_VARIABLE, LinkSettings, LinkTemplate
 from streams.timestamps import SECOND, format_time, parse_time
 from streams.training.logs.providers import built_in_links, escape

@@ -5,18 +5,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from streams.data_folder import ENGINE_FOLDER, HOLDER_FILE, LOCK_FILE
 from streams.errors import InvalidInputError
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.backends.relay import HOLDER_FILE
 from streams.warehouse.base import Warehouse
 
 DATABASE = "slotstream"
-_ENGINE_FOLDER = "clickhouse"
-_LOCK_FILE = "clickhouse.lock"
-
-
-def has_history(folder: Path) -> bool:
-    return (folder / _ENGINE_FOLDER).is_dir()
 
 
 def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | None:
@@ -27,7 +21,7 @@ def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | 
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # One lock for the whole process, counting how often it is taken.
-        lock = FileLock(folder / _LOCK_FILE, is_singleton=True, thread_local=False)
+        lock = FileLock(folder / LOCK_FILE, is_singleton=True, thread_local=False)
         lock.acquire(blocking=False)
     except Timeout:
         return None
@@ -42,7 +36,7 @@ def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | 
 
         from streams.warehouse.backends.direct import DirectWarehouse, translated_errors
 
-        path = str(folder / _ENGINE_FOLDER)
+        path = str(folder / ENGINE_FOLDER)
         with translated_errors(f"the embedded ClickHouse in {folder}"):
             first = held.enter_context(get_client(interface="chdb", path=path))
             first.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")

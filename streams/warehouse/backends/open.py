@@ -1,12 +1,14 @@
 """Finds the history: on a server, in a data folder, or behind the process that holds that folder."""
 
+import os
 import time
 from pathlib import Path
 
+from streams.data_folder import find_holder, has_history
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.settings import Settings
 from streams.warehouse.admin.migrations import migrate, pending_migrations
-from streams.warehouse.backends.relay import RelayedWarehouse, find_holder
+from streams.warehouse.backends.relay import RelayedWarehouse
 from streams.warehouse.base import Warehouse
 
 _FOLDER_WAIT_SECONDS = 30
@@ -37,20 +39,20 @@ def open_warehouse(
 
 def open_for_changes(data_folder: Path, clickhouse_url: str | None, settings: Settings) -> Warehouse:
     """Open the history for `Warehouse.change`: through the folder's holder if it has one, else as a writer."""
-    from streams.warehouse.backends.embedded import has_history
-
     write = bool(clickhouse_url) or not has_history(data_folder)
     return open_warehouse(data_folder, clickhouse_url, settings, write=write)
 
 
 def _open_folder(folder: Path, settings: Settings, write: bool) -> Warehouse:
-    from streams.warehouse.backends.embedded import has_history, try_open_embedded
-
     if not write and not has_history(folder):
         raise InvalidInputError(
             f"there is no history in {folder}: name it with --data or --clickhouse,"
             " or make one with `slotstream demo`, `replay` or `run`"
         )
+    if not write and (holder := find_holder(folder)) and holder.pid != os.getpid():
+        return RelayedWarehouse(holder, settings.warehouse)
+    from streams.warehouse.backends.embedded import try_open_embedded
+
     deadline = time.monotonic() + _FOLDER_WAIT_SECONDS
     while (warehouse := try_open_embedded(folder, settings.warehouse)) is None:
         holder = find_holder(folder)

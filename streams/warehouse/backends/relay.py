@@ -5,102 +5,25 @@ its rows as JSON lines, and then a last line that is a list: empty after a whole
 error.
 """
 
-import hmac
 import io
-import os
-import secrets
-import tempfile
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Literal, NoReturn, cast
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from typing import NoReturn, cast
+from urllib.parse import urlsplit
 
 import msgspec
-import urllib3
 
-from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
+from streams.data_folder import Holder
+from streams.errors import InvalidInputError, UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
-from streams.warehouse.base import Change, Parameters, QueryError, ReadOnlyWarehouse, Row, Warehouse
-from streams.warehouse.changes import AnyChange
+from streams.warehouse.base import Change, Parameters, QueryError, ReadOnlyWarehouse, Row
 from streams.warehouse.ingest.relayed import in_requests
 
 RELAY_PATH = "/internal/v1/query"
-HOLDER_FILE = "holder.json"
 _PIECE_BYTES = 256 * 1024
-
-
-class Holder(msgspec.Struct, kw_only=True):
-    v: Literal[1] = 1
-    pid: int
-    url: str
-    secret: str
-
-
-class _Request(msgspec.Struct):
-    sql: str = ""
-    parameters: dict[str, str | int | float | list[str | int | float] | None] = {}
-    change: AnyChange | None = None
-    parquet: bool = False
-    """Answer with the pieces of a Parquet file, each as a line in base64."""
-
-
-def find_holder(folder: Path) -> Holder | None:
-    """The process that last announced that it serves this folder."""
-    try:
-        return msgspec.json.decode((folder / HOLDER_FILE).read_bytes(), type=Holder)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise SlotstreamError(f"cannot read {folder / HOLDER_FILE}: {error}") from None
-
-
-class QueryRelay:
-    """The holder's side. An HTTP server passes it each POST to RELAY_PATH."""
-
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse = warehouse
-        self._secret = secrets.token_urlsafe(32)
-
-    @contextmanager
-    def announced(self, url: str) -> Iterator[None]:
-        """Tell readers of the data folder where to ask. With a ClickHouse server there is no need."""
-        folder = self._warehouse.folder
-        if folder is None:
-            yield
-            return
-        # A temporary file is readable by its owner alone.
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(msgspec.json.encode(Holder(pid=os.getpid(), url=url, secret=self._secret)))
-        os.replace(file.name, folder / HOLDER_FILE)
-        try:
-            yield
-        finally:
-            (folder / HOLDER_FILE).unlink(missing_ok=True)
-
-    def accepts(self, authorization: str | None) -> bool:
-        given = (authorization or "").encode(errors="replace")
-        return hmac.compare_digest(given, f"Bearer {self._secret}".encode())
-
-    def answer(self, body: bytes) -> Generator[bytes, None, None]:
-        """The body of the response to a request that `accepts` has let through. Each step may block."""
-        try:
-            request = msgspec.json.decode(body, type=_Request)
-            parameters: Parameters = request.parameters  # type: ignore[assignment]
-            if request.change is not None:
-                yield msgspec.json.Encoder().encode_lines(self._warehouse.change(request.change))
-            else:
-                self._warehouse.check_select(request.sql, parameters)
-                if request.parquet:
-                    pieces = self._warehouse.parquet(request.sql, parameters)
-                    yield from (msgspec.json.encode(piece) + b"\n" for piece in pieces)
-                else:
-                    yield from self._warehouse.lines(request.sql, parameters)
-        except (SlotstreamError, msgspec.DecodeError) as error:
-            yield msgspec.json.encode([str(error), getattr(error, "code", None)]) + b"\n"
-        else:
-            yield b"[]\n"
 
 
 class RelayedWarehouse(ReadOnlyWarehouse):
@@ -133,15 +56,12 @@ class RelayedWarehouse(ReadOnlyWarehouse):
         headers = {"Authorization": f"Bearer {holder.secret}", "Content-Type": "application/json"}
         response = None
         try:
-            with (
-                urllib3.connection_from_url(holder.url, retries=False, timeout=self._timeout) as pool,
-                pool.urlopen("POST", RELAY_PATH, body, headers, preload_content=False) as response,
-            ):
+            with closing(HTTPConnection(urlsplit(holder.url).netloc, timeout=self._timeout)) as connection:
+                connection.request("POST", RELAY_PATH, body, headers)
+                response = connection.getresponse()
                 if response.status != 200:
                     raise UnreachableError(f"{place} answered {response.status} {response.reason}")
-                # BufferedReader cannot read from a response that has closed itself.
-                cast(urllib3.HTTPResponse, response).auto_close = False
-                reader = io.BufferedReader(response)
+                reader = io.BufferedReader(cast(io.RawIOBase, response), _PIECE_BYTES)
                 while lines := reader.readlines(_PIECE_BYTES):
                     if not lines[-1].endswith(b"\n"):
                         break
@@ -151,9 +71,9 @@ class RelayedWarehouse(ReadOnlyWarehouse):
                         yield b"".join(lines)
                         return
                     yield b"".join(lines)
-        except urllib3.exceptions.HTTPError as error:
+        except (OSError, HTTPException) as error:
             failed = "did not answer" if response is None else "broke off its answer"
-            raise UnreachableError(f"{place} {failed} at {holder.url}: {error.__cause__ or error}") from None
+            raise UnreachableError(f"{place} {failed} at {holder.url}: {error}") from None
         raise UnreachableError(f"{place} broke off its answer")
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:

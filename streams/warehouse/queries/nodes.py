@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from streams.answers.warnings import NodeWarning
 from streams.kube.gpu.details import Details, NodeDetails, UseDetails
 from streams.timestamps import LATEST
 from streams.warehouse.base import Parameters, Warehouse
@@ -104,17 +105,6 @@ def stored_pods(
 ) -> list[StoredPod]:
     """The pods at the time `at`, by default as last known. `names` selects their nodes."""
     return _read(warehouse, _PODS, StoredPod, cluster, names, at, everything=not gpu_pods_only)
-
-
-class NodeWarning(msgspec.Struct, gc=False):
-    """A doubt about how a node's GPUs were counted."""
-
-    cluster: str
-    node: str
-    warning: str
-
-    def __str__(self) -> str:
-        return f"node {self.node} of cluster {self.cluster}: {self.warning}"
 
 
 def node_warnings(warehouse: Warehouse, start: int = LATEST - 1, end: int = LATEST) -> list[NodeWarning]:

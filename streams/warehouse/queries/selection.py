@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from streams.answers.keys import NONE
 from streams.warehouse.queries.clusters import scope
 from streams.warehouse.queries.snapshot import Snapshot
-
-NONE = "(none)"
-"""The key for use that has no value for the grouping."""
 
 # The SQL of each key with one value for an allocation. Labels have several, and are handled apart.
 _COLUMNS = {
@@ -38,7 +36,6 @@ _MADE_FROM = {
     "workload": ("namespace", "workload"),
     "verified": ("verified",),
 }
-KEYS = (*_COLUMNS, "label", "label:NAME")
 
 
 def is_label(key: str) -> bool:

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from streams.cli.commands.job._lookup import cluster_options
-from streams.cli.options import common_options, in_namespace, output_option
+from streams.cli.options import cluster_options, common_options, in_namespace, output_option
 from streams.cli.render.output import print_chunks, print_rows
 from streams.connector import KubeClient
 from streams.connector.controls.jobs import Written

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Iterator
 from datetime import datetime
 
-from streams.access.tokens import read_token
+from streams.access.credentials import read_token
+from streams.answers.explanations import describe_count, describe_seconds
 from streams.cli.client import Client
 from streams.cli.options import Common
 from streams.cli.render.output import note
 from streams.connector import KubeClient
 from streams.connector.kubeflow.trial import as_admitted, claim_specs
+from streams.data_folder import find_holder
 from streams.errors import UnreachableError
 from streams.forecast.messages import (
     FORECAST_PATH,
@@ -19,19 +21,17 @@ from streams.forecast.messages import (
     HourlyCost,
     Question,
 )
-from streams.reports.explanations import describe_count, describe_seconds
 from streams.timestamps import SECOND, parse_time
 from streams.training.manifests.frameworks import Manifest
-from streams.warehouse.backends.relay import find_holder
 
 _PATIENCE_SECONDS = TIMEOUT_SECONDS + 30
 _VICTIMS_NAMED = 5
 
 
 def ask_forecast(common: Common, kube: KubeClient, job: Manifest) -> Forecast:
-    with _find_scheduler(common) as scheduler:
-        question = asyncio.run(_question(kube, job, common.cluster))
-        forecast: Forecast = scheduler.document("POST", FORECAST_PATH, Forecast, body=question)
+    scheduler = _find_scheduler(common)
+    question = asyncio.run(_question(kube, job, common.cluster))
+    forecast: Forecast = scheduler.document("POST", FORECAST_PATH, Forecast, body=question)
     return forecast
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from streams.cli.options import Common
+from streams.cli.options import Common, cluster_options
 from streams.cli.render.output import note
 from streams.connector import KubeClient
 from streams.connector.kubeflow.jobs import find_jobs, pods_of, runtime_of
@@ -22,11 +22,6 @@ from streams.training.live import LiveJob, read_live_job
 from streams.training.manifests.frameworks import Manifest
 from streams.training.manifests.rules import check_namespace, check_object_name, require
 from streams.warehouse import Warehouse, open_warehouse
-
-
-def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option("--context", metavar="NAME", help="Context in the kubeconfig.")(command)
-    return click.option("--kubeconfig", metavar="FILE", help="By default that of kubectl.")(command)
 
 
 @dataclass(slots=True)

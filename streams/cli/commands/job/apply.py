@@ -10,9 +10,8 @@ import click
 import yaml
 
 from streams.cli.commands.job._forecast import ask_forecast, describe_forecast
-from streams.cli.commands.job._lookup import cluster_options
 from streams.cli.commands.job._spec import Request, SpecCommand, read_request, spec_options
-from streams.cli.options import Common, report_options
+from streams.cli.options import Common, cluster_options, report_options
 from streams.cli.render.output import note, print_chunks, print_document
 from streams.connector import ApiError, KubeClient
 from streams.connector.client.permissions import caller_name

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from streams.cli.commands.job._lookup import cluster_options, offline_option
-from streams.cli.options import Common, output_option, report_options
+from streams.answers.jobs import JobSummary
+from streams.cli.commands.job._lookup import offline_option
+from streams.cli.options import Common, cluster_options, output_option, report_options
 from streams.cli.render.output import note, print_rows
 from streams.cli.sources import open_source
 from streams.connector import KubeClient
 from streams.connector.kubeflow.jobs import list_jobs, runtime_of
-from streams.endpoints import jobs as endpoints
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.kube.gpu import GpuCatalog
 from streams.kube.identity import QUEUE
-from streams.kube.kubeflow import TrainingSummary
 from streams.messages.base import Message
-from streams.reports.jobs import JobSummary
+from streams.messages.training import TrainingSummary
+from streams.questions import jobs as questions
 from streams.training.manifests.device_claims import claimed_gpus
 from streams.training.manifests.generate import USER_ANNOTATION
 from streams.training.manifests.rules import check_namespace
@@ -109,11 +109,11 @@ async def _in_cluster(client: KubeClient, namespace: str, gpus: GpuCatalog) -> l
 
 
 def _in_history(common: Common, namespace: str) -> list[JobSummary]:
-    wanted = endpoints.JobListParameters(
+    wanted = questions.JobListParameters(
         cluster=common.cluster, namespace=namespace or None, finished=_FINISHED_SEARCHED
     )
     with open_source(common) as source:
-        return source.ask(endpoints.jobs, wanted)
+        return source.ask(questions.jobs, wanted)
 
 
 def _combined(live: list[_Row] | None, runs: list[JobSummary]) -> Iterator[_Row]:

@@ -5,7 +5,7 @@ import click
 from streams.cli.options import Common, output_option, report_options
 from streams.cli.render.output import note, print_rows
 from streams.cli.sources import open_source
-from streams.endpoints import nodes
+from streams.questions import nodes
 from streams.settings.section import parse_duration
 
 _COLUMNS = {

@@ -5,13 +5,13 @@ from typing import get_args
 import click
 import msgspec
 
+from streams.answers.explanations import describe_amount, describe_roles, describe_seconds
+from streams.answers.jobs import JobState, JobSummary
 from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, at_option, report_options, rows_output_option
 from streams.cli.render.output import note, print_rows, print_table
 from streams.cli.sources import open_source
-from streams.endpoints import jobs as endpoints
-from streams.reports.explanations import describe_amount, describe_roles, describe_seconds
-from streams.reports.jobs import JobState, JobSummary
+from streams.questions import jobs as questions
 
 _CSV_COLUMNS = (
     *("cluster", "namespace", "job", "jobUid", "kind", "user", "queue", "priority", "state", "phase"),
@@ -50,7 +50,7 @@ def command(
         namespace, _, name = name.partition("/")
     if finished is None:
         finished = 20 if name or state == "finished" else 0
-    wanted = endpoints.JobListParameters(
+    wanted = questions.JobListParameters(
         cluster=common.cluster,
         namespace=namespace,
         job=name,
@@ -61,7 +61,7 @@ def command(
         finished=finished,
     )
     with open_source(common) as source:
-        jobs = source.ask(endpoints.jobs, wanted)
+        jobs = source.ask(questions.jobs, wanted)
         if not jobs and output == "table":
             hint = "" if finished else " `--finished 20` adds the last ones to end."
             note(why_empty(source, common.cluster, f"No job matches.{hint}"))

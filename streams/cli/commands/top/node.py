@@ -10,8 +10,8 @@ from streams import topnode
 from streams.cli.options import Common, report_options
 from streams.cli.render.output import note, print_chunks, print_document, print_rows, print_warnings
 from streams.cli.sources import open_source
-from streams.endpoints.nodes import NamedNodes, records
 from streams.errors import InvalidInputError, SlotstreamError
+from streams.questions.nodes import NamedNodes, records
 from streams.timestamps import format_time, parse_time
 
 _REFRESH_SECONDS = 2

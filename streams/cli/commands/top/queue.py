@@ -3,16 +3,16 @@
 import click
 import msgspec
 
+from streams.answers.explanations import describe_amount, describe_budget_state
+from streams.answers.queues import QueueSummary
 from streams.cli.empty_hints import why_empty
 from streams.cli.options import Common, at_option, output_option, report_options
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
 from streams.cli.sources import open_source
-from streams.endpoints import jobs
-from streams.endpoints.base import AtMoment
 from streams.errors import InvalidInputError
 from streams.messages.history import History
-from streams.reports.explanations import describe_amount, describe_budget_state
-from streams.reports.queues import QueueSummary
+from streams.questions import jobs
+from streams.questions.base import AtMoment
 from streams.timestamps import parse_time
 
 _AMOUNTS = ("allocated", "pending", "deserved", "guarantee", "capability")

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from streams.kube.gpu.details import GIB
+from streams.answers.interventions import explain_interventions
+from streams.answers.jobs import Explanation, JobSummary
 from streams.messages.events import BudgetUse
 from streams.messages.history import Budget
 from streams.messages.records import Shortfall
-from streams.reports.interventions import explain_interventions
-from streams.reports.jobs import Explanation, JobSummary
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
@@ -15,7 +14,7 @@ _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 def describe_amount(amount: float, resource: str = "") -> str:
     """Format an amount briefly, in GiB if the resource is counted in bytes."""
     if resource.removeprefix("requests.").removeprefix("limits.").startswith(_IN_BYTES):
-        return f"{describe_amount(amount / GIB)} GiB"
+        return f"{describe_amount(amount / 2**30)} GiB"
     return f"{amount:,.2f}".rstrip("0").rstrip(".") if not 0 < amount < 0.01 else f"{amount:.2g}"
 
 

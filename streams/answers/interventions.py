@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from streams.messages import events
+from streams.messages.controls import signed
 from streams.messages.events import Placement
-from streams.model.controls import signed
 
 Intervention = (
     events.Held

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, cast, get_args
 from zoneinfo import ZoneInfo
 
+from streams.answers.keys import NONE
+from streams.answers.ranges import parse_span
+from streams.answers.warnings import NodeWarning
 from streams.errors import InvalidInputError
 from streams.periods import Period, find_zone
-from streams.reports.ranges import parse_span
-from streams.warehouse.queries.nodes import NodeWarning
-from streams.warehouse.queries.selection import NONE
 
 PERIODS = (*get_args(Period), "total")
 MAX_KEYS = 6

@@ -1,0 +1,1 @@
+"""What can be asked of the history: each route's path, parameters and answer. `endpoints` answers them."""
