@@ -73,20 +73,25 @@ def _load(view: str) -> str:
         FROM {_pieces(view, _CUT_END)}"""
 
 
-def _events(view: str) -> str:
-    """The events of the runs that were the viewer's at some time, going by each run's last user.
+def _runs(view: str) -> str:
+    """The runs that were the viewer's at some time, going by each run's last user.
 
-    A run is shown whole: without its end it would seem to run for ever.
+    A query with the parameter `runs` sees no others, which spares it a search through them all.
     """
     return f"""
         SELECT * FROM {view}
-        WHERE {_own_within("0", str(LATEST))} AND if(job_uid = '', {_own_at("time_ms")}, (cluster, job_uid) IN (
-            SELECT cluster, job_uid FROM (
-                SELECT cluster, job_uid, any(namespace) AS namespace, argMax(user, (time_ms, position)) AS user,
-                    min(time_ms) AS first_ms,
-                    ifNull(maxOrNullIf(time_ms, type = 'slotstream.job.finished'), {LATEST}) AS last_ms
-                FROM {view} GROUP BY cluster, job_uid)
-            WHERE {_own_within("first_ms", "last_ms")}))"""
+        WHERE (empty({{scope_runs:Array(String)}}) OR job_uid IN {{scope_runs:Array(String)}})
+            AND {_own_within("first_ms", f"ifNull(finished_ms, {LATEST})")}"""
+
+
+def _events(view: str) -> str:
+    """The events of those runs. A run is shown whole: without its end it would seem to run for ever."""
+    return f"""
+        SELECT * FROM {view}
+        WHERE {_own_within("0", str(LATEST))} AND if(job_uid = '', {_own_at("time_ms")}, {_IN_OWN_RUN})"""
+
+
+_IN_OWN_RUN = f"(cluster, job_uid) IN (SELECT cluster, job_uid FROM ({_runs('ledger_all_runs')}))"
 
 
 def _jobs(view: str) -> str:
@@ -123,6 +128,8 @@ OWN = {
     **{view: _allocations(view) for view in ("allocations", "all_allocations")},
     **{view: _events(view) for view in ("scheduling_events", "all_scheduling_events")},
     **{view: _jobs(view) for view in ("jobs", "all_jobs")},
+    **{view: _runs(view) for view in ("ledger_runs", "ledger_all_runs")},
+    "ledger_run_events": f"SELECT * FROM ledger_run_events WHERE {_own_within('0', str(LATEST))} AND {_IN_OWN_RUN}",
     "queue_states": _QUEUE_STATES,
     "gpu_activity": f"""
         SELECT * REPLACE ({_CUT_TIMES}, gpus * {_HOURS} AS measured_gpu_hours,
@@ -130,8 +137,11 @@ OWN = {
         FROM {_pieces("gpu_activity")} WHERE scope_own""",
     "idle_holders": f"SELECT * FROM idle_holders WHERE {_own_at('idle_since_ms + idle_ms - 1')}",
     "ledger_shadow_verdicts": f"SELECT * FROM ledger_shadow_verdicts WHERE {_own_at('time_ms')}",
-    # Reports consult these two for their times alone.
-    "ledger_allocations": "SELECT cluster, created, start, `end` FROM ledger_allocations",
+    # Reports consult these only to find their way in the views above.
+    "ledger_allocations": "SELECT cluster, created, start, `end`, job, jobUid FROM ledger_allocations",
+    "ledger_events": "SELECT cluster, position FROM ledger_events",
+    "ledger_queues": "SELECT cluster, queue, time FROM ledger_queues",
+    "derived_jobs": "SELECT jobUid, subject, ending FROM derived_jobs",
     "ledger_gpu_samples": "SELECT cluster, time, since FROM ledger_gpu_samples",
 }
 """The viewer's own use."""

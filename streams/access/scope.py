@@ -20,11 +20,10 @@ class Viewer(msgspec.Struct, frozen=True):
 
 ADMIN = Viewer("admin")
 
-PERIODS = """JSONExtract(transform(
+PERIODS = """arrayElement(
+    JSONExtract({scope_grid:String}, 'Array(Array(Tuple(Int64, Int64, UInt8)))'),
     transform(toString(namespace), {scope_namespaces:Array(String)}, {scope_rows:Array(Int64)}, toInt64(1))
-        + transform(toString(user), {scope_users:Array(String)}, {scope_columns:Array(Int64)}, toInt64(0)),
-    arrayEnumerate({scope_grid:Array(String)}), {scope_grid:Array(String)}, '[]'),
-    'Array(Tuple(Int64, Int64, UInt8))')"""
+        + transform(toString(user), {scope_users:Array(String)}, {scope_columns:Array(Int64)}, toInt64(0)))"""
 """SQL that cuts all time into `(start, end, own)` for a row's namespace and user, with `Scope.parameters`."""
 
 
@@ -75,7 +74,7 @@ class Scope:
             "scope_rows": [1 + number * (len(columns) + 1) for number in row_of.values()],
             "scope_users": list(column_of),
             "scope_columns": list(column_of.values()),
-            "scope_grid": [msgspec.json.encode(cell).decode() for cell in grid],
+            "scope_grid": msgspec.json.encode(grid).decode(),
         }
 
     def _timelines(

@@ -25,7 +25,14 @@ log = logging.getLogger(__name__)
 ANOTHER_JOB = "another job"
 
 _SOURCE = re.compile(r"\b(FROM|JOIN|IN)\s+(?:\{(\w+):Identifier\}|`?([\w.]+)`?)", re.IGNORECASE)
-_WITH_MESSAGES = {"scheduling_events", "all_scheduling_events", "jobs", "all_jobs", "queue_states"}
+_WITH_MESSAGES = {
+    "scheduling_events",
+    "all_scheduling_events",
+    "jobs",
+    "all_jobs",
+    "queue_states",
+    "ledger_run_events",
+}
 # The places where the scheduler names one job in what it says about another, within JSON at any depth.
 _NAMED_JOB = re.compile(
     rb'(were reserved for |for the workers of |"for\\*":\\*")([^"\\][^"]*?)(?= has |[,;]|\\*")'
@@ -61,6 +68,7 @@ class ScopedWarehouse(ReadOnlyWarehouse):
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
         sql, replaced = self._confined(sql, parameters or {})
         values = {**(parameters or {}), **(self._periods if "{scope_" in sql else {})}
+        values["scope_runs"] = values.get("runs", [])
         if "queue_states" in replaced:
             values |= self._places
         try:
@@ -107,8 +115,8 @@ class ScopedWarehouse(ReadOnlyWarehouse):
 
     def own_jobs(self, names: Collection[str]) -> set[str]:
         """Return those of the names, each `NAMESPACE/JOB`, that the viewer may see."""
-        sql = "SELECT DISTINCT subject FROM all_scheduling_events WHERE subject IN {names:Array(String)}"
-        rows = self._whole.query(self._confined(sql, {})[0], {**self._periods, "names": list(names)})
+        sql = "SELECT DISTINCT subject FROM ledger_all_runs WHERE subject IN {names:Array(String)}"
+        rows = self.query(sql, {"names": list(names)})
         return {row["subject"] for row in rows}
 
     def anonymous(self, message: str) -> str:

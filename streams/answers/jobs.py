@@ -64,8 +64,16 @@ class JobSummary(Message, kw_only=True):
     """Why it is never evicted, if that is so."""
     shadow_preemptions: int = 0
     """Those that shadow mode only announced. `preemptions` leaves them out."""
+    cost: float | None = None
+    """Of this run, as `usage --by job` counts it. Null if none of its use has a price."""
     interventions: list[Intervention] = []
     """Its last holds, bumps, evictions and warnings, the oldest first. Lists of jobs leave them out."""
+
+
+class JobPage(Message):
+    jobs: list[JobSummary]
+    total: int
+    """How many match, on all pages."""
 
 
 def split_job_name(name: str) -> tuple[str, str]:

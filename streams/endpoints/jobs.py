@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from streams.answers.explanations import explain_job
-from streams.answers.jobs import JobSummary
+from streams.answers.jobs import JobPage, JobSummary
 from streams.answers.query import ReportQuery
 from streams.answers.queues import QueueSummary
 from streams.endpoints.base import endpoint
@@ -23,9 +23,10 @@ from streams.questions.jobs import (
     FeedParameters,
     JobFilterParameters,
     JobListParameters,
+    JobSearchParameters,
 )
 from streams.reports.events import EventFeed
-from streams.reports.jobs import find_job, list_jobs
+from streams.reports.jobs import find_job, list_jobs, search_jobs
 from streams.reports.queues import list_queues
 from streams.reports.waste.waits import wait_by_cause
 from streams.timestamps import parse_time
@@ -36,8 +37,17 @@ from streams.warehouse.queries.jobs import JobFilter
 @endpoint(questions.jobs, "Jobs that run or wait", "scoped")
 def jobs(reader: Reader, params: JobListParameters) -> list[JobSummary]:
     at = None if params.at is None else parse_time(params.at)
-    found = list_jobs(reader.warehouse, _job_filter(params), at, params.finished)
+    found = list_jobs(reader.warehouse, _job_filter(params), at, params.finished, reader.billing)
     return [job for job in found if params.state in (None, job.state)]
+
+
+@endpoint(questions.search, "A page of all jobs: the unfinished ones, then the last to end", "scoped")
+def search(reader: Reader, params: JobSearchParameters) -> JobPage:
+    wanted = JobFilter(
+        params.cluster, params.namespace, None, params.queue, params.user, kind=params.kind, text=params.q
+    )
+    page = range(params.offset, params.offset + params.limit)
+    return search_jobs(reader.warehouse, wanted, params.state, params.time(), page, reader.billing)
 
 
 @endpoint(questions.queues, "Queues with their shares and limits", "scoped")
@@ -47,7 +57,7 @@ def queues(reader: Reader, params: AtMoment) -> list[QueueSummary]:
 
 @endpoint(questions.explain, "Why a job waits", "scoped")
 def explain(reader: Reader, params: ExplainParameters) -> Explained:
-    job = find_job(reader.warehouse, params.job, params.cluster, params.time())
+    job = find_job(reader.warehouse, params.job, params.cluster, params.time(), params.uid, reader.billing)
     waited = wait_by_cause(reader.warehouse, job)
     return Explained(job, explain_job(job, waited), waited)
 

@@ -24,7 +24,7 @@ def me(reader: Reader, params: UserParameters) -> Overview:
     user = params.user or (scope.user if scope else None)
     if user is None:
         raise InvalidInputError("name a user, since the caller is none")
-    jobs = list_jobs(warehouse, JobFilter(params.cluster, user=user))
+    jobs = list_jobs(warehouse, JobFilter(params.cluster, user=user), billing=reader.billing)
     query = ReportQuery(
         range=params.range, by=["queue,team"], filters=[f"user={user}"], cluster=params.cluster
     )

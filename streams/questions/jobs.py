@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from streams.answers.jobs import JobState, JobSummary
+from streams.answers.jobs import JobPage, JobState, JobSummary
 from streams.answers.queues import QueueSummary
 from streams.messages.base import Message
 from streams.messages.events import Event
@@ -28,6 +28,17 @@ class JobListParameters(JobFilterParameters, kw_only=True):
     finished: Annotated[Count, Meta(description="Also the last so many jobs to end")] = 0
 
 
+class JobSearchParameters(AtMoment, kw_only=True):
+    namespace: str | None = None
+    queue: str | None = None
+    user: str | None = None
+    kind: str | None = None
+    state: JobState | None = None
+    q: Annotated[str, Meta(max_length=1024, description="A part of NAMESPACE/JOB, in any case")] | None = None
+    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Annotated[int, Meta(ge=0, le=1000)] = 50
+
+
 class EventParameters(JobFilterParameters, kw_only=True):
     type: Annotated[list[str], Meta(description="Such as placed; may be repeated")] = []
     limit: Annotated[Count, Meta(description="The last so many")] = 100
@@ -43,6 +54,7 @@ class FeedParameters(EventParameters, kw_only=True):
 
 class ExplainParameters(AtMoment, kw_only=True):
     job: Annotated[str, Meta(description="NAMESPACE/JOB")]
+    uid: Annotated[str, Meta(description="The `jobUid` of one run; by default the latest")] | None = None
 
 
 class Explained(Message):
@@ -59,6 +71,7 @@ class FeedPage(Message):
 
 
 jobs = Question("jobs", "/api/v1/jobs", JobListParameters, list[JobSummary])
+search = Question("jobs", "/api/v1/jobs/search", JobSearchParameters, JobPage)
 queues = Question("jobs", "/api/v1/queues", AtMoment, list[QueueSummary])
 explain = Question("jobs", "/api/v1/explain", ExplainParameters, Explained)
 events = Question("jobs", "/api/v1/events", EventParameters, list[Event])

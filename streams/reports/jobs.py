@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from streams.answers.interventions import Intervention
-from streams.answers.jobs import Explanation, JobState, JobSummary, split_job_name
+from streams.answers.jobs import Explanation, JobPage, JobState, JobSummary, split_job_name
 from streams.billing.tariff import Tariff
 from streams.errors import InvalidInputError, NotFoundError
 from streams.messages.events import Description, Ending, Wait
@@ -16,13 +16,14 @@ from streams.messages.records import Waiter
 from streams.messages.training import TrainingSummary
 from streams.reports.queues import queue_history, queue_waiters
 from streams.reports.stored_events import stored_event
+from streams.settings.billing import BillingSettings
 from streams.timestamps import LATEST, SECOND, format_time, parse_time
 from streams.warehouse import Row, Warehouse
-from streams.warehouse.billing_rules import stored_rules
+from streams.warehouse.billing_rules import find_tariff, stored_rules
 from streams.warehouse.queries.clusters import cluster_marks
-from streams.warehouse.queries.jobs import JobFilter, query_jobs, query_queues, query_run_events
+from streams.warehouse.queries.jobs import JobFilter, query_queues, query_run_events
+from streams.warehouse.queries.runs import RunCost, finished_runs, run_costs, unfinished_runs
 
-_FINISHED_SEARCHED = 1000
 _INTERVENTIONS_SHOWN = 20
 _NO_POSITION = (None, None, 0)
 _STATE_ORDER = {state: index for index, state in enumerate(get_args(JobState))}
@@ -33,33 +34,87 @@ class UnknownJobError(NotFoundError):
 
 
 def list_jobs(
-    warehouse: Warehouse, job_filter: JobFilter, at: int | None = None, finished: int = 0
+    warehouse: Warehouse,
+    job_filter: JobFilter,
+    at: int | None = None,
+    finished: int = 0,
+    billing: BillingSettings | None = None,
 ) -> list[JobSummary]:
     """List running jobs by size, waiting ones in queue order, then the last `finished` jobs to end."""
     at = LATEST if at is None else at
-    rows = query_jobs(warehouse, job_filter, at, finished)
-    clocks = {cluster: min(at, mark) for cluster, mark in cluster_marks(warehouse).items()}
-    positions = _QueuePositions(warehouse, query_queues(warehouse, job_filter.cluster, at))
-    return sorted((_summary(row, clocks.get(row["cluster"], 0), positions) for row in rows), key=_order)
+    rows = unfinished_runs(warehouse, job_filter, at)
+    rows += finished_runs(warehouse, job_filter, at, 0, finished)[0] if finished else []
+    jobs = sorted(_summaries(warehouse, rows, job_filter.cluster, at), key=_order)
+    return _with_costs(warehouse, jobs, at, billing)
 
 
-def find_job(warehouse: Warehouse, name: str, cluster: str | None, at: int | None = None) -> JobSummary:
-    """Find the current run of `NAMESPACE/JOB`, else its last one."""
+def search_jobs(
+    warehouse: Warehouse,
+    job_filter: JobFilter,
+    state: JobState | None,
+    at: int | None,
+    page: range,
+    billing: BillingSettings | None = None,
+) -> JobPage:
+    """One page of the list of all jobs: the unfinished ones as `list_jobs` has them, then the last to end first."""
+    at = LATEST if at is None else at
+    rows = [] if state == "finished" else unfinished_runs(warehouse, job_filter, at)
+    current = sorted(_summaries(warehouse, rows, job_filter.cluster, at), key=_order)
+    current = [job for job in current if state in (None, job.state)]
+    jobs, total = current[page.start : page.stop], len(current)
+    if state in (None, "finished"):
+        rows, past = finished_runs(
+            warehouse, job_filter, at, max(0, page.start - total), len(page) - len(jobs)
+        )
+        jobs += _summaries(warehouse, rows, job_filter.cluster, at)
+        total += past
+    return JobPage(_with_costs(warehouse, jobs, at, billing), total)
+
+
+def find_job(
+    warehouse: Warehouse,
+    name: str,
+    cluster: str | None,
+    at: int | None = None,
+    uid: str | None = None,
+    billing: BillingSettings | None = None,
+) -> JobSummary:
+    """Find the run `uid` of `NAMESPACE/JOB`, or without one its current run, else its last."""
     namespace, job = split_job_name(name)
-    runs = list_jobs(warehouse, JobFilter(cluster, namespace, job), at, finished=1)
+    runs = list_jobs(warehouse, JobFilter(cluster, namespace, job, job_uid=uid), at, 1, billing)
     if not runs:
         # A Deployment, a CronJob or a LeaderWorkerSet has several jobs, none of its own name.
-        in_namespace = list_jobs(warehouse, JobFilter(cluster, namespace), at, finished=_FINISHED_SEARCHED)
-        runs = [run for run in in_namespace if run.workload == job]
+        runs = list_jobs(warehouse, JobFilter(cluster, namespace, workload=job, job_uid=uid), at, 1, billing)
     current = [run for run in runs if run.state != "finished"]
     if len(clusters := sorted({run.cluster for run in current})) > 1:
         raise InvalidInputError(f"{name} is in the clusters {', '.join(clusters)}: name one")
     if runs:
         return _with_interventions(warehouse, next((run for run in current if run.waiting), runs[0]), at)
-    known = [row["name"] for row in query_jobs(warehouse, JobFilter(cluster), at or LATEST, 0)]
+    if uid is not None:
+        raise UnknownJobError(f"no run {uid[:80]!r} of {name} is known")
+    known = [row["name"] for row in unfinished_runs(warehouse, JobFilter(cluster), at or LATEST)]
     close = get_close_matches(name, known, n=1)
     hint = f"did you mean {close[0]}?" if close else "`slotstream top job` lists the current ones"
     raise UnknownJobError(f"no job {name} is known: {hint}")
+
+
+def _summaries(warehouse: Warehouse, rows: list[Row], cluster: str | None, at: int) -> list[JobSummary]:
+    if not rows:
+        return []
+    clocks = {name: min(at, mark) for name, mark in cluster_marks(warehouse).items()}
+    all_finished = all(row["finished"] for row in rows)
+    positions = _QueuePositions(warehouse, [] if all_finished else query_queues(warehouse, cluster, at))
+    return [_summary(row, clocks.get(row["cluster"], 0), positions) for row in rows]
+
+
+def _with_costs(
+    warehouse: Warehouse, jobs: list[JobSummary], at: int, billing: BillingSettings | None
+) -> list[JobSummary]:
+    if not jobs:
+        return []
+    tariff = find_tariff(warehouse, billing or BillingSettings())
+    costs = run_costs(warehouse, tariff, {job.job_uid for job in jobs}, at) if tariff.rules.prices else {}
+    return [replace(job, cost=costs.get((job.cluster, job.job_uid), RunCost()).cost) for job in jobs]
 
 
 def _with_interventions(warehouse: Warehouse, job: JobSummary, at: int | None) -> JobSummary:

@@ -46,9 +46,9 @@ class _Header(msgspec.Struct):
 
 
 def _tables() -> list[str]:
-    """All but the tokens, since a backup cannot know which of them are revoked after it."""
+    """All but the derived ones and the tokens, since a backup cannot know which are revoked after it."""
     tables = re.findall(r"CREATE TABLE IF NOT EXISTS (\w+)", "".join(known_migrations().values()))
-    return [table for table in tables if table != TOKEN_TABLE]
+    return [table for table in tables if table != TOKEN_TABLE and not table.startswith("derived_")]
 
 
 def back_up(warehouse: Warehouse, path: Path, advance: Advance) -> int:

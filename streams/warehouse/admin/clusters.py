@@ -8,6 +8,7 @@ from streams.warehouse.ingest.twins import find_all_twins
 from streams.warehouse.invoices.credit import leave_credits_to_twins
 from streams.warehouse.invoices.guards import refuse_deleting_invoiced, refuse_repricing
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
+from streams.warehouse.queries.runs import JOB_TABLES
 
 _MARKS = "ledger_marks"
 _TWINS = "ledger_twins"
@@ -69,13 +70,13 @@ def has_rows(warehouse: Warehouse, cluster: str) -> bool:
     """Whether anything is stored under the name, even what an interrupted change left without a mark."""
     return any(
         warehouse.query(f"SELECT 1 FROM {table} WHERE {_OURS} LIMIT 1", {"cluster": cluster})
-        for table in _tables(warehouse)
+        for table in (*_tables(warehouse), *JOB_TABLES)
     )
 
 
 def forget_cluster(warehouse: Warehouse, cluster: str) -> None:
     """Remove a cluster's whole history. The mark goes first, so that nothing open counts meanwhile."""
-    for table in _tables(warehouse):
+    for table in (*_tables(warehouse), *JOB_TABLES):
         delete_rows(warehouse, table, _OURS, {"cluster": cluster})
     delete_rows(warehouse, _TWINS, f"{_OURS} OR twin = {{cluster:String}}", {"cluster": cluster})
 

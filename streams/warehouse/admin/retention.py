@@ -12,6 +12,7 @@ from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.invoices.book import HORIZONS, Book
 from streams.warehouse.invoices.guards import removable_until
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
+from streams.warehouse.queries.runs import JOB_TABLES
 
 log = logging.getLogger(__name__)
 _INVOICING_DELAY = 62 * DAY
@@ -50,12 +51,10 @@ _ALLOCATION_STEPS = [
     ("ledger_gaps", _ENDED),
     ("ledger_gpu_samples", _OLD),
 ]
+_OF_OLD_JOB = f"jobUid IN (SELECT jobUid FROM ledger_events WHERE {_OURS} AND {_FINISHED} AND {_OLD})"
 _EVENT_STEPS = [
-    (
-        "ledger_events",
-        f"""NOT {_FINISHED} AND (jobUid = '' AND {_OLD}
-            OR jobUid IN (SELECT jobUid FROM ledger_events WHERE {_OURS} AND {_FINISHED} AND {_OLD}))""",
-    ),
+    *((table, _OF_OLD_JOB) for table in JOB_TABLES),
+    ("ledger_events", f"NOT {_FINISHED} AND (jobUid = '' AND {_OLD} OR {_OF_OLD_JOB})"),
     ("ledger_events", f"{_FINISHED} AND {_OLD}"),
     *_states("ledger_queues", "queue"),
     ("ledger_dead_letters", "stored < {cutoff:Int64}"),

@@ -23,7 +23,11 @@ def scope(cluster: str | None) -> dict[str, str]:
     One cluster is read as it is stored. Across clusters, what is stored under several names is read once.
     """
     views = ("allocations", "node_capacity", "scheduling_events", "jobs")
-    return {"cluster": cluster or "", **{view: f"all_{view}" if cluster else view for view in views}}
+    return {
+        "cluster": cluster or "",
+        "job_index": "ledger_all_runs" if cluster else "ledger_runs",
+        **{view: f"all_{view}" if cluster else view for view in views},
+    }
 
 
 def query_clusters(warehouse: Warehouse) -> list[Row]:

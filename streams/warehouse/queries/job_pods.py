@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from streams.settings.billing import PRICE_SELECTORS
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import IN_CLUSTER, scope
+from streams.warehouse.queries.runs import OF_RUNS
 
 _RUN = """
 SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, outcome, gpus, submitted_ms,
@@ -12,7 +12,7 @@ SELECT cluster, job_uid, namespace, job, workload, kind, user, queue, state, out
 FROM {jobs:Identifier}
 """
 
-_REPLICAS = """
+_REPLICAS = f"""
 SELECT
     uid, any(pod) AS pod_name, any(node) AS node_name, any(role) AS role_name,
     argMax(containers, segment) AS container_ids,
@@ -21,7 +21,7 @@ SELECT
     argMax(gpus, segment) AS held_gpus,
     sum(gpu_hours) AS total_gpu_hours
 FROM all_allocations
-WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}
+WHERE cluster = {{cluster:String}} AND {OF_RUNS}
 GROUP BY uid
 """
 
@@ -39,10 +39,10 @@ def runs_named(warehouse: Warehouse, cluster: str | None, namespace: str, job: s
 
     The workload is matched too, because that is the only place where a Volcano Job's name is stored.
     """
+    named = f"namespace = {{namespace:String}} AND has([job, workload], {{job:String}}) AND {IN_CLUSTER}"
     return warehouse.query(
-        f"{_RUN} WHERE namespace = {{namespace:String}}"
-        " AND (job = {job:String} OR workload = {job:String})"
-        f" AND {IN_CLUSTER} ORDER BY submitted_ms, last_event_ms",
+        f"{_RUN} WHERE {named} AND job_uid IN (SELECT job_uid FROM ledger_all_runs WHERE {named})"
+        " ORDER BY submitted_ms, last_event_ms",
         {**scope(cluster), "namespace": namespace, "job": job},
     )
 
@@ -64,12 +64,3 @@ def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> s
 def replicas_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
     """One row for each pod, however often it was resized."""
     return warehouse.query(_REPLICAS, {"cluster": cluster, "runs": list(job_uids)})
-
-
-def spans_of(warehouse: Warehouse, cluster: str, job_uids: Sequence[str]) -> list[Row]:
-    """The intervals in which the runs held anything, with every column that a price may depend on."""
-    return warehouse.query(
-        f"SELECT start_ms, until_ms, gpus, cpu_milli, memory_bytes, {', '.join(PRICE_SELECTORS)}"
-        " FROM all_allocations WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}",
-        {"cluster": cluster, "runs": list(job_uids)},
-    )

@@ -1,4 +1,4 @@
-"""Queries about jobs, queues and scheduling events, as they stood at a given time."""
+"""Selects jobs, and queries queues and scheduling events as they stood at a given time."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -19,10 +19,22 @@ class JobFilter:
     start: int | None = None
     end: int | None = None
     """These two bound the times of events. The end is exclusive."""
+    job_uid: str | None = None
+    kind: str | None = None
+    workload: str | None = None
+    text: str | None = None
+    """A part of `NAMESPACE/JOB`, in any letter case."""
 
     def condition(self, *columns: str) -> str:
         given = (column for column in columns if getattr(self, column) is not None)
         return " AND ".join(f"{column} = {{{column}:String}}" for column in given) or "1"
+
+    def named_runs(self) -> str:
+        """A condition that holds for all events and rows of the named job, and lets ClickHouse skip most others."""
+        if self.job is None:
+            return "1"
+        return """job_uid IN (
+            SELECT jobUid FROM derived_jobs WHERE endsWith(subject, concat('/', {job:String})) UNION ALL SELECT '')"""
 
     def parameters(self) -> dict[str, str]:
         return scope(self.cluster) | {
@@ -30,53 +42,6 @@ class JobFilter:
         }
 
 
-# A job can move to another queue or user, so those two are compared with its last event.
-_RUNS = """
-WITH runs AS (
-    SELECT cluster, job_uid, max(time_ms) AS last_ms, max(type = 'slotstream.job.finished') AS ended,
-        argMax(({moved}), (time_ms, position)) AS wanted
-    FROM {{scheduling_events:Identifier}}
-    WHERE time_ms <= {{at:Int64}} AND job_uid != '' AND {named}
-    GROUP BY cluster, job_uid
-    HAVING wanted
-)
-SELECT cluster, job_uid FROM runs WHERE NOT ended
-UNION ALL
-SELECT cluster, job_uid FROM runs WHERE ended ORDER BY last_ms DESC, job_uid LIMIT {{finished:UInt64}}
-"""
-_JOBS = """
-WITH
-    substringIndex(type, '.', -1) AS what,
-    (time_ms, position) AS order,
-    what IN ('submitted', 'admitted', 'started', 'updated', 'finished') AS describes,
-    what IN ('waiting', 'placed', 'bound', 'bind-failed', 'started') AS is_step
-SELECT
-    cluster, job_uid,
-    argMax(subject, order) AS name,
-    argMaxIf(data, (what = 'finished', order), describes) AS description,
-    argMaxIf(JSONExtractRaw(data, 'training'), order, JSONType(data, 'training') = 'Object') AS training,
-    argMaxIf(data, order, what = 'waiting') AS wait,
-    argMaxIf(what, order, is_step) AS last_step,
-    maxIf(time_ms, is_step) AS last_step_ms,
-    countIf(what = 'preempted' AND mode != 'shadow') AS preemptions,
-    countIf(what = 'preempted' AND mode = 'shadow') AS shadow_preemptions
-FROM {{scheduling_events:Identifier}}
-WHERE time_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})
-GROUP BY cluster, job_uid
-HAVING countIf(describes) > 0
-"""
-_HOLDINGS = """
-WITH end_ms IS NULL OR end_ms > {{at:Int64}} AS held
-SELECT
-    cluster, job_uid,
-    sum(gpus * (least(until_ms, {{at:Int64}}) - start_ms)) / 3600000 AS total_hours,
-    sumIf(gpus, held) AS held_gpus,
-    countIf(held) AS held_pods,
-    arraySort(groupUniqArrayIf(node, held)) AS nodes
-FROM {{allocations:Identifier}}
-WHERE start_ms <= {{at:Int64}} AND (cluster, job_uid) IN ({runs})
-GROUP BY cluster, job_uid
-"""
 _EVENTS = """
 SELECT cluster, position, id, source, type, subject, time_ms, data
 FROM {{scheduling_events:Identifier}}
@@ -86,30 +51,14 @@ ORDER BY {order} LIMIT {{limit:UInt64}}
 """
 
 
-def query_jobs(warehouse: Warehouse, job_filter: JobFilter, at: int, finished: int) -> list[Row]:
-    """The unfinished jobs and the last `finished` others, with allocation totals where they have any."""
-    runs = _RUNS.format(
-        named=job_filter.condition("cluster", "namespace", "job"), moved=job_filter.condition("queue", "user")
-    )
-    parameters: Parameters = {**job_filter.parameters(), "at": at, "finished": finished}
-    jobs = warehouse.query(_JOBS.format(runs=runs), parameters)
-    # A job that has passed to another team would otherwise seem to have lost its pods.
-    whole = warehouse.with_all_load()
-    holdings = {
-        (row["cluster"], row["job_uid"]): row
-        for row in (whole.query(_HOLDINGS.format(runs=runs), parameters) if jobs else ())
-    }
-    return [job | holdings.get((job["cluster"], job["job_uid"]), {}) for job in jobs]
-
-
 def query_queues(warehouse: Warehouse, cluster: str | None, at: int) -> list[Row]:
     job_filter = JobFilter(cluster)
     return warehouse.query(
         f"""
         SELECT * FROM queue_states
         WHERE present AND (cluster, queue, time_ms) IN (
-            SELECT cluster, queue, max(time_ms) FROM queue_states
-            WHERE time_ms <= {{at:Int64}} AND {job_filter.condition("cluster")} GROUP BY cluster, queue)
+            SELECT cluster, queue, max(time) FROM ledger_queues
+            WHERE time <= {{at:Int64}} AND {job_filter.condition("cluster")} GROUP BY cluster, queue)
         ORDER BY cluster, queue
         """,
         {**job_filter.parameters(), "at": at},
@@ -134,17 +83,15 @@ def query_run_events(
     """One run's last `limit` events of these types, the newest first."""
     return warehouse.query(
         """SELECT id, source, type, subject, time_ms, data FROM all_scheduling_events
-        WHERE cluster = {cluster:String} AND job_uid = {job_uid:String} AND has({types:Array(String)}, type)
-            AND time_ms <= {at:Int64}
+        WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}
+            AND has({types:Array(String)}, type) AND time_ms <= {at:Int64}
         ORDER BY time_ms DESC, position DESC LIMIT {limit:UInt64}""",
-        {"cluster": cluster, "job_uid": job_uid, "types": types, "at": at, "limit": limit},
+        {"cluster": cluster, "runs": [job_uid], "types": types, "at": at, "limit": limit},
     )
 
 
 def query_event_positions(warehouse: Warehouse) -> dict[str, int]:
-    rows = warehouse.query(
-        "SELECT cluster, max(position) AS last FROM all_scheduling_events GROUP BY cluster"
-    )
+    rows = warehouse.query("SELECT cluster, max(position) AS last FROM ledger_events GROUP BY cluster")
     return {row["cluster"]: row["last"] for row in rows}
 
 
@@ -157,6 +104,7 @@ def _query_events(
     limit: int,
 ) -> list[Row]:
     condition = job_filter.condition("cluster", "namespace", "job", "queue", "user")
+    condition += f" AND {job_filter.named_runs()}"
     condition += " AND time_ms >= {start:Int64}" * (job_filter.start is not None)
     condition += " AND time_ms < {end:Int64}" * (job_filter.end is not None)
     cursor: Parameters = {"clusters": list(after), "positions": list(after.values())}

@@ -135,12 +135,20 @@ class Selection:
         return f"""(
             SELECT {", ".join(dict.fromkeys(columns))} FROM {self.as_of_snapshot("allocations")}
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
-                AND {self.condition(only)}
+                AND {self.condition(only)} AND {self._of_named_jobs(only)}
                 AND (created_ms BETWEEN {{start:Int64}} AND {{end:Int64}} OR created_ms IN (
                     SELECT created FROM ledger_allocations
                     WHERE created NOT BETWEEN {{start:Int64}} AND {{end:Int64}} AND start < {{end:Int64}}
                         AND (`end` IS NULL OR `end` > {{start:Int64}} OR start >= {{start:Int64}})))
         )"""
+
+    def _of_named_jobs(self, only: Collection[str] | None) -> str:
+        """A condition that follows from a filter on jobs, and spares ClickHouse the versions of all others."""
+        jobs = self.filters.get("job") if only is None or "job" in only else None
+        if not jobs or NONE in jobs:
+            return "true"
+        names = self._bind([job.partition("/")[2] for job in jobs], "Array(String)")
+        return f"created_ms IN (SELECT created FROM ledger_allocations WHERE job IN {names})"
 
     def _even_step(self) -> tuple[int, int] | None:
         """The origin and length of the slices if they are evenly spaced, else None.

@@ -45,7 +45,7 @@ def wait_steps(warehouse: Warehouse, cluster: str, job_uid: str, start: int, end
             SELECT time_ms, position, 0 AS is_sample, mode = 'bind' AS decides, 1 AS complete,
                 if(type = 'slotstream.job.waiting', JSONExtractString(data, 'reason'), '') AS reason, '' AS cause
             FROM all_scheduling_events
-            WHERE cluster = {cluster:String} AND job_uid = {uid:String} AND time_ms < {end:Int64}
+            WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)} AND time_ms < {end:Int64}
                 AND type IN ('slotstream.job.waiting', 'slotstream.job.placed')
             UNION ALL
             SELECT time, 0, 1, toUInt8(decides), toUInt8(complete), '', toString(waits[{uid:String}])
@@ -53,7 +53,7 @@ def wait_steps(warehouse: Warehouse, cluster: str, job_uid: str, start: int, end
             WHERE cluster = {cluster:String} AND time < {end:Int64} AND time >= (
                 SELECT max(time) FROM ledger_idle_causes WHERE cluster = {cluster:String} AND time <= {start:Int64})
         ) ORDER BY time_ms, position""",
-        {"cluster": cluster, "uid": job_uid, "start": start, "end": end},
+        {"cluster": cluster, "uid": job_uid, "runs": [job_uid], "start": start, "end": end},
     )
 
 
