@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from time import gmtime, strftime
 
 from streams.errors import InvalidInputError
 
@@ -31,5 +32,6 @@ def parse_time(text: str) -> int:
 @lru_cache(maxsize=1024)
 def format_time(instant: int) -> str:
     """Write RFC 3339 in UTC, with milliseconds only when there are some."""
-    precision = "milliseconds" if instant % SECOND else "seconds"
-    return (_EPOCH + instant * _MILLISECOND).isoformat(timespec=precision).replace("+00:00", "Z")
+    seconds, milliseconds = divmod(instant, SECOND)
+    text = strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))
+    return f"{text}.{milliseconds:03}Z" if milliseconds else f"{text}Z"

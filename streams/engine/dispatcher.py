@@ -105,11 +105,8 @@ class Dispatcher:
         """
         manifest = bytes(event.object)
         stored = self._guess_pod(manifest) if event.kind == "Pod" else None
-        if stored and (
-            manifest == stored.manifest
-            or (stored.memo and self.pods.apply_status_only(stored, manifest, last_seen))
-        ):
-            stored.manifest, stored.stamp = manifest, self.context.stamp
+        if stored and self._apply_without_decoding(stored, manifest, last_seen):
+            stored.stamp = self.context.stamp
             self._store.changed[stored] = None
         else:
             self._put(event.kind, self._decode(event), manifest, last_seen)
@@ -119,7 +116,7 @@ class Dispatcher:
         last_seen = event.last_seen if event.last_seen is not None else last_seen
         manifest = bytes(event.object)
         stored = self._guess_pod(manifest) if event.kind == "Pod" else None
-        if stored and manifest == stored.manifest:
+        if stored and self._apply_without_decoding(stored, manifest, last_seen):
             self._remove("Pod", stored.uid, last_seen)
             return
         try:
@@ -134,8 +131,10 @@ class Dispatcher:
 
     def pass_time(self, until: int) -> None:
         """Apply what follows from time alone, given that no event before `until` is missing."""
-        self.pods.close_stranded(until)
-        self._objects.released_claims.forget_before(until)
+        if self.pods.stranded:
+            self.pods.close_stranded(until)
+        if self._objects.released_claims.rows:
+            self._objects.released_claims.forget_before(until)
 
     def note_seen(self, event: Put | Unreadable) -> None:
         """Mark an unreadable object as still present, so that the end of a list does not remove it."""
@@ -170,6 +169,15 @@ class Dispatcher:
         start = manifest.find(_UID) + len(_UID)
         stored = self._stored_pods.get(manifest[start : manifest.find(b'"', start)].decode("latin-1"))
         return stored if stored and stored.stamp < self.context.stamp else None
+
+    def _apply_without_decoding(self, stored: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
+        """Apply a pod of which at most the status is new. Return False, having changed nothing, if more may be."""
+        applied = manifest == stored.manifest or (
+            stored.memo is not None and self.pods.apply_status_only(stored, manifest, last_seen)
+        )
+        if applied:
+            stored.manifest = manifest
+        return applied
 
     def _decode(self, event: Put | Delete) -> KubeObject:
         decode = _DECODERS.get(event.kind)

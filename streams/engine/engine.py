@@ -173,6 +173,12 @@ class Engine:
         self._idle_samples.clear()
         return self._store.writes()
 
+    def drop_changes(self) -> None:
+        """In place of `checkpoint`, for a caller that stores nothing: forget what has changed."""
+        cluster = self._dispatcher.context.cluster
+        cluster.changed_nodes, cluster.changed_jobs, self._store.changed = {}, {}, {}
+        self._idle_samples.clear()
+
     def adopt(self, rows: Iterable[TableWrite]) -> bool:
         """As a standby, take on the owner's objects where they differ. Return False if that cannot be done."""
         adopted = adopt_rows(self._dispatcher, rows)
@@ -297,11 +303,11 @@ class Engine:
     def _apply_other(self, event: FrameEvent) -> None:
         cursor, context = self.cursor, self._dispatcher.context
         match event:
-            case frames.Clock():
-                self._advance_clock(event.time)
             case frames.Cycle():
                 self._flush_jobs()
                 self._cycle()
+            case frames.Clock():
+                self._advance_clock(event.time)
             case frames.Unreadable():
                 if event.kind in cursor.lists:
                     cursor.lists[event.kind].count += 1
@@ -368,7 +374,8 @@ class Engine:
 
     def _advance_clock(self, time: int) -> None:
         if time > self.cursor.time:
-            self._sample_idle_gpus(time)
+            if self.samples_idle_gpus:
+                self._sample_idle_gpus(time)
             self.cursor.time = self._dispatcher.context.cluster.now = time
             if not self.cursor.live:
                 self._dispatcher.pass_time(time)
@@ -376,7 +383,7 @@ class Engine:
     def _sample_idle_gpus(self, until: int) -> None:
         cursor, context = self.cursor, self._dispatcher.context
         doubtful = cursor.live and (not cursor.synced or cursor.relist_cause or "Pod" in cursor.lists)
-        if not self.samples_idle_gpus or not cursor.time or doubtful:
+        if not cursor.time or doubtful:
             return
         if self._idle is None or self._idle.context is not context:
             decides = context.scheduler is not None and (context.recorder.binding or self._simulated)

@@ -12,7 +12,15 @@ from streams.model.node import NodeInfo
 from streams.model.protection import is_critical
 from streams.model.queue import QueueInfo, QueueUse
 from streams.model.resource import Resource
-from streams.model.task import FINISHED_STATUSES, PENDING, PIPELINED, RELEASING, UNKNOWN, TaskInfo
+from streams.model.task import (
+    ALLOCATED_STATUSES,
+    FINISHED_STATUSES,
+    PENDING,
+    PIPELINED,
+    RELEASING,
+    UNKNOWN,
+    TaskInfo,
+)
 
 
 class TaskWatcher(Protocol):
@@ -50,6 +58,8 @@ class ClusterInfo:
         self.foreign = Resource()
         """The part of `capacity` that other schedulers' pods hold."""
         self.watchers: list[TaskWatcher] = []
+        self.sums: list[TaskWatcher] = []
+        """Watchers that only add up what tasks hold, and so are not told of an update that changes none of it."""
         self.changed_nodes: dict[str, None] = {}
         self.changed_jobs: dict[str, JobInfo] = {}
         """These two are what the next checkpoint writes to the `nodes` and `jobs` tables."""
@@ -74,13 +84,13 @@ class ClusterInfo:
             if each.node_name in nodes and each.uid in nodes[each.node_name].tasks
         ]
 
-    def start_watching(self, watcher: TaskWatcher) -> None:
+    def start_watching(self, watcher: TaskWatcher, *, only_sums: bool = False) -> None:
         """Add a watcher and tell it of every task. Starting on first need spares the clusters that have none."""
         for job in self.jobs.values():
             for task in job.tasks.values():
                 if task.status not in FINISHED_STATUSES:
                     watcher.added(task, job)
-        self.watchers.append(watcher)
+        (self.sums if only_sums else self.watchers).append(watcher)
 
     def add_task(self, task: TaskInfo) -> None:
         """Add a task that is new or has been uncharged. Its job must exist."""
@@ -88,17 +98,24 @@ class ClusterInfo:
         job.add_task_info(task)
         if task.status in FINISHED_STATUSES:
             return
-        if self._max_times or task.max_time:
-            exempt = not task.managed or job.externally_managed or is_critical(task)
-            task.max_time = None if exempt else self._max_times.get(job.queue)
-        if task.node_name:
-            self.node(task.node_name).add_task(task)
-            self.changed_nodes[task.node_name] = None
         total = self._total_for(task, job, 1)
         if total is not None:
             total.add(task.resreq)
-        for watcher in self.watchers:
+        for watcher in self.sums:
             watcher.added(task, job)
+        self._put_on_node(task, job)
+
+    def update_task(self, old: TaskInfo, new: TaskInfo, *, recount: bool) -> None:
+        """Put a pod's new task in place of its old one, in the same job."""
+        if recount or not _holds_the_same(old, new):
+            self.uncharge(old)
+            self.add_task(new)
+            return
+        job = self.changed_jobs[new.job] = self.jobs[new.job]
+        new.resreq = old.resreq
+        self._take_off_node(old, job)
+        job.add_task_info(new)
+        self._put_on_node(new, job)
 
     def remove_task(self, task: TaskInfo) -> None:
         """Remove a task. Neither it nor its job's queue and priority may have changed since it was added."""
@@ -111,15 +128,31 @@ class ClusterInfo:
         job = self.jobs[task.job]
         if task.status in FINISHED_STATUSES:
             return
+        total = self._total_for(task, job, -1)
+        if total is not None:
+            total.sub(task.resreq)
+        for watcher in self.sums:
+            watcher.removed(task, job)
+        self._take_off_node(task, job)
+
+    def _put_on_node(self, task: TaskInfo, job: JobInfo) -> None:
+        """Charge a task to its node, if it has one, and tell the watchers."""
+        if self._max_times or task.max_time:
+            exempt = not task.managed or job.externally_managed or is_critical(task)
+            task.max_time = None if exempt else self._max_times.get(job.queue)
+        if task.node_name:
+            self.node(task.node_name).add_task(task)
+            self.changed_nodes[task.node_name] = None
+        for watcher in self.watchers:
+            watcher.added(task, job)
+
+    def _take_off_node(self, task: TaskInfo, job: JobInfo) -> None:
         if task.node_name:
             node = self.nodes[task.node_name]
             node.remove_task(task)
             self.changed_nodes[task.node_name] = None
             if node.node is None and not node.tasks:
                 del self.nodes[task.node_name]
-        total = self._total_for(task, job, -1)
-        if total is not None:
-            total.sub(task.resreq)
         for watcher in self.watchers:
             watcher.removed(task, job)
 
@@ -180,6 +213,18 @@ class ClusterInfo:
 
     def __str__(self) -> str:
         return "\n".join(str(each) for each in (*self.nodes.values(), *self.jobs.values()))
+
+
+def _holds_the_same(old: TaskInfo, new: TaskInfo) -> bool:
+    """Whether every sum counts the two alike, as when a binding is seen just as it was assumed."""
+    return (
+        old.status in ALLOCATED_STATUSES
+        and new.status in ALLOCATED_STATUSES
+        and old.resreq == new.resreq
+        and old.shape.fit_key == new.shape.fit_key
+        and old.node_name == new.node_name
+        and old.managed == new.managed
+    )
 
 
 def _count(counts: dict[Any, int], key: object, change: int) -> None:

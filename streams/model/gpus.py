@@ -125,6 +125,9 @@ class GpuUse:
     fractions: tuple[Fraction, ...] = ()
     """The parts of `unindexed` that are less than a card; each is on one card."""
 
+    def __hash__(self) -> int:
+        return hash((self.ratio, self.cards))
+
     # Most pods share one of a few instances, and arithmetic on fractions is slow.
     @cached_property
     def units(self) -> int:

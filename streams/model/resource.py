@@ -171,7 +171,12 @@ class Resource:
         return all(amount >= 0 for amount in other.clone().sub(self).amounts().values())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Resource) and self.amounts() == other.amounts()
+        return (
+            isinstance(other, Resource)
+            and self.milli_cpu == other.milli_cpu
+            and self.memory == other.memory
+            and (self.scalars == other.scalars or self.amounts() == other.amounts())
+        )
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {self.get(name)}.00" for name in self.resource_names())

@@ -62,6 +62,7 @@ T = TypeVar("T")
 # Room that a cycle itself frees, by evicting or by ending a reservation, is offered in a further pass.
 _PASSES = 4
 _SECOND_CHANCES = 32
+_MAKING_ROOM = frozenset(("preempt", "reclaim", "defragment"))
 _EVENT_OF_KIND = {
     "Queue": ClusterEvent.QUEUE_CHANGED,
     "ResourceQuota": ClusterEvent.QUOTA_CHANGED,
@@ -205,7 +206,8 @@ class Scheduler:
             self._schedule_one.periodic_retry = ClusterEvent.PLUGINS_MAY_DIFFER
         queues.cannot_run = self._pods_that_cannot_run
         self._shares_of_generation = -1
-        self._waker = Waker(wakeups, pending, table, self._schedule_one.may_make_room)
+        makes_room = settings.idle_reclaim.enabled or not _MAKING_ROOM.isdisjoint(settings.actions)
+        self._waker = Waker(wakeups, pending, table, self._schedule_one.may_make_room if makes_room else None)
         self._layout = table.layout
         self._renewal_due = False
         self._timed_tree: QueueTree | None = None
@@ -407,7 +409,7 @@ class Scheduler:
             self._defragmenter.review_collections()
         some_untried = True
         for _ in range(_PASSES):
-            if some_untried:
+            if some_untried and self._pending.unschedulable:
                 self._wakeups.post(ClusterEvent.STATE_CHANGED)
             self._activate()
             if not self._pending.active and self._renewal_due:
@@ -520,7 +522,10 @@ class Scheduler:
 
     def _activate(self) -> None:
         """Activate the requests that freed room, or another event, may help."""
-        if rows := self._table.pop_gained_rows():
+        if not (self._pending.requests or self._reservations.held):
+            # Nobody needs to know of freed room, so the nodes are measured only when a job next does.
+            self._table.trim_logs()
+        elif rows := self._table.pop_gained_rows():
             self._wakeups.post(ClusterEvent.ROOM_GAINED, rows)
             if self._reservations.held:
                 # Jobs that span nodes choose before any job is tried, or they could wait for weeks.

@@ -25,6 +25,8 @@ from streams.simulator.fleets import ANY_MODEL_LABEL, GPU, MODEL_LABEL, Fleet
 from streams.simulator.workload import Job, Request
 
 _NAMESPACE = "simulated"
+NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _NAMESPACE, "uid": _NAMESPACE}}
+"""That of all the pods. Until it has seen theirs, the engine reads each of their events in full."""
 _SHARE_DIGITS = 10**6
 
 decode_rules = msgspec.json.Decoder(PodRules).decode

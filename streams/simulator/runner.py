@@ -14,7 +14,7 @@ from streams.messages.records import Record
 from streams.settings import Settings
 from streams.settings.gpus import GpuSettings
 from streams.simulator.fleets import Fleet
-from streams.simulator.pods import PodMaker
+from streams.simulator.pods import NAMESPACE, PodMaker
 from streams.simulator.policies import for_simulation, read_policy, without_eviction
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
 from streams.simulator.workload import Job, Request
@@ -138,10 +138,11 @@ def _run_to_end(
             if isinstance(event, Preempted):
                 for name in {victim.pod.partition("-")[0] for victim in event.data.victims}:
                     by_name[name].evictions += 1
-        # A checkpoint frees the changes that the engine keeps for it.
-        saved = [] if step % _STEPS_PER_CHECKPOINT else cluster.engine.checkpoint().records
+        due = not step % _STEPS_PER_CHECKPOINT
         if ledger is not None:
-            ledger += (*outputs.records, *saved)
+            ledger += (*outputs.records, *(cluster.engine.checkpoint().records if due else ()))
+        elif due:
+            cluster.engine.drop_changes()
     if ledger is not None:
         ledger += cluster.engine.checkpoint().records
 
@@ -213,6 +214,7 @@ class _TracedPod:
 
     def _end(self) -> None:
         self._pod_runs[-1].ended = self._cluster.now
+        del self.pod  # The two refer to each other, and would wait for the garbage collector.
 
     def _evict(self) -> None:
         pod_run, delay = self._pod_runs[-1], self._cluster.eviction_delay
@@ -242,10 +244,11 @@ def _submit(
 
 def _cluster(settings: Settings, start: int, eviction_delay: int = 0) -> VirtualCluster:
     cluster = VirtualCluster("simulation", settings, start, eviction_delay)
-    scheduler = cluster.engine.state.context.scheduler
-    assert scheduler
-    scheduler.explains = cluster.engine.samples_idle_gpus = False
-    scheduler.retry_only_on_events()
+    context = cluster.engine.state.context
+    assert context.scheduler
+    context.scheduler.explains = context.recorder.announces = cluster.engine.samples_idle_gpus = False
+    context.scheduler.retry_only_on_events()
+    cluster.put(NAMESPACE)
     return cluster
 
 

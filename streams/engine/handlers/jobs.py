@@ -28,6 +28,7 @@ from streams.kube.kubeflow import TrainingJob
 from streams.kube.readers import creation_time
 from streams.kube.workloads.sizes import pods_at_once
 from streams.kube.workloads.sub_groups import mark_sub_group
+from streams.kube.workloads.table import JOB
 from streams.kubetypes.controllers import BatchJob
 from streams.kubetypes.meta import KubeObject, Metadata
 from streams.kubetypes.pod import Pod
@@ -37,6 +38,7 @@ from streams.model.job_run import JobRun
 from streams.model.task import ALLOCATED_STATUSES, PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
+_JOB = JOB.name
 
 
 class JobHandler:
@@ -280,7 +282,7 @@ class JobHandler:
         if state.batch_job:
             if state.wave_size > 1 and not ALLOCATED_STATUSES & job.task_status_index.keys():
                 self._begin_wave(state, state.batch_job)
-        elif declared.controller and job.tasks:
+        elif declared.controller and job.tasks and not _is_plain_job(state):
             self.resolver.resolve(state)
 
     def _begin_wave(self, state: JobState, found: BatchJob) -> None:
@@ -381,3 +383,14 @@ class JobHandler:
         if stored.stamp < context.stamp:
             stored.stamp = context.stamp
         context.store.changed[stored] = None
+
+
+def _is_plain_job(state: JobState) -> bool:
+    """Whether it is a batch Job and nothing more, so that its spec does not depend on which pods it has."""
+    job, controller = state.job, state.declared.controller
+    return (
+        controller is not None
+        and controller[0] == _JOB
+        and job.min_available == 1
+        and not (job.pod_group or job.whole or job.blocker or job.externally_managed or state.training)
+    )

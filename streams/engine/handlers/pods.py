@@ -55,7 +55,7 @@ class PodHandler:
         self._before_namespace: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._before_node: defaultdict[str, dict[str, None]] = defaultdict(dict)
         # Terminating pods on unreachable nodes. No event marks their deadlines.
-        self._stranded: dict[str, int] = {}
+        self.stranded: dict[str, int] = {}
 
     def is_stale(self, pod: Pod) -> bool:
         """Whether this state is out of date. A pod never undoes its deletion, final phase or binding."""
@@ -101,7 +101,7 @@ class PodHandler:
             seen = self._observation(pod, life, shape, member, job, use, last_seen)
             allocation_state = self._account(stored, state, seen)
             if seen.unreachable_since is not None and allocation_state.allocation.end is None:
-                self._stranded[stored.uid] = max(life.deadline, seen.unreachable_since)
+                self.stranded[stored.uid] = max(life.deadline, seen.unreachable_since)
             stopped = (
                 life.terminating and last_seen is None and old is not None and old.status is not SUCCEEDED
             )
@@ -110,16 +110,19 @@ class PodHandler:
             task.started = task.started or allocation_state.allocation.start
             if use.provisional and old and old.node_name and allocation_state.gpus_are_known:
                 task.resreq, task.cards = old.resreq, old.cards
-        if old and state and old.job == member.key and old.uid in state.job.tasks:
-            self._cluster.uncharge(old)
-        elif old:
+        in_same_job = old and state and old.job == member.key and old.uid in state.job.tasks
+        if old and not in_same_job:
             self._remove_from_job(old)
         if state is None:
             return
         self._note_eviction(old, task, state, allocation_state, life)
         if state.pod_holds or mentions_hold(pod.metadata.annotations):
             _note_hold(state, task.uid, pod.metadata.annotations)
-        self._cluster.add_task(task)
+        if old and in_same_job:
+            # A resync may have given the job another user, under whom the sums must count the pod.
+            self._cluster.update_task(old, task, recount=resync)
+        else:
+            self._cluster.add_task(task)
         self._jobs.dirty[member.key] = state
 
     def apply_status_only(self, stored: StoredObject, manifest: bytes, last_seen: int | None) -> bool:
@@ -205,8 +208,8 @@ class PodHandler:
 
     def close_stranded(self, until: int) -> None:
         """Close the allocations of deleted pods on unreachable nodes whose deadlines lie before that time."""
-        for uid in [uid for uid, deadline in self._stranded.items() if deadline < until]:
-            del self._stranded[uid]
+        for uid in [uid for uid, deadline in self.stranded.items() if deadline < until]:
+            del self.stranded[uid]
             self.resync([uid])
 
     def _note_eviction(

@@ -28,8 +28,8 @@ class ReleasedClaims:
     def __init__(self, context: Context, pods: PodHandler) -> None:
         self._context = context
         self._pods = pods
-        self._rows = context.store.by_kind[_RELEASED]
-        for stored in self._rows.values():
+        self.rows = context.store.by_kind[_RELEASED]
+        for stored in self.rows.values():
             context.gpus.claims.note_released(_decode_claim(stored.manifest), read_memo(stored, _Release).pod)
 
     def claim_changed(self, before: ResourceClaim, after: ResourceClaim | None) -> None:
@@ -42,6 +42,6 @@ class ReleasedClaims:
                 context.store.put(StoredObject(_RELEASED, f"{uid}/{name}", manifest, context.stamp, memo))
 
     def forget_before(self, healthy: int) -> None:
-        for stored in [each for each in self._rows.values() if each.memo.seen < healthy]:
+        for stored in [each for each in self.rows.values() if each.memo.seen < healthy]:
             self._context.gpus.claims.forget_released(stored.memo.claim, stored.memo.pod)
             self._context.store.delete(stored, self._context.stamp)

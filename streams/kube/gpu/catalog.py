@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
+from math import floor
 
 import msgspec
 
@@ -235,7 +236,7 @@ def _with_indexes(use: GpuUse, annotations: Mapping[str, str], node: NodeGpus) -
     records = tuple(
         (name, annotations[name]) for name in (key, topology.VISIBLE_ANNOTATION) if name in annotations
     )
-    return _indexed(use, records, node.dialect, min(int(node.total), MAX_CARDS), node.cards)
+    return _indexed(use, records, node.dialect, min(floor(node.total), MAX_CARDS), node.cards)
 
 
 @lru_cache(maxsize=4096)

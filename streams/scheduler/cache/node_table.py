@@ -167,17 +167,22 @@ class NodeTable:
     removed = added
 
     def sync(self) -> None:
+        if not self._stale:
+            return
         for row in self._stale:
             self._before.setdefault(row, self._rooms[row])
             self._measure(row)
         self.load_log.rows += self._stale
         self._stale.clear()
 
+    def trim_logs(self) -> None:
+        self.load_log.trim()
+        self.node_log.trim()
+
     def pop_gained_rows(self) -> list[int]:
         """Return the rows that have more of something than at the last call."""
         self.sync()
-        self.load_log.trim()
-        self.node_log.trim()
+        self.trim_logs()
         gained = []
         for row, before in self._before.items():
             now = self._rooms[row]

@@ -56,8 +56,8 @@ class Entitlement:
         self._pools_of: dict[bytes, Reach] = {}
 
     def queues_changed(self) -> None:
-        if self._branches in self._cluster.watchers:
-            self._cluster.watchers.remove(self._branches)
+        if self._branches in self._cluster.sums:
+            self._cluster.sums.remove(self._branches)
         self._tree = self._branches = None
         self.refresh()
 
@@ -76,8 +76,8 @@ class Entitlement:
     @property
     def terms(self) -> Terms:
         if self._terms is None or not self._terms_are_current:
-            if self.holdings not in self._cluster.watchers:
-                self._cluster.start_watching(self.holdings)
+            if self.holdings not in self._cluster.sums:
+                self._cluster.start_watching(self.holdings, only_sums=True)
             pools = self._current_pools()
             if self._terms is None or self._terms.tree is not self.tree or self._terms.pools is not pools:
                 self._terms = Terms(self._cluster, self.tree, pools)

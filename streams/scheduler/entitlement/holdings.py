@@ -108,7 +108,7 @@ class BranchHoldings:
             if name
         }
         if self.use:
-            cluster.watchers.append(self)
+            cluster.sums.append(self)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         for total in self._totals(task, job):

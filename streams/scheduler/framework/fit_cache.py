@@ -19,8 +19,8 @@ from streams.scheduler.framework.policy import Policy
 UNFIT = -np.inf
 _SHAPES_KEPT = 512
 _STATES_KEPT = 4096
-# Up to this many changed rows are looked up one by one; NumPy pays off only beyond that.
-_FEW_ROWS = 16
+# Up to this many changed rows are looked up by their state; scoring them all anew pays off only beyond that.
+_FEW_ROWS = 256
 
 T = TypeVar("T")
 
@@ -181,8 +181,9 @@ class FitCache:
         table = self.table
         changed = table.load_log.since(fit.position)
         fit.position = table.load_log.position
-        if changed is None or len(changed) > _FEW_ROWS:
-            rows = np.arange(len(table.nodes)) if changed is None else np.unique(changed)
+        distinct = range(len(table.nodes)) if changed is None else set(changed)
+        if len(distinct) > _FEW_ROWS:
+            rows = np.fromiter(distinct, np.int64)
             fit.scores[rows] = UNFIT
             rows = rows[fit.static.scores[rows] > UNFIT]
             fit.scores[rows] = fit.static.scores[rows] + self._load_scores(fit.demand, rows, future=False)
@@ -191,7 +192,7 @@ class FitCache:
         if len(by_state) > _STATES_KEPT:
             by_state.clear()
         unknown = []
-        for row in changed:
+        for row in distinct:
             known = by_state.get(signatures[row])
             if known is None:
                 unknown.append(row)

@@ -15,6 +15,8 @@ class EventRecorder:
         self.mode = mode
         self.binding = mode == "bind"
         self.epoch = ""
+        self.announces = True
+        """Whether the events that only report progress are made: a job's lifecycle, and `bound`."""
         self.events: list[Event] = []
         self.controls: list[Control] = []
         self._cluster = cluster

@@ -2,12 +2,12 @@
 
 import heapq
 from collections.abc import Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from streams.model import ClusterInfo, JobInfo
 
 
-class ClusterEvent(Enum):
+class ClusterEvent(IntEnum):
     NODE_CHANGED = auto()
     QUEUE_CHANGED = auto()
     QUOTA_CHANGED = auto()

@@ -1,7 +1,7 @@
 """Which waiting jobs each event may help, like kube-scheduler's queueing hints."""
 
 from collections.abc import Callable, Container
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from streams.model.task import PIPELINED
@@ -12,7 +12,7 @@ from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 
 
-class Retry(Enum):
+class Retry(IntEnum):
     """Which unschedulable requests are tried again."""
 
     ALL = auto()
@@ -60,8 +60,9 @@ class Waker:
         wakeups: Wakeups,
         queue: SchedulingQueue,
         table: NodeTable,
-        may_evict: Callable[[PodSetRequest], bool],
+        may_evict: Callable[[PodSetRequest], bool] | None,
     ) -> None:
+        """`may_evict` is None under a policy that never makes room."""
         self._wakeups = wakeups
         self._queue = queue
         self._table = table
@@ -87,8 +88,11 @@ class Waker:
 
     def activate(self) -> None:
         """Make the retries that the events so far call for."""
-        self.requeue()
+        if self._wakeups.events:
+            self.requeue()
         due, self.due, queue = self.due, {}, self._queue
+        if not queue.unschedulable:
+            return
         if Retry.ALL in due:
             queue.activate_all()
         if rows := due.get(Retry.THAT_FIT):
@@ -97,9 +101,11 @@ class Waker:
         if Retry.LARGE in due:
             queue.activate_all(_may_reserve)
         if Retry.OLDEST in due:
-            queue.activate_oldest(
-                lambda each: each.reason in EVICTION_MAY_HELP and self._may_evict(each.sample)
-            )
+            queue.activate_oldest(self._eviction_may_help if self._may_evict else None)
+
+    def _eviction_may_help(self, equivalents: EquivalenceClass) -> bool:
+        assert self._may_evict
+        return equivalents.reason in EVICTION_MAY_HELP and self._may_evict(equivalents.sample)
 
     def _activate_pipelined(self, rows: list[int]) -> None:
         for node in map(self._table.nodes.__getitem__, rows):

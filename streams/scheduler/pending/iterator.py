@@ -110,8 +110,9 @@ class FairIterator:
             if peers[0][3] is sub_queue:
                 with_new_first[owner] = peers
         for (name, *_), peers in with_new_first.items():
-            entry = (self._key(peers[0][3]), next(self._numbers), peers)
-            heapq.heappush(self._by_queue.setdefault(name, []), entry)
+            heap = self._by_queue.setdefault(name, [])
+            # The first needs its key only once it has a rival, and is then at the top.
+            heapq.heappush(heap, (self._key(peers[0][3]) if heap else [], next(self._numbers), peers))
         for name in dict.fromkeys(owner[0] for owner in with_new_first):
             # A job's queue may have gone since it was queued. It is tried all the same, as a top queue.
             path = [each.name for each in self._queues.tree.path(name)] or [name]

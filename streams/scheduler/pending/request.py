@@ -74,17 +74,21 @@ class PodSetRequest:
     @property
     def kinds(self) -> dict[bytes, PodKind]:
         """By fit key."""
+        if self.gang_kinds:
+            return self.gang_kinds
         task = self.first_task
         roles = (task.role,) if task.shape.gpu.dialect else ()
-        return self.gang_kinds or {task.shape.fit_key: PodKind(task, 1, 1, roles)}
+        return {task.shape.fit_key: PodKind(task, 1, 1, roles)}
 
     @property
     def shapes(self) -> list[Shape]:
-        return [kind.task.shape for kind in self.kinds.values()]
+        return [kind.task.shape for kind in self.gang_kinds.values()] or [self.first_task.shape]
 
     @property
     def groups(self) -> list[tuple[Shape, int]]:
         """The shapes of the first choice, with their numbers."""
+        if not self.gang_kinds:
+            return [(self.first_task.shape, 1)]
         if self.is_rigid:
             return [(kind.task.shape, kind.least) for kind in self.kinds.values() if kind.least]
         counts = Counter(task.shape.fit_key for task in self.first_choice)

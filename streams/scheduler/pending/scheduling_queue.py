@@ -101,7 +101,7 @@ class SchedulingQueue:
         self._sub_queue_of: dict[PodSetRequest, SubQueue] = {}
         self._arrivals: dict[str, int] = {}
         self._numbers = count()
-        self._unschedulable: OrderedDict[EquivalenceClass, None] = OrderedDict()
+        self.unschedulable: OrderedDict[EquivalenceClass, None] = OrderedDict()
         self._slots: list[EquivalenceClass | None] = []
         self._free_slots: list[int] = []
         self._least_room: Ints = np.zeros((0, 0), np.int64)
@@ -161,7 +161,7 @@ class SchedulingQueue:
         slot = equivalents.slot = self._free_slots.pop()
         equivalents.tried_at = self._wakeups.generation
         self._slots[slot], self._least_room[slot] = equivalents, least_room
-        self._unschedulable[equivalents] = None
+        self.unschedulable[equivalents] = None
 
     def is_active(self, equivalents: EquivalenceClass) -> bool:
         return equivalents.slot is None or equivalents.slot in self._may_fit
@@ -176,14 +176,12 @@ class SchedulingQueue:
             self.activate(self.class_of(request))
 
     def activate_all(self, which: Callable[[EquivalenceClass], bool] = bool) -> None:
-        for equivalents in list(filter(which, self._unschedulable)):
+        for equivalents in list(filter(which, self.unschedulable)):
             self.activate(equivalents)
 
     def activate_for_room(self, rows: list[int]) -> None:
         """Activate the classes of which a pod may fit on one of these rows."""
         self._gained_rows = [*self._gained_rows, *rows] if self._may_fit else rows
-        if not self._unschedulable:
-            return
         most = self._most_room(rows)
         if len(most) != self._least_room.shape[1]:
             self.activate_all()
@@ -203,14 +201,14 @@ class SchedulingQueue:
         self._may_fit.difference_update(too_late)
         return len(too_late)
 
-    def activate_oldest(self, may_succeed: Callable[[EquivalenceClass], bool]) -> None:
+    def activate_oldest(self, may_succeed: Callable[[EquivalenceClass], bool] | None) -> None:
         """Look at a bounded number of the classes that failed before the last change, the oldest first."""
         generation = self._wakeups.generation
-        for equivalents in list(islice(self._unschedulable, _RETRIES_PER_CYCLE)):
+        for equivalents in list(islice(self.unschedulable, _RETRIES_PER_CYCLE)):
             if equivalents.tried_at != generation:
                 equivalents.tried_at = generation
-                self._unschedulable.move_to_end(equivalents)
-                if equivalents.retry_on_any_change or may_succeed(equivalents):
+                self.unschedulable.move_to_end(equivalents)
+                if equivalents.retry_on_any_change or (may_succeed and may_succeed(equivalents)):
                     self.activate(equivalents)
 
     def _most_room(self, rows: list[int]) -> Ints:
@@ -262,4 +260,4 @@ class SchedulingQueue:
         self._free_slots.append(equivalents.slot)
         self._may_fit.discard(equivalents.slot)
         equivalents.slot = None
-        del self._unschedulable[equivalents]
+        del self.unschedulable[equivalents]

@@ -30,7 +30,7 @@ class _NamespaceUse:
 def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     read_arguments(arguments, Section)
     capacity, use = session.cluster.capacity, _NamespaceUse()
-    session.cluster.watchers.append(use)
+    session.cluster.sums.append(use)
 
     def weighted_share(namespace: NamespaceInfo) -> float:
         held = use.held.get(namespace.name)

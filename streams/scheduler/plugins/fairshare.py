@@ -148,7 +148,7 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
     if not half_life:
         return Hooks()
     share = _FairShare(session, half_life)
-    session.cluster.watchers.append(share)
+    session.cluster.sums.append(share)
     return Hooks(
         queue_order=ByKey(share.rank_queue),
         job_order=ByKey(share.rank_user, keeps_arrival_order=True),

@@ -141,7 +141,9 @@ class ReservationPlanner:
         shape = request.groups[0][0]
         costs = self._costs_for(request, shape)
         closer = plan.passed_over[costs[plan.passed_over] < costs[plan.rows].max()]
-        return not self._fits.demand(shape).slots(self._lasting_size(request.job, closer)).any()
+        return not (
+            len(closer) and self._fits.demand(shape).slots(self._lasting_size(request.job, closer)).any()
+        )
 
     def _usable(self, request: PodSetRequest, confined: Sequence[Mask | None]) -> list[Mask]:
         """Return, for each group, the rows on which only a lack of room keeps its pods."""
