@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from time import gmtime, strftime
 
 from streams.errors import InvalidInputError
 
@@ -12,6 +11,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MILLISECOND = timedelta(milliseconds=1)
 # The last instant that ClickHouse's DateTime64 holds in every supported version.
 LATEST = (datetime(2262, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
@@ -33,5 +33,5 @@ def parse_time(text: str) -> int:
 def format_time(instant: int) -> str:
     """Write RFC 3339 in UTC, with milliseconds only when there are some."""
     seconds, milliseconds = divmod(instant, SECOND)
-    text = strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))
+    text = (_NAIVE_EPOCH + timedelta(0, seconds)).isoformat()
     return f"{text}.{milliseconds:03}Z" if milliseconds else f"{text}Z"

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from streams.errors import InvalidInputError
-from streams.kube.gpu import GPU_ANNOTATION_PREFIXES, GpuCatalog
+from streams.kube.gpu import DEVICES_ANNOTATION, GPU_ANNOTATION_PREFIXES, GpuCatalog
 from streams.kube.limits import OVER_LIMIT, exceeded_limit, without_rules
 from streams.kube.newer_fields import required_node_features, unknown_requirement
 from streams.kube.requests import effective_request
@@ -132,7 +132,8 @@ def _key(pod: Pod) -> bytes:
     extras = _sizes(pod.status)
     extras.append(metadata.labels.get(_PREEMPTABLE))
     for item in metadata.annotations.items():
-        if item[0].startswith(_SHAPE_ANNOTATIONS):
+        # The cards that a pod was given are no part of what it asks for.
+        if item[0].startswith(_SHAPE_ANNOTATIONS) and item[0] != DEVICES_ANNOTATION:
             extras.append(item)
     node_name, spec.node_name = spec.node_name, ""
     key = _encode((spec, extras))

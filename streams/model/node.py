@@ -158,17 +158,15 @@ class NodeInfo:
 
     def load_key(self) -> tuple[object, ...]:
         """Return a cache key that is equal only for the same task count, amounts and use of cards."""
-        used, cards = self.used, self._card_use
+        used = self.used
         return (
             len(self.tasks),
             used.milli_cpu,
             used.memory,
             *used.scalars,
             *used.scalars.values(),
-            None,
-            *cards,
-            *cards.values(),
-            *self._full_cards(),
+            frozenset(self._card_use.items()),
+            *(self._full_cards() if self.gpus.card_limits else ()),
         )
 
     def _full_cards(self) -> list[int]:

@@ -24,6 +24,7 @@ from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
 from streams.scheduler.pending.scheduling_queue import EquivalenceClass, SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
+from streams.scheduler.placement.like_pods import LikePods
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.collection import Collections
 from streams.scheduler.reservation.heads import HeadFirstGangs
@@ -55,6 +56,7 @@ class ScheduleOne:
     evictor: Evictor
     timeouts: TimeoutEvictor
     backfills: bool
+    like_pods: LikePods
     periodic_retry: ClusterEvent | None
     """It is posted a minute after each failure."""
     _unresolvable: WeakKeyDictionary[EquivalenceClass, tuple[int, str]] = field(
@@ -90,7 +92,7 @@ class ScheduleOne:
             return self._promote(attempt)
         if self.moves.awaits(request.job) and self._start_where_moved(Attempt(self.fits, request, held)):
             return True
-        if allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups)) or pipeline(attempt):
+        if self._place_on_free_room(attempt) or pipeline(attempt):
             self._commit(attempt)
             return True
         equivalents = self.pending.class_of(request)
@@ -104,18 +106,22 @@ class ScheduleOne:
     def would_start(self, request: PodSetRequest) -> bool:
         """Whether it would be placed on free room. Nothing is left changed."""
         attempt = self._attempt(request, self.moves.reservations(against=request))
-        starts = allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups))
+        starts = self._place_on_free_room(attempt)
         attempt.statement.roll_back()
         return starts
+
+    def _place_on_free_room(self, attempt: Attempt) -> bool:
+        return allocate(attempt) or (self.backfills and backfill(attempt, self.wakeups))
 
     def _attempt(self, request: PodSetRequest, held: Sequence[ReplacementReservation]) -> Attempt:
         reserved: list[Reservation | ReplacementReservation] = [*held]
         if not (request.is_repair or request.pipelined):
-            ahead = self.reservations.ahead_of(request)
-            reserved += ahead + self.collections.of(ahead)
+            if self.reservations.held:
+                ahead = self.reservations.ahead_of(request)
+                reserved += ahead + self.collections.of(ahead)
             reserved += self.replacements.reservations()
             reserved += self.heads.reservations(ahead_of=request.job)
-        return Attempt(self.fits, request, reserved)
+        return Attempt(self.fits, request, reserved, self.like_pods)
 
     def unresolvable(self, equivalents: EquivalenceClass) -> str:
         """Return why a class would not fit even an empty cluster, or "" if it may."""
@@ -191,7 +197,8 @@ class ScheduleOne:
         self.wakeups.generation += 1
         moved = attempt.statement.moved()
         placed = [task for task in moved if task.status is ALLOCATED]
-        self.moves.note_placed(job, [task for task in moved if task.job == job.key])
+        if self.moves.saved.under_way:
+            self.moves.note_placed(job, [task for task in moved if task.job == job.key])
         if reason:
             self.evictor.note_preemptor(request)
         if len(moved) > len(placed):

@@ -35,6 +35,7 @@ from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.hints import Retry, Waker
 from streams.scheduler.pending.iterator import FairIterator
 from streams.scheduler.pending.scheduling_queue import SchedulingQueue
+from streams.scheduler.placement.like_pods import LikePods
 from streams.scheduler.plugins.registry import BUILT_IN, build_plugins
 from streams.scheduler.plugins.rejections import RejectingNodes
 from streams.scheduler.preemption.eligibility import EvictionEligibility
@@ -199,6 +200,7 @@ class Scheduler:
             defragmenter=self._defragmenter,
             evictor=evictor,
             timeouts=timeouts,
+            like_pods=LikePods(fits),
             backfills="backfill" in settings.actions,
             periodic_retry=ClusterEvent.RETRY_DUE if recorder.binding else None,
         )

@@ -1,6 +1,6 @@
 """The nodes as NumPy columns, so that fit and score are computed for all of them at once."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import repeat
 from operator import gt, sub
 from struct import Struct
@@ -24,7 +24,7 @@ ABSENT = "(absent)"
 _LOWEST = -(2**60)
 _LOG_LENGTH = 40_000
 _LABEL_SETS_KEPT = 256
-_LOADS_KEPT = 1024
+_LOADS_KEPT = 4096
 
 
 class _Load(NamedTuple):
@@ -67,6 +67,8 @@ class NodeTable:
         self.inventories: list[NodeGpus] = [NO_GPUS]
         self.layout = 0
         """Rises whenever the arrays change shape."""
+        self.changes = 0
+        """Rises by one whenever a node changes, or a pod comes to one or leaves it. It needs no `sync`."""
         self.load_log = ChangeLog()
         self.node_log = ChangeLog()
         """Of changes to the Node objects themselves."""
@@ -112,6 +114,13 @@ class NodeTable:
         node = self.nodes[row]
         assert node is not None
         return node
+
+    def state_of(self, row: int) -> Hashable:
+        """Return a key that is equal for nodes that fill up alike, or None if the node has none. It needs no `sync`."""
+        node = self.node_at(row)
+        if node.releasing_tasks or node.pipelined_tasks or node.gpus.card_limits:
+            return None
+        return self._kinds[row], node.load_key()
 
     def domains(self, *labels: str) -> Ints:
         """Number each combination of these labels' values, and give -1 to a node that lacks one."""
@@ -163,6 +172,7 @@ class NodeTable:
         row = self.row_of.get(task.node_name)
         if row is not None:
             self._stale[row] = None
+            self.changes += 1
 
     removed = added
 
@@ -221,6 +231,7 @@ class NodeTable:
         self.allocatable[row] = self._sizes[row] = (size.max_task_num, *map(size.get, self.names[1:]))
         self._kinds[row] = self.allocatable[row].tobytes() + self.inventory[row].tobytes()
         self.node_log.rows.append(row)
+        self.changes += 1
         self._stale[row] = None
 
     def _measure(self, row: int) -> None:

@@ -44,6 +44,9 @@ class PodAffinity:
     def obstacle(self, task: TaskInfo) -> None:
         return None
 
+    def is_indifferent(self, task: TaskInfo) -> bool:
+        return task.job not in self._followers and self._existing.is_indifferent(task)
+
     def rejections(self, task: TaskInfo, *, future: bool) -> Sequence[tuple[str, Mask]]:
         affinity = task.shape.spec.affinity
         if not (affinity or self._existing.holders or task.job in self._followers):

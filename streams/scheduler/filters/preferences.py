@@ -27,6 +27,9 @@ class PodPreferences:
         self._layouts = Layouts(fits.table, self._labels, pool, hard=False)
         self._existing = ExistingPodTerms(fits.cluster, fits.table, _terms_that_score_others)
 
+    def is_indifferent(self, task: TaskInfo) -> bool:
+        return not task.shape.spec.topology_spread_constraints and self._existing.is_indifferent(task)
+
     def affinity(self, task: TaskInfo) -> Floats | None:
         """The weights of its own preferred terms and of placed pods' terms, once for each matching pod."""
         affinity = task.shape.spec.affinity

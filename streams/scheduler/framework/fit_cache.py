@@ -1,7 +1,7 @@
 """Whether a pod can go on a node, and how well. Placing, reserving, evicting and explaining all ask here."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from streams.kube.gpu import GpuCatalog
 from streams.model import ClusterInfo, FitError, Resource, Shape, TaskInfo
 from streams.model.resource import GPUS
+from streams.model.task import CardShares
 from streams.scheduler.cache.demand import Demand, NodeCharge
 from streams.scheduler.cache.maintenance_windows import MaintenanceWindows
 from streams.scheduler.cache.node_table import Floats, Ints, Mask, NodeTable
@@ -44,6 +45,9 @@ class Fit:
         self.usable: Mask = np.zeros(0, np.bool_)
         self.usable_at = -1
         self.by_state: dict[bytes, float] = {}
+        """Load scores by a row's signature."""
+        self.steps: dict[Hashable, tuple[CardShares, float]] = {}
+        """By a node's state: the cards that one such pod takes there, and the load score that it leaves."""
 
 
 class FitCache:
@@ -69,6 +73,7 @@ class FitCache:
         for fit in self._fits.values():
             fit.position = -1
             fit.by_state.clear()
+            fit.steps.clear()
 
     def demand(self, shape: Shape) -> Demand:
         return self._cached(shape).demand
@@ -97,6 +102,10 @@ class FitCache:
             self._refresh_static(fit)
             self._refresh_scores(fit)
         return fit
+
+    def is_kept(self, shape: Shape, fit: Fit) -> bool:
+        """Whether this is still the shape's fit, and its scores have not been forgotten."""
+        return self._fits.get(shape.fit_key) is fit and fit.position >= 0
 
     def usable(self, shape: Shape) -> Mask:
         """Return the rows that the pod could use if they were empty and large enough."""

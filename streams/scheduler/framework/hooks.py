@@ -129,6 +129,8 @@ class Hooks:
     most_admitted: MostAdmittedFn | None = None
     load_score: LoadScoreFn | None = None
     placement_score: PlacementScoreFn | None = None
+    indifferent: ValidateFn[TaskInfo] | None = None
+    """True if its filters and placement score say nothing of a pod, and will not once pods like it are placed."""
     card_choice: CardChoiceFn | None = None
     volumes_to_provision: Callable[[TaskInfo], list[str]] | None = None
     """For a placed task, the claims that must be provisioned on its node before it is bound."""

@@ -66,6 +66,9 @@ class Policy:
         self.scores_each_node = any(
             each.node_order or each.batch_node_order or each.node_map for each in plugins
         )
+        self._indifferent_hooks = [
+            each.indifferent or _never for each in plugins if each.filters or each.placement_score
+        ]
         orders = [each.job_order for each in plugins if each.job_order]
         self.keeps_arrival_order = all(
             isinstance(each, ByKey) and each.keeps_arrival_order for each in orders
@@ -101,6 +104,12 @@ class Policy:
     def goes_last(self, job: JobInfo) -> bool:
         hooks = self.goes_last_hooks
         return bool(hooks) and any(goes_last(job) for goes_last in hooks)
+
+    def is_indifferent(self, task: TaskInfo) -> bool:
+        """Whether the cached scores are all that the plugins have to say of a task's node."""
+        if self.predicate_hooks or self.scores_each_node:
+            return False
+        return False not in [indifferent(task) for indifferent in self._indifferent_hooks]
 
     def validate(self, job: JobInfo) -> ValidateResult | None:
         """Return the first failure of a `job_valid` hook, or None."""
@@ -174,6 +183,10 @@ class Policy:
         weighted = self._cluster.namespace_info
         unweighted = lru_cache(maxsize=4096)(NamespaceInfo)
         return lambda job: key(weighted.get(job.run.namespace) or unweighted(job.run.namespace))
+
+
+def _never(task: TaskInfo) -> bool:
+    return False
 
 
 def _by_tier(tiers: Sequence[Mapping[str, Hooks]], point: Callable[[Hooks], T | None]) -> list[list[T]]:

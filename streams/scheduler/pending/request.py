@@ -69,6 +69,8 @@ class PodSetRequest:
     @property
     def first_choice(self) -> list[TaskInfo]:
         """The members that are tried first."""
+        if not self.is_gang:
+            return [self.first_task]
         return [*self.mandatory, *islice(self.optional, self.count - len(self.mandatory))]
 
     @property

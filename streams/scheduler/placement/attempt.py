@@ -17,6 +17,7 @@ from streams.scheduler.framework.fit_cache import UNFIT, FitCache
 from streams.scheduler.framework.statement import Assignment, Statement, unplaced
 from streams.scheduler.pending.request import PodSetRequest, size_of
 from streams.scheduler.placement.confinement import ANYWHERE, keeps_to_one_model, models_in_use
+from streams.scheduler.placement.like_pods import LikePods
 from streams.scheduler.placement.search import MemberSearch, Steps
 from streams.scheduler.reservation.replacements import ReplacementReservation
 from streams.scheduler.reservation.reservations import Reservation
@@ -31,6 +32,7 @@ class Attempt:
         fits: FitCache,
         request: PodSetRequest,
         reservations: Sequence[Reservation | ReplacementReservation],
+        like_pods: LikePods | None = None,
     ) -> None:
         self.fits = fits
         self.request = request
@@ -49,6 +51,7 @@ class Attempt:
         self.unplaced: TaskInfo | None = None
         """The last task for which there was no node."""
         self.refusals: dict[str, FitError] = {}
+        self._like_pods = like_pods
         self._steps: Steps | None = None
         self._models_in_use = models_in_use(fits, request) if request.job.min_available > 1 else {}
         self._first_of_role: dict[str, TaskInfo] = {}
@@ -60,21 +63,46 @@ class Attempt:
         """Place all of the request or none of it: on free room, or in `future` as pipelined tasks."""
         request, mark = self.request, self.statement.mark()
         self.unplaced = None
-        if all(self.put(task, future=future) for task in request.first_choice):
+        for task in request.first_choice:
+            if not self.put(task, future=future):
+                break
+        else:
             if self._is_ready(future):
                 return True
-            if not request.is_gang:
-                self.statement.roll_back(mark)
-                return False
         self.statement.roll_back(mark)
         return request.is_gang and self._search(future)
 
     def put(self, task: TaskInfo, *, future: bool) -> bool:
         """Place a task on its best node."""
+        if self._like_pods and not future and self._put_in_run(task, self._like_pods):
+            return True
         row = self.best_row(task, future)
         if row is not None:
             self.occupy(task, row, future)
         return row is not None
+
+    def _put_in_run(self, task: TaskInfo, like_pods: LikePods) -> bool:
+        """Place a task after others like it, if nothing stands against the row with the best score."""
+        fit = like_pods.fit_for(task)
+        if fit is None:
+            return False
+        allowed = self.allowed_rows(task)
+        scores = fit.scores if allowed is None else np.where(allowed, fit.scores, UNFIT)
+        row = int(scores.argmax())
+        on_node = fit.demand.charge_at(row)
+        if (
+            scores.item(row) == UNFIT
+            or (self.reservations and any(row in each.row_set for each in self.reservations))
+            or self.fits.policy.limit(self.request.job, on_node.charge, future=False)
+        ):
+            return False
+        self.limit = None
+        if assignment := like_pods.take(fit, task, row, on_node):
+            self._assign(task, assignment)
+        else:
+            self.fits.table.sync()
+            self.occupy(task, row, False)
+        return True
 
     def put_on(self, nodes: Mapping[TaskInfo, str], *, future: bool) -> bool:
         """Place each task on its node, if every constraint allows it. After a failure the caller must roll back."""
@@ -150,12 +178,15 @@ class Attempt:
         if task.shape.devices:
             on_node, choice = fits.with_devices(task, row, future=future)
             allocated_claims, cards = choice.allocated_claims, cards or choice.cards
-        if task.shape.gpu.dialect and not self._first_of_role.setdefault(task.role, task).node_name:
-            self._first_of_role[task.role] = task
         status, node = PIPELINED if future else ALLOCATED, fits.table.node_at(row)
-        self.statement.move(
+        self._assign(
             task, Assignment(status, node.name, on_node.charge, cards, fits.cluster.now, allocated_claims)
         )
+
+    def _assign(self, task: TaskInfo, to: Assignment) -> None:
+        if task.shape.gpu.dialect and not self._first_of_role.setdefault(task.role, task).node_name:
+            self._first_of_role[task.role] = task
+        self.statement.move(task, to)
 
     def withdraw(self, tasks: Sequence[TaskInfo]) -> dict[TaskInfo, str]:
         """Take pipelined tasks off their nodes, and return where each was."""

@@ -44,5 +44,8 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         return weights.topology_spread * spread + (0 if near is None else weights.pod_affinity * near)
 
     return Hooks(
-        node_preference=preference, placement_score=placement_score, object_changed=pod_index.object_changed
+        node_preference=preference,
+        placement_score=placement_score,
+        indifferent=pods.is_indifferent,
+        object_changed=pod_index.object_changed,
     )

@@ -7,12 +7,12 @@ from streams.kube.kinds import Kind
 from streams.kube.selectors import matches_node_affinity, tolerates, untolerated_taint
 from streams.kubetypes.meta import KubeObject
 from streams.kubetypes.node import Taint
-from streams.model import NodeInfo, Shape
+from streams.model import NodeInfo, Shape, TaskInfo
 from streams.model.gpu_models import matching_models
 from streams.scheduler.filters.index.labels import NodeLabels
 from streams.scheduler.filters.index.pods import PodIndex
 from streams.scheduler.filters.pod_affinity import PodAffinity
-from streams.scheduler.filters.ports import HostPorts
+from streams.scheduler.filters.ports import HostPorts, host_ports
 from streams.scheduler.filters.spread import Layouts, TopologySpread
 from streams.scheduler.filters.volume.binding import Volumes
 from streams.scheduler.filters.volume.capacity import StorageCapacity
@@ -70,10 +70,16 @@ def plugin(session: Session, arguments: Mapping[str, Any]) -> Hooks:
         for each in (pod_index, claims, capacity, limits):
             each.object_changed(kind, found)
 
+    def is_indifferent(task: TaskInfo) -> bool:
+        spec = task.shape.spec
+        has_rules = spec.volumes or spec.topology_spread_constraints or host_ports(spec)
+        return not has_rules and affinity.is_indifferent(task)
+
     return Hooks(
         node_rule=node_rule(session.settings.node_selector),
         filters=(HostPorts(fits), volumes, limits, spread, affinity),
         most_admitted=lambda *asked: min(spread.most_admitted(*asked), affinity.most_admitted(*asked)),
+        indifferent=is_indifferent,
         conflicts=affinity.conflicts,
         volumes_to_provision=volumes.to_provision,
         object_changed=object_changed,

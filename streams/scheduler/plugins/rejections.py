@@ -32,7 +32,7 @@ class RejectingNodes:
         self._rejected: dict[str, dict[str, int]] = {}
         """By node and pod UID, the times of the latest rejections."""
         self._until: dict[str, int] = {}
-        self.hooks = Hooks(placement_score=self._scores)
+        self.hooks = Hooks(placement_score=self._scores, indifferent=lambda task: not self._until)
 
     def note(self, job: JobInfo, record: Allocation, reason: str) -> None:
         """Note a bound pod's `status.reason`. It may be told of one pod more than once."""

@@ -22,7 +22,10 @@ _LAST_RESORT = -1e8
 
 class Maintenance:
     def __init__(self, fits: FitCache, recorder: EventRecorder, wakeups: Wakeups, enforcer: Enforcer) -> None:
-        self.hooks = Hooks(placement_score=self._last_resort_for_repairs)
+        self.hooks = Hooks(
+            placement_score=self._last_resort_for_repairs,
+            indifferent=lambda task: not fits.maintenance.by_node,
+        )
         self._cluster = fits.cluster
         self._windows = fits.maintenance
         self._recorder = recorder
@@ -134,6 +137,9 @@ class Maintenance:
                 reason=window.reason,
                 left={f"{task.namespace}/{task.name}": left[task] for task in staying},
             )
+
+    def _is_indifferent(self, task: TaskInfo) -> bool:
+        return not self._windows.by_node or self._cluster.jobs[task.job].min_available == 1
 
     def _last_resort_for_repairs(self, task: TaskInfo) -> Floats | None:
         """Only a gang's replacement may go where it will not end in time, and it should not if it has a choice."""

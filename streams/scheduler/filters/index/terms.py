@@ -31,6 +31,12 @@ class ExistingPodTerms:
                 found.setdefault(key, []).append((counts, weight))
         return found
 
+    def is_indifferent(self, task: TaskInfo) -> bool:
+        """Whether a pod has no terms about other pods, and none of these is about it."""
+        affinity = task.shape.spec.affinity
+        has_terms = affinity and (affinity.pod_affinity or affinity.pod_anti_affinity)
+        return not (has_terms or (self.holders and self.about(task)))
+
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         affinity = task.shape.spec.affinity
         if affinity and task.node_name:

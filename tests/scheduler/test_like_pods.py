@@ -1,0 +1,118 @@
+"""A run of like pods must give exactly what placing them one by one gives."""
+
+from streams.scheduler.placement.like_pods import LikePods
+from tests.support.builders import bound, gang, node, pod, terminating
+from tests.support.controls import maintained
+from tests.support.gpus import hami_node
+from tests.support.random_constraints import KINDS, NAMESPACES, Generator
+from tests.support.scenario import Scenario
+
+SEEDS = range(40)
+QUEUES = ("a", "b", "c")
+MODEL = "nvidia.com/gpu.product"
+OWN_FIELDS = ("schedulerName", "containers", "initContainers")
+
+
+class Bursts(Generator):
+    def policy(self):
+        packing = self.choice([["fragmentation"], ["fragmentation", "binpack"], ["binpack"], ["bestfit"], []])
+        others = self.some(["priority", "fairshare", "drf", "proportion", "proportion", "nodeorder"], 2, 6)
+        return {
+            "tiers": [["gang", "predicates"], [*dict.fromkeys(others), *packing]],
+            "queues": [{"name": name, "weight": self.randint(1, 3), **self.limit()} for name in QUEUES],
+        }
+
+    def limit(self):
+        amount = self.randint(6, 60)
+        terms = [
+            {"capability": {"gpus": amount}},
+            {"capability": {"gpus/H100": amount // 2}},
+            {"guarantee": {"gpus": amount // 3}},
+            {"perUser": {"gpus": amount}},
+        ]
+        return self.choice([{}, {}, *terms])
+
+    def node(self, name):
+        """Most nodes are of a few kinds, so that they meet the same states."""
+        if self.chance(0.2):
+            return hami_node(name) if self.chance(0.3) else super().node(name)
+        model, gpus, cpu = self.choice([("H100", 4, 64), ("H100", 4, 64), ("H100", 4, 8), ("A100", 2, 32)])
+        labels = self.labels({"topology.kubernetes.io/zone": "abc", "rack": ["r1", "r2"]}) | {MODEL: model}
+        taints = [{"key": "spot", "effect": "PreferNoSchedule"}] if self.chance(0.15) else []
+        made = node(name, gpus, cpu=cpu, labels=labels, taints=taints)
+        return maintained(made) if self.chance(0.05) else made
+
+    def holder(self, name):
+        made = bound(pod(name, self.choice([1, 2]), queue=self.choice(QUEUES)), self.choice(self.node_names))
+        if self.chance(0.1):
+            self.add_preference(made["spec"])
+        return terminating(made, "08:10") if self.chance(0.3) else made
+
+    def add_preference(self, spec):
+        term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"app": "train"}}}
+        preferred = [{"weight": 50, "podAffinityTerm": term}]
+        kind = self.choice(["podAffinity", "podAntiAffinity"])
+        spec.setdefault("affinity", {})[kind] = {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+
+    def burst(self, name):
+        """Like pods: each a job, those of one owner, or gangs."""
+        template = self.pod(name, [self.choice(KINDS)] if self.chance(0.3) else [])
+        spec = {key: value for key, value in template["spec"].items() if key not in OWN_FIELDS}
+        if self.chance(0.1):
+            self.add_preference(spec)
+        marks = self.choice([{}] * 5 + [{"slotstream/time-limit": "30m"}, {"slotstream/topology": "rack"}])
+        gpus = self.choice([0, 1, 1, 1, 1, 2, 4])
+        options = spec | {
+            "cpu": self.choice([1, 1, 3]),
+            "queue": self.choice(QUEUES),
+            "priority": self.choice([0, 0, 5]),
+            "labels": template["metadata"]["labels"],
+            "annotations": marks | ({"gpu-fraction": "0.3"} if not gpus and self.chance(0.6) else {}),
+        }
+        made = self.like_pods(name, gpus, options)
+        for each in made:
+            each["spec"]["containers"][0]["ports"] = template["spec"]["containers"][0].get("ports", [])
+        return made
+
+    def like_pods(self, name, gpus, options):
+        count, form = self.randint(12, 40), self.choice(["jobs", "jobs", "owner", "gangs"])
+        if form == "gangs":
+            size = self.randint(2, 6)
+            return [each for n in range(count // 4) for each in gang(f"{name}-{n}", size, gpus, **options)]
+        owner = ("ReplicaSet", name) if form == "owner" else None
+        namespaces = self.some(NAMESPACES)
+        return [
+            pod(f"{name}-{n}", gpus, owner=owner, namespace=self.choice(namespaces), **options)
+            for n in range(count)
+        ]
+
+
+def everything_published(seed):
+    dice = Bursts(seed, 24)
+    objects = dice.cluster()
+    residents = [dice.resident(f"resident{n}") for n in range(dice.choice([0, 0, 4]))]
+    holders = [dice.holder(f"holder{n}") for n in range(dice.randint(0, 6))]
+    scenario = Scenario(objects, residents, holders, mode=dice.choice(["bind", "shadow"]), **dice.policy())
+    for step in range(3):
+        outcome = scenario.apply(*(dice.burst(f"burst{step}{n}") for n in range(dice.choice([1, 1, 2]))))
+        if dice.chance(0.7):
+            scenario.confirm(outcome)
+        scenario.advance(60)
+        scenario.delete(*[name for name in outcome.bindings if dice.chance(0.4)])
+    assert not scenario.dead_letters
+    return scenario.events, scenario.controls, scenario.records
+
+
+def test_a_run_of_like_pods_is_placed_as_one_by_one(monkeypatch):
+    take, from_memory = LikePods.take, []
+
+    def counted(*arguments):
+        from_memory.append(take(*arguments))
+        return from_memory[-1]
+
+    monkeypatch.setattr(LikePods, "take", counted)
+    in_runs = [everything_published(seed) for seed in SEEDS]
+    assert sum(map(bool, from_memory)) > 5 * len(SEEDS)
+    monkeypatch.setattr(LikePods, "fit_for", lambda *_: None)
+    for seed, published in zip(SEEDS, in_runs, strict=True):
+        assert everything_published(seed) == published, f"seed {seed}"
