@@ -44,6 +44,8 @@ class ApiClient:
             raise UnreachableError("the connection was cut")
         return answer
 
+    write = request
+
     @asynccontextmanager
     async def stream(self, path, query, silence):
         await self._process.step()

@@ -15,7 +15,7 @@ from yarl import URL
 
 from streams.connector.client.clock import ServerClock, ticks
 from streams.connector.client.credentials import Credentials
-from streams.connector.client.held_requests import Gate, HeldRequests
+from streams.connector.client.direct_writes import DirectWrites, Gate
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 
 if TYPE_CHECKING:
@@ -93,20 +93,43 @@ class KubeClient:
         query: Query | None = None,
         content_type: str = JSON,
         timeout: float = 30,
+    ) -> Any:
+        """Send one request and return the parsed answer."""
+        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
+        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
+        headers = {"Content-Type": content_type, "Accept": JSON}
+        async with self._exchange(method, _target(path, query), data, headers, limits) as response:
+            return orjson.loads(await response.read())
+
+    async def write(
+        self,
+        method: str,
+        path: str,
+        body: Manifest | bytes,
+        *,
+        query: Query | None = None,
+        content_type: str = JSON,
+        timeout: float = 30,
         before_body: Gate | None = None,
     ) -> Any:
-        """Send one request and return the parsed answer.
+        """Like `request`, at a fraction of its cost, for the writes that come by the thousand.
 
         With `before_body`, the body is held back until the server has asked for it, and then until that returns.
         """
-        target = _target(path, query)
-        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
-        if data and before_body:
-            return await self._request_held(method, target, data, content_type, timeout, before_body)
-        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
-        headers = {"Content-Type": content_type, "Accept": JSON}
-        async with self._exchange(method, target, data, headers, limits) as response:
-            return orjson.loads(await response.read())
+        target, data = _target(path, query), body if isinstance(body, bytes) else orjson.dumps(body)
+        try:
+            for rejected in (False, True):
+                await self._authorize(reload=rejected)
+                sent = ticks()
+                async with asyncio.timeout(timeout):
+                    head, answer = await self._direct.send(method, target, content_type, data, before_body)
+                self._note_headers(head.headers, sent)
+                if head.code < 300:
+                    return orjson.loads(answer)
+                if head.code != 401 or rejected:
+                    raise self._refusal(head.code, head.reason, head.headers, answer)
+        except (*_NO_ANSWER, OSError) as error:
+            raise self._unreachable(error) from None
 
     async def items(self, path: str, query: Query) -> AsyncIterator[Manifest]:
         """List a collection, in pages if the query has a `limit`."""
@@ -172,23 +195,6 @@ class KubeClient:
         except _NO_ANSWER as error:
             raise self._unreachable(error) from None
 
-    async def _request_held(
-        self, method: str, target: str, data: bytes, content_type: str, timeout: float, gate: Gate
-    ) -> Any:
-        try:
-            for rejected in (False, True):
-                await self._authorize(reload=rejected)
-                sent = ticks()
-                async with asyncio.timeout(timeout):
-                    head, body = await self._held.send(method, target, content_type, data, gate)
-                self._note_headers(head.headers, sent)
-                if head.code < 300:
-                    return orjson.loads(body)
-                if head.code != 401 or rejected:
-                    raise self._refusal(head.code, head.reason, head.headers, body)
-        except _NO_ANSWER as error:
-            raise self._unreachable(error) from None
-
     def _note_headers(self, headers: "CIMultiDictProxy[str]", sent: int) -> None:
         self.clock.note_reply(headers.get("Date", ""), sent)
         for warning in headers.getall("Warning", ()):
@@ -214,7 +220,7 @@ class KubeClient:
                 return
             header = await asyncio.to_thread(self._credentials.authorization)
             self._headers = {"User-Agent": "slotstream"} | ({"Authorization": header} if header else {})
-            self._held = HeldRequests(self._session, self._credentials, self._headers)
+            self._direct = DirectWrites(self._session, self._credentials, self._headers)
             self._authorized_at = time.monotonic()
 
 

@@ -15,7 +15,6 @@ from streams.errors import UnreachableError
 Report = Callable[[], Awaitable[object]]
 """Makes a write. It returns False if it found that none was needed."""
 
-WORKERS = 4
 _MAX_DEFERRAL_SECONDS = 1
 _MAX_SERVER_ERRORS = 5
 
@@ -48,18 +47,11 @@ class Binds:
 class ReportQueue:
     """It keeps only the latest report for each object, and drops the oldest of a kind that is full."""
 
-    def __init__(
-        self,
-        capacity: Mapping[str, int],
-        binds: Binds,
-        metrics: ConnectorMetrics,
-        per_second: float = math.inf,
-    ) -> None:
+    def __init__(self, capacity: Mapping[str, int], binds: Binds, metrics: ConnectorMetrics) -> None:
         """`capacity` names the kinds, with the most urgent first."""
         self._capacity = capacity
         self._binds = binds
         self._metrics = metrics
-        self._pause = WORKERS / per_second
         self._backlogs = {kind: OrderedDict[str, tuple[Report, int]]() for kind in capacity}
         self._in_progress: set[tuple[str, str]] = set()
         self._has_work = asyncio.Event()
@@ -78,15 +70,18 @@ class ReportQueue:
     def discard(self, kind: str, key: str) -> None:
         self._backlogs[kind].pop(key, None)
 
-    async def work(self) -> None:
-        """Write reports until cancelled. `WORKERS` tasks run this."""
+    def start(self, tasks: asyncio.TaskGroup, at_once: int, per_second: float = math.inf) -> None:
+        for _ in range(at_once):
+            tasks.create_task(self._work(pause=at_once / per_second))
+
+    async def _work(self, pause: float) -> None:
         while True:
             await self._has_work.wait()
             await self._binds.give_way()
             began = time.monotonic()
             if next_up := self._next():
                 await self._write(*next_up)
-                await asyncio.sleep(began + self._pause - time.monotonic())
+                await asyncio.sleep(began + pause - time.monotonic())
             else:
                 self._has_work.clear()
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from streams.connector.client.clock import timestamp
 from streams.connector.client.rest import api_path
-from streams.connector.execute.report_queue import WORKERS, Binds, ReportQueue
+from streams.connector.execute.report_queue import Binds, ReportQueue
 from streams.connector.execute.statuses import Fields, group_status, pod_status, queue_status
 from streams.connector.execute.suspender import Suspender
 from streams.connector.execute.volcano_queues import VOLCANO_QUEUE, without_our_claim_on_state
@@ -20,6 +20,8 @@ from streams.messages.events import Eviction, Idleness, Placement
 
 # By urgency: operators create no pods until their job is resumed and its PodGroup admitted.
 _CAPACITY = {"Job": 100_000, "PodGroup": 100_000, "Queue": 10_000, "Pod": 200_000, "Event": 20_000}
+_REPORTS_AT_ONCE = 4
+_SCHEDULED_AT_ONCE = 16
 _MAX_MESSAGE_CHARACTERS = 1024
 
 
@@ -32,9 +34,7 @@ class StatusWriter:
         self._writer = writer
         self._reflectors = reflectors
         self.binds = Binds()
-        per_second = self._settings.status_writes_per_second
-        self._reports = ReportQueue(_CAPACITY, self.binds, context.metrics, per_second)
-        # One for each Binding. Those have no rate limit, so under one these would fall behind and be dropped.
+        self._reports = ReportQueue(_CAPACITY, self.binds, context.metrics)
         self._scheduled = ReportQueue({"Event": _CAPACITY["Event"]}, self.binds, context.metrics)
         context.metrics.waiting_reports.set_function(lambda: len(self._reports) + len(self._scheduled))
 
@@ -79,8 +79,9 @@ class StatusWriter:
             self._queue_event(namespace, pod, "GpusIdle", message)
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
-        for queue in (self._reports, self._scheduled) * WORKERS:
-            tasks.create_task(queue.work())
+        self._reports.start(tasks, _REPORTS_AT_ONCE, self._settings.status_writes_per_second)
+        # There is one for each Binding. Those have no rate limit, so under one these would pile up and be dropped.
+        self._scheduled.start(tasks, _SCHEDULED_AT_ONCE)
 
     async def _write_pod(self, pod: WaitingPod, wanted: PodsStatus) -> bool:
         status = partial(pod_status, waiting=pod, wanted=wanted)
@@ -131,4 +132,4 @@ class StatusWriter:
             "lastTimestamp": when,
             "count": 1,
         }
-        await self._writer.write("POST", api_path("v1", "events", namespace), event)
+        await self._writer.create_event(namespace, event)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from streams.connector.client.rest import JSON, ApiError, KubeClient, Manifest
+from streams.connector.client.rest import JSON, ApiError, KubeClient, Manifest, api_path
 from streams.connector.client.retries import is_transient, retrying
 from streams.connector.leader_election import LeaderElector
 from streams.errors import UnreachableError
@@ -21,6 +21,7 @@ class FencedWriter:
         self._client = client
         self._lease = lease
         self._seconds = lease.write_seconds if lease else _WRITE_SECONDS
+        self._timeout = self._seconds + _ANSWER_GRACE_SECONDS
         self._query = {"timeout": f"{self._seconds}s", "fieldManager": "slotstream"}
 
     async def wait_for_lease(self) -> None:
@@ -31,19 +32,24 @@ class FencedWriter:
         self, method: str, path: str, body: Manifest | bytes, content_type: str = JSON
     ) -> Manifest:
         await self.wait_for_lease()
-        timeout = self._seconds + _ANSWER_GRACE_SECONDS
         # A request that a partition delays may arrive after a take-over, and the server's time limit starts only
         # then. So the Lease must still be valid once the server is known to have the request.
-        answer: Manifest = await self._client.request(
+        answer: Manifest = await self._client.write(
             method,
             path,
             body,
             query=self._query,
             content_type=content_type,
-            timeout=timeout,
+            timeout=self._timeout,
             before_body=self.wait_for_lease,
         )
         return answer
+
+    async def create_event(self, namespace: str, event: Manifest) -> None:
+        """An Event that lands after a take-over does no harm, so its body is not held back."""
+        await self.wait_for_lease()
+        path = api_path("v1", "events", namespace)
+        await self._client.write("POST", path, event, query=self._query, timeout=self._timeout)
 
     async def read(self, path: str, uid: str | None = None) -> Manifest | None:
         """Get an object. Return None if it is gone, or if its UID is not `uid`."""

@@ -1,4 +1,4 @@
-"""Requests whose body is held back: on the real API server, and on servers that misbehave."""
+"""Writes on the real API server, and on servers that misbehave."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ async def at_once():
 
 
 def create(client, body, gate=at_once, path=NODES, **options):
-    return client.request("POST", path, body, before_body=gate, **options)
+    return client.write("POST", path, body, before_body=gate, **options)
 
 
 def kubeconfig(folder, server, user=None, **cluster):
@@ -70,7 +70,7 @@ async def test_reads_and_writes_share_a_connection_through_a_tunnel(kube, tmp_pa
         cluster = {"certificate-authority": str(kube.certificate), "proxy-url": proxy}
         async with KubeClient(kubeconfig(tmp_path, kube.url, user, **cluster)) as client:
             await client.read_clock()
-            await create(client, node("a"))
+            await create(client, node("a"), gate=None)
             answer = await create(client, large)
             with pytest.raises(ApiError, match='409: nodes "a" already exists'):
                 await create(client, node("a"))
@@ -79,12 +79,13 @@ async def test_reads_and_writes_share_a_connection_through_a_tunnel(kube, tmp_pa
     assert [head.split()[:2] for head in heads] == [[b"CONNECT", b"127.0.0.1:%d" % kube.port]]
 
 
-async def test_a_write_is_made_again_with_a_rotated_token(kube, tmp_path):
+@pytest.mark.parametrize("gate", [at_once, None])
+async def test_a_write_is_made_again_with_a_rotated_token(kube, tmp_path, gate):
     token = tmp_path / "token"
     token.write_text("expired")
     async with KubeClient(kube.write_kubeconfig(tmp_path / "config", {"tokenFile": "token"})) as client:
         token.write_text(json.loads(kube.kubeconfig.read_text())["users"][0]["user"]["token"])
-        assert (await create(client, node("a")))["kind"] == "Node"
+        assert (await create(client, node("a"), gate))["kind"] == "Node"
 
 
 @pytest.mark.parametrize("proxied", [False, True])

@@ -1,7 +1,7 @@
-"""Requests whose body is held back until the server asks for it, with `Expect: 100-continue`.
+"""Sends writes straight over aiohttp's connections, and can hold a body back with `Expect: 100-continue`.
 
-Each pod takes two, and through aiohttp's session they cost more than all else that is done for it. So they use
-only aiohttp's connections and its parser. That is below its documented interface: check this file at an upgrade.
+Each pod takes two writes, and through aiohttp's session they cost more than all else that is done for it. So these
+use only its connections and its parser. That is below its documented interface: check this file at an upgrade.
 """
 
 import asyncio
@@ -27,8 +27,8 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class HeldRequests:
-    """Sends them to one server with one token, over the connections that the session's other requests keep open."""
+class DirectWrites:
+    """Writes to one server with one token, over the connections that the session's other requests keep open."""
 
     def __init__(
         self, session: aiohttp.ClientSession, credentials: Credentials, headers: Mapping[str, str]
@@ -54,18 +54,21 @@ class HeldRequests:
         # Without TLS there is no tunnel, and a proxy must be told the whole URL.
         self._root = (str(url) if proxy and url.scheme == "http" else url.raw_path).rstrip("/")
 
-    async def send(self, method: str, target: str, content_type: str, body: bytes, gate: Gate) -> Reply:
-        """Send the head. Once the server has asked for the body and `gate` has returned, send that too."""
+    async def send(
+        self, method: str, target: str, content_type: str, body: bytes, gate: Gate | None
+    ) -> Reply:
+        """With a `gate`, the body is sent only once the server has asked for it and the gate has returned."""
         connection = await self._connector.connect(self._route, [], self._limits)
         try:
             answers, transport = connection.protocol, connection.transport
-            if answers is None or transport is None:
+            if answers is None or transport is None or transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
             answers.set_response_params(read_until_eof=True)
-            transport.write(self._head(method, target, content_type, len(body)))
-            reply, is_sent = await _next_reply(answers), False
+            head = self._head(method, target, content_type, len(body))
+            transport.write(head + (b"Expect: 100-continue\r\n\r\n" if gate else b"\r\n" + body))
+            reply, is_sent = await _next_reply(answers), gate is None
             while reply.head.code < _FIRST_FINAL_STATUS:
-                if reply.head.code == _CONTINUE and not is_sent:
+                if gate and reply.head.code == _CONTINUE and not is_sent:
                     await gate()
                     if is_sent := not transport.is_closing():
                         transport.write(body)
@@ -81,7 +84,7 @@ class HeldRequests:
         common = "".join([f"{name}: {value}\r\n" for name, value in self._route.headers.items()])
         return (
             f"{method} {self._root}{target} HTTP/1.1\r\n{common}"
-            f"Content-Type: {content_type}\r\nContent-Length: {length}\r\nExpect: 100-continue\r\n\r\n"
+            f"Content-Type: {content_type}\r\nContent-Length: {length}\r\n"
         ).encode()
 
 
