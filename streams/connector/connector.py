@@ -268,5 +268,6 @@ class LeaderSession:
         if not self._sync_wanted.is_set():
             self._batcher.resumable = True
             self._batcher.add(Synced(self._epoch, may_not_suspend))
+            self._batcher.hurry()
             self.in_step.set()
             log.info("in step with %s", self._client.server)

@@ -30,13 +30,14 @@ async def test_deletions_keep_their_times_while_nothing_can_be_sent():
     assert [(frame.time, len(frame.events)) for frame in sent[:3]] == [(10_500, 2), (30_000, 1), (70_000, 0)]
 
 
-def play(arrivals):
+def play(arrivals, sending=0, body=b"{}"):
     """Add events in virtual time, each `(pause before it, urgent)`. Return each one's wait, and the frames."""
     added, waits, sent = [], [], []
 
     async def send(frame):
         waits.extend(asyncio.get_running_loop().time() - added.pop(0) for _ in frame.events)
         sent.append(frame)
+        await asyncio.sleep(sending)
 
     async def run():
         frames = batcher.FrameBatcher("test", 1, send, ConnectorMetrics(), ServerClock())
@@ -44,7 +45,7 @@ def play(arrivals):
             for pause, urgent in arrivals:
                 await asyncio.sleep(pause)
                 added.append(asyncio.get_running_loop().time())
-                frames.add(Delete("Pod", msgspec.Raw(b"{}")), urgent)
+                frames.add(Delete("Pod", msgspec.Raw(body)), urgent)
             await asyncio.sleep(2)
 
     with virtual_time(0, 0) as runner:
@@ -69,3 +70,14 @@ def test_a_busy_cluster_gets_few_frames_and_a_quiet_one_soon_waits_no_more():
     assert len(frames) < 60
     assert max(waits) < 0.21
     assert max(waits[-2:]) < 0.0005
+
+
+def test_events_that_are_not_urgent_get_few_frames_though_they_come_while_one_is_sent():
+    _, frames = play([(0.001, False)] * 2000, sending=0.01)
+    assert len(frames) <= 11
+
+
+@pytest.mark.parametrize("urgent", [True, False])
+def test_a_full_frame_waits_for_no_gap(urgent):
+    waits, _ = play([(0.0001, urgent)] * 2000, body=b" " * (batcher.MAX_FRAME_BYTES // 100))
+    assert max(waits[:-100]) < 0.02

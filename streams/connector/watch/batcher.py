@@ -51,6 +51,8 @@ class FrameBatcher:
         self._urgent_events = 0
         self._has_events = asyncio.Event()
         self._is_urgent = asyncio.Event()
+        self._is_hurried = asyncio.Event()
+        self._waits = (self._is_hurried, self._has_events, self._is_urgent)
         self._has_room = asyncio.Event()
 
     def add(self, event: FrameEvent, urgent: bool = True) -> None:
@@ -60,6 +62,7 @@ class FrameBatcher:
         # A deletion is billed up to its frame's time, so a frame spans at most a second, even in an outage.
         if self._events and (self._bytes + size > MAX_FRAME_BYTES or moment - self._opened > SECOND):
             self.cut()
+            self.hurry()
         if not self._events:
             self._opened = moment
         self._time = max(self._time, moment)
@@ -68,8 +71,12 @@ class FrameBatcher:
         self._has_events.set()
         if urgent:
             self._urgent_events += 1
-        if urgent or self._frames:
             self._is_urgent.set()
+
+    def hurry(self) -> None:
+        """Have all that has been added so far sent at once, whatever gap is owed."""
+        for wait in self._waits:
+            wait.set()
 
     def cut(self) -> None:
         """End the frame that is being filled."""
@@ -111,19 +118,17 @@ class FrameBatcher:
         while True:
             began = loop.time()
             gap = min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * self._urgent_events, _MAX_GAP_SECONDS)
-            owed_until = max(owed_until, began) + gap
+            owed_until = min(max(owed_until, began), began + _ALLOWANCE_SECONDS) + gap
             await self._flush()
-            await asyncio.sleep(owed_until - _ALLOWANCE_SECONDS - loop.time())
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(began + _HEARTBEAT_SECONDS) as limit:
-                    await self._has_events.wait()
-                    limit.reschedule(min(loop.time() + _MAX_GAP_SECONDS, began + _HEARTBEAT_SECONDS))
-                    await self._is_urgent.wait()
+            heartbeat = began + _HEARTBEAT_SECONDS
+            await _wait(self._is_hurried, owed_until - _ALLOWANCE_SECONDS)
+            await _wait(self._has_events, heartbeat)
+            await _wait(self._is_urgent, min(loop.time() + _MAX_GAP_SECONDS, heartbeat))
 
     async def _flush(self) -> None:
         """Send all that has been added so far; a heartbeat if that is nothing."""
-        self._has_events.clear()
-        self._is_urgent.clear()
+        for wait in self._waits:
+            wait.clear()
         self.cut()
         while self._frames:
             frame = self._frames[0]
@@ -132,3 +137,9 @@ class FrameBatcher:
             self._has_room.set()
             self._metrics.frames.inc()
             self._metrics.healthy.set(frame.healthy / SECOND)
+
+
+async def _wait(event: asyncio.Event, until: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(until):
+            await event.wait()
