@@ -1,5 +1,7 @@
 """The `slotstream` command. A command's module is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -7,6 +9,7 @@ from importlib import import_module
 import click
 
 from streams.errors import SlotstreamError
+from streams.pipeline.gc_tuning import relax_garbage_collection
 from streams.terminal import printable
 
 _ALIASES = {"res": "resources"}
@@ -72,6 +75,9 @@ def main() -> None:
     """Run a command. A mistake ends in one line on standard error, never a traceback."""
     # Our arrays are small, and OpenBLAS's threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    relax_garbage_collection()
+    # Python would otherwise scan every object once more, only to free it before the process ends.
+    atexit.register(gc.freeze)
     try:
         sys.exit(slotstream.main(prog_name="slotstream", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

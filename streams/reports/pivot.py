@@ -20,7 +20,7 @@ from streams.timestamps import HOUR, format_time
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.clusters import gaps_within, history_span
-from streams.warehouse.queries.nodes import node_warnings
+from streams.warehouse.queries.node_warnings import node_warnings
 from streams.warehouse.queries.selection import Selection
 from streams.warehouse.queries.snapshot import take_snapshot
 from streams.warehouse.queries.usage import Table

@@ -36,7 +36,7 @@ from streams.runtime.submitter_check import check_submitters
 from streams.timestamps import MINUTE, SECOND, format_time
 from streams.warehouse import Warehouse
 from streams.warehouse.queries.clusters import query_clusters
-from streams.warehouse.queries.nodes import node_warnings
+from streams.warehouse.queries.node_warnings import node_warnings
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 

@@ -1,34 +1,22 @@
 """A warehouse with its own connections, to the embedded engine or to a server."""
 
-import logging
 import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
-
-from clickhouse_connect.driver.client import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, StreamFailureError
-from urllib3.exceptions import HTTPError
 
 from streams.errors import UnreachableError
 from streams.messages.events import Event
 from streams.messages.records import DeadLetter, Record
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
+from streams.warehouse.backends.connection import Connection, SessionSettings, query_error
 from streams.warehouse.backends.sql_guard import check_select
-from streams.warehouse.base import Parameters, QueryError, Warehouse
+from streams.warehouse.base import Parameters, Warehouse
 from streams.warehouse.ingest.writer import LedgerWriter
 
-Connect = Callable[[dict[str, Any]], Client]
-"""Opens a connection with these ClickHouse settings."""
-
-# The driver also logs each failure that it raises.
-logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
-
-_PIECE_BYTES = 256 * 1024
-_WRITE_SETTINGS = {
+_WRITE_SETTINGS: SessionSettings = {
     "input_format_skip_unknown_fields": 1,
     "max_partitions_per_insert_block": 0,
     "date_time_input_format": "best_effort",
@@ -38,14 +26,9 @@ _WRITE_SETTINGS = {
     "async_insert": 0,
 }
 _NOT_A_ROW = re.compile(rb'\n(?:[^{]|\{"exception": )')
-_NOISE = re.compile(
-    r"^.*?DB::Exception: |Code: \d+\. DB::Exception: | \(version .*| \(for url .*|\.? In scope .*"
-    r"| Expected one of: .*",
-    re.DOTALL,
-)
 
 
-def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
+def _read_settings(settings: WarehouseSettings) -> SessionSettings:
     return {
         "output_format_json_quote_64bit_integers": 0,
         "output_format_json_validate_utf8": 1,
@@ -68,22 +51,14 @@ def _read_settings(settings: WarehouseSettings) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def translated_errors(place: str) -> Iterator[None]:
-    """Raise UnreachableError if ClickHouse did not answer, and QueryError if it refused the statement."""
-    try:
-        yield
-    except (ClickHouseError, StreamFailureError, HTTPError) as error:
-        code = getattr(error, "code", None)
-        if code is None and isinstance(error, OperationalError | StreamFailureError | HTTPError):
-            cause = error.__cause__ or error
-            raise UnreachableError(f"{place} did not answer: {getattr(cause, 'reason', cause)}") from None
-        raise QueryError(f"{place}: {_NOISE.sub('', str(error))[:500]}", code) from None
-
-
 class DirectWarehouse(Warehouse):
     def __init__(
-        self, connect: Connect, place: str, settings: WarehouseSettings, held: ExitStack, folder: Path | None
+        self,
+        connect: Callable[[SessionSettings], Connection],
+        place: str,
+        settings: WarehouseSettings,
+        held: ExitStack,
+        folder: Path | None,
     ) -> None:
         """`place` names it in errors; `held` is released on closing, after the connections."""
         self.folder = folder
@@ -91,61 +66,56 @@ class DirectWarehouse(Warehouse):
         self._place = place
         self._held = held
         self._settings = {"read": _read_settings(settings), "write": _WRITE_SETTINGS}
-        self._idle: dict[str, list[Client]] = {"read": [], "write": []}
+        self._idle: dict[str, list[Connection]] = {"read": [], "write": []}
         self._connecting = threading.Lock()
         self._closed = False
         self._writer = LedgerWriter(self)
 
     @contextmanager
-    def _client(self, use: str) -> Iterator[Client]:
+    def _connection(self, use: str) -> Iterator[Connection]:
         """Borrow a connection.
 
         Each serves one call at a time, so a long export blocks neither reports nor writes.
         """
-        with translated_errors(self._place):
-            with self._connecting:
-                if self._closed:
-                    raise UnreachableError(f"{self._place} has been closed")
-                client = self._idle[use].pop() if self._idle[use] else None
-                if client is None:
-                    client = self._connect(self._settings[use])
-                    self._held.callback(client.close)
-            try:
-                yield client
-            finally:
-                self._idle[use].append(client)
+        with self._connecting:
+            if self._closed:
+                raise UnreachableError(f"{self._place} has been closed")
+            connection = self._idle[use].pop() if self._idle[use] else None
+            if connection is None:
+                connection = self._held.enter_context(closing(self._connect(self._settings[use])))
+        try:
+            yield connection
+        finally:
+            self._idle[use].append(connection)
+
+    def _pieces(self, sql: str, parameters: Parameters | None, form: str) -> Generator[bytes, None, None]:
+        with self._connection("read") as connection:
+            yield from connection.stream(sql, parameters or {}, form)
 
     def lines(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
-        with self._client("read") as client:
-            result = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="JSONEachRow"))
-            with closing(result):
-                yield from _whole_lines(result, self._place)
+        with closing(self._pieces(sql, parameters, "JSONEachRow")) as pieces:
+            yield from _whole_lines(pieces, self._place)
 
     def parquet(self, sql: str, parameters: Parameters | None = None) -> Generator[bytes, None, None]:
-        with self._client("read") as client:
-            result, tail = cast(IO[bytes], client.raw_stream(sql, dict(parameters or {}), fmt="Parquet")), b""
-            with closing(result):
-                while piece := result.read(_PIECE_BYTES):
-                    tail = (tail + piece)[-4:]
-                    yield piece
+        tail = b""
+        with closing(self._pieces(sql, parameters, "Parquet")) as pieces:
+            for piece in pieces:
+                tail = (tail + piece)[-4:]
+                yield piece
         if tail != b"PAR1":
             raise UnreachableError(f"{self._place} broke off its answer")
 
     def check_select(self, sql: str, parameters: Parameters | None = None) -> None:
-        with self._client("read") as client:
-            check_select(client, sql, dict(parameters or {}))
+        with self._connection("read") as connection:
+            check_select(connection, sql, parameters)
 
     def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
-        with self._client("write") as client:
-            client.raw_insert(table, insert_block=lines, fmt="JSONEachRow")
+        with self._connection("write") as connection:
+            connection.insert(table, lines)
 
     def execute(self, sql: str, parameters: Parameters | None = None) -> None:
-        with self._client("write") as client:
-            if parameters:
-                # Unlike `command`, it moves long parameters from the URL, which proxies limit, to the body.
-                client.raw_query(sql, dict(parameters))
-            else:
-                client.command(sql)
+        with self._connection("write") as connection:
+            connection.run(sql, parameters)
 
     def store(
         self, records: Iterable[Record | DeadLetter] = (), events: Iterable[Event] = ()
@@ -158,19 +128,19 @@ class DirectWarehouse(Warehouse):
             self._held.close()
 
 
-def _whole_lines(result: IO[bytes], place: str) -> Iterator[bytes]:
+def _whole_lines(pieces: Iterable[bytes], place: str) -> Iterator[bytes]:
     """Yield a result in pieces that end at a line end.
 
     A server that fails after its first rows writes the error among them, and that is raised.
     """
     rest = b""
-    while chunk := result.read(_PIECE_BYTES):
+    for chunk in pieces:
         lines, newline, rest = (rest + chunk).rpartition(b"\n")
         if not newline:
             continue
         if failure := _NOT_A_ROW.search(b"\n" + lines + newline):
             text = (lines[failure.start() :] + rest).decode(errors="replace")
-            raise QueryError(f"{place}: {_NOISE.sub('', text)[:500]}")
+            raise query_error(place, text)
         yield lines + newline
     if rest:
         raise UnreachableError(f"{place} broke off its answer")

@@ -1,6 +1,6 @@
 """The embedded ClickHouse, chDB. One process at a time may hold its folder."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -8,9 +8,10 @@ from filelock import FileLock, Timeout
 from streams.data_folder import ENGINE_FOLDER, HOLDER_FILE, LOCK_FILE
 from streams.errors import InvalidInputError
 from streams.settings.warehouse import WarehouseSettings
+from streams.warehouse.backends.chdb_connection import ChdbConnection
+from streams.warehouse.backends.connection import DATABASE, SessionSettings
+from streams.warehouse.backends.direct import DirectWarehouse
 from streams.warehouse.base import Warehouse
-
-DATABASE = "slotstream"
 
 
 def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | None:
@@ -31,19 +32,14 @@ def try_open_embedded(folder: Path, settings: WarehouseSettings) -> Warehouse | 
         held.callback(lock.release)
         if lock.lock_counter == 1:
             (folder / HOLDER_FILE).unlink(missing_ok=True)
-        # Imported here, so that a reader who is sent on to another process does not wait for them.
-        from clickhouse_connect import get_client
+        path = folder / ENGINE_FOLDER
+        # This one keeps the engine running while the others come and go.
+        first = held.enter_context(closing(ChdbConnection(path, f"the embedded ClickHouse in {folder}")))
+        first.run(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
 
-        from streams.warehouse.backends.direct import DirectWarehouse, translated_errors
+        def connect(chosen: SessionSettings) -> ChdbConnection:
+            connection = ChdbConnection(path, "ClickHouse")
+            connection.prepare(chosen)
+            return connection
 
-        path = str(folder / ENGINE_FOLDER)
-        with translated_errors(f"the embedded ClickHouse in {folder}"):
-            first = held.enter_context(get_client(interface="chdb", path=path))
-            first.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
-        return DirectWarehouse(
-            lambda chosen: get_client(interface="chdb", path=path, database=DATABASE, settings=chosen),
-            "ClickHouse",
-            settings,
-            held.pop_all(),
-            folder,
-        )
+        return DirectWarehouse(connect, "ClickHouse", settings, held.pop_all(), folder)

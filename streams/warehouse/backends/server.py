@@ -1,27 +1,71 @@
 """A ClickHouse server, named by `http[s]://[user@]host[:port][/database]`."""
 
+import logging
 import os
 import re
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, cast
 from urllib.parse import unquote, urlsplit
 
 from clickhouse_connect import get_client
 from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, StreamFailureError
+from urllib3.exceptions import HTTPError
 
-from streams.errors import InvalidInputError
+from streams.errors import InvalidInputError, UnreachableError
 from streams.settings.password_file import read_password
 from streams.settings.warehouse import WarehouseSettings
 from streams.timestamps import SECOND
-from streams.warehouse.backends.direct import DirectWarehouse, translated_errors
-from streams.warehouse.backends.embedded import DATABASE
-from streams.warehouse.base import Warehouse
+from streams.warehouse.backends.connection import DATABASE, PIECE_BYTES, SessionSettings, query_error
+from streams.warehouse.backends.direct import DirectWarehouse
+from streams.warehouse.base import Parameters, Warehouse
 
 PASSWORD_VARIABLE = "SLOTSTREAM_CLICKHOUSE_PASSWORD"
 _PORTS = {"http": 8123, "https": 8443}
 # The URL itself is never repeated in an error, as it may hold a password.
 _URL_FORM = "--clickhouse takes http[s]://[user@]host[:port][/database]"
+
+# The driver also logs each failure that it raises.
+logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
+
+
+@contextmanager
+def _translated_errors(place: str) -> Iterator[None]:
+    """Raise UnreachableError if ClickHouse did not answer, and QueryError if it refused the statement."""
+    try:
+        yield
+    except (ClickHouseError, StreamFailureError, HTTPError) as error:
+        code = getattr(error, "code", None)
+        if code is None and isinstance(error, OperationalError | StreamFailureError | HTTPError):
+            cause = error.__cause__ or error
+            raise UnreachableError(f"{place} did not answer: {getattr(cause, 'reason', cause)}") from None
+        raise query_error(place, str(error), code) from None
+
+
+class _ServerConnection:
+    def __init__(self, client: Client, place: str) -> None:
+        self._client, self._place = client, place
+
+    def run(self, sql: str, parameters: Parameters | None = None) -> bytes:
+        with _translated_errors(self._place):
+            # Unlike `command`, it moves long parameters from the URL, which proxies limit, to the body.
+            return self._client.raw_query(sql, dict(parameters or {}))
+
+    def stream(self, sql: str, parameters: Parameters, form: str) -> Generator[bytes, None, None]:
+        with _translated_errors(self._place):
+            result = cast(IO[bytes], self._client.raw_stream(sql, dict(parameters), fmt=form))
+            with closing(result):
+                while piece := result.read(PIECE_BYTES):
+                    yield piece
+
+    def insert(self, table: str, lines: bytes | Generator[bytes, None, None]) -> None:
+        with _translated_errors(self._place):
+            self._client.raw_insert(table, insert_block=lines, fmt="JSONEachRow")
+
+    def close(self) -> None:
+        self._client.close()
 
 
 def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Warehouse:
@@ -39,7 +83,7 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     place = f"ClickHouse at {parts.scheme}://{host}:{port}"
 
-    def connect(chosen: dict[str, Any], database: str | None = database) -> Client:
+    def connect(chosen: SessionSettings, database: str | None = database) -> Client:
         client = get_client(
             interface=parts.scheme,
             host=host,
@@ -61,12 +105,16 @@ def open_server(url: str, settings: WarehouseSettings, *, create: bool) -> Wareh
             client.set_client_setting("readonly", chosen["readonly"])
         return client
 
+    def connection(chosen: SessionSettings) -> _ServerConnection:
+        with _translated_errors(place):
+            return _ServerConnection(connect(chosen), place)
+
     if create:
-        with translated_errors(place), connect({}, None) as client:
+        with _translated_errors(place), connect({}, None) as client:
             # Asked first, since a user who was given a database may lack the right to create one.
             if not client.command(f"EXISTS DATABASE `{database}`"):
                 client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
-    return DirectWarehouse(connect, place, settings, ExitStack(), None)
+    return DirectWarehouse(connection, place, settings, ExitStack(), None)
 
 
 def _password(settings: WarehouseSettings) -> str:

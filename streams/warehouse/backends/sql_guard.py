@@ -5,12 +5,10 @@ the statement's syntax tree is checked as well.
 """
 
 from itertools import pairwise
-from typing import Any
-
-from clickhouse_connect.driver.client import Client
-from clickhouse_connect.driver.exceptions import DatabaseError
 
 from streams.errors import InvalidInputError
+from streams.warehouse.backends.connection import Connection
+from streams.warehouse.base import Parameters, QueryError
 
 MAX_SQL_BYTES = 32 * 1024
 _SYNTAX_ERROR = 62
@@ -23,22 +21,22 @@ _TABLE_FUNCTIONS = (
 )
 
 
-def check_select(client: Client, sql: str, parameters: dict[str, Any]) -> None:
+def check_select(connection: Connection, sql: str, parameters: Parameters | None) -> None:
     if len(sql.encode(errors="replace")) > MAX_SQL_BYTES:
         raise InvalidInputError(f"the query is longer than {MAX_SQL_BYTES // 1024} KiB")
     # Passed as a value, the text is parsed and cannot run. What parses both alone and within brackets is
     # a single query without FORMAT or OUTFILE.
     bracketed = f"SELECT * FROM (\n{sql}\n)"
-    client.raw_query("SELECT formatQuery({sql:String})", {"sql": sql})
+    connection.run("SELECT formatQuery({sql:String})", {"sql": sql})
     try:
-        client.raw_query("SELECT formatQuery({sql:String})", {"sql": bracketed})
-    except DatabaseError as error:
+        connection.run("SELECT formatQuery({sql:String})", {"sql": bracketed})
+    except QueryError as error:
         if error.code != _SYNTAX_ERROR:
             raise
         raise InvalidInputError("only one SELECT is allowed, without FORMAT or INTO OUTFILE") from None
-    table_functions = client.raw_query(_TABLE_FUNCTIONS).decode().split()
-    tree = client.raw_query(f"EXPLAIN AST {bracketed}", parameters).decode(errors="replace")
-    outside = client.raw_query(_REACH_OUTSIDE).decode().split()
+    table_functions = connection.run(_TABLE_FUNCTIONS).decode().split()
+    tree = connection.run(f"EXPLAIN AST {bracketed}", parameters).decode(errors="replace")
+    outside = connection.run(_REACH_OUTSIDE).decode().split()
     for parent, (kind, name, *_) in pairwise(
         [*line.split(), ""] for line in tree.split("\n") if line.strip()
     ):
