@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,7 @@ class History:
     def sql(self, query: str, /, **parameters: Any) -> Any:
         """Return the DataFrame of one SELECT. The keywords are the values of placeholders such as `{user:String}`."""
         query = query.strip().removesuffix(";")
+        parameters = {name: _parameter(value) for name, value in parameters.items()}
         if self._common.cluster and "{cluster:" in query:
             parameters.setdefault("cluster", self._common.cluster)
         with self.open() as warehouse:
@@ -111,3 +113,11 @@ class History:
 
 def _variable(name: str) -> str | None:
     return os.environ.get(f"SLOTSTREAM_{name}") or None
+
+
+def _parameter(value: Any) -> Any:
+    """Give a time as Unix time, which means the same in every zone. One without a zone is in UTC."""
+    if not isinstance(value, datetime):
+        return value
+    seconds = (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return seconds if value.microsecond else int(seconds)

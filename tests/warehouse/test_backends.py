@@ -5,6 +5,8 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -63,6 +65,22 @@ def test_sql_reads_only_the_history(cli, warehouse, data_folder, tmp_path):
     options = ["-p", "user=al%", "--cluster=test", "-ojson", "--data", data_folder]
     assert json.loads(cli("sql", "-", *options, stdin=query.encode())) == [{"n": 2}]
     assert "gpu_hours" in cli("sql", "--data", data_folder)
+
+
+def test_a_parameter_arrives_as_it_was_given(warehouse):
+    texts = ["", "\\N", "NULL", "%s {x:Int8}", "é漢🙂", "\\'],'", *map(chr, range(128))]
+    whole = "".join(texts)
+    given = {"text": whole, "texts": texts, "numbers": (1.5, -2), "none": None, "null": "\\N"}
+    sql = """SELECT {text:String} AS text, {texts:Array(String)} AS texts, {numbers:Array(Float64)} AS numbers,
+        {none:Nullable(String)} AS none, {null:Nullable(String)} AS `null`"""
+    assert warehouse.query(sql, given) == [given | {"numbers": [1.5, -2]}]
+
+    sql = "SELECT toUnixTimestamp({whole:DateTime}), toUnixTimestamp64Milli({fine:DateTime64(3)})"
+    whole = datetime(1971, 1, 1, 9, tzinfo=ZoneInfo("Asia/Tokyo"))
+    for fine in (0, 250):
+        naive = datetime.fromisoformat(f"1971-01-01T00:00:00.{fine:03}")
+        found = History(warehouse.folder).sql(sql, whole=whole, fine=naive)
+        assert found.values.tolist() == [[365 * 86400, 365 * 86400_000 + fine]]
 
 
 def test_a_query_is_bounded_and_spoils_no_other(warehouse, data_folder):

@@ -28,7 +28,7 @@ class ChdbConnection:
         self._place = place
         self._streaming: Any = None
         # A connection may be closed by one thread while another uses it.
-        self._calling = threading.Lock()
+        self._calling = threading.RLock()
         with self._translated_errors():
             self._session: Any = chdb.connect(str(path))  # type: ignore[no-untyped-call]
 
