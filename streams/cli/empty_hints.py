@@ -30,7 +30,7 @@ def refuse_unknown_filters(
 ) -> None:
     """Refuse a filter's value that was never recorded, because a misspelt name looks like one that used nothing.
 
-    The names come from reports of the whole history, so they are only those that the viewer may see.
+    Only the names that the viewer may see count.
     """
     for key, values in replace(asked.query(), cluster=None).filter_values(USAGE_KEYS).items():
         if key == "verified" or not (is_empty or len(values) > 1):
@@ -49,13 +49,11 @@ def refuse_unknown_filters(
 def _recorded_values(source: Source, cluster: str | None, key: str, of_capacity: bool) -> set[str]:
     """Empty if they cannot be told."""
     try:
-        if of_capacity:
-            answer = source.ask(accounting.capacity, accounting.Grouping(cluster=cluster, by=[key]))
-        else:
-            answer = source.ask(accounting.usage, accounting.UsageGrouping(cluster=cluster, by=[key]))
+        known = set(
+            source.ask(accounting.values, accounting.Key(cluster=cluster, key=key, nodes=of_capacity))
+        )
     except InvalidInputError:
         return set()  # There are more than a report may have.
-    known = {row["key"] for row in answer.rows}
     if key == "team":
         # A team that has used nothing yet is no mistake.
         versions = source.ask(billing.history, Parameters())

@@ -5,9 +5,10 @@ from dataclasses import replace
 from streams.endpoints.base import endpoint
 from streams.endpoints.reader import Reader
 from streams.questions import accounting as questions
-from streams.questions.accounting import Grouping, Range, ReportAnswer, UsageGrouping
+from streams.questions.accounting import Grouping, Key, Range, ReportAnswer, UsageGrouping
 from streams.questions.base import Body
 from streams.reports import Report, ReportQuery, capacity_report, focus_csv, usage_report, waits_report
+from streams.reports.values import recorded_values
 from streams.timestamps import format_time
 
 
@@ -36,6 +37,12 @@ def waits(reader: Reader, params: Grouping) -> ReportAnswer:
 @endpoint(questions.focus, "Charges in the FOCUS 1.2 format", "scoped")
 def focus(reader: Reader, params: Range) -> Body:
     return focus_csv(reader.warehouse, reader.billing, params.query())
+
+
+@endpoint(questions.values, "The values that a key has ever had", "scoped")
+def values(reader: Reader, params: Key) -> list[str]:
+    query = grouped_query(reader, Grouping(cluster=params.cluster, by=[params.key]))
+    return sorted(recorded_values(reader.warehouse, reader.billing, query, of_nodes=params.nodes))
 
 
 def grouped_query(reader: Reader, params: Grouping) -> ReportQuery:

@@ -43,6 +43,11 @@ class UsageGrouping(Grouping, kw_only=True):
     share_idle: Annotated[bool, Meta(description="Spread idle capacity over those who used the rest")] = False
 
 
+class Key(InCluster, kw_only=True):
+    key: Annotated[str, Meta(description="Such as user, pool or label:NAME")] = "user"
+    nodes: Annotated[bool, Meta(description="Of the nodes, in place of the allocations")] = False
+
+
 class ReportAnswer(Message):
     start: str | None
     end: str | None
@@ -72,3 +77,4 @@ usage = Question("accounting", "/api/v1/usage", UsageGrouping, ReportAnswer)
 capacity = Question("accounting", "/api/v1/capacity", Grouping, ReportAnswer)
 waits = Question("accounting", "/api/v1/waits", Grouping, ReportAnswer)
 focus = Export("accounting", "/api/v1/focus", Range, "text/csv")
+values = Question("accounting", "/api/v1/values", Key, list[str])

@@ -44,6 +44,7 @@ OPTIONAL = {
     "finished": [10],
     "team": ["rival-team", "nobody"],
     "cursor": ["{}"],
+    "key": ["team", "job", "queue", "label"],
 }
 
 

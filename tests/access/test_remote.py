@@ -1,5 +1,8 @@
-"""Commands with `--server`."""
+"""Commands that ask a running process: with `--server`, or because it holds their folder."""
 
+import os
+import re
+import shutil
 import ssl
 import subprocess
 import sys
@@ -7,12 +10,14 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
+import msgspec
 import pytest
 import trustme
 from click.testing import CliRunner
 
 from streams.cli import slotstream
 from streams.cli.client import Client
+from streams.data_folder import HOLDER_FILE, Holder
 from streams.endpoints import determined
 from streams.errors import InvalidInputError, SlotstreamError, UnreachableError
 from tests.support.builders import DAY, stamp
@@ -32,13 +37,23 @@ IN_EVERY_FORMAT = [
 ]
 REPORTS = [
     *(f"{words} -o {form}" for words in IN_EVERY_FORMAT for form in ("table", "json", "csv")),
-    *("waste --by pool", "shadow report"),
+    *("waste --by pool", "shadow report", "job status ml/small --offline", "job status ml/none --offline"),
+    *("job status ml/steady --offline -o json", "job logs ml/steady --offline", "invoice list"),
     *("usage --share-idle --period hourly --tz Asia/Tokyo", "usage --focus --tz Asia/Tokyo"),
     *("usage --filter user=nobody", "usage --cluster prod", "usage --by colour", "explain ml/smal"),
     *(f"top node n2 -d --at {stamp('09:10')}", "top node -m share", "events --type placed --limit 2 -o yaml"),
     *(f"resources raw {WINDOW}", f"resources raw {WINDOW} --json", f"resources allocations {WINDOW}"),
     *(f"resources aggregated {DAY} {DAY}", "resources aggregated 2026-03 2026-03 --monthly --json"),
 ]
+READING = [
+    *("usage", "usage --filter user=alice --filter user=carol", "top job", "top queue", "explain ml/small"),
+    *("events", "waste", "me --user alice --range 2026-03", "invoice list", "invoice show 2026-03"),
+    *("shadow report -o json", "cluster list", "billing history", "config history -o json"),
+]
+HEAVY = {
+    *("chdb", "clickhouse_connect", "numpy", "pyarrow", "pandas", "aiohttp", "kubernetes", "urllib3", "yaml"),
+    *("asyncio", "babel", "jinja2", "filelock", "streams.endpoints", "streams.reports", "streams.model"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -60,16 +75,67 @@ def test_a_report_prints_what_it_prints_locally(server, two_teams, tokens, words
     assert run(words, "--server", server.url, SLOTSTREAM_HTTP_TOKEN=tokens["admin"]) == local
 
 
-def test_a_laptop_needs_two_variables_and_does_not_load_clickhouse(server, tokens, monkeypatch):
+def in_a_process(words, *more, **variables):
+    """Return what a command prints, and the modules and packages that it has loaded."""
+    command = [sys.executable, "-X", "importtime", "-m", "streams", *words.split(), *more]
+    result = subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | variables)
+    return result.stdout, set(re.findall(r"(?m)^import time:.*\| +(\S+)$", result.stderr))
+
+
+@pytest.mark.parametrize("words", READING)
+def test_a_reading_command_loads_nothing_that_computes(server, two_teams, tokens, words):
+    expected = run(words, "--data", two_teams.folder)[0]
+    for place in (("--data", two_teams.folder), ("--server", server.url)):
+        printed, loaded = in_a_process(words, *place, SLOTSTREAM_HTTP_TOKEN=tokens["admin"])
+        assert printed == expected != ""
+        assert "streams.cli.client" in loaded
+        assert loaded & {*HEAVY, "streams.warehouse"} == set()
+
+
+def test_sql_and_help_load_no_more_than_they_need(server, two_teams):
+    printed, loaded = in_a_process("sql -o csv --data", two_teams.folder, "SELECT 1 AS one")
+    assert (printed.split(), loaded & HEAVY) == (["one", "1"], set())
+    for words in ("--help", "top --help", "invoice --help", "job --help"):
+        assert in_a_process(words)[1] & {*HEAVY, "msgspec", "click"} == {"click"}
+    assert in_a_process("usage --help")[1] & HEAVY == set()
+
+
+def test_a_held_folder_gives_what_the_holders_api_would_refuse(server, two_teams, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("billing: {prices: [{gpuHour: 1234}]}")
+    for words in ("events --limit 20000", "usage --focus", f"usage --by total --config {config}"):
+        printed = in_a_process(words, "--data", two_teams.folder)[0]
+        assert printed == run(words, "--data", two_teams.folder)[0] != ""
+
+
+def test_a_free_folder_is_opened_although_a_killed_holder_left_its_address(
+    server, _migrated_folder, tmp_path
+):
+    folder = shutil.copytree(_migrated_folder, tmp_path / "data", symlinks=True)
+    (folder / HOLDER_FILE).write_bytes(msgspec.json.encode(Holder(pid=1, url=server.url, secret="old")))
+    assert "no running process holds" in run("config show --data", folder)[2]
+    printed, loaded = in_a_process("usage -o json --data", folder)
+    assert printed == "[]\n"
+    assert loaded & HEAVY == {
+        "chdb",
+        "numpy",
+        "pyarrow",
+        "babel",
+        "filelock",
+        "streams.endpoints",
+        "streams.reports",
+    }
+
+
+def test_a_laptop_needs_two_variables(server, tokens, monkeypatch):
     monkeypatch.setenv("SLOTSTREAM_SERVER", server.url)
     monkeypatch.setenv("SLOTSTREAM_HTTP_TOKEN", tokens["team"])
-    command = [sys.executable, "-X", "importtime", "-m", "streams", "usage"]
-    result = subprocess.run(command, check=True, capture_output=True, text=True)
-    assert ("alice" in result.stdout, RIVAL in result.stdout) == (True, False)
-    assert [name for name in ("msgspec", "chdb", "clickhouse_connect") if name in result.stderr] == [
-        "msgspec"
-    ]
+    printed = run("usage")[0]
+    assert ("alice" in printed, RIVAL in printed) == (True, False)
     assert "(other)/(other)" in run("top node -d")[0]
+    assert "GPU-hours:" in run("job status ml/steady --offline")[0]
+    assert "no training job" in run("job status rival-ns/rival-large --offline")[2]
+    assert "did you mean alice" in run("usage --filter user=alise")[2]
+    assert RIVAL not in run("usage --filter user=ival-user")[2]
 
 
 def test_a_named_history_comes_before_the_variable_but_not_before_the_flag(server, two_teams, tokens):

@@ -2,9 +2,7 @@
 
 import asyncio
 import functools
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +10,16 @@ import click
 
 from streams.cli.options import Common, cluster_options
 from streams.cli.render.output import note
+from streams.cli.sources import open_source
 from streams.connector import KubeClient
 from streams.connector.kubeflow.jobs import find_jobs, pods_of, runtime_of
 from streams.errors import InvalidInputError, SlotstreamError
 from streams.kube.gpu import GpuCatalog
-from streams.training.history import JobHistory, find_history
+from streams.questions.logs import JobName, StoredJob, stored_job
 from streams.training.kinds import JOB_KINDS, JobKind
 from streams.training.live import LiveJob, read_live_job
 from streams.training.manifests.frameworks import Manifest
 from streams.training.manifests.rules import check_namespace, check_object_name, require
-from streams.warehouse import Warehouse, open_warehouse
 
 
 @dataclass(slots=True)
@@ -88,15 +86,7 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
 offline_option = click.option("--offline", is_flag=True, help="Ask only the history, not the cluster.")
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
-    live: LiveJob | None
-    history: JobHistory | None
-    warehouse: Warehouse | None
-
-
-@contextmanager
-def look_up(common: Common, target: Target, offline: bool) -> Iterator[Found]:
+def look_up(common: Common, target: Target, offline: bool) -> tuple[LiveJob | None, StoredJob]:
     """Find the job in the cluster and in the history. Either may be unavailable, unless an option names it."""
     live, missing = None, []
     try:
@@ -106,26 +96,19 @@ def look_up(common: Common, target: Target, offline: bool) -> Iterator[Found]:
             raise
         missing.append(f"the cluster could not be asked: {error}")
     target.namespace = target.namespace or "default"
-    warehouse = None
+    wanted = JobName(cluster=common.cluster, job=str(target), created=live.summary.created if live else None)
+    stored = StoredJob()
     try:
-        warehouse = open_warehouse(common.data_folder, common.clickhouse, common.settings)
+        with open_source(common) as source:
+            stored = source.ask(stored_job, wanted)
     except SlotstreamError as error:
-        if common.data or common.clickhouse:
+        if common.data or common.clickhouse or common.server:
             raise
-        from_server = "`job list` and `explain` ask the server for its GPU-hours and why it waits"
-        missing.append(from_server if os.environ.get("SLOTSTREAM_SERVER") else str(error))
-    try:
-        created = live.summary.created if live else None
-        history = None
-        if warehouse:
-            history = find_history(warehouse, common.cluster, target.namespace, target.name, created)
-        require(live or history, "; ".join((f"no training job {target} was found", *missing)))
-        for cause in missing:
-            note(cause)
-        yield Found(live, history, warehouse)
-    finally:
-        if warehouse:
-            warehouse.close()
+        missing.append(str(error))
+    require(live or stored.history, "; ".join((f"no training job {target} was found", *missing)))
+    for cause in missing:
+        note(cause)
+    return live, stored
 
 
 async def _read_live(common: Common, target: Target) -> LiveJob | None:

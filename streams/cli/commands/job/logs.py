@@ -7,13 +7,14 @@ import click
 import msgspec
 
 from streams.cli.commands.job._lookup import Target, look_up, offline_option, target_options
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, output_option, report_options
 from streams.cli.render.output import note, print_chunks, print_rows
 from streams.connector import KubeClient
 from streams.connector.kubeflow.jobs import pods_of, read_job
 from streams.connector.kubeflow.logs import LogReader
 from streams.errors import SlotstreamError, UnreachableError
 from streams.kube.gpu import GpuCatalog
+from streams.settings.training import LinkSettings
 from streams.training.live import LiveJob, read_live_job
 from streams.training.logs.links import job_links
 from streams.training.manifests.frameworks import Manifest
@@ -25,7 +26,7 @@ _POLL_SECONDS = 1
 
 
 @click.command("logs")
-@common_options
+@report_options
 @target_options
 @output_option
 @offline_option
@@ -46,12 +47,12 @@ def command(
         require(not offline, "the history holds no logs: leave out --offline")
         asyncio.run(_stream(target, GpuCatalog(common.settings.gpus), follow, tail, role))
         return
-    with look_up(common, target, offline) as found:
-        summary, replicas = (
-            known_summary(found.live, found.history),
-            known_replicas(found.live, found.history),
-        )
-    links = job_links(target.name, target.namespace, summary, replicas, common.settings.training.links)
+    live, stored = look_up(common, target, offline)
+    summary, replicas = known_summary(live, stored.history), known_replicas(live, stored.history)
+    own = common.settings.training.links
+    links = job_links(
+        target.name, target.namespace, summary, replicas, stored.links if own == LinkSettings() else own
+    )
     chosen = [link for link in links.links if _is_chosen(role, link.role, link.pod, target.name)]
     require(chosen or not links.links, f"{target} has no role or replica {role!r}")
     print_rows(msgspec.to_builtins(chosen), {"name": "NAME", "uri": "LINK"}, output)

@@ -6,27 +6,26 @@ import click
 import msgspec
 
 from streams.cli.commands.job._lookup import Target, look_up, offline_option, target_options
-from streams.cli.options import Common, common_options, output_option
+from streams.cli.options import Common, output_option, report_options
 from streams.cli.render.output import print_chunks, print_document, print_rows
 from streams.terminal import printable
 from streams.texttable import table_lines
-from streams.training.cost import add_cost
 from streams.training.status import JobStatus, job_status
 
 _LISTS = ("roles", "conditions", "pods")
 
 
 @click.command("status")
-@common_options
+@report_options
 @target_options
 @output_option
 @offline_option
 def command(common: Common, target: Target, output: str, offline: bool) -> None:
     """Show a job's phase, roles and pods, with GPU-hours and cost from the history."""
-    with look_up(common, target, offline) as found:
-        status = job_status(target.namespace, target.name, found.live, found.history)
-        if found.history and found.warehouse:
-            add_cost(status, found.history, found.warehouse, common.settings.billing)
+    live, stored = look_up(common, target, offline)
+    status = job_status(target.namespace, target.name, live, stored.history)
+    status.cost, status.currency = stored.cost, stored.currency
+    status.unpriced_gpu_hours = stored.unpriced_gpu_hours
     if output == "table":
         print_chunks(f"{line}\n" for line in _lines(status))
     elif output == "csv":
