@@ -61,9 +61,7 @@ class Truth:
                 life.bound = _instant(condition["lastTransitionTime"])
             life.evicted |= condition["type"] == "DisruptionTarget" and "deletionTimestamp" in pod["metadata"]
         if pod["status"]["phase"] in ("Succeeded", "Failed"):
-            life.finished = _instant(
-                pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]
-            )
+            life.finished = _instant(_end_of(pod["status"]))
         if change == "DELETED":
             life.deleted = clock()
         if life.holds != held:
@@ -106,6 +104,13 @@ def _new_life(pod):
         int(claimed[0] if claimed else pod["spec"]["containers"][0]["resources"]["limits"][GPU]),
         bool(claimed),
     )
+
+
+def _end_of(status):
+    """A pod that was deleted before its container started has no finishing time, and ends with its sandbox."""
+    changed = {each["type"]: each["lastTransitionTime"] for each in status.get("conditions", ())}
+    ended = status["containerStatuses"][0]["state"]["terminated"]
+    return ended["finishedAt"] or changed["PodReadyToStartContainers"]
 
 
 def _instant(text):
