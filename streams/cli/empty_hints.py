@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from streams.answers.keys import NONE, USAGE_KEYS
+from streams.answers.keys import NONE, USAGE_KEYS, WASTE_KEYS
 from streams.cli.render.output import note
 from streams.cli.sources import Source
 from streams.errors import InvalidInputError
@@ -11,6 +11,8 @@ from streams.questions.base import Parameters
 from streams.questions.clusters import clusters
 from streams.timestamps import format_time, parse_time
 from streams.validation import closest
+
+_WITH_FIXED_VALUES = ("verified", "cause", "reason")
 
 
 def why_empty(source: Source, cluster: str | None, otherwise: str) -> str:
@@ -32,8 +34,8 @@ def refuse_unknown_filters(
 
     Only the names that the viewer may see count.
     """
-    for key, values in replace(asked.query(), cluster=None).filter_values(USAGE_KEYS).items():
-        if key == "verified" or not (is_empty or len(values) > 1):
+    for key, values in replace(asked.query(), cluster=None).filter_values({*USAGE_KEYS, *WASTE_KEYS}).items():
+        if key in _WITH_FIXED_VALUES or not (is_empty or len(values) > 1):
             continue
         known = _recorded_values(source, asked.cluster, key, of_capacity)
         if unknown := [each for each in values if known and each not in known and each != NONE]:

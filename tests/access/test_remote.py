@@ -135,6 +135,8 @@ def test_a_laptop_needs_two_variables(server, tokens, monkeypatch):
     assert "GPU-hours:" in run("job status ml/steady --offline")[0]
     assert "no training job" in run("job status rival-ns/rival-large --offline")[2]
     assert "did you mean alice" in run("usage --filter user=alise")[2]
+    assert "did you mean n1" in run("usage --capacity --filter node=n1x")[2]
+    assert "did you mean default" in run("waste --filter pool=defalt --filter cause=limit")[2]
     assert RIVAL not in run("usage --filter user=ival-user")[2]
 
 

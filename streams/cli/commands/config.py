@@ -79,6 +79,9 @@ def history(common: Common, output: str) -> None:
     """List the versions of the scheduling policy, and what each changed."""
     with open_source(common) as source:
         rows = msgspec.to_builtins(source.ask(policies.history, InCluster(cluster=common.cluster)))
+    if not rows and output == "table":
+        note("No policy is stored: `slotstream run` stores the one that it schedules with.")
+        return
     if output not in ("json", "yaml"):
         rows = [row | {"changes": each} for row in rows for each in row["changes"] or ["the defaults"]]
     columns = {

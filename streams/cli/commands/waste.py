@@ -4,7 +4,7 @@ import click
 
 from streams.answers.keys import WASTE_KEYS
 from streams.answers.query import PERIODS
-from streams.cli.empty_hints import why_empty
+from streams.cli.empty_hints import refuse_unknown_filters, why_empty
 from streams.cli.options import Common, range_options, report_options, rows_output_option
 from streams.cli.render.output import note, print_chunks, print_rows, print_table
 from streams.cli.render.usage import print_gaps, print_report
@@ -44,6 +44,7 @@ def command(
     )
     with open_source(common) as source:
         answer = source.ask(waste, wanted)
+        refuse_unknown_filters(source, wanted, is_empty=not answer.rows, of_capacity=True)
         report = answer.report()
         if output == "table":
             print_report(report)
@@ -53,7 +54,7 @@ def command(
         if not report.rows:
             note(why_empty(source, common.cluster, "No waste was recorded for this range and filter."))
     if any(row["cause"] == "other" for row in report.rows) and "reason" not in report.keys:
-        note("`--by reason` says what `other` is. Hours from before the causes were recorded are among it.")
+        note("`--by reason` says what `other` is.")
     print_gaps(report)
 
 
