@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,19 @@ def traces() -> Path:
     return Path(folder) / "traces"
 
 
-def simulate(*arguments: object) -> dict[str, Any]:
+def simulate(*arguments: object, variables: Mapping[str, str] = {}) -> dict[str, Any]:
     """The figures of one run, with its CPU time as `seconds`."""
+    (result,), seconds = simulate_several(*arguments, variables=variables)
+    return {**result, "seconds": seconds}
+
+
+def simulate_several(
+    *arguments: object, variables: Mapping[str, str] = {}
+) -> tuple[list[dict[str, Any]], float]:
+    """The figures of each run of one command, and its CPU time. `variables` are added to its environment."""
     before = os.times()
     command = [sys.executable, "-m", "streams", "simulate", *map(str, arguments), "-o", "json"]
-    (result,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    results = json.loads(subprocess.check_output(command, env={**os.environ, **variables}))
     after = os.times()
     used = after.children_user + after.children_system - before.children_user - before.children_system
-    return {**result, "seconds": used}
+    return results, used

@@ -43,6 +43,7 @@ class NodeInfo:
         "_counted",
         "allocatable",
         "capability",
+        "changes",
         "gpus",
         "maintenance",
         "name",
@@ -73,6 +74,8 @@ class NodeInfo:
         self.pipelined = Resource()
         self.releasing_tasks = 0
         self.pipelined_tasks = 0
+        self.changes = 0
+        """Rises whenever a task comes or goes."""
         self.tasks: dict[str, TaskInfo] = {}
         self.others: dict[str, Any] = {}
         """For plugins' own use."""
@@ -123,6 +126,7 @@ class NodeInfo:
         if task.uid in self.tasks:
             self.remove_task(task)
         status = task.status
+        self.changes += 1
         self.tasks[task.uid] = task
         self._counted[task.uid] = (status, task.resreq, task.cards)
         if status is PIPELINED:
@@ -143,6 +147,7 @@ class NodeInfo:
         """Remove a task and subtract what it was added with. An unknown task changes nothing."""
         if self.tasks.pop(task.uid, None) is None:
             return
+        self.changes += 1
         status, resreq, cards = self._counted.pop(task.uid)
         if status is PIPELINED:
             self.pipelined.sub(resreq)

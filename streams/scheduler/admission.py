@@ -29,6 +29,7 @@ from streams.timestamps import MINUTE
 
 # Nothing tells us when another package's plugin changes its mind, so it is asked again.
 _ASK_PLUGINS_AGAIN = MINUTE
+_NO_REQUESTS = JobRequests([], {})
 _ENDED_BY_AN_EVENT = (
     Reason.NOT_ENOUGH_TASKS,
     Reason.NOT_ENOUGH_PODS_OF_TASK,
@@ -83,14 +84,15 @@ class Admission:
 
     def requeue(self, job: JobInfo) -> None:
         """Replace a job's entries in the scheduling queue by those that its pods now call for."""
-        split = JobRequests([], {})
+        split = _NO_REQUESTS
         statuses = job.task_status_index
         self.heads.review(job)
-        if not self._exists(job):
+        exists = self._exists(job)
+        if not exists:
             self.timeouts.forget(job)
         elif PENDING in statuses or PIPELINED in statuses or job.key in self._unadmitted:
             split = self._split(job)
-        if RELEASING in statuses and self._exists(job):
+        if RELEASING in statuses and exists:
             self.stuck.review(job)
         requests = split.requests
         self.replacements.review(job)
@@ -104,8 +106,11 @@ class Admission:
             self.reservations.release(job)
         if not self.fits.binding and PIPELINED not in statuses:
             self.assumed.drop_assumed_evictions(job)
-        reserved = reserved or self.moves.awaits(job)
-        self.pending.replace(job, requests, alone=reserved or bool(job.bumped) or self.heads.holds_room(job))
+        if requests:
+            alone = reserved or self.moves.awaits(job) or bool(job.bumped) or self.heads.holds_room(job)
+            self.pending.replace(job, requests, alone=alone)
+        elif job.key in self.pending.requests or self.pending.split_by_labels:
+            self.pending.replace(job, [])
         self.pending.blocked.pop(job.key, None)
         if split.blocked:
             self.pending.blocked[job.key] = (job, next(iter(split.blocked)))

@@ -53,6 +53,16 @@ class CycleDecisions:
         self._evictions.append(eviction)
 
     def publish(self) -> None:
+        if self._evictions:
+            self._publish_evictions()
+        gangs, self._gangs = self._gangs, {}
+        for job, tasks in gangs.items():
+            first = max(job.min_available, _SURPLUS_PER_DECISION)
+            self._assumed.assume(job, tasks[:first])
+            for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
+                self._assumed.assume(job, tasks[start : start + _SURPLUS_PER_DECISION])
+
+    def _publish_evictions(self) -> None:
         evictions, self._evictions = self._evictions, []
         needed = [each for each in evictions if each.is_needed]
         # Later ones first: a job's surplus can stay only if its remainder does.
@@ -66,12 +76,6 @@ class CycleDecisions:
                 self._wakeups.requeue(each.beneficiary)
             else:
                 self._publish(each, list(each.victims), each.beneficiary)
-        gangs, self._gangs = self._gangs, {}
-        for job, tasks in gangs.items():
-            first = max(job.min_available, _SURPLUS_PER_DECISION)
-            self._assumed.assume(job, tasks[:first])
-            for start in range(first, len(tasks), _SURPLUS_PER_DECISION):
-                self._assumed.assume(job, tasks[start : start + _SURPLUS_PER_DECISION])
 
     def _publish(self, plan: PreemptionPlan, victims: list[TaskInfo], preemptor: JobInfo) -> None:
         if plan.reason:

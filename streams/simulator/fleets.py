@@ -1,6 +1,7 @@
 """The nodes to simulate on: `4x8:H100+8x8:A100`, the recorded ones, openb's node list, or our own."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -102,6 +103,16 @@ class Fleet:
     @property
     def gpus(self) -> int:
         return round(sum(node.gpus for node in self.latest().nodes))
+
+    def with_at_most(self, copies: int) -> "Fleet":
+        """The fleet with no more than that many of the nodes that differ only in their names."""
+        seen, nodes = Counter[object](), []
+        for node in self.nodes:
+            kind = node.name if node.recorded else (node.gpus, node.cpu_milli, node.memory_bytes, node.model)
+            seen[kind] += 1
+            if seen[kind] <= copies:
+                nodes.append(node)
+        return replace(self, nodes=nodes)
 
     def latest(self) -> "Fleet":
         """The fleet without the nodes that have been removed."""

@@ -17,7 +17,7 @@ from streams.simulator.fleets import Fleet
 from streams.simulator.pods import NAMESPACE, PodMaker
 from streams.simulator.policies import for_simulation, read_policy, without_eviction
 from streams.simulator.virtual_cluster import VirtualCluster, VirtualPod
-from streams.simulator.workload import Job, Request
+from streams.simulator.workload import NO_RULES, Job, Request
 from streams.timestamps import DAY, SECOND, parse_time
 
 # A trace that counts seconds from 0 starts here: a Monday, and the first of a month.
@@ -119,9 +119,9 @@ def run_timed(
         submitted, name = time - first + run.start, f"job{number}"
         simulated = by_name[name] = SimulatedJob(job, [[PodRun(submitted)] for _ in job.requests])
         run.jobs.append(simulated)
-        if job.requests in too_large:
+        if too_large and job.requests in too_large:
             run.never_fit.append(job)
-        elif job.requests in withheld:
+        elif withheld and job.requests in withheld:
             run.withheld.append(job)
         else:
             cluster.at(submitted, partial(submit, name, simulated))
@@ -269,8 +269,12 @@ def _offer(cluster: VirtualCluster, templates: Sequence[Pod]) -> list[VirtualPod
 def never_fitting(jobs: Sequence[Job], fleet: Fleet, gpus: GpuSettings) -> set[tuple[Request, ...]]:
     """Find the requests that do not fit even the empty fleet, by offering each to it."""
     settings, unfit = read_policy("greedy", Settings(gpus=gpus)), set()
-    cluster, maker = _healthy_cluster(fleet, settings), PodMaker(fleet, settings)
-    for number, requests in enumerate({job.requests: None for job in jobs}):
+    distinct = dict.fromkeys(job.requests for job in jobs)
+    # A job uses no more nodes than it has pods. Only a recorded pod's rules can name a node.
+    has_rules = any(each.rules != NO_RULES for requests in distinct for each in requests)
+    sample = fleet if has_rules else fleet.with_at_most(max(map(len, distinct), default=0))
+    cluster, maker = _healthy_cluster(sample, settings), PodMaker(fleet, settings)
+    for number, requests in enumerate(distinct):
         pods = _offer(cluster, maker.make(Job(0, requests), f"job{number}"))
         if not pods[0].placement:
             unfit.add(requests)

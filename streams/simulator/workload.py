@@ -7,6 +7,8 @@ from typing import NamedTuple
 from streams.model.job import DEFAULT_QUEUE
 from streams.settings.scheduling import QueueSettings
 
+NO_RULES = b"{}"
+
 
 class Request(NamedTuple):
     """What one pod requests."""
@@ -18,7 +20,7 @@ class Request(NamedTuple):
     """Empty if any will do."""
     resources: tuple[tuple[str, str], ...] = ()
     """How a recorded pod asked for its GPUs. It asks so again where a recorded node offers that."""
-    rules: bytes = b"{}"
+    rules: bytes = NO_RULES
     """A recorded pod's `PodRules`, as JSON so that it can be hashed."""
 
 

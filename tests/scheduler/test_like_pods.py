@@ -1,5 +1,8 @@
 """A run of like pods must give exactly what placing them one by one gives."""
 
+import pytest
+
+from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.placement.like_pods import LikePods
 from tests.support.builders import bound, gang, node, pod, terminating
 from tests.support.controls import maintained
@@ -10,6 +13,7 @@ from tests.support.scenario import Scenario
 SEEDS = range(40)
 QUEUES = ("a", "b", "c")
 MODEL = "nvidia.com/gpu.product"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 OWN_FIELDS = ("schedulerName", "containers", "initContainers")
 
 
@@ -43,16 +47,16 @@ class Bursts(Generator):
         return maintained(made) if self.chance(0.05) else made
 
     def holder(self, name):
-        made = bound(pod(name, self.choice([1, 2]), queue=self.choice(QUEUES)), self.choice(self.node_names))
+        made = bound(pod(name, 1, cpu=1, queue=self.choice(QUEUES)), self.choice(self.node_names))
         if self.chance(0.1):
             self.add_preference(made["spec"])
-        return terminating(made, "08:10") if self.chance(0.3) else made
+        return terminating(made, "08:10") if self.chance(0.5) else made
 
     def add_preference(self, spec):
-        term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"app": "train"}}}
+        term = {"topologyKey": "rack", "labelSelector": {}, "namespaceSelector": {}}
         preferred = [{"weight": 50, "podAffinityTerm": term}]
         kind = self.choice(["podAffinity", "podAntiAffinity"])
-        spec.setdefault("affinity", {})[kind] = {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+        spec.setdefault("affinity", {})[kind] = {PREFERRED: preferred}
 
     def burst(self, name):
         """Like pods: each a job, those of one owner, or gangs."""
@@ -60,6 +64,11 @@ class Bursts(Generator):
         spec = {key: value for key, value in template["spec"].items() if key not in OWN_FIELDS}
         if self.chance(0.1):
             self.add_preference(spec)
+        if self.chance(0.3):
+            in_rack = {"matchExpressions": [{"key": "rack", "operator": "In", "values": ["r1"]}]}
+            spec["affinity"].setdefault("nodeAffinity", {})[PREFERRED] = [
+                {"weight": 1, "preference": in_rack}
+            ]
         marks = self.choice([{}] * 5 + [{"slotstream/time-limit": "30m"}, {"slotstream/topology": "rack"}])
         gpus = self.choice([0, 1, 1, 1, 1, 2, 4])
         options = spec | {
@@ -104,15 +113,33 @@ def everything_published(seed):
 
 
 def test_a_run_of_like_pods_is_placed_as_one_by_one(monkeypatch):
-    take, from_memory = LikePods.take, []
+    take, put = LikePods.take, Attempt.put
+    foreseen, measured = {}, {}
 
-    def counted(*arguments):
-        from_memory.append(take(*arguments))
-        return from_memory[-1]
+    def take_and_note(like_pods, fit, task, row, on_node):
+        if assignment := take(like_pods, fit, task, row, on_node):
+            foreseen[len(measured)] = fit.scores[row]
+        return assignment
 
-    monkeypatch.setattr(LikePods, "take", counted)
+    def put_and_count(attempt, task, *, future):
+        placed = put(attempt, task, future=future)
+        measured[len(measured)] = None
+        return placed
+
+    def put_and_measure(attempt, task, *, future):
+        placed, fits = put(attempt, task, future=future), attempt.fits
+        measured[len(measured)] = placed and fits.of(task.shape).scores[fits.table.row_of[task.node_name]]
+        return placed
+
+    monkeypatch.setattr(LikePods, "take", take_and_note)
+    monkeypatch.setattr(Attempt, "put", put_and_count)
     in_runs = [everything_published(seed) for seed in SEEDS]
-    assert sum(map(bool, from_memory)) > 5 * len(SEEDS)
+    assert len(foreseen) > 5 * len(SEEDS)
+
+    measured.clear()
     monkeypatch.setattr(LikePods, "fit_for", lambda *_: None)
+    monkeypatch.setattr(Attempt, "put", put_and_measure)
     for seed, published in zip(SEEDS, in_runs, strict=True):
         assert everything_published(seed) == published, f"seed {seed}"
+    # A wrong score seldom changes a placement, so the scores are compared too.
+    assert foreseen == pytest.approx({number: measured[number] for number in foreseen}, abs=1e-9)

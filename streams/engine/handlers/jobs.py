@@ -38,7 +38,6 @@ from streams.model.job_run import JobRun
 from streams.model.task import ALLOCATED_STATUSES, PENDING, SUCCEEDED
 
 _ADMITTED_PHASES = (PodGroupPhase.INQUEUE, PodGroupPhase.RUNNING, PodGroupPhase.UNKNOWN)
-_JOB = JOB.name
 
 
 class JobHandler:
@@ -390,7 +389,7 @@ def _is_plain_job(state: JobState) -> bool:
     job, controller = state.job, state.declared.controller
     return (
         controller is not None
-        and controller[0] == _JOB
+        and controller[0] == JOB.name
         and job.min_available == 1
         and not (job.pod_group or job.whole or job.blocker or job.externally_managed or state.training)
     )

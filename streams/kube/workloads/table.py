@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from streams.kubetypes import controllers, groups, kubeflow
 from streams.kubetypes.meta import KubeObject
@@ -44,7 +45,7 @@ class Evict(Enum):
     """Workers are evicted, and the object is suspended if its leader must go."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class WorkloadKind:
     group: str
     kind: str
@@ -78,7 +79,7 @@ class WorkloadKind:
     shared: bool = False
     """Anyone's job can refer to it, so it may name no user."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.kind}.{self.group}" if "." in self.group else self.kind
 

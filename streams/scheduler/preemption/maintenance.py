@@ -85,9 +85,15 @@ class Maintenance:
         self._not_empty, self._retry_at = {}, LATEST
 
     def enforce(self) -> None:
-        cluster = self._cluster
-        if cluster.now >= self._retry_at:
+        if self._cluster.now >= self._retry_at:
             self.retry()
+        if self._unreviewed:
+            self._review_nodes()
+        if self._not_empty:
+            self._wakeups.post_at(ClusterEvent.TICK, self._retry_at)
+
+    def _review_nodes(self) -> None:
+        cluster = self._cluster
         names, self._unreviewed = self._unreviewed, {}
         nodes = [cluster.nodes[name] for name in names if name in cluster.nodes]
         left: dict[TaskInfo, str] = {}
@@ -96,8 +102,6 @@ class Maintenance:
         for node in nodes:
             if node.under_maintenance and node.maintenance:
                 self._note_left(node, node.maintenance, left)
-        if self._not_empty:
-            self._wakeups.post_at(ClusterEvent.TICK, self._retry_at)
 
     def _review(self, job: JobInfo) -> dict[TaskInfo, str]:
         """Warn or evict a job's pods on all nodes at once, since together they may be more than it can spare."""

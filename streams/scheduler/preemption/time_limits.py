@@ -51,6 +51,8 @@ class TimeLimits:
 
     def enforce(self) -> None:
         now, heap = self._cluster.now, self._heap
+        if not (heap or self._changed):
+            return
         tasks, self._changed = self._changed, {}
         while heap and (heap[0][0] <= now or not self._is_current(*heap[0])):
             time, uid = heapq.heappop(heap)
