@@ -132,7 +132,7 @@ def run_timed(
 def _run_to_end(
     cluster: VirtualCluster, by_name: dict[str, SimulatedJob], ledger: list[Record] | None
 ) -> None:
-    cluster.engine.samples_idle_gpus = ledger is not None
+    cluster.engine.samples_idle_gpus = cluster.engine.state.context.recorder.reports = ledger is not None
     for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
@@ -246,7 +246,7 @@ def _cluster(settings: Settings, start: int, eviction_delay: int = 0) -> Virtual
     cluster = VirtualCluster("simulation", settings, start, eviction_delay)
     context = cluster.engine.state.context
     assert context.scheduler
-    context.scheduler.explains = context.recorder.announces = cluster.engine.samples_idle_gpus = False
+    context.scheduler.explains = context.recorder.reports = cluster.engine.samples_idle_gpus = False
     context.scheduler.retry_only_on_events()
     cluster.put(NAMESPACE)
     return cluster

@@ -9,16 +9,7 @@ from streams.engine.handlers.job_state import JobState
 from streams.engine.handlers.pod_requests import describe_requests
 from streams.kube.workloads.sizes import pods_at_once
 from streams.messages.base import encode
-from streams.messages.events import (
-    Admitted,
-    Description,
-    Ending,
-    Event,
-    Finished,
-    Started,
-    Submitted,
-    Updated,
-)
+from streams.messages.events import Admitted, Description, Ending, Finished, Started, Submitted, Updated
 from streams.model import PodGroupPhase
 from streams.model.job_run import Announced
 from streams.model.resource import CARD, GPUS
@@ -30,7 +21,10 @@ from streams.timestamps import format_time
 def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool:
     """Publish an event for each change to the run since the last call. Returns True if there was any."""
     job, run, training = state.job, state.job.run, state.training
-    due: list[tuple[type[Event], str]] = []
+    if not recorder.reports:
+        run.finished = run.finished or _has_finished(state)
+        return False
+    before = len(recorder.events)
     checksum = zlib.crc32(encode(training.summary)) if training else 0
     _note_size(state)
     # The size of a gang is estimated until its pods are all there. That of other jobs goes out as they start.
@@ -38,11 +32,11 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     gpus = _size(state)[1] if estimated else run.announced.gpus if run.announced else 0.0
     current = Announced(job.queue, run.user, job.min_available, checksum, job.spared_because, gpus)
     if run.announced is None:
-        due.append((Submitted, "submitted"))
+        recorder.emit(Submitted, job, _description(state, recorder), "submitted")
     elif run.announced != current and (not run.finished or run.announced.training_checksum != checksum != 0):
         # A finished run is updated only for its Kubeflow object, whose final phase comes after its pods end.
         run.revision += 1
-        due.append((Updated, f"updated/{run.revision}"))
+        recorder.emit(Updated, job, _description(state, recorder), f"updated/{run.revision}")
     was_withdrawn = not training and run.announced and run.announced.training_checksum
     if run.failure == "failed" and (
         was_withdrawn or (training and training.summary.get("phase") == "Suspended")
@@ -52,32 +46,25 @@ def announce_changes(state: JobState, recorder: EventRecorder, now: int) -> bool
     verdict, run.verdict = run.verdict, state.verdict or run.verdict
     if training and training.finished:
         run.verdict = "failed" if training.summary.get("phase") == "Failed" else "succeeded"
-    if not run.finished:
-        if job.admitted and not run.announced_admission:
-            run.announced_admission = True
-            due.append((Admitted, "admitted"))
-        if run.started and not run.announced_start:
-            run.announced_start = True
-            due.append((Started, "started"))
-    if due and recorder.announces:
-        description = _description(state, recorder)
-        for kind, key in due:
-            recorder.emit(kind, job, description, key)
-    if not run.finished and _has_finished(state):
+    if run.finished:
+        if run.verdict != verdict and run.announced_outcome not in ("", _outcome(state)):
+            _announce_end(state, recorder, now, f"finished/{run.verdict}")
+        return len(recorder.events) > before
+    if job.admitted and not run.announced_admission:
+        run.announced_admission = True
+        recorder.emit(Admitted, job, _description(state, recorder), "admitted")
+    if run.started and not run.announced_start:
+        run.announced_start = True
+        recorder.emit(Started, job, _description(state, recorder), "started")
+    if _has_finished(state):
         run.finished = True
         _announce_end(state, recorder, now, "finished")
-    elif run.finished and run.verdict != verdict and run.announced_outcome not in ("", _outcome(state)):
-        _announce_end(state, recorder, now, f"finished/{run.verdict}")
-    else:
-        return bool(due)
-    return True
+    return len(recorder.events) > before
 
 
 def _announce_end(state: JobState, recorder: EventRecorder, now: int, key: str) -> None:
     run = state.job.run
     run.announced_outcome = outcome = _outcome(state)
-    if not recorder.announces:
-        return
     ending = Ending(
         **asdict(_description(state, recorder)),
         outcome=outcome,

@@ -69,7 +69,8 @@ class Recounts:
         context, record = self._context, stored.memo.allocation
         self._forget(self._deleted.get(stored.uid, stored))
         layouts = context.node_history.layouts.get(record.node)
-        if record.gpu_request and not (layouts and layouts.is_settled(context.cluster.now)):
+        settled = layouts and layouts.is_settled(context.cluster.now)
+        if record.gpu_request and not settled and context.recorder.reports:
             kept = StoredObject(_DELETED, stored.uid, stored.manifest, context.stamp, stored.memo)
             context.store.put(kept)
             self._deleted[kept.uid] = kept

@@ -256,7 +256,7 @@ class AssumeCache:
             self._fail(
                 binding, f"{task.name} was bound to {node_name}" if node_name else f"{task.name} was deleted"
             )
-        elif not binding.unseen and not binding.failure_message and self._recorder.announces:
+        elif not binding.unseen and not binding.failure_message and self._recorder.reports:
             self._recorder.emit(Bound, binding.job, binding.decision)
 
     def _fail(self, binding: _Binding, message: str) -> None:

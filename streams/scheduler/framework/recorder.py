@@ -15,8 +15,8 @@ class EventRecorder:
         self.mode = mode
         self.binding = mode == "bind"
         self.epoch = ""
-        self.announces = True
-        """Whether the events that only report progress are made: a job's lifecycle, and `bound`."""
+        self.reports = True
+        """False in a simulation that reads only decisions, and so needs no lifecycle events or corrected bills."""
         self.events: list[Event] = []
         self.controls: list[Control] = []
         self._cluster = cluster
