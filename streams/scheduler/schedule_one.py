@@ -237,6 +237,8 @@ class ScheduleOne:
             self.timeouts.evict_overrunning(overrunning(fits, self.wakeups, reservation), request.job)
         elif (request.is_large or request.is_repair) and not self._another_has_reserved(request):
             self.reservations.release(request.job)
+        if self.defragmenter and reason == Reason.NOT_ENOUGH_RESOURCES:
+            self.defragmenter.note_failure(request)
         if request.is_repair:
             self.timeouts.watch_gang(request.job)
         equivalents = shared = self.pending.class_of(request)

@@ -47,6 +47,7 @@ from streams.scheduler.preemption.thrashing import Thrashing
 from streams.scheduler.preemption.time_limits import TimeLimits
 from streams.scheduler.preemption.timeouts import TimeoutEvictor
 from streams.scheduler.reservation.collection import Collections
+from streams.scheduler.reservation.crowding import Crowding
 from streams.scheduler.reservation.heads import HeadFirstGangs
 from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.planner import ReservationPlanner
@@ -181,6 +182,7 @@ class Scheduler:
                 planner=planner,
                 holds=moves,
                 collections=collections,
+                crowding=Crowding(settings.defragment, fits, reservations, moves),
                 would_restart=self._admission.would_restart,
             )
         self._schedule_one = ScheduleOne(

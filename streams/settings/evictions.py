@@ -12,6 +12,8 @@ Names = tuple[Annotated[str, msgspec.Meta(min_length=1)], ...]
 class DefragmentSettings(Section, frozen=True):
     after: DurationField = Duration("5m")
     """How long a job waits before pods are moved for it. None is moved to save it less than this."""
+    crowded_after: DurationField | None = Duration("8h")
+    """How long it must have been first in line where jobs of one GPU have lately waited. Null ignores them."""
     collect_after: DurationField | None = Duration("1h")
     """How long a job that spans nodes waits before free GPUs are kept as destinations. Null for never."""
     restart_time: DurationField = Duration("2m")

@@ -213,14 +213,87 @@ def test_a_destination_is_given_up_when_the_eviction_is_refused():
     assert moves(scenario.advance("08:07")) == {"n2-4": "n1"}
 
 
-def test_a_job_that_spans_nodes_collects_destinations_as_they_come_free():
+@pytest.mark.parametrize(("settings", "hour"), [({}, 16), ({"crowdedAfter": None}, 9)])
+def test_a_job_that_spans_nodes_collects_destinations_as_they_come_free(settings, hour):
     fixed = [bound(worker(f"fixed{n}", 1, marks={}), "n3", "07:00") for n in range(8)]
-    scenario = cluster([(1,), (1,), ()], fixed, marks=MOVABLE | {"slotstream/checkpoint-every": "30m"})
+    marks = MOVABLE | {"slotstream/checkpoint-every": "30m"}
+    scenario = cluster([(1,), (1,), ()], fixed, marks=marks, defragment=settings)
     scenario.apply(gang("big", 2, 8), [pod(f"small{n}", 1) for n in range(3)])
 
-    assert scenario.finish("fixed0", time="08:30").bindings == {"small0": "n3"}
-    assert not scenario.finish("fixed1", time="09:01").bindings
-    assert moves(scenario.finish("fixed2", time="09:05")) == {"n1-1": "n3", "n2-1": "n3"}
+    assert scenario.finish("fixed0", time=f"{hour - 1:02}:30").bindings == {"small0": "n3"}
+    scenario.advance(f"{hour:02}:00")
+    assert not scenario.finish("fixed1", time=f"{hour:02}:01").bindings
+    assert moves(scenario.finish("fixed2", time=f"{hour:02}:05")) == {"n1-1": "n3", "n2-1": "n3"}
+
+
+def after_a_burst(*more, small=None, waits_until="08:10", **options):
+    """A job of one GPU has waited on a full cluster, which is now fragmented, with 9 GPUs free."""
+    burst = [bound(pod("burst1", 7), "n1", "07:00"), bound(pod("burst2", 2), "n2", "07:00")]
+    scenario = cluster([(1,), (6,)], burst, *more, **options)
+    assert not scenario.apply(small or pod("small", 1)).bindings
+    scenario.advance(waits_until)
+    scenario.delete(["small", "burst1", "burst2"])
+    scenario.advance("09:00")
+    return scenario
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("actions", [ACTIONS, ["allocate", "defragment"]])
+def test_scattered_gpus_are_left_to_small_jobs_until_reserving_has_failed_for_long(actions, restarts):
+    scenario = after_a_burst(actions=actions)
+    scenario.apply(pod("big", 8))
+    if restarts:
+        scenario.restart()
+
+    assert not scenario.advance("16:59").victims
+    assert moves(scenario.advance("17:00")) == {"n1-1": "n2"}
+
+
+def test_on_a_crowded_cluster_a_job_waits_for_moves_until_it_has_been_first_in_line():
+    scenario = after_a_burst()
+    scenario.apply(pod("first", 8, priority=1, preemptionPolicy="Never"), pod("second", 8))
+    assert not scenario.advance("18:00").victims
+
+    assert not scenario.delete("first").victims
+    assert not scenario.advance(8 * 3600 - 60).victims
+    assert moves(scenario.advance(60)) == {"n1-1": "n2"}
+
+
+def test_crowding_is_forgotten_after_three_days():
+    scenario = after_a_burst()
+    scenario.advance(70 * 3600)
+    scenario.apply(pod("big", 8))
+
+    assert not scenario.advance(69 * 60).victims
+    assert moves(scenario.advance(2 * 60)) == {"n1-1": "n2"}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"waits_until": "08:04"},
+        {"small": pod("small", 2)},
+        {"defragment": {"crowdedAfter": None}},
+        {"queues": [{"name": "capped", "capability": {"gpus": 0}}], "small": pod("small", 1, queue="capped")},
+    ],
+    ids=["a short wait", "a job of two GPUs", "turned off", "a wait for a limit"],
+)
+def test_what_does_not_count_as_crowding(case):
+    outcome = moves_for(after_a_burst(**case), pod("big", 8), time="09:05")
+
+    assert moves(outcome) == {"n1-1": "n2"}
+
+
+def test_a_wait_for_one_model_does_not_hold_back_moves_on_another():
+    other = [
+        node("t4", 1, labels={"nvidia.com/gpu.product": "Tesla-T4"}),
+        bound(pod("holder", 1), "t4", "07:00"),
+    ]
+    scenario = after_a_burst(
+        other, small=pod("small", 1, nodeSelector={"nvidia.com/gpu.product": "Tesla-T4"})
+    )
+
+    assert moves(moves_for(scenario, pod("big", 8), time="09:05")) == {"n1-1": "n2"}
 
 
 @pytest.mark.parametrize(("least", "expected"), [(8, {"n1-1": "n2"}), (9, {})])

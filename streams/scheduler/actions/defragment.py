@@ -1,6 +1,6 @@
 """The action `defragment`: moves pods that have opted in, so that a waiting request fits."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,17 +11,20 @@ from streams.scheduler.entitlement.entitlement import Entitlement
 from streams.scheduler.framework.fit_cache import FitCache
 from streams.scheduler.framework.wakeups import ClusterEvent, Wakeups
 from streams.scheduler.pending.request import PodSetRequest
+from streams.scheduler.pending.scheduling_queue import SchedulingQueue
 from streams.scheduler.placement.attempt import Attempt
 from streams.scheduler.preemption.eligibility import EvictionEligibility
 from streams.scheduler.preemption.movable import Movables
 from streams.scheduler.preemption.move_search import MovePlan, MoveSearch
 from streams.scheduler.reservation.collection import Collections
+from streams.scheduler.reservation.crowding import Crowding
 from streams.scheduler.reservation.expected_wait import expected_wait, waiting_since
 from streams.scheduler.reservation.moves import MoveHolds
 from streams.scheduler.reservation.planner import ReservationPlanner
 from streams.scheduler.reservation.replacements import ReplacementReservation
 from streams.scheduler.reservation.reservations import Reservation, Reservations
 from streams.settings.evictions import DefragmentSettings
+from streams.settings.section import Duration
 from streams.timestamps import HOUR, MINUTE, SECOND
 
 _PAUSE = MINUTE
@@ -35,12 +38,13 @@ class Defragmenter:
     fits: FitCache
     queues: Entitlement
     wakeups: Wakeups
-    pending: Container[PodSetRequest]
+    pending: SchedulingQueue
     eligibility: EvictionEligibility
     reservations: Reservations
     planner: ReservationPlanner
     holds: MoveHolds
     collections: Collections
+    crowding: Crowding
     would_restart: Callable[[JobInfo], bool]
     _paused: dict[str, int] = field(default_factory=dict)
     """By job key, until when no search is made again."""
@@ -52,6 +56,7 @@ class Defragmenter:
         now, self._searches = self.fits.cluster.now, 0
         self._paused = {key: until for key, until in self._paused.items() if until > now}
         self._surveyed = {key: until for key, until in self._surveyed.items() if until > now}
+        self.crowding.survey(self.pending)
 
     def review_collections(self) -> None:
         """Settle which reserving jobs keep free GPUs: those for which moves would pay, given destinations."""
@@ -60,7 +65,7 @@ class Defragmenter:
             request, key = each.request, each.job.key
             if not (after and each.multi_node and self._may_ask(request)):
                 continue
-            due = self._surveyed.get(key) or waiting_since(request) + after.ms
+            due = self._surveyed.get(key) or self._earliest(request, after)
             collects = key in self.collections.collectors
             # A job that has just been requeued is surveyed once its reservation has been renewed.
             if due <= now and request in self.pending:
@@ -79,7 +84,7 @@ class Defragmenter:
         after, now = self.settings.collect_after, self.fits.cluster.now
         for each in self.reservations.held:
             if after and each.multi_node and self._may_ask(each.request) and each.request in self.pending:
-                due = self._surveyed.get(each.job.key) or waiting_since(each.request) + after.ms
+                due = self._surveyed.get(each.job.key) or self._earliest(each.request, after)
                 # Where moves would not do, only a change to the cluster is reason to look again.
                 if each.job.key in self.collections.collectors or each.job.key not in self._surveyed:
                     self.wakeups.post_at(ClusterEvent.TICK, max(due, now + SECOND))
@@ -116,16 +121,26 @@ class Defragmenter:
         self.holds.begin(plan.destinations, plan.gpu_hours)
         return plan
 
+    def note_failure(self, request: PodSetRequest) -> None:
+        """Have a request tried again when its turn comes, which depends on whether it has just got a reservation."""
+        if self._may_ask(request):
+            is_new, due = self.crowding.note_failure(request), self.crowding.holds_back_until(request)
+            if is_new or due > self.fits.cluster.now:
+                self.wakeups.requeue_at(request.job.key, due)
+
     def _may_ask(self, request: PodSetRequest) -> bool:
         if not request.may_evict or request.is_repair or request.pipelined:
             return False
         return request.charge(self.fits).get(GPUS) >= self.settings.min_gpus * CARD
 
+    def _earliest(self, request: PodSetRequest, wait: Duration) -> int:
+        return max(waiting_since(request) + wait.ms, self.crowding.holds_back_until(request))
+
     def _is_due(self, request: PodSetRequest) -> bool:
         if not self._may_ask(request):
             return False
         now, key = self.fits.cluster.now, request.job.key
-        due = max(waiting_since(request) + self.settings.after.ms, self._paused.get(key, 0))
+        due = max(self._earliest(request, self.settings.after), self._paused.get(key, 0))
         if self._searches >= _SEARCHES_PER_CYCLE:
             due = max(due, now + _PAUSE)
         if due > now:

@@ -49,6 +49,8 @@ class Moves(Message, omit_defaults=True):
     """By owner, until when it is not moved again."""
     costs: list[tuple[int, float]] = []
     """The time and the GPU-hours of the last day's plans."""
+    crowded: dict[str, int] = {}
+    """By GPU model, until when it counts as crowded."""
 
 
 class IdleClocks(Message, omit_defaults=True):
