@@ -89,7 +89,7 @@ class ScheduleOne:
             self._fail(attempt, Reason.PLUGIN_REFUSED)
             return False
         if request.pipelined:
-            return self._promote(attempt)
+            return self._promote(attempt, held)
         if self.moves.awaits(request.job) and self._start_where_moved(Attempt(self.fits, request, held)):
             return True
         if self._place_on_free_room(attempt) or pipeline(attempt):
@@ -115,7 +115,7 @@ class ScheduleOne:
 
     def _attempt(self, request: PodSetRequest, held: Sequence[ReplacementReservation]) -> Attempt:
         reserved: list[Reservation | ReplacementReservation] = [*held]
-        if not (request.is_repair or request.pipelined):
+        if not request.is_repair:
             if self.reservations.held:
                 ahead = self.reservations.ahead_of(request)
                 reserved += ahead + self.collections.of(ahead)
@@ -161,12 +161,15 @@ class ScheduleOne:
         follows = attempt.request.count > 1 and must_follow_another_pod(task, self.fits.cluster)
         return not self.fits.feasible(task, future=True, filters=not follows).any()
 
-    def _promote(self, attempt: Attempt) -> bool:
+    def _promote(self, attempt: Attempt, held: Sequence[ReplacementReservation]) -> bool:
         """Start a pipelined request if room is free, on its nodes or elsewhere. Else keep its nodes if they will do."""
         request, statement = attempt.request, attempt.statement
         nominated = attempt.withdraw(request.mandatory)
         mark = statement.mark()
-        if allocate(attempt) or self._start_where_nominated(attempt, nominated):
+        started = allocate(attempt)
+        # Its own nodes are its whoever has reserved them since, but it has no right to other reserved room.
+        attempt.reservations = held
+        if started or self._start_where_nominated(attempt, nominated):
             self._commit(attempt)
             return True
         if request.job.key in self._withdrawn or attempt.put_on(nominated, future=True):

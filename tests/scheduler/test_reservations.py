@@ -2,7 +2,7 @@ import pytest
 
 from streams.messages import events, frames
 from streams.timestamps import DAY, MINUTE, SECOND
-from tests.support.builders import bound, gang, node, pod, stamp
+from tests.support.builders import bound, gang, node, pod, stamp, terminating
 from tests.support.scenario import Scenario
 
 NO_EVICTION = ["enqueue", "allocate", "backfill", "reserve"]
@@ -23,6 +23,18 @@ def test_a_large_job_is_not_starved_by_small_ones():
     cluster.apply(pod("small-2", 4), time="10:15")
     assert cluster.last_wait("small-2").nodes == {"node(s) were reserved for ml/large": 1}
     assert cluster.finish("second", time="10:20").bindings == {"large": "n"}
+
+
+def test_waiting_for_a_terminating_pod_is_no_way_onto_reserved_room():
+    leaving = terminating(bound(pod("leaving", 1), "b"), "08:00:30")
+    others = [bound(pod("x", 1), "a"), *(bound(pod(f"y{n}", 1), "b") for n in range(7))]
+    cluster = Scenario(node("a"), node("b"), leaving, others)
+    cluster.apply(pod("large", 8))
+
+    assert cluster.apply([pod(f"small-{n}", 1) for n in range(7)]).bindings == {}
+    assert cluster.advance(1).bindings == {}
+    assert cluster.delete("leaving").bindings == {"small-0": "b"}
+    assert cluster.finish("x").bindings == {"large": "a"}
 
 
 def test_without_the_action_small_jobs_go_ahead():
