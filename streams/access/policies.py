@@ -1,14 +1,15 @@
 """What a viewer with a scope reads in place of each table and view. One that is not listed cannot be read."""
 
-from streams.access.scope import PERIODS
+from streams.access.scope import EDGES, PERIODS
 from streams.timestamps import LATEST
+from streams.warehouse.queries.rollup import AMOUNTS, ROLLUP, uncut_by
 
 OTHER = "(other)"
 """Stands for the names of a pod that is not the viewer's."""
 
 SHARED = frozenset(
     (
-        *("clusters", "gaps", "ledger_twins", "ledger_twin_order"),
+        *("clusters", "gaps", "ledger_twins", "ledger_families", "ledger_days"),
         *("ledger_nodes", "node_capacity", "all_node_capacity"),
         # Reports need all the rules to name a team. The one endpoint that shows them leaves other teams out.
         "billing_rules",
@@ -130,6 +131,13 @@ OWN = {
     **{view: _jobs(view) for view in ("jobs", "all_jobs")},
     **{view: _runs(view) for view in ("ledger_runs", "ledger_all_runs")},
     "ledger_run_events": f"SELECT * FROM ledger_run_events WHERE {_own_within('0', str(LATEST))} AND {_IN_OWN_RUN}",
+    # A day is read from the ledger if something passed to or from the viewer within one of its entries.
+    ROLLUP: f"""
+        SELECT days, day, build, versions, day_digest, unsettled, first_ms, last_ms, open_since, last_ends, cuts
+        FROM {ROLLUP} WHERE {uncut_by(EDGES)}""",
+    "ledger_settled_usage": f"""
+        SELECT * REPLACE (scope_start AS start_ms, scope_until AS until_ms, scope_end AS end_ms)
+        FROM {_pieces("ledger_settled_usage", _CUT_END)} WHERE scope_own""",
     "queue_states": _QUEUE_STATES,
     "gpu_activity": f"""
         SELECT * REPLACE ({_CUT_TIMES}, gpus * {_HOURS} AS measured_gpu_hours,
@@ -146,5 +154,11 @@ OWN = {
 }
 """The viewer's own use."""
 
-WITH_LOAD = OWN | {view: _load(view) for view in ("allocations", "all_allocations")}
+WITH_LOAD = OWN | {
+    **{view: _load(view) for view in ("allocations", "all_allocations")},
+    "ledger_settled_usage": f"""
+        SELECT build, cluster, pool, model, instance_type, capacity_type, zone, start_ms, end_ms, until_ms, open,
+            lasted, {", ".join(AMOUNTS)}
+        FROM ledger_settled_usage""",
+}
 """The same, with the allocations of others as anonymous load."""

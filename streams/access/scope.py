@@ -20,10 +20,12 @@ class Viewer(msgspec.Struct, frozen=True):
 
 ADMIN = Viewer("admin")
 
-PERIODS = """arrayElement(
-    JSONExtract({scope_grid:String}, 'Array(Array(Tuple(Int64, Int64, UInt8)))'),
-    transform(toString(namespace), {scope_namespaces:Array(String)}, {scope_rows:Array(Int64)}, toInt64(1))
-        + transform(toString(user), {scope_users:Array(String)}, {scope_columns:Array(Int64)}, toInt64(0)))"""
+_GRID = "JSONExtract({scope_grid:String}, 'Array(Array(Tuple(Int64, Int64, UInt8)))')"
+EDGES = f"arrayDistinct(arrayFlatten({_GRID}).1)"
+"""SQL of every instant at which one of the `PERIODS` begins."""
+PERIODS = f"""arrayElement({_GRID},
+    transform(toString(namespace), {{scope_namespaces:Array(String)}}, {{scope_rows:Array(Int64)}}, toInt64(1))
+        + transform(toString(user), {{scope_users:Array(String)}}, {{scope_columns:Array(Int64)}}, toInt64(0)))"""
 """SQL that cuts all time into `(start, end, own)` for a row's namespace and user, with `Scope.parameters`."""
 
 

@@ -1,7 +1,6 @@
 """The keys by which reports group and filter."""
 
-NONE = "(none)"
-"""The key for use that has no value for the grouping."""
+from streams.billing.keys import NONE as NONE
 
 KEYS = (
     *("total", "user", "pool", "namespace", "queue", "model", "job", "workload", "cluster", "node", "kind"),

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from streams.billing.credits import Refunds
-from streams.billing.invoice import NO_TEAM
+from streams.billing.keys import NONE
 from streams.billing.months import Month
 from streams.billing.resources import UNITS
 from streams.billing.tariff import Tariff
@@ -82,7 +82,7 @@ class Charger:
         return prices | {"gpu": next((price for price in found if price is not None), None)}
 
     def _team(self, part: int, namespace: str, user: str) -> str:
-        return self._tariffs[0].team(self.cuts[part], namespace, user) or NO_TEAM
+        return self._tariffs[0].team(self.cuts[part], namespace, user) or NONE
 
     def due(self, allocations: Iterable[Allocation]) -> list[Charge]:
         """The charges for all of one pod's allocations."""

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from streams.billing.keys import Families
+
 FAILED_NODE = "the node was not ready"
 EVICTED = "work was lost to an eviction"
 
@@ -38,20 +40,19 @@ class Refunds:
     """By family and node, when it was not ready."""
     lost_work: Mapping[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
     """By cluster and pod UID, the time whose work an eviction threw away."""
-    families: Mapping[str, str] = field(default_factory=dict)
-    """For each name that has a twin, one that stands for all the names of its cluster."""
+    families: Families = field(default_factory=Families)
 
     def of(self, allocation: Mapping[str, Any]) -> Iterator[Refund]:
         """Yield what may refund parts of an allocation. Where several overlap, the first counts."""
         cluster, node = allocation["cluster"], allocation["node"]
-        family = self.families.get(cluster, cluster)
+        family = self.families[cluster]
         for start, end in self.failures.get((family, node), ()):
             yield Refund(start, end, FAILED_NODE)
         if lost := self.lost_work.get((cluster, allocation["uid"])):
             yield Refund(*lost, EVICTED)
         for credit in self.credits:
             if (
-                self.families.get(credit.cluster, credit.cluster) in ("", family)
+                self.families[credit.cluster] in ("", family)
                 and credit.node in ("", node)
                 and credit.namespace in ("", allocation["namespace"])
                 and credit.job in ("", allocation["job"], allocation["workload"])

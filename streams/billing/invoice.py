@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from streams.billing.keys import NONE
 from streams.errors import InvalidInputError
 from streams.settings.billing import Resource
 
-NO_TEAM = "(none)"
 LineClass = Literal["usage", "correction", "credit"]
 
 
@@ -70,7 +70,7 @@ class Invoice(msgspec.Struct, rename="camel", frozen=True, kw_only=True, omit_de
         return sorted({line.team for line in self.lines})
 
     def for_team(self, team: str) -> Self:
-        known = {NO_TEAM, *self.teams, *(each["name"] for each in (self.rules or {}).get("teams", ()))}
+        known = {NONE, *self.teams, *(each["name"] for each in (self.rules or {}).get("teams", ()))}
         if team not in known:
             raise InvalidInputError(
                 f"{self.month} has no team {team[:60]!r}: its teams are {', '.join(sorted(known))}"

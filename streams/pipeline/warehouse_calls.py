@@ -21,10 +21,10 @@ async def query_with_retry(retrier: Retrier, query: Callable[[], T]) -> T:
 
     A refusal is retried too: a full disk or a withdrawn permission must not stop scheduling.
     """
-    return await retrier.retry("clickhouse", lambda: _in_thread(query), on=SlotstreamError)
+    return await retrier.retry("clickhouse", lambda: in_thread(query), on=SlotstreamError)
 
 
-async def _in_thread(call: Callable[[], T]) -> T:
+async def in_thread(call: Callable[[], T]) -> T:
     """Run a call in a thread. If cancelled, let it finish, so that the warehouse is not closed under it."""
     running = asyncio.ensure_future(asyncio.to_thread(call))
     try:

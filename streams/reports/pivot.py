@@ -19,10 +19,11 @@ from streams.settings.billing import BillingSettings, Resource
 from streams.timestamps import HOUR, format_time
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import find_tariff
-from streams.warehouse.queries.clusters import gaps_within, history_span
+from streams.warehouse.queries.clusters import gaps_within
 from streams.warehouse.queries.node_warnings import node_warnings
 from streams.warehouse.queries.selection import Selection
 from streams.warehouse.queries.snapshot import take_snapshot
+from streams.warehouse.queries.span import history_span
 from streams.warehouse.queries.usage import Table
 
 MAX_PERIODS = 10_000

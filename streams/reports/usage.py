@@ -1,7 +1,6 @@
 """Who held how much, and what it costs."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,15 +12,11 @@ from streams.reports.totals import Cells, Numbers, Totals, charges, cost, hours,
 from streams.settings.billing import BillingSettings
 from streams.timestamps import HOUR
 from streams.warehouse.base import Warehouse
-from streams.warehouse.queries.usage import Table, allocated_time, capacity_time, measured_time
+from streams.warehouse.queries.idle import POOL_COLUMNS, IdleTime, Pool
+from streams.warehouse.queries.usage import Table, allocated_time, measured_time
 
 IDLE = "(idle)"
 """The key for the idle hours of a pool that nobody used."""
-
-_POOL = ("cluster", "pool")
-
-_Pool = tuple[int, str, str]
-"""The number of a period, a cluster and a pool: the unit within which idle hours are shared."""
 
 
 def usage_report(
@@ -40,7 +35,7 @@ def usage_report(
         ["node_capacity"] if share_idle else [],
         several_queries=share_idle,
     )
-    columns = [*pivot.tariff.price_columns, *pivot.team_columns, *(_POOL if share_idle else ())]
+    columns = [*pivot.tariff.price_columns, *pivot.team_columns, *(POOL_COLUMNS if share_idle else ())]
     table = allocated_time(warehouse, pivot.selection(), pivot.stored_keys, columns)
     cells = pivot.cells(table)
     idle_cells, shares = _share_idle(warehouse, pivot, table, cells) if share_idle else (cells[:0], None)
@@ -90,41 +85,22 @@ def usage_report(
 
 
 def _share_idle(warehouse: Warehouse, pivot: Pivot, table: Table, cells: Cells) -> tuple[Cells, Numbers]:
-    """The cells and charges of idle time: one for each row of the table, then one for each unused pool."""
+    """The cells and charges of idle time: one for each row of the table, then those of unused pools."""
     whole = warehouse.with_all_load()
-    idle, used = _pool_totals(whole, pivot)
-    shares = [
-        idle[pool] * (gpu_ms / (used[pool] or np.inf))
-        for pool, gpu_ms in zip(_pools(pivot, table), table["gpu_ms"], strict=True)
-    ]
+    idle = IdleTime(whole, pivot.selection(), pivot.period_of)
+    nodes, pools = idle.nodes, idle.pools(idle.nodes)
+    by_pool: dict[Pool, Numbers] = defaultdict(lambda: np.zeros(3))
+    node_charges = charges(nodes["idle_ms"], pivot.prices(nodes)).T
+    for pool, charge in zip(pools, node_charges, strict=True):
+        by_pool[pool] += charge
+    shares = [by_pool[pool] * share for pool, share in idle.shares(table)]
     unshared = []
     # A report filtered to someone's use leaves unused pools out.
-    if whole is warehouse and not pivot.teams and pivot.filters.keys() <= set(_POOL):
-        for (period, cluster, pool), charge in idle.items():
-            if charge.any() and not used[period, cluster, pool]:
-                known = {"total": "total", "cluster": cluster, "pool": pool or NONE}
-                unshared.append(pivot.cell(period, tuple(known.get(key, IDLE) for key in pivot.keys)))
+    if whole is warehouse and not pivot.teams and pivot.filters.keys() <= set(POOL_COLUMNS):
+        for pool, cluster, charge in zip(pools, nodes["cluster"], node_charges, strict=True):
+            known = {"total": "total", "cluster": cluster, "pool": pool[2] or NONE}
+            wanted = all(known[key] in values for key, values in pivot.filters.items())
+            if wanted and charge.any() and not idle.used[pool]:
+                unshared.append(pivot.cell(pool[0], tuple(known.get(key, IDLE) for key in pivot.keys)))
                 shares.append(charge)
     return np.append(cells, np.array(unshared, np.int64)), np.reshape(shares, (-1, 3)).T
-
-
-def _pools(pivot: Pivot, table: Table) -> list[_Pool]:
-    periods = (pivot.period_of[number] for number in table["slice"])
-    return list(zip(periods, table["cluster"], table["pool"], strict=True))
-
-
-def _pool_totals(warehouse: Warehouse, pivot: Pivot) -> tuple[dict[_Pool, Numbers], dict[_Pool, float]]:
-    """The idle and used GPU time of whole pools. Other filters are ignored, so that they change nobody's share."""
-    filters = {key: values for key, values in pivot.filters.items() if key in _POOL}
-    pools = replace(pivot.selection(), filters=filters)
-    idle: dict[_Pool, Numbers] = defaultdict(lambda: np.zeros(3))
-    nodes = capacity_time(warehouse, pools, [], [*_POOL, *pivot.tariff.price_columns])
-    for pool, charge in zip(
-        _pools(pivot, nodes), charges(nodes["idle_ms"], pivot.prices(nodes)).T, strict=True
-    ):
-        idle[pool] += charge
-    used: dict[_Pool, float] = defaultdict(float)
-    pods = allocated_time(warehouse, pools, [], _POOL)
-    for pool, gpu_ms in zip(_pools(pivot, pods), pods["gpu_ms"], strict=True):
-        used[pool] += gpu_ms
-    return idle, used

@@ -12,18 +12,20 @@ from streams.messages.frames import Frame
 from streams.pipeline.backends import Backends
 from streams.pipeline.live_settings import LiveSettings
 from streams.pipeline.retry import Retrier
-from streams.pipeline.warehouse_calls import query_with_retry
+from streams.pipeline.warehouse_calls import in_thread, query_with_retry
 from streams.runtime.config_check.facts import read_cluster
 from streams.runtime.config_check.rules import Problem, check_settings
 from streams.settings import Settings
 from streams.warehouse import Warehouse
 from streams.warehouse.admin.retention import apply_retention
+from streams.warehouse.admin.settle import settle
 from streams.warehouse.queries.past_usage import usage_snapshot
 
 log = logging.getLogger(__name__)
 _CHECK_SECONDS = 600
 _SNAPSHOT_SECONDS = 60
 _RETENTION_SECONDS = 3600
+_SETTLE_SECONDS = 600
 
 
 async def send_usage_snapshots(
@@ -65,6 +67,18 @@ async def expire_history(warehouse: Warehouse, settings: Settings, retrier: Retr
     while True:
         await query_with_retry(retrier, partial(apply_retention, warehouse, settings.warehouse.retention))
         await asyncio.sleep(_RETENTION_SECONDS)
+
+
+async def settle_history(warehouse: Warehouse) -> None:
+    """Keep the rollup up to date, until cancelled. Reports do without it, so a failure stops nothing."""
+    while True:
+        try:
+            steps = settle(warehouse)
+            while await in_thread(partial(next, steps, False)):
+                pass
+        except SlotstreamError as error:
+            log.warning("The rollup was not updated, so reports may be slower: %s", error)
+        await asyncio.sleep(_SETTLE_SECONDS)
 
 
 async def log_config_problems(client: KubeClient, cluster: str, live: LiveSettings) -> None:

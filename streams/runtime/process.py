@@ -38,6 +38,7 @@ from streams.runtime.periodic import (
     expire_history,
     log_config_problems,
     send_usage_snapshots,
+    settle_history,
     store_changed_billing,
 )
 from streams.runtime.reloader import Reloader
@@ -278,6 +279,7 @@ class Process:
             partial(store_changed_billing, warehouse, self._backends, self._live, self._retrier)
         )
         self._parts.append(partial(expire_history, warehouse, self._backends.settings, self._retrier))
+        self._parts.append(partial(settle_history, warehouse))
         if sampler := Sampler.configured(self._backends.settings, warehouse, self._backends.cluster):
             self._parts.append(sampler.run)
 

@@ -15,6 +15,7 @@ from streams.settings.prometheus import PrometheusSettings
 from streams.topnode.node import ROLE_LABELS, Node
 from streams.topnode.processors import processor_named, supported_node_processors
 from streams.warehouse import Warehouse
+from streams.warehouse.queries.clusters import twin_families
 from streams.warehouse.queries.nodes import StoredNode, StoredPod, stored_nodes, stored_pods
 
 NodeMetrics = Mapping[tuple[str, str], Sequence[GpuMetric]]
@@ -52,7 +53,13 @@ def read_node_records(
     warehouse: Warehouse, names: Sequence[str], cluster: str | None, at: int | None, *, gpu_pods_only: bool
 ) -> NodeRecords:
     pods = stored_pods(warehouse.with_all_load(), cluster, names, at, gpu_pods_only=gpu_pods_only)
-    return NodeRecords(stored_nodes(warehouse, cluster, names, at), pods)
+    nodes = stored_nodes(warehouse, cluster, names, at)
+    if not cluster and (families := twin_families(warehouse)):
+        # A pod may count under one name of its cluster, and its node under another.
+        shown_under = {(families[node.cluster], node.node): node.cluster for node in nodes}
+        for pod in pods:
+            pod.cluster = shown_under.get((families[pod.cluster], pod.node), pod.cluster)
+    return NodeRecords(nodes, pods)
 
 
 def build_nodes(

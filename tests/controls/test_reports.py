@@ -52,7 +52,7 @@ def test_explain_shows_each_control_with_its_author_and_reason(report):
 
 
 @pytest.mark.parametrize("mode", ["bind", "shadow"])
-def test_an_eviction_says_for_whom_and_whether_it_was_real(report, mode):
+def test_an_eviction_says_for_whom_and_whether_it_was_real(report, warehouse, mode):
     cluster = Scenario(node("n"), bound(pod("low", 8), "n"), pod("high", priority=9), mode=mode)
     text, listed = report(cluster, "explain", "ml/low"), report(cluster, "events", "--type", "preempted")
     job = json.loads(report(cluster, "explain", "ml/low", "-o", "json"))
@@ -61,6 +61,8 @@ def test_an_eviction_says_for_whom_and_whether_it_was_real(report, mode):
     in_shadow = ["Preempted:  " not in text, "Would evict:" in text, "not carried out" in listed]
     assert in_shadow == [mode == "shadow"] * 3
     assert (job["preemptions"], job["shadowPreemptions"]) == ((1, 0) if mode == "bind" else (0, 1))
+    [row] = warehouse.query("SELECT preemptions, shadow_preemptions FROM jobs WHERE job = 'low'")
+    assert tuple(row.values()) == (job["preemptions"], job["shadowPreemptions"])
 
 
 def test_top_queue_leaves_out_a_misspelt_queue_unless_it_holds_gpus(report):

@@ -15,10 +15,15 @@ import pytest
 from streams.engine import Engine
 from streams.messages.frames import Frame
 from streams.pipeline.sqlite_store import SqliteStore
+from streams.reports import ReportQuery, usage_report
+from streams.reports.jobs import list_jobs
 from streams.settings import Settings
 from streams.warehouse import open_warehouse
+from streams.warehouse.admin.settle import settle_all
+from streams.warehouse.queries.jobs import JobFilter
 from tests.formats.comparison import includes
 from tests.support.builders import at
+from tests.support.warehouse import mark
 
 
 @pytest.fixture(params=[1])
@@ -62,15 +67,33 @@ def assert_holds_every_row(cli, folder, backup):
         assert [row for row in rows if not any(includes(each, row) for each in found[table])] == []
 
 
+def assert_derived_tables_are_filled(folder):
+    with open_warehouse(folder, None, Settings()) as warehouse:
+        stored = {
+            row["job"]: row["state"] == "finished" for row in warehouse.query("SELECT job, state FROM jobs")
+        }
+        found = list_jobs(warehouse, JobFilter(), finished=9)
+        assert {job.job: job.state == "finished" for job in found} == stored != {}
+        assert sum(job.cost or 0 for job in found) == 27.5
+        # The samples' one day is settled once the mark has left it.
+        warehouse.store([mark("2026-04-02T08:00", live=True)])
+        settle_all(warehouse)
+        assert warehouse.query("SELECT count() > 0 AS filled FROM ledger_settled_usage") == [{"filled": 1}]
+        hours = usage_report(warehouse, Settings().billing, ReportQuery()).total["gpuHours"]
+        assert warehouse.query("SELECT sum(gpu_hours) AS hours FROM allocations") == [{"hours": hours}]
+
+
 def test_the_data_folder_opens_with_every_row_and_the_same_bill(cli, folder, backup):
     assert bill(cli, folder) == {"research": (3, 7.5), "product": (8, 20)}
     assert_holds_every_row(cli, folder, backup)
+    assert_derived_tables_are_filled(folder)
 
 
 def test_the_backup_restores_with_every_row_and_the_same_bill(cli, backup, tmp_path):
     cli("restore", backup, "--data", tmp_path / "restored")
     assert bill(cli, tmp_path / "restored") == {"research": (3, 7.5), "product": (8, 20)}
     assert_holds_every_row(cli, tmp_path / "restored", backup)
+    assert_derived_tables_are_filled(tmp_path / "restored")
 
 
 def test_the_outbox_is_stored_and_an_engine_goes_on_from_the_state(cli, folder):

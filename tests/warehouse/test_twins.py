@@ -5,11 +5,14 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from streams.reports.invoices.months import find_invoice
 from streams.settings import Settings
 from streams.timestamps import HOUR, format_time
+from streams.topnode.building import read_node_records
 from streams.warehouse import open_warehouse
+from streams.warehouse.invoices.book import Book
 from tests.support.recordings import MONDAY, generated_runs, jsonl, plain_sums, reported_sums, watch_events
-from tests.support.warehouse import allocation, mark, node_change
+from tests.support.warehouse import allocation, at, mark, node_change, store_billing
 
 VIEWS = {
     "allocations": "sum(gpu_hours)",
@@ -84,3 +87,27 @@ def test_a_recording_never_displaces_the_watched_cluster_and_other_clusters_stil
     warehouse.store([replace(pod, cluster="prod"), mark("2026-03-02T10:00", "prod", live=True)])
     warehouse.store([replace(pod, cluster="lab", uid="b"), mark("2026-03-02T09:00", "lab", live=True)])
     assert hours_by_cluster(warehouse) == {"prod": 2, "lab": 1}
+
+
+def test_a_node_counts_for_all_the_time_that_any_name_recorded_it(cli, warehouse, data_folder):
+    """`a` and `c` share no pod, and are one cluster through `b`. The pod `long` counts under `c`."""
+    day, data = "2026-03-02T", ("--data", data_folder)
+    early, long = (
+        allocation("early", f"{day}08:00", f"{day}09:00", 2),
+        allocation("long", f"{day}09:00", gpus=4),
+    )
+    for name, first, last, pods in ("a", 8, 10, [early]), ("b", 9, 11, [early, long]), ("c", 10, 12, [long]):
+        records = [*pods, node_change("n1", f"{day}{first:02}:00"), mark(f"{day}{last}:00", live=True)]
+        warehouse.store([replace(each, cluster=name) for each in records])
+
+    states = warehouse.query("SELECT cluster, gpu_hours, end_ms IS NULL FROM node_capacity ORDER BY start_ms")
+    assert [tuple(row.values()) for row in states] == [("a", 8, 0), ("b", 8, 0), ("c", 16, 1)]
+    rows = json.loads(cli("usage", "--share-idle", "-o", "json", *data))
+    assert [(row["key"], row["gpuHours"], row["idleGpuHours"]) for row in rows] == [("alice", 14, 18)]
+    assert warehouse.query("SELECT sum(gpu_hours) AS idle FROM waste") == [{"idle": 18}]
+    then = read_node_records(warehouse, [], None, at(f"{day}09:30"), gpu_pods_only=True)
+    [node], [pod] = then.nodes, then.pods
+    assert (node.cluster, pod.cluster, pod.pod) == ("b", "b", "long")
+
+    store_billing(warehouse, {"prices": [{"gpuHour": 1}], "invoices": {"idleShare": 1}})
+    assert float(find_invoice(Book(warehouse), "2026-03").invoice.total) == 14 + 18

@@ -16,7 +16,7 @@ from tools.dashboards.sql import (
 
 _FILTER = variable_filter("cluster", "queue")
 _STARTED = f"FROM jobs WHERE {in_range('started_ms')} AND {_FILTER}"
-_PREEMPTED = f"type = 'slotstream.job.preempted' AND {_FILTER}"
+_PREEMPTED = f"type = 'slotstream.job.preempted' AND mode != 'shadow' AND {_FILTER}"
 _WAIT_NOTE = "From submission to start, of the jobs that started in the range."
 
 

@@ -18,8 +18,8 @@ from streams.reports.pivot import Pivot
 from streams.settings.billing import BillingSettings
 from streams.timestamps import SECOND, format_time
 from streams.warehouse.base import Row, Warehouse
-from streams.warehouse.queries.clusters import history_span
 from streams.warehouse.queries.selection import Selection
+from streams.warehouse.queries.span import history_span
 from streams.warehouse.queries.usage import allocated_time, allocation_rows
 
 PERIOD_PREFIX = "RESOURCE_ALLOCATION_AGGREGATION_PERIOD_"

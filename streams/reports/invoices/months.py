@@ -6,8 +6,8 @@ from streams.answers.months import MonthSummary
 from streams.billing.invoice import Invoice
 from streams.billing.months import check_month
 from streams.warehouse.invoices.book import Book
-from streams.warehouse.invoices.draft import doubts, draw_up
-from streams.warehouse.queries.clusters import history_span
+from streams.warehouse.invoices.draft import doubts, draw_up, obstacles_in_history
+from streams.warehouse.queries.span import history_span
 
 
 class Shown(NamedTuple):
@@ -21,8 +21,10 @@ def find_invoice(book: Book, month: str) -> Shown:
     if closing := book.closed.get(check_month(month)):
         return Shown(closing.invoice, [])
     draft = draw_up(book, month)
-    obstacles = [f"{month} cannot be closed yet: {each}." for each in draft.obstacles]
-    return Shown(draft.invoice, obstacles + doubts(book, month))
+    obstacles = obstacles_in_history(book, month) + draft.obstacles
+    return Shown(
+        draft.invoice, [f"{month} cannot be closed yet: {each}." for each in obstacles] + doubts(book, month)
+    )
 
 
 def list_months(book: Book) -> list[MonthSummary]:

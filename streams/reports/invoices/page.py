@@ -6,7 +6,8 @@ from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from streams.billing.invoice import NO_TEAM, Invoice, add_up
+from streams.billing.invoice import Invoice, add_up
+from streams.billing.keys import NONE
 from streams.periods import find_zone, local_time
 from streams.timestamps import parse_time
 
@@ -27,7 +28,7 @@ def invoice_html(invoice: Invoice) -> str:
         "month": lambda name: date.fromisoformat(f"{name}-01").strftime("%B %Y"),
         "day": partial(_day, invoice.timezone),
         "total": partial(add_up, digits=invoice.digits),
-        "team": lambda name: "No team" if name == NO_TEAM else name,
+        "team": lambda name: "No team" if name == NONE else name,
     }
     parts = [invoice] if invoice.team else list(map(invoice.for_team, invoice.teams))
     return pages.get_template("invoice.html").render(invoice=invoice, parts=parts, sections=_SECTIONS) + "\n"

@@ -21,6 +21,7 @@ from streams.errors import InvalidInputError
 from streams.settings.billing import BillingSettings
 from streams.timestamps import format_time
 from streams.warehouse.admin.migrations import known_migrations
+from streams.warehouse.admin.settle import settle_all
 from streams.warehouse.base import Warehouse
 from streams.warehouse.billing_rules import ApplyBilling, latest_version
 from streams.warehouse.ingest.twins import find_all_twins
@@ -123,6 +124,7 @@ def restore(warehouse: Warehouse, path: Path, advance: Advance) -> int:
     if in_force and in_force.written not in versions:
         # The backup's rules did not grow out of these, so they must not replace them by being more recent.
         warehouse.change(ApplyBilling(BillingSettings(**msgspec.structs.asdict(in_force.rules)), "restore"))
+    settle_all(warehouse)
     return rows
 
 

@@ -8,6 +8,7 @@ from streams.warehouse.ingest.twins import find_all_twins
 from streams.warehouse.invoices.credit import leave_credits_to_twins
 from streams.warehouse.invoices.guards import refuse_deleting_invoiced, refuse_repricing
 from streams.warehouse.queries.clusters import cluster_marks, delete_rows
+from streams.warehouse.queries.rollup import ROLLUP
 from streams.warehouse.queries.runs import JOB_TABLES
 
 _MARKS = "ledger_marks"
@@ -78,6 +79,7 @@ def forget_cluster(warehouse: Warehouse, cluster: str) -> None:
     """Remove a cluster's whole history. The mark goes first, so that nothing open counts meanwhile."""
     for table in (*_tables(warehouse), *JOB_TABLES):
         delete_rows(warehouse, table, _OURS, {"cluster": cluster})
+    delete_rows(warehouse, ROLLUP, "mapContains(last_ends, {cluster:String})", {"cluster": cluster})
     delete_rows(warehouse, _TWINS, f"{_OURS} OR twin = {{cluster:String}}", {"cluster": cluster})
 
 

@@ -7,6 +7,7 @@ interrupted, or when two processes start at once.
 from importlib.resources import files
 
 from streams.errors import SlotstreamError
+from streams.warehouse.admin.settle import settle_all
 from streams.warehouse.base import QueryError, Warehouse
 
 _UNKNOWN_TABLE = 60
@@ -39,7 +40,8 @@ def pending_migrations(warehouse: Warehouse) -> dict[int, str]:
 
 
 def migrate(warehouse: Warehouse) -> None:
-    for version, script in pending_migrations(warehouse).items():
+    pending = pending_migrations(warehouse)
+    for version, script in pending.items():
         warehouse.execute(
             "CREATE TABLE IF NOT EXISTS schema_migrations (version UInt32, applied DateTime DEFAULT now())"
             " ENGINE = ReplacingMergeTree ORDER BY version"
@@ -47,3 +49,5 @@ def migrate(warehouse: Warehouse) -> None:
         for statement in filter(str.strip, script.split(";\n")):
             warehouse.execute(statement)
         warehouse.insert("schema_migrations", b'{"version":%d}' % version)
+    if pending:
+        settle_all(warehouse)

@@ -34,7 +34,7 @@ class CloseMonth(Change):
         refuse_to_close(month, obstacles_in_history(book, month, self.stopped))
         book.check_charges(book.closed_before(month))
         attempt = _Attempt(warehouse, month)
-        draft = draw_up(book, month, self.stopped, attempt.store_charges)
+        draft = draw_up(book, month, attempt.store_charges)
         if draft.obstacles:
             attempt.discard()
             refuse_to_close(month, draft.obstacles)

@@ -16,7 +16,7 @@ from streams.timestamps import format_time
 from streams.warehouse.base import Change, Row, Warehouse
 from streams.warehouse.invoices.book import CREDITS, Book
 from streams.warehouse.invoices.dues import Dues, pods_of
-from streams.warehouse.queries.clusters import history_span
+from streams.warehouse.queries.span import history_span
 
 
 class GiveCredit(Change):

@@ -9,13 +9,15 @@ import msgspec
 from babel.numbers import get_currency_precision
 
 from streams.billing.charges import Charge
-from streams.billing.invoice import NO_TEAM, Invoice, add_up
+from streams.billing.invoice import Invoice, add_up
+from streams.billing.keys import NONE
 from streams.billing.tally import Tally
 from streams.timestamps import HOUR, SECOND, format_time
 from streams.warehouse.invoices.book import Book
 from streams.warehouse.invoices.dues import Dues
-from streams.warehouse.queries.clusters import gaps_within, history_span, query_clusters
+from streams.warehouse.queries.clusters import gaps_within, query_clusters
 from streams.warehouse.queries.selection import Selection
+from streams.warehouse.queries.span import history_span
 
 _BATCH = 20_000
 _UNPRICED_SHOWN = 3
@@ -24,15 +26,13 @@ _UNPRICED_SHOWN = 3
 class Draft(NamedTuple):
     invoice: Invoice
     obstacles: list[str]
-    """Why the month cannot be closed. Each follows the words "MONTH cannot be closed:"."""
+    """What in the invoice keeps the month from being closed. Each follows the words "MONTH cannot be closed:"."""
     checked: dict[str, str]
     """The ledger's fingerprint for each month that was taken into account."""
 
 
-def draw_up(
-    book: Book, name: str, stopped: Collection[str] = (), keep: Callable[[list[Charge]], None] | None = None
-) -> Draft:
-    """`keep` is given the charges behind the lines, in batches. `stopped` is as in `obstacles_in_history`."""
+def draw_up(book: Book, name: str, keep: Callable[[list[Charge]], None] | None = None) -> Draft:
+    """`keep` is given the charges behind the lines, in batches."""
     rules, month = book.tariff.rules, book.month(name)
     digits = get_currency_precision(rules.currency)
     tally, checked = Tally(name, digits), {}
@@ -61,7 +61,7 @@ def draw_up(
         note=rules.invoices.note,
         rules=msgspec.json.decode(msgspec.json.encode(rules)),
     )
-    obstacles = obstacles_in_history(book, name, stopped)
+    obstacles = []
     if unpriced := tally.unpriced():
         more = f" and {len(unpriced) - _UNPRICED_SHOWN} more" * (len(unpriced) > _UNPRICED_SHOWN)
         obstacles.append(
@@ -120,7 +120,7 @@ def doubts(book: Book, name: str) -> list[str]:
             for row in book.warehouse.query(sql, selection.parameters)
             if row["cluster"] in unwatched
         ]
-    teams = {"", NO_TEAM, *(team.name for team in book.tariff.rules.teams)}
+    teams = {"", NONE, *(team.name for team in book.tariff.rules.teams)}
     found += [
         f"The credit {each.reason!r} refunds nothing in {name}, since the rules no longer have its team"
         f" {each.team!r}. If the team has a new name, give the credit again."

@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
@@ -12,6 +12,7 @@ import msgspec
 
 from streams.billing.charges import Charge, Charger, Pod, corrections
 from streams.billing.credits import Refunds
+from streams.billing.keys import Families
 from streams.billing.months import Month
 from streams.settings.billing import PRICE_SELECTORS, InvoiceTerms
 from streams.settings.section import parse_duration
@@ -68,11 +69,8 @@ class Dues:
         is_closed, is_whole = self._month.name in self._book.closed, True
         idle_invoiced: list[Charge] = []
         with closing(pods_of(self._warehouse, self._month)) as pods, closing(self._invoiced()) as entries:
-            sides = heapq.merge(pods, entries, key=itemgetter(0))
-            for _, found in groupby(sides, itemgetter(0)):
-                rows = [row for _, rows in found for row in rows]
-                due = self.charger.due(row for row in rows if "kind" not in row)
-                invoiced = [row for row in rows if "kind" in row]
+            for allocations, invoiced in _paired(pods, entries):
+                due = self.charger.due(allocations)
                 if not is_closed:
                     yield from due
                 elif not invoiced or invoiced[0]["known"]:
@@ -118,6 +116,20 @@ def _by_pod(rows: Generator[Row, None, None]) -> Generator[tuple[Pod, list[Row]]
         yield from ((pod, list(group)) for pod, group in groupby(rows, _pod_of))
 
 
+def _paired(
+    held: Iterable[tuple[Pod, list[Row]]], invoiced: Iterable[tuple[Pod, list[Row]]]
+) -> Iterator[tuple[list[Row], list[Row]]]:
+    """Yield each pod's allocations with its invoice entries. Both come in the order of the pods."""
+    sides = heapq.merge(
+        ((pod, "held", rows) for pod, rows in held),
+        ((pod, "invoiced", rows) for pod, rows in invoiced),
+        key=itemgetter(0),
+    )
+    for _, found in groupby(sides, itemgetter(0)):
+        by_side = {side: rows for _, side, rows in found}
+        yield by_side.get("held", []), by_side.get("invoiced", [])
+
+
 def _charge(entry: Row) -> Charge:
     return msgspec.convert(
         entry | {"price": float(entry["price"]), "numerator": int(entry["numerator"])}, Charge
@@ -125,14 +137,13 @@ def _charge(entry: Row) -> Charge:
 
 
 def _failures(
-    warehouse: Warehouse, month: Month, terms: InvoiceTerms, families: Mapping[str, str]
+    warehouse: Warehouse, month: Month, terms: InvoiceTerms, families: Families
 ) -> dict[tuple[str, str], list[tuple[int, int]]]:
     failures = defaultdict(list)
     if terms.credit_failed_nodes:
         sql = f"SELECT cluster, node, ({_CLIPPED}) AS span FROM {_NODES_IN_MONTH} AND NOT ready ORDER BY start_ms"
         for row in warehouse.query(sql, {"start": month.start, "end": month.end}):
-            family = families.get(row["cluster"], row["cluster"])
-            failures[family, row["node"]].append((row["span"][0], row["span"][1]))
+            failures[families[row["cluster"]], row["node"]].append((row["span"][0], row["span"][1]))
     return dict(failures)
 
 

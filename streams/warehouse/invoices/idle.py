@@ -1,4 +1,4 @@
-"""Shares each pool's idle hours among the teams that used the pool, in proportion to their GPU-hours."""
+"""Charges teams for their shares of the pools' idle hours."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,30 +6,24 @@ from collections.abc import Iterator
 from streams.billing.charges import Charge, Charger
 from streams.settings.billing import PRICE_SELECTORS
 from streams.warehouse.base import Row, Warehouse
-from streams.warehouse.queries.clusters import twin_families
+from streams.warehouse.queries.idle import POOL_COLUMNS, IdleTime, Pool
 from streams.warehouse.queries.selection import Selection
-from streams.warehouse.queries.usage import Table, allocated_time, capacity_time
+from streams.warehouse.queries.usage import Table, allocated_time
 
 
 def idle_charges(warehouse: Warehouse, charger: Charger) -> list[Charge]:
-    month, families = charger.month, twin_families(warehouse)
-
-    def pool_of(row: Row) -> tuple[str, str]:
-        cluster: str = row["cluster"]
-        return families.get(cluster, cluster), row["pool"]
-
-    used: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    columns = ["cluster", "pool", "namespace", "user"]
-    for row in _rows(allocated_time(warehouse, Selection(charger.cuts), [], columns)):
-        if row["gpu_ms"]:
-            team = charger.team(row["slice"], row["namespace"], row["user"])
-            used[pool_of(row)][team] += row["gpu_ms"]
+    month, selection = charger.month, Selection(charger.cuts)
+    idle = IdleTime(warehouse, selection, [0] * len(charger.cuts))
+    use = allocated_time(warehouse, selection, [], [*POOL_COLUMNS, "namespace", "user"])
+    teams: dict[Pool, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for row, (pool, share) in zip(_rows(use), idle.shares(use), strict=True):
+        if share:
+            teams[pool][charger.team(row["slice"], row["namespace"], row["user"])] += share
     shares: dict[tuple[str, str, str, float | None], float] = defaultdict(float)
-    for row in _rows(capacity_time(warehouse, Selection(charger.cuts), [], PRICE_SELECTORS)):
-        teams = used[pool_of(row)]
+    for row, pool in zip(_rows(idle.nodes), idle.pools(idle.nodes), strict=True):
         price = charger.prices(row["slice"], *(row[name] for name in PRICE_SELECTORS))["gpu"]
-        for team, gpu_ms in teams.items():
-            shares[team, row["model"], row["pool"], price] += row["idle_ms"] * gpu_ms / sum(teams.values())
+        for team, share in teams[pool].items():
+            shares[team, row["model"], row["pool"], price] += row["idle_ms"] * share
     return [
         Charge(
             usage_month=month.name,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streams.billing.keys import Families
 from streams.warehouse.base import Parameters, Row, Warehouse
 
 IN_CLUSTER = "({cluster:String} = '' OR cluster = {cluster:String})"
@@ -56,13 +57,9 @@ def cluster_marks(warehouse: Warehouse) -> dict[str, int]:
     }
 
 
-def twin_families(warehouse: Warehouse) -> dict[str, str]:
-    """For each name that has a twin, one that stands for all the names of its cluster."""
-    families: dict[str, set[str]] = {}
-    for row in warehouse.query("SELECT cluster, twin FROM ledger_twins"):
-        joined = {name for each in row.values() for name in families.get(each, [each])}
-        families |= dict.fromkeys(joined, joined)
-    return {name: min(family) for name, family in sorted(families.items())}
+def twin_families(warehouse: Warehouse) -> Families:
+    rows = warehouse.query("SELECT cluster, family FROM ledger_families ORDER BY cluster")
+    return Families((row["cluster"], row["family"]) for row in rows)
 
 
 def live_clusters(warehouse: Warehouse) -> list[str]:
@@ -109,25 +106,6 @@ def delete_rows(warehouse: Warehouse, table: str, condition: str, parameters: Pa
     """Delete the matching rows. It checks for some first, because even an empty deletion rewrites table parts."""
     if warehouse.query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", parameters):
         warehouse.execute(f"ALTER TABLE {table} DELETE WHERE {condition}", parameters)
-
-
-def history_span(warehouse: Warehouse, cluster: str | None, *starts: str) -> tuple[int, int] | None:
-    """The range from the first allocation to the last known instant, or None without history.
-
-    `starts` names more views whose rows may begin it.
-    """
-    views = scope(cluster)
-    spans = " UNION ALL ".join(
-        f"SELECT minOrNull(start_ms) AS first, max(until_ms) AS last FROM {views.get(view, view)}"
-        f" WHERE {IN_CLUSTER}"
-        for view in ("allocations", *starts)
-    )
-    [row] = warehouse.query(
-        f"""SELECT min(first) AS start, max(last) AS end
-        FROM ({spans} UNION ALL SELECT NULL, max(mark_ms) FROM clusters WHERE {IN_CLUSTER})""",
-        views,
-    )
-    return None if row["start"] is None else (row["start"], row["end"])
 
 
 def gaps_within(warehouse: Warehouse, start: int, end: int) -> list[Row]:

@@ -128,17 +128,19 @@ class Selection:
             )
         return " AND ".join(conditions)
 
-    def allocations(self, only: Collection[str] | None = None, columns: Iterable[str] = ("*",)) -> str:
-        """A subquery of the allocations that pass the filters and overlap the range."""
+    def allocations(
+        self, only: Collection[str] | None = None, columns: Iterable[str] = ("*",), where: str = "true"
+    ) -> str:
+        """A subquery of the allocations that pass the filters and overlap the range. `where` tests `created_ms`."""
         # The table is sorted by creation. Most of what overlaps was created within the same time; the rest,
         # however old, is found among the stored versions by their index.
         return f"""(
             SELECT {", ".join(dict.fromkeys(columns))} FROM {self.as_of_snapshot("allocations")}
             WHERE start_ms < {{end:Int64}} AND (until_ms > {{start:Int64}} OR start_ms >= {{start:Int64}})
-                AND {self.condition(only)} AND {self._of_named_jobs(only)}
+                AND {self.condition(only)} AND {self._of_named_jobs(only)} AND {where}
                 AND (created_ms BETWEEN {{start:Int64}} AND {{end:Int64}} OR created_ms IN (
-                    SELECT created FROM ledger_allocations
-                    WHERE created NOT BETWEEN {{start:Int64}} AND {{end:Int64}} AND start < {{end:Int64}}
+                    SELECT created AS created_ms FROM ledger_allocations
+                    WHERE created NOT BETWEEN {{start:Int64}} AND {{end:Int64}} AND start < {{end:Int64}} AND {where}
                         AND (`end` IS NULL OR `end` > {{start:Int64}} OR start >= {{start:Int64}})))
         )"""
 
@@ -159,7 +161,8 @@ class Selection:
         step = max(lengths)
         return (self.cuts[1] - step, step) if step and set(lengths[1:-1]) <= {step} else None
 
-    def _cuts(self) -> str:
+    def cut_array(self) -> str:
+        """The SQL of the cuts."""
         # As differences they take half the room, and a server limits the size of a parameter.
         self.parameters["steps"] = [later - earlier for earlier, later in pairwise([0, *self.cuts])]
         return "arrayCumSum({steps:Array(Int64)})"
@@ -169,14 +172,14 @@ class Selection:
         if even := self._even_step():  # Dividing is faster than searching.
             bits = 16 if len(self.cuts) < 2**16 else 32
             return f"toUInt{bits}(intDiv({instant} - {even[0]}, {even[1]}))"
-        cuts = self._cuts()
+        cuts = self.cut_array()
         return f"transform(roundDown({instant}, {cuts}), {cuts}, range({len(self.cuts)}), 0)"
 
     def _slice_bounds(self) -> tuple[str, str]:
         if even := self._even_step():
             start = f"{even[0]} + toInt64(slice) * {even[1]}"
             return start, f"{start} + {even[1]}"
-        return f"{self._cuts()}[slice + 1]", f"{self._cuts()}[slice + 2]"
+        return f"{self.cut_array()}[slice + 1]", f"{self.cut_array()}[slice + 2]"
 
     def sliced(self, intervals: str) -> str:
         """A subquery with a row for each slice that a row of `intervals` overlaps.
@@ -190,9 +193,15 @@ class Selection:
                 SELECT *, 0 AS slice, {first} AS from_ms, {last} AS to_ms
                 FROM {intervals} WHERE from_ms < to_ms
             )"""
+        return self.split(
+            f"(SELECT *, {first} AS first_ms, {last} AS last_ms FROM {intervals} WHERE first_ms < last_ms)"
+        )
+
+    def split(self, intervals: str) -> str:
+        """Like `sliced`, for rows whose `first_ms` and `last_ms` are within the range, and may be equal."""
         start, end = self._slice_bounds()
+        last = self.slice_of("greatest(first_ms, last_ms - 1)")
         return f"""(
             SELECT *, slice, greatest(first_ms, {start}) AS from_ms, least(last_ms, {end}) AS to_ms
-            FROM (SELECT *, {first} AS first_ms, {last} AS last_ms FROM {intervals} WHERE first_ms < last_ms)
-            ARRAY JOIN range({self.slice_of("first_ms")}, {self.slice_of("last_ms - 1")} + 1) AS slice
+            FROM {intervals} ARRAY JOIN range({self.slice_of("first_ms")}, {last} + 1) AS slice
         )"""

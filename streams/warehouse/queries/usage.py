@@ -7,6 +7,7 @@ from typing import Any
 from streams.errors import InvalidInputError
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import twin_families
+from streams.warehouse.queries.rollup import AMOUNTS, HELD_RATES, Settled, read_settled
 from streams.warehouse.queries.selection import Selection, columns_behind
 
 MAX_GROUPS = 2_000_000
@@ -67,22 +68,26 @@ def allocated_time(
 ) -> Table:
     """Total each resource's amount times the milliseconds for which it was held."""
     # Naming the columns shortens query planning, which matters in a short report.
-    read = [*_HELD_COLUMNS, *columns, *(name for key in keys for name in columns_behind(key))]
-    # Converted before rows are repeated for their slices, which plain numbers make cheaper.
-    amounts = f"""(
-        SELECT *, toFloat64(toInt64(cpu_milli)) AS cpu, toFloat64(toInt64(memory_bytes)) AS memory,
-            CAST(outcome = 'preempted', 'UInt8') AS preempted
-        FROM {selection.allocations(columns=read)}
-    )"""
-    source = f"(SELECT *, toFloat64(to_ms - from_ms) AS held FROM {selection.sliced(amounts)})"
-    totals = {
-        "gpu_ms": "sum(gpus * held)",
-        "cpu_milli_ms": "sum(cpu * held)",
-        "byte_ms": "sum(memory * held)",
-        "estimated_ms": "sumIf(gpus * held, estimated)",
-        "preempted_ms": "sumIf(gpus * held, preempted)",
-    }
-    return grouped(warehouse, selection, source, keys, columns, totals)
+    needed = list(dict.fromkeys([*columns, *(name for key in keys for name in columns_behind(key))]))
+    kept = "".join(f"{name}, " for name in needed)
+
+    def read(settled: Settled | None) -> Table:
+        held = selection.allocations(
+            columns=[*_HELD_COLUMNS, *needed], where=settled.rest if settled else "true"
+        )
+        # Converted before rows are repeated for their slices, which plain numbers make cheaper.
+        pieces = selection.sliced(f"(SELECT *, {HELD_RATES} FROM {held})")
+        amounts = ", ".join(f"{amount} AS part_{name}" for name, amount in AMOUNTS.items())
+        source = f"WITH toFloat64(to_ms - from_ms) AS held SELECT {kept} slice, {amounts} FROM {pieces}"
+        if settled:
+            sums = ", ".join(f"{name} * if(open, to_ms - from_ms, 1)" for name in AMOUNTS)
+            source += (
+                f" UNION ALL SELECT {kept} slice, {sums} FROM {selection.sliced(settled.usage)} WHERE lasted"
+            )
+        totals = {name: f"sum(part_{name})" for name in AMOUNTS}
+        return grouped(warehouse, selection, f"({source})", keys, columns, totals)
+
+    return read_settled(warehouse, selection, needed, read)
 
 
 def measured_time(
@@ -109,15 +114,13 @@ def capacity_time(
     card while pods still run on it.
     """
     # A pod may count under one name of its cluster, and its node under another.
-    families = {} if selection.parameters["cluster"] else twin_families(warehouse)
-    family = selection.renamed(families)
-    states = _states_of_twins(selection, family) if families else selection.as_of_snapshot("node_capacity")
+    family = selection.renamed({} if selection.parameters["cluster"] else twin_families(warehouse))
     source = f"""(
         WITH
             nodes AS (
                 SELECT cluster, node, pool, model, instance_type, capacity_type, zone, gpus, usable_gpus,
                     {family} AS family, start_ms AS node_start, until_ms AS node_until
-                FROM {states}
+                FROM {selection.as_of_snapshot("node_capacity")}
                 WHERE gpus > 0 AND until_ms > start_ms AND {selection.condition()}
                     AND start_ms < {{end:Int64}} AND until_ms > {{start:Int64}}
             ),
@@ -150,28 +153,6 @@ def capacity_time(
         "unavailable_ms": "sum(greatest(gpus - greatest(usable_gpus, load), 0) * lasted)",
     }
     return grouped(warehouse, selection, source, keys, columns, totals)
-
-
-def _states_of_twins(selection: Selection, family: str) -> str:
-    """A subquery of nodes' states. A lesser copy fills in the time before and after the better ones."""
-    states = selection.as_of_snapshot("all_node_capacity")
-    return f"""(
-        SELECT * REPLACE (piece.1 AS start_ms, piece.2 AS until_ms) FROM (
-            SELECT *, arrayJoin([
-                (start_ms, least(until_ms, ifNull(covered_from, until_ms))),
-                (greatest(start_ms, ifNull(covered_until, until_ms)), until_ms)]) AS piece
-            FROM {states} AS states JOIN (
-                SELECT cluster, node,
-                    minOrNull(first_ms) OVER better AS covered_from, maxOrNull(known_ms) OVER better AS covered_until
-                FROM (
-                    SELECT cluster, node, min(start_ms) AS first_ms, max(until_ms) AS known_ms
-                    FROM {states} GROUP BY cluster, node
-                ) AS copies LEFT JOIN ledger_twin_order USING (cluster)
-                WINDOW better AS (
-                    PARTITION BY {family}, node ORDER BY live DESC, known_ms DESC, first_stored, cluster
-                    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-            ) AS spans USING (cluster, node))
-    )"""
 
 
 def job_waits(

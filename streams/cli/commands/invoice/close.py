@@ -11,7 +11,7 @@ from streams.cli.render.output import note
 from streams.errors import InvalidInputError
 from streams.warehouse.invoices.book import Book
 from streams.warehouse.invoices.close import CloseMonth, refuse_to_close
-from streams.warehouse.invoices.draft import doubts, draw_up
+from streams.warehouse.invoices.draft import doubts, draw_up, obstacles_in_history
 from streams.warehouse.queries.clusters import cluster_marks
 
 
@@ -39,7 +39,8 @@ def command(common: Common, month: str, yes: bool, stopped: tuple[str, ...], out
 
 
 def _confirm(book: Book, month: str, stopped: tuple[str, ...]) -> None:
-    invoice, obstacles, _ = draw_up(book, month, stopped)
+    invoice, unpriced, _ = draw_up(book, month)
+    obstacles = obstacles_in_history(book, month, stopped) + unpriced
     refuse_to_close(month, obstacles)
     what = f"{month} for good, at {invoice.total} {invoice.currency} in {len(invoice.lines):,} line(s)"
     if not sys.stdin.isatty():
