@@ -5,7 +5,7 @@ PYTHON ?= $(shell for name in $(CANDIDATES); do $$name $(SUPPORTED) 2>/dev/null 
 VENV ?= .venv
 BIN = $(VENV)/bin
 JOBS ?= 3
-BENCHMARKS ?= engine eviction worker binding dra_binding dra_packing reports commands top_node packing fairness simulation_speed waste defragment failover soak
+BENCHMARKS ?= engine eviction worker binding dra_binding dra_packing reports commands page top_node packing fairness simulation_speed waste defragment failover soak
 
 .PHONY: install demo test lint stack chaos ship-check bench schemas
 

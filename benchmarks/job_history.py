@@ -30,7 +30,7 @@ _JOB = f"""
     if(size > 1, 'PyTorchJob', ['Job', 'Job', 'Notebook'][intDiv(number, 6) % 3 + 1]) AS sort,
     if(number % 11 = 0, 'failed', 'succeeded') AS result,
     (member -> toString(reinterpretAsUUID(sipHash128(number, member)))) AS pod_uid,
-    (member -> concat('node-', toString(cityHash64(number, member) % 1000))) AS pod_node"""
+    (member -> concat('node-', toString(cityHash64(number, member) % {{nodes:UInt64}}))) AS pod_node"""
 
 _EVENTS = f"""
     INSERT INTO ledger_events (cluster, jobUid, id, position, time, type, source, subject, mode, queue, user, data)
@@ -72,10 +72,10 @@ _ALLOCATIONS = f"""
     ARRAY JOIN range(size * has_started) AS replica"""
 
 
-def fill_jobs(warehouse: Warehouse, past: int, current: int = 200) -> None:
+def fill_jobs(warehouse: Warehouse, past: int, current: int = 200, nodes: int = 1000) -> None:
     """Store a year of `past` finished jobs and `current` that run or wait, with their events and allocations."""
     for first in range(0, past + current, _BATCH):
-        batch = {"past": past, "first": first, "rows": min(_BATCH, past + current - first)}
+        batch = {"past": past, "nodes": nodes, "first": first, "rows": min(_BATCH, past + current - first)}
         warehouse.execute(_EVENTS, batch)
         warehouse.execute(_ALLOCATIONS, batch)
     warehouse.store([Mark(cluster=CLUSTER, healthy=END, live=False)])

@@ -110,7 +110,7 @@ _IS_KNOWN_USER = "has({scope_job_users:Array(String)}, %s)"
 _QUEUE_STATES = f"""
     SELECT * REPLACE (
         concat('[', arrayStringConcat(arrayMap(
-            each -> if(JSONExtractString(each, 'jobUid') IN (SELECT job_uid FROM ({_events("all_scheduling_events")})),
+            each -> if(JSONExtractString(each, 'jobUid') IN (SELECT job_uid FROM ({_runs("ledger_all_runs")})),
                 each, '{_ANONYMOUS_WAITER}'),
             JSONExtractArrayRaw(line)), ','), ']') AS line,
         concat('{{', arrayStringConcat(arrayFilter(each -> each != '', [
@@ -147,7 +147,7 @@ OWN = {
     "ledger_shadow_verdicts": f"SELECT * FROM ledger_shadow_verdicts WHERE {_own_at('time_ms')}",
     # Reports consult these only to find their way in the views above.
     "ledger_allocations": "SELECT cluster, created, start, `end`, job, jobUid FROM ledger_allocations",
-    "ledger_events": "SELECT cluster, position FROM ledger_events",
+    "ledger_events": "SELECT cluster, position, time, mode FROM ledger_events",
     "ledger_queues": "SELECT cluster, queue, time FROM ledger_queues",
     "derived_jobs": "SELECT jobUid, subject, ending FROM derived_jobs",
     "ledger_gpu_samples": "SELECT cluster, time, since FROM ledger_gpu_samples",

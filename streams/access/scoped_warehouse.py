@@ -38,11 +38,15 @@ _NAMED_JOB = re.compile(
     rb'(were reserved for |for the workers of |"for\\*":\\*")([^"\\][^"]*?)(?= has |[,;]|\\*")'
 )
 # Anyone can name a queue, so a job does not count that was refused there, or stopped before the queue was asked.
-_PLACES = """
+# The last few jobs of each user in each queue decide, so that the cost does not grow with the viewer's past.
+_PLACES = f"""
     SELECT cluster, queue, user, max(type IN ('slotstream.job.placed', 'slotstream.job.started')
         OR type = 'slotstream.job.waiting' AND JSONExtractString(data, 'reason') NOT IN (
             'QueueNotAllowed', 'QueueNotFound', 'PodGroupNotFound', 'KindUnavailable', 'Unsupported')) AS used
-    FROM all_scheduling_events GROUP BY cluster, queue, user"""
+    FROM ledger_run_events
+    WHERE (job_uid, cluster) IN (
+        SELECT job_uid, cluster FROM ({OWN["ledger_all_runs"]}) ORDER BY last_ms DESC LIMIT 20 BY cluster, queue, user)
+    GROUP BY cluster, queue, user"""
 
 
 @cache
@@ -69,9 +73,9 @@ class ScopedWarehouse(ReadOnlyWarehouse):
         sql, replaced = self._confined(sql, parameters or {})
         values = {**(parameters or {}), **(self._periods if "{scope_" in sql else {})}
         values["scope_runs"] = values.get("runs", [])
-        if "queue_states" in replaced:
-            values |= self._places
         try:
+            if "queue_states" in replaced:
+                values |= self._places
             with closing(self._whole.lines(sql, values)) as pieces:
                 yield from map(self._without_other_jobs, pieces) if replaced & _WITH_MESSAGES else pieces
         except QueryError as error:
@@ -97,7 +101,7 @@ class ScopedWarehouse(ReadOnlyWarehouse):
     @cached_property
     def _places(self) -> Parameters:
         """The queues that the viewer's jobs have used, with those above them, and the users of those jobs."""
-        rows = self.query(_PLACES)
+        rows = self._whole.query(_PLACES, {**self._periods, "scope_runs": []})
         tree = self._whole.query("SELECT DISTINCT cluster, queue, parent FROM queue_states")
         queues = above = {(row["cluster"], row["queue"]) for row in rows if row["used"]}
         while above:

@@ -11,6 +11,7 @@ from streams.questions.accounting import Grouping
 from streams.questions.waste import ShadowParameters, WasteAnswer
 from streams.reports.shadow import shadow_report
 from streams.reports.waste.report import waste_report
+from streams.warehouse.queries.shadow_mode import ran_in_shadow
 
 
 @endpoint(questions.waste, "Wasted GPU-hours by cause", "scoped")
@@ -21,7 +22,8 @@ def waste(reader: Reader, params: Grouping) -> WasteAnswer:
         advice = []
         for figures in (report.total, *report.rows) if report.rows else ():
             figures["cost"] = None
-    return WasteAnswer(**asdict(report_answer(report)), advice=advice)
+    shadowed = ran_in_shadow(reader.warehouse, params.cluster, report.start or 0, report.end or 0)
+    return WasteAnswer(**asdict(report_answer(report)), advice=advice, shadow_mode=shadowed)
 
 
 @endpoint(questions.shadow, "What shadow mode would have done differently", "scoped")

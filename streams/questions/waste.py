@@ -12,6 +12,8 @@ from streams.questions.base import Question
 class WasteAnswer(ReportAnswer):
     advice: list[Advice]
     """The changes that would win most, the best first. Only administrators get them."""
+    shadow_mode: bool = False
+    """Whether shadow mode ran within the range, so that its report may have rows."""
 
 
 class ShadowParameters(TimeRange, kw_only=True):

@@ -55,14 +55,19 @@ def search_jobs(
     at: int | None,
     page: range,
     billing: BillingSettings | None = None,
+    *,
+    pending: bool = False,
 ) -> JobPage:
     """One page of the list of all jobs: the unfinished ones as `list_jobs` has them, then the last to end first."""
     at = LATEST if at is None else at
     rows = [] if state == "finished" else unfinished_runs(warehouse, job_filter, at)
     current = sorted(_summaries(warehouse, rows, job_filter.cluster, at), key=_order)
     current = [job for job in current if state in (None, job.state)]
+    if pending:
+        current = [job for job in current if job.waiting or job.state == "waiting"]
+        current.sort(key=lambda job: (job.waiting and job.waiting.place) or LATEST)
     jobs, total = current[page.start : page.stop], len(current)
-    if state in (None, "finished"):
+    if state in (None, "finished") and not pending:
         rows, past = finished_runs(
             warehouse, job_filter, at, max(0, page.start - total), len(page) - len(jobs)
         )

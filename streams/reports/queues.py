@@ -14,7 +14,7 @@ _decode_waiters = msgspec.json.Decoder(list[Waiter]).decode
 
 def list_queues(warehouse: Warehouse, cluster: str | None, at: int | None = None) -> list[QueueSummary]:
     """List the queues by cluster, each followed by its children."""
-    rows = query_queues(warehouse, cluster, LATEST if at is None else at)
+    rows = query_queues(warehouse, cluster, LATEST if at is None else at, lines=False)
     parents = {(row["cluster"], row["queue"]): row["parent"] for row in rows}
     paths = {key: _path(key, parents) for key in parents}
     rows.sort(key=lambda row: (row["cluster"], paths[row["cluster"], row["queue"]]))

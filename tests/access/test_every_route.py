@@ -20,7 +20,13 @@ from tests.support.two_teams import BILLING, RIVAL
 
 WITHOUT_NAMES = {
     *("/healthz", "/readyz", "/api/v1/billing", "/api/v1/scope", "/api/v1/invoices"),
-    *("/api/v1/capacity", "/api/v1/shadow", "/api/v1/clusters", "/api/v1/clusters/summary"),
+    *(
+        "/api/v1/capacity",
+        "/api/v1/waste/csv",
+        "/api/v1/shadow",
+        "/api/v1/clusters",
+        "/api/v1/clusters/summary",
+    ),
 }
 REQUIRED = {
     "timestamp_after": stamp("00:00"),

@@ -6,6 +6,7 @@ import msgspec
 import openapi_spec_validator
 import pytest
 
+from streams.api.routes.history import ENDPOINTS
 from streams.messages.records import PolicyChange
 from streams.settings import Settings
 from tests.support.job_history import Job, on, pytorch, queue_state
@@ -148,6 +149,10 @@ def test_every_route_answers_as_the_openapi_document_says(warehouse, server):
         if media == "application/json":
             assert answer.json(), path
             jsonschema.validate(answer.json(), content["schema"] | {"components": document["components"]})
+
+
+def test_no_two_endpoints_have_one_path():
+    assert len({each.question.path for each in ENDPOINTS}) == len(ENDPOINTS)
 
 
 def test_a_wrong_route_or_parameter_is_told_the_right_ones(server):

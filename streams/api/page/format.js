@@ -1,37 +1,30 @@
-export const HOUR = 3600_000;
-export const DAY = 24 * HOUR;
+export const NOTHING = "–";
+/** What the server puts for the names of a pod that is not the viewer's. */
+export const OTHER = "(other)";
 
-const PALETTE = ["#4269d0", "#efb118", "#ff725c", "#2fa98c", "#a463f2", "#ff8ab7", "#97bbf5", "#9c6b4e", "#8fc93a", "#1f7f95"];
-export const OTHER_COLOR = "#9498a0";
-export const NAMED_COLORS = PALETTE.length;
-
-/** The first keys get a colour each; the rest share grey. */
-export function colorsFor(keys) {
-  const colors = new Map(keys.slice(0, NAMED_COLORS).map((key, index) => [key, PALETTE[index]]));
-  return (key) => colors.get(key) ?? OTHER_COLOR;
+// Making a formatter takes far longer than using one.
+const formatters = new Map();
+function formatted(value, options) {
+  const key = JSON.stringify(options);
+  if (!formatters.has(key)) formatters.set(key, new Intl.NumberFormat("en", options));
+  return value == null ? NOTHING : formatters.get(key).format(value);
 }
 
-export const amount = (value) => value.toLocaleString("en", { maximumFractionDigits: value >= 100 ? 0 : value >= 10 ? 1 : 2 });
+export const amount = (value) => formatted(value, { maximumFractionDigits: value >= 100 ? 0 : value >= 10 ? 1 : 2 });
+/** With two decimals, as the command line's tables have them. */
+export const exact = (value) => formatted(value, { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const count = (value, noun) => `${amount(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
+export const percent = (part, whole) => (whole && part != null ? `${Math.round((100 * part) / whole)}%` : NOTHING);
+export const capitalized = (text) => text[0].toUpperCase() + text.slice(1).replaceAll("-", " ");
+
 export const sum = (rows, field) => rows.reduce((total, row) => total + (row[field] ?? 0), 0);
+/** Null if no row has a value, because unpriced does not mean free. */
+export const sumKnown = (rows, field) => (rows.some((row) => row[field] != null) ? sum(rows, field) : null);
 
-let zone = "UTC";
-/** Days and times are shown in this zone from now on. */
-export const useZone = (name) => (zone = name);
-// Swedish writes dates as ISO 8601 does.
-const clock = (time) => new Date(time).toLocaleString("sv", { timeZone: zone });
-export const day = (time) => clock(time).slice(0, 10);
-export const minute = (time) => clock(time).slice(0, 16);
-export const moment = (time) => `${minute(time)} ${zone}`;
-export const addDays = (date, days) => new Date(Math.max(0, Date.parse(date) + days * DAY)).toISOString().slice(0, 10);
-
-/** When a date such as 2026-03-01 begins. The zone's offset is read twice, as it may change near midnight. */
-export function midnight(date) {
-  const offset = (time) => Date.parse(`${clock(time).replace(" ", "T")}Z`) - time;
-  const utc = Date.parse(date);
-  return utc - offset(utc - offset(utc));
-}
+/** `value` may be a decimal string, which is shown without passing through a float. */
+export const money = (value, currency, digits) =>
+  formatted(value, { style: "currency", currency, minimumFractionDigits: digits, maximumFractionDigits: digits });
+export const roughMoney = (value, currency) => money(value, currency, Math.abs(value) >= 100 || Number.isInteger(value) ? 0 : undefined);
 
 export function duration(seconds) {
   if (seconds < 60) return `${Math.round(seconds)} s`;

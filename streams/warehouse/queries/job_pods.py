@@ -54,9 +54,10 @@ def last_training_summary(warehouse: Warehouse, cluster: str, job_uid: str) -> s
     """
     rows = warehouse.query(
         """SELECT JSONExtractRaw(data, 'training') AS summary FROM all_scheduling_events
-        WHERE cluster = {cluster:String} AND job_uid = {run:String} AND JSONType(data, 'training') = 'Object'
+        WHERE cluster = {cluster:String} AND job_uid IN {runs:Array(String)}
+            AND JSONType(data, 'training') = 'Object'
         ORDER BY time_ms DESC, position DESC LIMIT 1""",
-        {"cluster": cluster, "run": job_uid},
+        {"cluster": cluster, "runs": [job_uid]},
     )
     return rows[0]["summary"] if rows else ""
 

@@ -51,11 +51,12 @@ ORDER BY {order} LIMIT {{limit:UInt64}}
 """
 
 
-def query_queues(warehouse: Warehouse, cluster: str | None, at: int) -> list[Row]:
+def query_queues(warehouse: Warehouse, cluster: str | None, at: int, *, lines: bool = True) -> list[Row]:
+    """The queues' states. Their `lines` of waiting jobs are dear to read for a viewer with a scope."""
     job_filter = JobFilter(cluster)
     return warehouse.query(
         f"""
-        SELECT * FROM queue_states
+        SELECT * {"" if lines else "EXCEPT (line)"} FROM queue_states
         WHERE present AND (cluster, queue, time_ms) IN (
             SELECT cluster, queue, max(time) FROM ledger_queues
             WHERE time <= {{at:Int64}} AND {job_filter.condition("cluster")} GROUP BY cluster, queue)
