@@ -44,6 +44,8 @@ def _read_settings(settings: WarehouseSettings) -> SessionSettings:
         "use_skip_indexes_if_final": 0,
         # A report makes thousands of small reads, each of which a thread pool would hand over twice.
         "local_filesystem_read_method": "pread",
+        # Starting the compiler takes 50 ms. By default, an aggregate that one report repeats would start it.
+        "min_count_to_compile_aggregate_expression": 20,
         "max_execution_time": settings.query_timeout.ms // SECOND,
         "max_memory_usage": settings.query_memory_mib * 2**20,
         # Last, as no setting can be changed after it.
