@@ -167,12 +167,19 @@ def test_only_what_has_changed_is_built_again_and_a_deleted_cluster_leaves_nothi
 
 
 def test_a_build_holds_the_very_rows_of_its_digest_while_more_arrive(warehouse):
-    warehouse.store([allocation("first", START, START + HOUR), mark("2026-05-01")])
-    warehouse.execute("SYSTEM STOP MERGES derived_days")
+    warehouse.store([allocation("first", START, START + HOUR), mark(START + 2 * DAY)])
+    # ClickHouse works out such a constant while it plans, between its looks at the table.
+    warehouse.execute(
+        """CREATE OR REPLACE VIEW ledger_days AS
+        SELECT 1 AS days, intDiv(created, 86400000) AS day, count() AS versions, sum(digest) AS day_digest
+        FROM ledger_allocations WHERE (SELECT sleep(0.3)) = 0 GROUP BY day"""
+    )
     with ThreadPoolExecutor(1) as pool:
-        storing = [pool.submit(warehouse.store, [allocation(f"{n}", START, START + HOUR)]) for n in range(60)]
-        while not storing[-1].done():
-            settle_all(warehouse)
-    builds = warehouse.query(f"SELECT versions, arraySum(entries.gpu_ms) / {HOUR} AS hours FROM derived_days")
-    assert any(1 < build["versions"] <= 60 for build in builds)
-    assert [build["hours"] for build in builds] == [build["versions"] for build in builds]
+        settling, stored = pool.submit(settle_all, warehouse), 1
+        while not settling.done():
+            warehouse.store([allocation(f"{(stored := stored + 1)}", START, START + HOUR)])
+        settling.result()
+    [build] = warehouse.query(
+        f"SELECT versions, arraySum(entries.gpu_ms) / {HOUR} AS hours FROM derived_days"
+    )
+    assert 1 < build["hours"] == build["versions"] < stored

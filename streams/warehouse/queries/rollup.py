@@ -5,7 +5,6 @@ allocation differ. A build is checked before and after it is read, so the answer
 """
 
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from streams.timestamps import DAY
@@ -59,7 +58,11 @@ def read_settled(
         if not (builds := _usable_builds(warehouse, selection)):
             break
         chosen = selection.parameters["builds"] = list({row["build"] for row in builds.values()})
-        rest = _outside(builds)
+        first, last = min(builds), max(builds)
+        selection.parameters["between"] = [day for day in range(first, last) if day not in builds]
+        # In this form the table's index can use it.
+        rest = f"""created_ms < {first * DAY} OR created_ms >= {(last + 1) * DAY}
+            OR intDiv(created_ms, {DAY}) IN {{between:Array(Int64)}}"""
         if any(row["has_unsettled"] for row in builds.values()):
             rest += f" OR created_ms IN (SELECT arrayJoin(unsettled) FROM {ROLLUP} WHERE {_CHOSEN})"
         entries = selection.as_of_snapshot("ledger_settled_usage")
@@ -93,14 +96,3 @@ def _usable_builds(warehouse: Warehouse, selection: Selection) -> dict[int, Row]
     )
     # A block comes last, and so takes the place of its days.
     return {row["day"] + each: row for row in reversed(rows) for each in range(row["days"])}
-
-
-def _outside(days: Iterable[int]) -> str:
-    """The condition for what was not created on these days, as ranges that the table's index can use."""
-    edges = []
-    for _, stretch in groupby(enumerate(sorted(days)), lambda each: each[1] - each[0]):
-        own = [day for _, day in stretch]
-        edges += [own[0] * DAY, (own[-1] + 1) * DAY]
-    gaps = zip(edges[1::2], edges[2::2], strict=False)
-    between = (f"created_ms BETWEEN {start} AND {end - 1}" for start, end in gaps)
-    return " OR ".join([f"created_ms < {edges[0]}", *between, f"created_ms >= {edges[-1]}"])
