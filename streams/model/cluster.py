@@ -58,6 +58,8 @@ class ClusterInfo:
         self.foreign = Resource()
         """The part of `capacity` that other schedulers' pods hold."""
         self.watchers: list[TaskWatcher] = []
+        self.node_watchers: list[TaskWatcher] = []
+        """Watchers that are told only of the tasks that have a node."""
         self.sums: list[TaskWatcher] = []
         """Watchers that only add up what tasks hold, and so are not told of an update that changes none of it."""
         self.changed_nodes: dict[str, None] = {}
@@ -143,6 +145,8 @@ class ClusterInfo:
         if task.node_name:
             self.node(task.node_name).add_task(task)
             self.changed_nodes[task.node_name] = None
+            for watcher in self.node_watchers:
+                watcher.added(task, job)
         for watcher in self.watchers:
             watcher.added(task, job)
 
@@ -153,6 +157,8 @@ class ClusterInfo:
             self.changed_nodes[task.node_name] = None
             if node.node is None and not node.tasks:
                 del self.nodes[task.node_name]
+            for watcher in self.node_watchers:
+                watcher.removed(task, job)
         for watcher in self.watchers:
             watcher.removed(task, job)
 

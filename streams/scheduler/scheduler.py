@@ -94,7 +94,7 @@ class Scheduler:
         """Raises InvalidInputError, naming the key, if the policy cannot be built."""
         self._cluster = cluster
         table = self._table = NodeTable()
-        cluster.watchers.append(table)
+        cluster.node_watchers.append(table)
         policy = self._policy = Policy(cluster)
         wakeups = self._wakeups = Wakeups(cluster)
         fits = self._fits = FitCache(cluster, table, policy, gpus, binding=recorder.binding)

@@ -132,7 +132,9 @@ def run_timed(
 def _run_to_end(
     cluster: VirtualCluster, by_name: dict[str, SimulatedJob], ledger: list[Record] | None
 ) -> None:
-    cluster.engine.samples_idle_gpus = cluster.engine.state.context.recorder.reports = ledger is not None
+    if ledger is not None:
+        cluster.engine.samples_idle_gpus = cluster.engine.state.context.recorder.reports = True
+        cluster.reports_containers = True
     for step, outputs in enumerate(cluster.run(prompt=False)):
         for event in outputs.events:
             if isinstance(event, Preempted):
@@ -248,6 +250,7 @@ def _cluster(settings: Settings, start: int, eviction_delay: int = 0) -> Virtual
     assert context.scheduler
     context.scheduler.explains = context.recorder.reports = cluster.engine.samples_idle_gpus = False
     context.scheduler.retry_only_on_events()
+    cluster.reports_containers = False
     cluster.put(NAMESPACE)
     return cluster
 

@@ -81,6 +81,8 @@ class VirtualCluster:
         self.now = start
         self._name = name
         self.eviction_delay = eviction_delay
+        self.reports_containers = True
+        """Without their containers' times, pods end when they are seen to. That is the same time here."""
         self._pruner = Pruner(settings)
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._sequence = count(), count(1)
@@ -178,12 +180,10 @@ class VirtualCluster:
             placement = replace(placement, devices=[index for index, _ in task.cards])
         if placement.devices:
             annotations[DEVICES_ANNOTATION] = ",".join(map(str, placement.devices))
-        status = replace(
-            pending.status,
-            phase="Running",
-            conditions=[Condition("PodScheduled", "True", last_transition_time=time)],
-            container_statuses=_containers(pending, ContainerState(running=Running(time))),
-        )
+        scheduled = Condition("PodScheduled", "True", last_transition_time=time)
+        status = replace(pending.status, phase="Running", conditions=[scheduled])
+        if self.reports_containers:
+            status.container_statuses = _containers(pending, ContainerState(running=Running(time)))
         metadata = replace(pending.metadata, annotations=annotations)
         self._emit(Put, pod, Pod(metadata, replace(pending.spec, node_name=placement.node), status))
         pod.started, pod.placement = self.now, placement
@@ -196,9 +196,10 @@ class VirtualCluster:
         pod = self._pods.pop(uid, None)
         if pod is None:  # It was evicted.
             return
-        state = ContainerState(terminated=Terminated(format_time(pod.started), format_time(self.now)))
-        phase = "Succeeded" if pod.succeeds else "Failed"
-        status = replace(pod.current.status, phase=phase, container_statuses=_containers(pod.current, state))
+        status = replace(pod.current.status, phase="Succeeded" if pod.succeeds else "Failed")
+        if self.reports_containers:
+            ended = Terminated(format_time(pod.started), format_time(self.now))
+            status.container_statuses = _containers(pod.current, ContainerState(terminated=ended))
         self._emit(Delete, pod, replace(pod.current, status=status))
         if pod.on_end:
             pod.on_end()

@@ -14,6 +14,7 @@ SEEDS = range(40)
 QUEUES = ("a", "b", "c")
 MODEL = "nvidia.com/gpu.product"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+PACKING = [["gang", "predicates", "binpack"]]
 OWN_FIELDS = ("schedulerName", "containers", "initContainers")
 
 
@@ -143,3 +144,34 @@ def test_a_run_of_like_pods_is_placed_as_one_by_one(monkeypatch):
         assert everything_published(seed) == published, f"seed {seed}"
     # A wrong score seldom changes a placement, so the scores are compared too.
     assert foreseen == pytest.approx({number: measured[number] for number in foreseen}, abs=1e-9)
+
+
+def test_a_run_ends_when_another_pod_leaves():
+    holders = [bound(pod(name, 2), "a") for name in ("stays", "leaves")]
+    scenario = Scenario(node("a", 4), node("b", 8), node("c", 8), holders, tiers=PACKING)
+    scenario.apply([pod(f"early{n}", 2) for n in range(6)])
+
+    scenario.delete("leaves")
+
+    assert scenario.apply(pod("late", 2)).bindings == {"late": "a"}
+
+
+def test_a_node_with_a_terminating_pod_is_not_taken_for_one_that_is_as_full():
+    staying, leaving = (bound(pod(f"on-{name}", 4), name) for name in "ab")
+    nodes = [node(name, 8) for name in "abc"]
+    scenario = Scenario(nodes, staying, terminating(leaving, "08:10"))
+
+    table = scenario.engine.state.context.scheduler.session.table
+
+    assert table.state_of(table.row_of["a"]) != table.state_of(table.row_of["b"])
+
+
+def test_what_a_run_has_learnt_is_forgotten_with_the_scores():
+    scenario = Scenario([node(name, 4) for name in "abc"], [pod(f"p{n}") for n in range(10)])
+    fits = scenario.engine.state.context.scheduler.session.fits
+    fit = fits.of(next(iter(scenario.job("p0").tasks.values())).shape)
+    assert fit.steps
+
+    fits.forget_scores()
+
+    assert not fit.steps

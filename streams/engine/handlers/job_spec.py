@@ -191,8 +191,9 @@ class JobSpecResolver:
                 sum(n * shape.gpu.nominal_units for each, n in groups if (shape := self._shape(each))) / CARD
             )
         stated = job.whole.resources if job.whole else job.pod_group and job.pod_group.min_resources
-        amounts = stated.amounts() if stated else {}
-        rates = self._cluster.gpu_resources
+        if not stated:
+            return 0
+        amounts, rates = stated.amounts(), self._cluster.gpu_resources
         return sum(float(amount * rates[name]) / 1000 for name, amount in amounts.items() if name in rates)
 
     def _set_topology(self, state: JobState) -> tuple[str, str] | None:

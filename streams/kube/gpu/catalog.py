@@ -65,6 +65,7 @@ SHARING_DIALECTS: dict[str, gpushare.MemorySharing | vgpu.VirtualGpus] = {
 REGISTERS = (vgpu.HAMI.register_annotation, vgpu.VOLCANO.register_annotation)
 # The GPU Operator's own state, and labels that change whenever discovery runs.
 _NOT_EVIDENCE = ("nvidia.com/gpu.deploy.", "nvidia.com/cuda", "nvidia.com/gfd.", "nvidia.com/gpu-driver-")
+_KINDS_OF_NODE_KEPT = 256
 _MODEL_SUFFIX = re.compile(r"-(MIG-.*|SHARED)$")
 
 
@@ -80,6 +81,7 @@ class GpuCatalog:
         self._hami = replace(vgpu.HAMI, **msgspec.structs.asdict(settings.hami_resources))
         self._sharing = SHARING_DIALECTS | {self._hami.dialect: self._hami}
         self._topologies = topology.Topologies()
+        self._advertised: dict[bytes, NodeGpus | None] = {}
         self.slices = dra_slices.Slices(settings.drivers, settings.mig_slices)
         self.claims = dra_claims.Claims(self.slices)
 
@@ -113,7 +115,7 @@ class GpuCatalog:
         for sharing in self._sharing.values():
             if found := sharing.read_node(reader, model):
                 return found
-        advertised = pieces.read_node(reader, model, self._whole, mig.CardModel(model, self._mig_slices))
+        advertised = self._read_advertised(node, reader, model)
         claimable = self.slices.read_node(NodeReader(node, reader.labels), model)
         # A device plugin and a DRA driver on one node see the same cards.
         if advertised and not (claimable and claimable.total > advertised.total):
@@ -123,6 +125,16 @@ class GpuCatalog:
         if model or reader.warnings:
             return NodeGpus(model=model, details=NodeDetails(warnings=reader.warnings).as_json())
         return NO_GPUS
+
+    def _read_advertised(self, node: Node, reader: NodeReader, model: str) -> NodeGpus | None:
+        """Read the device plugins' resources: only once for nodes that are alike and give no warning."""
+        key = msgspec.json.encode((node.status.capacity, node.status.allocatable, dict(reader.labels)))
+        if key in self._advertised and not reader.warnings:
+            return self._advertised[key]
+        found = pieces.read_node(reader, model, self._whole, mig.CardModel(model, self._mig_slices))
+        if not reader.warnings and len(self._advertised) < _KINDS_OF_NODE_KEPT:
+            self._advertised[key] = found
+        return found
 
     def request(self, pod: Pod, requests: Mapping[str, int]) -> GpuRequest:
         """Read a pod's GPU request. `requests` is its effective request, with devices in thousandths.

@@ -91,7 +91,7 @@ class AssumeCache:
         """Publish allocated tasks as one decision, and assume them bound."""
         placements = [self._placement(task) for task in tasks]
         decision = Decision(**self._recorder.about(job), placements=placements)
-        if self._recorder.binding:
+        if self._recorder.binding and self._recorder.reports:
             slow = _PROVISIONING_TIME if any(map(_binds_slowly, placements, tasks)) else 0
             decision.epoch = self._recorder.epoch
             decision.expires = format_time(self._cluster.now + self._decision_timeout + slow)

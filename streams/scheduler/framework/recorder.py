@@ -16,7 +16,7 @@ class EventRecorder:
         self.binding = mode == "bind"
         self.epoch = ""
         self.reports = True
-        """False in a simulation that reads only decisions, and so needs no lifecycle events or corrected bills."""
+        """False in a simulation that reads only decisions: it needs no lifecycle events, expiry or corrections."""
         self.events: list[Event] = []
         self.controls: list[Control] = []
         self._cluster = cluster

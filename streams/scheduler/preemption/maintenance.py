@@ -40,7 +40,7 @@ class Maintenance:
         self._started: dict[str, MaintenanceWindow] = {}
         self._warned: dict[str, MaintenanceWindow] = {}
         """These two are what has been announced, by node and by pod UID."""
-        fits.cluster.watchers.append(self)
+        fits.cluster.node_watchers.append(self)
 
     def node_changed(self, node: NodeInfo) -> None:
         if node.maintenance or node.name in self._windows.by_node:

@@ -30,7 +30,7 @@ class TimeLimits:
         self._due: dict[str, int] = {}
         self._heap: list[tuple[int, str]] = []
         """When each pod is next looked at. An entry that differs from `_due` is void."""
-        cluster.watchers.append(self)
+        cluster.node_watchers.append(self)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         limited = task.shape.time_limit or task.max_time or task.uid in self.warned

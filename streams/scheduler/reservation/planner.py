@@ -64,7 +64,7 @@ class ReservationPlanner:
         self._drain_costs = DrainCosts(fits.table)
         self._measured_at = -1
         self._unmeasured: set[str] = set()
-        fits.cluster.watchers.append(self)
+        fits.cluster.node_watchers.append(self)
 
     def added(self, task: TaskInfo, job: JobInfo) -> None:
         if task.time_limit and task.node_name and task.status is not RELEASING:

@@ -21,7 +21,7 @@ class ExistingPodTerms:
         self._index = SelectorIndex[dict[tuple[str, int], Counts]](cluster)
         self.holders = self._index.values
         """Empty while no placed pod has such a term."""
-        cluster.watchers.append(self)
+        cluster.node_watchers.append(self)
 
     def about(self, task: TaskInfo) -> ByTopologyKey:
         """The pods whose terms match this one, each group with its term's weight."""
