@@ -25,6 +25,7 @@ from streams.settings import Settings
 from streams.settings.billing import BillingSettings
 from streams.timestamps import DAY, HOUR
 from streams.warehouse import Warehouse, open_warehouse
+from streams.warehouse.admin.settle import settle_all
 from streams.warehouse.billing_rules import ApplyBilling
 from tools.stack import manifests
 
@@ -76,6 +77,7 @@ def _fill(warehouse: Warehouse, past: int, nodes: int) -> None:
     warehouse.store([*_nodes(nodes), *_queues()])
     warehouse.execute(_SAMPLES)
     warehouse.change(ApplyBilling(msgspec.convert(_BILLING, BillingSettings), "benchmark"))
+    settle_all(warehouse)
 
 
 def _views(warehouse: Warehouse) -> dict[str, tuple[str, str]]:

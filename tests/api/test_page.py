@@ -206,7 +206,8 @@ def test_costs_show_gaps_estimates_and_every_value_in_a_colour_that_stays(visit)
         expect(page.get_by_role("note")).to_contain_text(note)
         expect(page.locator(".chart .gap")).to_have_count(1)
         expect(page.locator(".figures")).to_contain_text("0.05 estimated")
-        assert len(table(card(page, "Use by user"))[:-1]) == USERS + 2
+        page.get_by_role("button", name="Show more").click()
+        expect(card(page, "Use by user").locator("tbody tr")).to_have_count(USERS + 2)
         # The users beyond the ten that have a colour are drawn too: this hour has 2.95 GPU-hours.
         page.locator(".chart .column").nth(3).hover()
         expect(page.locator(".tip strong")).to_have_text(["2026-03-01 16:00", "€5.90"])
@@ -216,9 +217,8 @@ def test_costs_show_gaps_estimates_and_every_value_in_a_colour_that_stays(visit)
         assert len(table(card(page, "Use by user"))[:-1]) == 1
         assert color_of("onerror") == second
 
-        go(page, "view=costs&cluster=lab&by=job")
-        page.get_by_role("button", name="Show more").click()
-        expect(card(page, "Use by job").locator("tbody tr")).to_have_count(SHORT_JOBS + 2)
+        page.get_by_role("link", name=MARKUP).click()
+        expect(card(page, "Use by job").locator("tbody th")).to_have_text([f"ml/{MARKUP}"])
 
         go(page, "view=costs&cluster=lab&by=model")
         names = card(page, "Use by model").locator("tbody th")
@@ -300,13 +300,13 @@ def test_a_bad_address_gets_an_error_beside_the_controls(visit):
     cases = {
         "cluster=nope": "No cluster is named nope.",
         "at=noon": "noon",
-        "view=nope": "There is no view named nope.",
         "page=0": "0 is not the number of a page.",
         "view=costs&from=soon": "soon is not a date",
         "view=costs&days=-1": "-1 is not a number of days.",
         "view=waste&from=2026-03-05&to=2026-03-01": "reversed",
         "view=job&job=ml/nobody": "no job ml/nobody",
         "view=invoice&month=March": "March",
+        "view=nope": "There is no view named nope.",
     }
     with visit("") as page:
         for address, cause in cases.items():
@@ -315,7 +315,7 @@ def test_a_bad_address_gets_an_error_beside_the_controls(visit):
             expect(page.locator("main")).to_be_empty()
             expect(page.get_by_role("combobox", name="Cluster")).to_be_visible()
         page.get_by_role("link", name="Start afresh").click()
-        expect(card(page, "Use by user")).to_be_visible()
+        expect(card(page, "Jobs")).to_be_visible()
 
         go(page, "cluster=nope&at=noon")
         page.get_by_role("combobox", name="Cluster").select_option("lab")

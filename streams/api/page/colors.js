@@ -4,7 +4,7 @@ export const OTHER_COLOR = "#9498a0";
 
 /** The causes of waste and of waits. */
 export const CAUSES = {
-  "no-demand": { color: "#c3c9d6", meaning: "No waiting pod could have used the GPU" },
+  "no-demand": { color: "#8f9ab36b", meaning: "No waiting pod could have used the GPU" },
   fragmentation: { color: "#ff725c", meaning: "A job waited, but the free GPUs did not fit it" },
   reserved: { color: "#efb118", meaning: "Kept for another job, or for maintenance" },
   limit: { color: "#a463f2", meaning: "A limit, budget or hold kept a job from starting" },

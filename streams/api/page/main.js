@@ -72,7 +72,7 @@ function App() {
         <div>${view.Filters && html`<${view.Filters} ...${frame} />`}</div>
         <${view.time === "range" ? RangeControls : MomentControls} ...${frame} />
       </div>`}
-    ${problem?.message && !busy && html`<${Problem} problem=${problem} loadedAt=${shown && loadedAt} again=${again} />`}
+    ${problem?.message && !busy && html`<${Problem} problem=${problem} loadedAt=${shown && loadedAt} again=${again} tab=${view?.tab} />`}
     ${frame && !problem && html`<${Freshness} clusters=${frame.chosen} />`}
     <main ref=${main} tabindex="-1" aria-busy=${busy} class=${problem && shown ? "stale" : ""}>
       ${locked && html`<${SignIn} again=${again} />`}

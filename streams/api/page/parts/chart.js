@@ -39,7 +39,8 @@ export function Chart({ label, columns, start, end, format, gaps = [], link, hei
       onFocusOut=${({ relatedTarget }) => box.current?.contains(relatedTarget) || setPlace(null)}>
       <svg viewBox="0 0 ${width} ${height}" height=${height} role="img" tabindex="0" onKeyDown=${onKeyDown}
         aria-label="${label}. The arrow keys read its bars.">
-        ${gaps.map((gap) => html`<rect class="gap" ...${across(Date.parse(gap.start), Date.parse(gap.end))} />`)}
+        <pattern id="hatched" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6" /></pattern>
+        ${gaps.map((gap) => html`<rect class="gap" fill="url(#hatched)" ...${across(Date.parse(gap.start), Date.parse(gap.end))} />`)}
         ${Array.from({ length: lines + 1 }, (_, index) => index * step).map((value) => html`
           <line x1=${MARGIN.left} x2=${width} y1=${y(value)} y2=${y(value)} />
           <text x=${MARGIN.left - 8} y=${y(value) + 4} text-anchor="end">${format(value)}</text>`)}
@@ -99,7 +100,7 @@ function timeLabels(start, end, width) {
   const labels = [];
   for (let time = instant(`${day(start)}T00:00`); time < end; time += step) {
     // After the clocks go back, whole days from the start end an hour before midnight.
-    if (time >= start) labels.push([time, step < DAY ? minute(time).slice(11) : day(time + HOUR)]);
+    if (time >= start) labels.push([time, step < DAY && !minute(time).endsWith("00:00") ? minute(time).slice(11) : day(time + HOUR)]);
   }
   return labels;
 }

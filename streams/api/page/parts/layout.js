@@ -39,9 +39,13 @@ export function pageOf(choices, limit) {
 
 export function Pager({ offset, limit, total }) {
   const [page, last] = [offset / limit + 1, Math.max(1, Math.ceil(total / limit))];
+  const turn = (to) => {
+    choose({ page: to > 1 && to });
+    scrollTo(0, 0);
+  };
   // A disabled button would drop the focus on the last page.
   const step = (title, to, possible) => html`
-    <button aria-disabled=${!possible} onClick=${() => possible && choose({ page: to > 1 && to })}>${title}</button>`;
+    <button aria-disabled=${!possible} onClick=${() => possible && turn(to)}>${title}</button>`;
   return (last > 1 || page > 1) && html`
     <nav class="pager" aria-label="Pages">
       ${step("Previous", Math.min(page - 1, last), page > 1)}

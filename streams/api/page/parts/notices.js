@@ -1,6 +1,5 @@
 // What the reader must know before trusting the figures.
 
-import { readChoices } from "../address.js";
 import { ServerAway, TokenNeeded, serverTime } from "../api.js";
 import { count, duration, exact, sum } from "../format.js";
 import { html } from "../html.js";
@@ -10,15 +9,14 @@ const OLD_MS = 5 * MINUTE;
 const LISTED = 5;
 
 /** `loadedAt` is set if the figures of an earlier answer are still shown. */
-export function Problem({ problem, loadedAt, again }) {
-  const fresh = `#view=${{ job: "jobs", invoice: "costs" }[readChoices().view] ?? readChoices().view ?? "jobs"}`;
+export function Problem({ problem, loadedAt, again, tab = "jobs" }) {
   const passing = loadedAt || problem instanceof ServerAway;
   return html`
     <div class="notice bad">
       <p role="alert">
         ${problem.message}${loadedAt && ` These figures are from ${moment(loadedAt)}.`}${passing && " The page keeps trying."}
       </p>
-      ${passing ? html`<button onClick=${again}>Try now</button>` : !(problem instanceof TokenNeeded) && html`<a href=${fresh}>Start afresh</a>`}
+      ${passing ? html`<button onClick=${again}>Try now</button>` : !(problem instanceof TokenNeeded) && html`<a href="#view=${tab}">Start afresh</a>`}
     </div>`;
 }
 

@@ -2,15 +2,14 @@ import { useState } from "preact/hooks";
 import { amount } from "../format.js";
 import { html } from "../html.js";
 
-const ROWS_AT_FIRST = 100;
 const ROWS_ADDED = 1000;
 
 /**
  * Each column has a `title` and a function `cell(row)`. It may be a `number`, and may have a `total`. A false one is left out.
  * `keyOf(row)` keeps a row's elements, and so the focus, through a refresh. On a phone each row becomes a block.
  */
-export function Table({ columns: given, rows, keyOf = (_, index) => index }) {
-  const [shown, setShown] = useState(ROWS_AT_FIRST);
+export function Table({ columns: given, rows, rowsAtFirst = 100, keyOf = (_, index) => index }) {
+  const [shown, setShown] = useState(rowsAtFirst);
   const columns = given.filter(Boolean);
   const cells = (content) =>
     columns.map((column, index) =>

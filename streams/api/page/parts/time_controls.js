@@ -14,9 +14,9 @@ export function RangeControls({ range, timezone }) {
   return html`
     <div>
       <${Segments} label="Time range" options=${PRESETS} value=${range.days} pick=${(days) => choose({ days, from: "", to: "" })} />
-      <span class="faint">${timezone}</span>
       <label>From ${date("from")}</label>
       <label>To ${date("to")}</label>
+      <span class="faint">${timezone}</span>
     </div>`;
 }
 

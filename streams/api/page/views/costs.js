@@ -124,5 +124,5 @@ function Split({ report: { rows, total, currency }, by, measure, colorOf }) {
     total.measuredGpuHours > 0 && { title: "Utilization", number: true, cell: utilization, total: utilization(total) },
     total.cost != null && { title: "Cost", number: true, cell: (row) => money(row.cost, currency), total: money(total.cost, currency) },
   ];
-  return html`<${Table} columns=${columns} rows=${rows.toSorted((a, b) => b[measure] - a[measure])} keyOf=${(row) => row.key} />`;
+  return html`<${Table} columns=${columns} rows=${rows.toSorted((a, b) => b[measure] - a[measure])} rowsAtFirst=${20} keyOf=${(row) => row.key} />`;
 }
