@@ -107,8 +107,10 @@ def _summaries(warehouse: Warehouse, rows: list[Row], cluster: str | None, at: i
     if not rows:
         return []
     clocks = {name: min(at, mark) for name, mark in cluster_marks(warehouse).items()}
-    all_finished = all(row["finished"] for row in rows)
-    positions = _QueuePositions(warehouse, [] if all_finished else query_queues(warehouse, cluster, at))
+    current = [row["job_uid"] for row in rows if not row["finished"]]
+    positions = _QueuePositions(
+        warehouse, query_queues(warehouse, cluster, at, runs=current) if current else []
+    )
     return [_summary(row, clocks.get(row["cluster"], 0), positions) for row in rows]
 
 

@@ -1,10 +1,13 @@
 """Selects jobs, and queries queues and scheduling events as they stood at a given time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from streams.warehouse.base import Parameters, Row, Warehouse
 from streams.warehouse.queries.clusters import scope
+
+# A server limits the size of a parameter.
+RUNS_PER_QUERY = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +54,13 @@ ORDER BY {order} LIMIT {{limit:UInt64}}
 """
 
 
-def query_queues(warehouse: Warehouse, cluster: str | None, at: int, *, lines: bool = True) -> list[Row]:
-    """The queues' states. Their `lines` of waiting jobs are dear to read for a viewer with a scope."""
+def query_queues(
+    warehouse: Warehouse, cluster: str | None, at: int, *, lines: bool = True, runs: Sequence[str] = ()
+) -> list[Row]:
+    """The queues' states.
+
+    Their `lines` of waiting jobs are dear to read for a viewer with a scope, unless only some `runs` are looked for.
+    """
     job_filter = JobFilter(cluster)
     return warehouse.query(
         f"""
@@ -62,7 +70,7 @@ def query_queues(warehouse: Warehouse, cluster: str | None, at: int, *, lines: b
             WHERE time <= {{at:Int64}} AND {job_filter.condition("cluster")} GROUP BY cluster, queue)
         ORDER BY cluster, queue
         """,
-        {**job_filter.parameters(), "at": at},
+        {**job_filter.parameters(), "at": at, "runs": runs if len(runs) <= RUNS_PER_QUERY else []},
     )
 
 

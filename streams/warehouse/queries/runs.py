@@ -9,7 +9,7 @@ from streams.billing.resources import UNITS
 from streams.billing.tariff import Tariff
 from streams.timestamps import HOUR, LATEST
 from streams.warehouse.base import Parameters, Row, Warehouse
-from streams.warehouse.queries.jobs import JobFilter
+from streams.warehouse.queries.jobs import RUNS_PER_QUERY, JobFilter
 
 JOB_TABLES = ("derived_jobs", "derived_job_events")
 """ClickHouse fills them from the events. What removes events must remove their rows here too."""
@@ -17,8 +17,6 @@ OF_RUNS = """job_uid IN {runs:Array(String)}
     AND created_ms IN (SELECT created FROM ledger_allocations WHERE jobUid IN {runs:Array(String)})"""
 """The condition for the allocations of some runs."""
 
-# A server limits the size of a parameter.
-_RUNS_PER_QUERY = 2000
 # The rows of a job that has finished are soon merged into one that says so.
 _PERHAPS_UNFINISHED = "job_uid IN (SELECT jobUid FROM derived_jobs WHERE ending = 0)"
 _EVENTS = """
@@ -114,8 +112,8 @@ def _described(warehouse: Warehouse, runs: list[Row], at: int) -> list[Row]:
 
 def _of_runs(warehouse: Warehouse, sql: str, uids: Collection[str], at: int) -> Iterator[Row]:
     ordered = sorted(set(uids))
-    for first in range(0, len(ordered), _RUNS_PER_QUERY):
-        yield from warehouse.query(sql, {"runs": ordered[first : first + _RUNS_PER_QUERY], "at": at})
+    for first in range(0, len(ordered), RUNS_PER_QUERY):
+        yield from warehouse.query(sql, {"runs": ordered[first : first + RUNS_PER_QUERY], "at": at})
 
 
 @dataclass(slots=True)
