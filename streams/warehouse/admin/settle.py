@@ -33,15 +33,20 @@ def settle(warehouse: Warehouse) -> Iterator[bool]:
     tariff, mark = Tariff(stored_rules(warehouse)), max(cluster_marks(warehouse).values(), default=0)
     zone, changes = tariff.rules.timezone, sorted(tariff.price_changes | tariff.team_changes)
     delete_rows(warehouse, ROLLUP, "(days, day) NOT IN (SELECT days, day FROM ledger_days)", {})
-    for _, days in groupby(_outdated(warehouse, 1, zone, mark), lambda day: day // _DAYS_AT_ONCE):
+    single = _outdated(warehouse, 1, zone, mark)
+    for _, days in groupby(single, lambda day: day // _DAYS_AT_ONCE):
         _build_days(warehouse, list(days), zone, mark)
         yield True
     calendar = f"{zone} {hashlib.sha256(repr(changes).encode()).hexdigest()}"
-    for day in _outdated(warehouse, BLOCK_DAYS, calendar, mark):
+    blocks = _outdated(warehouse, BLOCK_DAYS, calendar, mark)
+    for day in blocks:
         # Prices and teams change at midnight, so no entry of a day is split.
         cuts = {0, *_starts("monthly", day, zone, mark), *changes, LATEST}
         _build_block(warehouse, day, Selection(sorted(cuts)), zone, calendar)
         yield True
+    if single or blocks:
+        # It removes the builds that were replaced, and each report pays for every part of the table.
+        warehouse.execute(f"OPTIMIZE TABLE {ROLLUP} FINAL SETTINGS optimize_skip_merged_partitions = 1")
 
 
 def settle_all(warehouse: Warehouse) -> None:

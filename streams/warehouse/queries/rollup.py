@@ -70,7 +70,11 @@ def read_settled(
             Settled(f"(SELECT * FROM {entries} WHERE {_CHOSEN} AND {selection.condition()})", f"({rest})")
         )
         # Meanwhile a build may have been replaced and removed, or the mark may have passed an end that it lacks.
-        left = warehouse.query(f"SELECT 1 FROM {ROLLUP} WHERE {_CHOSEN} AND {_CURRENT}", selection.parameters)
+        left = warehouse.query(
+            f"""SELECT 1 FROM {ROLLUP}
+            WHERE (days > 1 OR day IN {{single:Array(Int64)}}) AND {_CHOSEN} AND {_CURRENT}""",
+            {"builds": chosen, "single": [day for day, row in builds.items() if row["days"] == 1]},
+        )
         if len(left) == len(chosen):
             return answer
     return read(None)
