@@ -58,7 +58,7 @@ def store_week(
 def _run_week(
     name: str, start: int, plans: list[Plan], advance: Callable[[float], None]
 ) -> tuple[list[Record], list[Event]]:
-    cluster = VirtualCluster(name, DEMO_SETTINGS, start, _GRACE_PERIOD, "shadow")
+    cluster = VirtualCluster(name, DEMO_SETTINGS, start, _GRACE_PERIOD)
     for time, manifest in cluster_changes():
         cluster.at(start + time, partial(cluster.put, manifest))
     for plan in plans:
