@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,7 +19,7 @@ _MEASURES = {
 }
 
 
-def measure(nodes: str, min_gpus: int, *, evicts: bool) -> list[Result]:
+def measure(nodes: str, *, evicts: bool, heeds_crowding: bool) -> list[Result]:
     trace = traces() / "philly" / "philly.csv"
     with trace.open() as file:
         queues = [
@@ -29,7 +30,8 @@ def measure(nodes: str, min_gpus: int, *, evicts: bool) -> list[Result]:
     arguments += [] if evicts else ["--no-eviction"]
     with TemporaryDirectory() as folder:
         policy, actions = Path(folder) / "policy.yaml", [*SchedulingSettings().actions, "defragment"]
-        scheduling = {"actions": actions, "queues": queues, "defragment": {"minGpus": min_gpus}}
+        moves = {} if heeds_crowding else {"crowdedAfter": None}
+        scheduling = {"actions": actions, "queues": queues, "defragment": moves}
         policy.write_text(json.dumps({"scheduling": scheduling}))
         ours, peer = simulate(*arguments, "--policy", policy), simulate(*arguments)
     lost = (100 * each["lostGpuHours"] / each["gpuHours"] for each in (ours, peer))
@@ -43,8 +45,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", nargs="+", default=["76x8", "80x8", "88x8"], help="fleets, as COUNTxGPUS")
     parser.add_argument("--evict", action="store_true", help="leave preempt and reclaim on in both runs")
-    parser.add_argument("--min-gpus", type=int, default=0, help="the least job that pods are moved for")
+    parser.add_argument("--ignore-crowding", action="store_true", help="set crowdedAfter to null")
     options = parser.parse_args()
-    show(
-        result for nodes in options.nodes for result in measure(nodes, options.min_gpus, evicts=options.evict)
-    )
+    run = partial(measure, evicts=options.evict, heeds_crowding=not options.ignore_crowding)
+    show(result for nodes in options.nodes for result in run(nodes))

@@ -20,8 +20,6 @@ class DefragmentSettings(Section, frozen=True):
     """What a move costs each GPU beyond the work since the last checkpoint."""
     cooldown: DurationField = Duration("6h")
     """How long a job is not moved again."""
-    min_gpus: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0
-    """Pods are moved only for a job that needs at least this many GPUs to start."""
     max_pods: Annotated[int, msgspec.Meta(ge=1, le=256)] = 64
     """How many pods may be on the move at once."""
     max_gpu_hours_per_day: Annotated[float, msgspec.Meta(ge=0)] | None = None

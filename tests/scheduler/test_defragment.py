@@ -294,10 +294,3 @@ def test_a_wait_for_one_model_does_not_hold_back_moves_on_another():
     )
 
     assert moves(moves_for(scenario, pod("big", 8), time="09:05")) == {"n1-1": "n2"}
-
-
-@pytest.mark.parametrize(("least", "expected"), [(8, {"n1-1": "n2"}), (9, {})])
-def test_pods_are_moved_only_for_jobs_of_the_least_size(least, expected):
-    scenario = cluster([[1], [6]], defragment={"minGpus": least})
-
-    assert moves(moves_for(scenario, pod("large", 8))) == expected

@@ -129,9 +129,7 @@ class Defragmenter:
                 self.wakeups.requeue_at(request.job.key, due)
 
     def _may_ask(self, request: PodSetRequest) -> bool:
-        if not request.may_evict or request.is_repair or request.pipelined:
-            return False
-        return request.charge(self.fits).get(GPUS) >= self.settings.min_gpus * CARD
+        return request.may_evict and not (request.is_repair or request.pipelined)
 
     def _earliest(self, request: PodSetRequest, wait: Duration) -> int:
         return max(waiting_since(request) + wait.ms, self.crowding.holds_back_until(request))
