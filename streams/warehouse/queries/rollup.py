@@ -54,6 +54,8 @@ def read_settled(
 ) -> T:
     """Call `read` with the part of the rollup that can stand in for a selection's allocations, if any can."""
     needed = {*columns, *(name for key in selection.filters for name in columns_behind(key))}
+    # Naming the columns shortens query planning.
+    listed = ", ".join([*sorted(needed), "start_ms", "until_ms", "open", "lasted", *AMOUNTS])
     for _ in range(_ATTEMPTS if needed <= set(ROLLUP_KEYS) else 0):
         if not (builds := _usable_builds(warehouse, selection)):
             break
@@ -66,9 +68,8 @@ def read_settled(
         if any(row["has_unsettled"] for row in builds.values()):
             rest += f" OR created_ms IN (SELECT arrayJoin(unsettled) FROM {ROLLUP} WHERE {_CHOSEN})"
         entries = selection.as_of_snapshot("ledger_settled_usage")
-        answer = read(
-            Settled(f"(SELECT * FROM {entries} WHERE {_CHOSEN} AND {selection.condition()})", f"({rest})")
-        )
+        usage = f"(SELECT {listed} FROM {entries} WHERE {_CHOSEN} AND {selection.condition()})"
+        answer = read(Settled(usage, f"({rest})"))
         # Meanwhile a build may have been replaced and removed, or the mark may have passed an end that it lacks.
         left = warehouse.query(
             f"""SELECT 1 FROM {ROLLUP}
