@@ -59,10 +59,10 @@ def test_on_a_quiet_cluster_no_urgent_event_waits_however_close_they_come():
     assert max(waits) < 0.0005
 
 
-def test_an_event_that_is_not_urgent_leaves_with_the_next_that_is_or_after_the_longest_gap():
-    waits, frames = play([(0.1, False), (0.05, True), (0.1, False)])
-    assert waits == pytest.approx([0.05, 0, 0.2], abs=0.001)
-    assert [len(frame.events) for frame in frames] == [2, 1]
+def test_an_event_that_is_not_urgent_waits_only_on_a_busy_cluster_and_never_holds_up_one_that_is():
+    waits, _ = play([(0.1, False), *[(0.001, False)] * 1000, (0.001, True)])
+    assert max(waits[0], waits[-1]) < 0.0005
+    assert 0.1 < max(waits) < 0.21
 
 
 def test_a_busy_cluster_gets_few_frames_and_a_quiet_one_soon_waits_no_more():
@@ -74,7 +74,7 @@ def test_a_busy_cluster_gets_few_frames_and_a_quiet_one_soon_waits_no_more():
 
 def test_events_that_are_not_urgent_get_few_frames_though_they_come_while_one_is_sent():
     _, frames = play([(0.001, False)] * 2000, sending=0.01)
-    assert len(frames) <= 11
+    assert len(frames) <= 14
 
 
 @pytest.mark.parametrize("urgent", [True, False])

@@ -56,7 +56,7 @@ class FrameBatcher:
         self._has_room = asyncio.Event()
 
     def add(self, event: FrameEvent, urgent: bool = True) -> None:
-        """An event that is not `urgent` waits for one that is, for at most the longest gap."""
+        """An event that is not `urgent` has no allowance: it waits out the last frame's gap, or for one that is."""
         size = len(event.object) + _ENVELOPE_BYTES if isinstance(event, Put | Delete) else len(encode(event))
         moment = self._clock.now()
         # A deletion is billed up to its frame's time, so a frame spans at most a second, even in an outage.
@@ -117,13 +117,13 @@ class FrameBatcher:
         owed_until = 0.0
         while True:
             began = loop.time()
-            gap = min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * self._urgent_events, _MAX_GAP_SECONDS)
+            gap, whole_gap = _gap(self._urgent_events), _gap(len(self._events))
             owed_until = min(max(owed_until, began), began + _ALLOWANCE_SECONDS) + gap
             await self._flush()
             heartbeat = began + _HEARTBEAT_SECONDS
             await _wait(self._is_hurried, owed_until - _ALLOWANCE_SECONDS)
             await _wait(self._has_events, heartbeat)
-            await _wait(self._is_urgent, min(loop.time() + _MAX_GAP_SECONDS, heartbeat))
+            await _wait(self._is_urgent, began + whole_gap)
 
     async def _flush(self) -> None:
         """Send all that has been added so far; a heartbeat if that is nothing."""
@@ -137,6 +137,10 @@ class FrameBatcher:
             self._has_room.set()
             self._metrics.frames.inc()
             self._metrics.healthy.set(frame.healthy / SECOND)
+
+
+def _gap(events: int) -> float:
+    return min(_MIN_GAP_SECONDS + _GAP_SECONDS_PER_EVENT * events, _MAX_GAP_SECONDS)
 
 
 async def _wait(event: asyncio.Event, until: float) -> None:

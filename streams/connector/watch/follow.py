@@ -20,5 +20,6 @@ async def follow(client: KubeClient, settings: Settings, kinds: Iterable[Kind], 
     batcher = FrameBatcher("", 1, send, metrics, client.clock)
     async with task_group() as tasks:
         tasks.create_task(batcher.run())
-        context = WatchContext(client, settings, batcher, metrics, for_an_engine=False)
-        await ReflectorSet(context, tasks, kinds, strict=False, versions={}).sync(relist=True)
+        await ReflectorSet(
+            WatchContext(client, settings, batcher, metrics), tasks, kinds, strict=False, versions={}
+        ).sync(relist=True)

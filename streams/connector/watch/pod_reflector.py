@@ -36,7 +36,6 @@ class PodReflector(Reflector):
         self._probes: deque[Probe] = deque(maxlen=1000)
         self._check_identity = context.check_identity
         self._on_pod = context.on_pod
-        self._for_an_engine = context.for_an_engine
         self._vanished = VanishedPods(self._client, self._settings.page_size, version_number(version or ""))
 
     async def _list(self, path: str) -> None:
@@ -67,7 +66,7 @@ class PodReflector(Reflector):
     def _is_urgent(self, manifest: Manifest) -> bool:
         # A pod that is bound or starts frees no room. Whatever the engine decides on next comes after it.
         has_ended = (manifest.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-        return has_ended or not (self._for_an_engine and manifest["spec"].get("nodeName"))
+        return has_ended or not manifest["spec"].get("nodeName")
 
     def _delete(self, manifest: Manifest) -> None:
         self._vanished.forget(manifest["metadata"]["uid"])

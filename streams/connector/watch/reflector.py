@@ -47,8 +47,6 @@ class WatchContext:
     """Raises if the cluster has been replaced."""
     on_pod: Callable[[Manifest, bool], None] = lambda pod, deleted: None
     """Called for each pod that is passed on."""
-    for_an_engine: bool = True
-    """If so, what it has no need to act on may wait for a later frame."""
 
 
 class Reflector:
