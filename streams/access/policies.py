@@ -34,6 +34,10 @@ def _own_at(instant: str) -> str:
     return _own_within(instant, instant)
 
 
+EVER_OWN = _own_within("0", str(LATEST))
+"""The condition that a row's namespace or user is the viewer's at some time."""
+
+
 def _pieces(view: str, more: str = "") -> str:
     """The view's intervals, cut wherever they pass to or from the viewer."""
     return f"""(
@@ -89,7 +93,7 @@ def _events(view: str) -> str:
     """The events of those runs. A run is shown whole: without its end it would seem to run for ever."""
     return f"""
         SELECT * FROM {view}
-        WHERE {_own_within("0", str(LATEST))} AND if(job_uid = '', {_own_at("time_ms")}, {_IN_OWN_RUN})"""
+        WHERE {EVER_OWN} AND if(job_uid = '', {_own_at("time_ms")}, {_IN_OWN_RUN})"""
 
 
 _IN_OWN_RUN = f"(cluster, job_uid) IN (SELECT cluster, job_uid FROM ({_runs('ledger_all_runs')}))"
@@ -130,7 +134,7 @@ OWN = {
     **{view: _events(view) for view in ("scheduling_events", "all_scheduling_events")},
     **{view: _jobs(view) for view in ("jobs", "all_jobs")},
     **{view: _runs(view) for view in ("ledger_runs", "ledger_all_runs")},
-    "ledger_run_events": f"SELECT * FROM ledger_run_events WHERE {_own_within('0', str(LATEST))} AND {_IN_OWN_RUN}",
+    "ledger_run_events": f"SELECT * FROM ledger_run_events WHERE {EVER_OWN} AND {_IN_OWN_RUN}",
     # A day is read from the ledger if something passed to or from the viewer within one of its entries.
     ROLLUP: f"""
         SELECT days, day, build, versions, day_digest, unsettled, first_ms, last_ms, open_since, last_ends, cuts

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import msgspec
 
-from streams.access.policies import OWN, SHARED, WITH_LOAD
+from streams.access.policies import EVER_OWN, OWN, SHARED, WITH_LOAD
 from streams.access.scope import Scope
 from streams.errors import ForbiddenError
 from streams.warehouse import Parameters, QueryError, Row, Warehouse
@@ -44,7 +44,7 @@ _PLACES = f"""
         OR type = 'slotstream.job.waiting' AND JSONExtractString(data, 'reason') NOT IN (
             'QueueNotAllowed', 'QueueNotFound', 'PodGroupNotFound', 'KindUnavailable', 'Unsupported')) AS used
     FROM ledger_run_events
-    WHERE (job_uid, cluster) IN (
+    WHERE {EVER_OWN} AND (job_uid, cluster) IN (
         SELECT job_uid, cluster FROM ({OWN["ledger_all_runs"]}) ORDER BY last_ms DESC LIMIT 20 BY cluster, queue, user)
     GROUP BY cluster, queue, user"""
 

@@ -5,9 +5,9 @@ from typing import Literal
 from streams.answers.keys import CAPACITY_KEYS, NONE, USAGE_KEYS
 from streams.answers.query import ReportQuery
 from streams.errors import InvalidInputError
+from streams.reports.usage import usage_report
 from streams.settings.billing import BillingSettings
 from streams.warehouse.base import Warehouse
-from streams.warehouse.billing_rules import find_tariff
 from streams.warehouse.queries.values import distinct_values
 
 
@@ -18,12 +18,11 @@ def recorded_values(
     key, *others = query.keys(CAPACITY_KEYS if of_nodes else USAGE_KEYS, "user")
     if others:
         raise InvalidInputError("give one key")
-    stored = ["namespace", "user"] if key == "team" else [key]
+    if key == "team":
+        # A team depends on the time of the use: a namespace's later team may have had none, and be another viewer's.
+        return {row["key"] for row in usage_report(warehouse, billing, query).rows}
     view: Literal["allocations", "node_capacity"] = "node_capacity" if of_nodes else "allocations"
-    found = distinct_values(warehouse, view, stored, query.cluster, query.max_rows + 1)
+    found = distinct_values(warehouse, view, [key], query.cluster, query.max_rows + 1)
     if len(found) > query.max_rows:
         raise InvalidInputError(f"{key} has had over {query.max_rows:,} values")
-    if key != "team":
-        return {value or NONE for (value,) in found}
-    tariff = find_tariff(warehouse, billing)
-    return {tariff.team(time, *owner) or NONE for time in {0, *tariff.team_changes} for owner in found}
+    return {value or NONE for (value,) in found}

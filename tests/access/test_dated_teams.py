@@ -8,7 +8,7 @@ import pytest
 from streams.access.scope import ADMIN, Viewer
 from streams.endpoints import accounting, determined, jobs, nodes
 from streams.endpoints.reader import Reader
-from streams.messages.events import Started, Submitted
+from streams.messages.events import Started, Submitted, Updated
 from streams.settings import Settings
 from streams.timestamps import DAY, HOUR
 from streams.warehouse.queries.gpu_samples import GpuSample, store_samples
@@ -93,6 +93,18 @@ def test_both_teams_see_a_job_that_spans_a_move_and_no_other_of_each_others(ware
 
     assert seen("old") == ("(other)", {"before": "finished", "across": "running"})
     assert seen("new") == ("across-0", {"across": "running", "after": "waiting"})
+    for viewer, teams in (Viewer("team", "old"), ["old"]), (Viewer("user", "alice"), ["new", "old"]):
+        assert ask(warehouse, viewer, accounting.values, key="team") == teams
+
+
+def test_a_job_that_changes_hands_does_not_show_its_earlier_users_queue(warehouse):
+    events = [
+        job_event(Started, "moved", START, user="bob", queue="theirs"),
+        job_event(Started, "other", START, user="alice", queue="ours"),
+        job_event(Updated, "moved", START + HOUR, user="alice", queue="ours"),
+    ]
+    warehouse.store([queue_state(name, "09:00") for name in ("ours", "theirs")], events)
+    assert [each.queue for each in ask(warehouse, Viewer("user", "alice"), jobs.queues)] == ["ours"]
 
 
 def test_naming_a_queue_that_refuses_the_job_does_not_show_it(warehouse):
