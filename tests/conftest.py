@@ -61,3 +61,8 @@ def pytest_runtest_makereport():
         (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
     ]
     return report
+
+
+@pytest.fixture
+def rollup_for_any_size(monkeypatch):
+    monkeypatch.setattr("streams.warehouse.queries.rollup._LEAST_ROWS", 0)

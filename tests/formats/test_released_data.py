@@ -25,6 +25,8 @@ from tests.formats.comparison import includes
 from tests.support.builders import at
 from tests.support.warehouse import mark
 
+pytestmark = pytest.mark.usefixtures("rollup_for_any_size")
+
 
 @pytest.fixture(params=[1])
 def version(request):

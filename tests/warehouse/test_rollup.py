@@ -23,6 +23,9 @@ START = at("2026-03-04")
 MARCH = ReportQuery(range="2026-03")
 
 
+pytestmark = pytest.mark.usefixtures("rollup_for_any_size")
+
+
 @pytest.fixture
 def covered(monkeypatch):
     """Notes the days that each query took from the rollup. It gives none while `off` is set."""

@@ -33,6 +33,8 @@ HELD_RATES = """toFloat64(toInt64(cpu_milli)) AS cpu, toFloat64(toInt64(memory_b
 # A server limits the size of a parameter. Older days are read from the ledger.
 _MOST_BUILDS = 5000
 _ATTEMPTS = 2
+# Fewer stored rows than this are summed sooner than the rollup is checked.
+_LEAST_ROWS = 100_000
 _CURRENT = "(days, day, versions, day_digest) IN (SELECT * FROM ledger_days)"
 _CHOSEN = "build IN {builds:Array(Int64)}"
 
@@ -56,7 +58,8 @@ def read_settled(
     needed = {*columns, *(name for key in selection.filters for name in columns_behind(key))}
     # Naming the columns shortens query planning.
     listed = ", ".join([*sorted(needed), "start_ms", "until_ms", "open", "lasted", *AMOUNTS])
-    for _ in range(_ATTEMPTS if needed <= set(ROLLUP_KEYS) else 0):
+    helps = needed <= set(ROLLUP_KEYS) and _stored_rows(warehouse) >= _LEAST_ROWS
+    for _ in range(_ATTEMPTS if helps else 0):
         if not (builds := _usable_builds(warehouse, selection)):
             break
         chosen = selection.parameters["builds"] = list({row["build"] for row in builds.values()})
@@ -79,6 +82,10 @@ def read_settled(
         if len(left) == len(chosen):
             return answer
     return read(None)
+
+
+def _stored_rows(warehouse: Warehouse) -> int:
+    return int(warehouse.query("SELECT count() AS stored FROM ledger_allocations")[0]["stored"])
 
 
 def _usable_builds(warehouse: Warehouse, selection: Selection) -> dict[int, Row]:
