@@ -226,6 +226,17 @@ def test_costs_show_gaps_estimates_and_every_value_in_a_colour_that_stays(visit)
         assert names.evaluate_all("(cells) => cells.every((cell) => cell.scrollWidth <= cell.clientWidth)")
 
 
+def test_each_narrower_view_of_costs_adds_up_to_the_row_that_opened_it(visit):
+    with visit(f"view=costs&by=queue&filter=model%3D{quote(MODELS[1])}&{IN_DAYS}") as page:
+        for key in ("queue", "user"):
+            row = table(card(page, f"Use by {key}"))[0]
+            card(page, f"Use by {key}").locator("tbody a").first.click()
+            settle(page)
+            assert table(page.locator(".card:has(.chart)"))[-1]["GPU-hours"] == row["GPU-hours"]
+        page.get_by_role("link", name="Only queue=").click()
+        expect(page.locator(".chip")).to_have_text([re.compile("Only model="), re.compile("Only user=")])
+
+
 def test_queues_show_borrowing_budgets_and_why_jobs_wait(visit):
     with visit("view=queues&cluster=lab") as page:
         # Its guarantee is of another model than the GPU that it holds.

@@ -1,12 +1,18 @@
 // What is shown follows from the address alone, so every view can be bookmarked or sent to someone.
 
 import { useLayoutEffect, useState } from "preact/hooks";
+import { queryOf } from "./api.js";
 
 const CHOSEN = "chosen";
 const SHARED_BY_VIEWS = ["cluster", "at", "days", "from", "to"];
 
-export const readChoices = () => Object.fromEntries([...new URLSearchParams(location.hash.slice(1))].filter(([, value]) => value));
-const hashOf = (choices) => `#${new URLSearchParams(Object.entries(choices).filter(([, value]) => value))}`;
+/** Only `filter` may be repeated, and is a list. */
+export function readChoices() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return { ...Object.fromEntries([...given].filter(([, value]) => value)), filter: given.getAll("filter").filter(Boolean) };
+}
+
+const hashOf = (choices) => `#${queryOf(choices)}`;
 
 /** The address of this view with some choices changed. A list goes back to its first page. */
 export const changed = (changes) => hashOf({ ...readChoices(), page: "", ...changes });

@@ -16,7 +16,11 @@ export const hasToken = () => sessionStorage.getItem("token") !== null;
 export const keepToken = (token) => sessionStorage.setItem("token", token);
 export const forgetToken = () => sessionStorage.clear();
 
-/** Ask for a report as JSON. Empty parameters are left out, and a list repeats its parameter. */
+/** Empty parameters are left out, and a list repeats its parameter. */
+export const queryOf = (parameters) =>
+  new URLSearchParams(Object.entries(parameters).flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value])));
+
+/** Ask for a report as JSON. */
 export const get = (report, parameters, signal, seconds) =>
   withPatience(signal, seconds, async (limited) => (await ask(report, parameters, limited)).json());
 
@@ -45,10 +49,9 @@ async function withPatience(signal, seconds, work) {
 }
 
 async function ask(report, parameters = {}, signal) {
-  const pairs = Object.entries(parameters).flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value]));
   const token = sessionStorage.getItem("token");
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(`api/v1/${report}?${new URLSearchParams(pairs)}`, { headers, signal });
+  const response = await fetch(`api/v1/${report}?${queryOf(parameters)}`, { headers, signal });
   clockLead = Date.parse(response.headers.get("Date")) - Date.now() || 0;
   if (response.ok) return response;
   if (response.status === 401) throw new TokenNeeded(token ? "That token was refused." : "");

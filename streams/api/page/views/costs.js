@@ -40,7 +40,7 @@ async function loadSplit(asked, period, ask) {
   const drawn = totals.rows.slice(0, DRAWN).map((row) => row.key);
   const more = totals.rows.length > DRAWN;
   const [series, whole] = await Promise.all([
-    ask("usage", { ...asked, period, filter: [asked.filter, ...(more ? drawn.map((key) => `${asked.by}=${key}`) : [])] }),
+    ask("usage", { ...asked, period, filter: [...asked.filter, ...(more ? drawn.map((key) => `${asked.by}=${key}`) : [])] }),
     more && ask("usage", { ...asked, period, by: "total" }),
   ]);
   return { totals, drawn, series: series.rows, whole: whole ? whole.rows.map((row) => ({ ...row, key: null })) : [] };
@@ -54,7 +54,8 @@ function Filters({ choices }) {
         ${KEYS.map((key) => html`<option value=${key}>${capitalized(key)}</option>`)}
       </select>
     </label>
-    ${choices.filter && html`<a class="chip" href=${changed({ filter: "" })} title="Show all again">Only ${choices.filter} ✕</a>`}`;
+    ${choices.filter.map((filter) => html`
+      <a class="chip" href=${changed({ filter: choices.filter.filter((each) => each !== filter) })} title="Remove this filter">Only ${filter} ✕</a>`)}`;
 }
 
 function Body({ choices, range, totals, drawn, series, whole, capacity, months, asked, by, labels, label }) {
@@ -82,7 +83,7 @@ function Body({ choices, range, totals, drawn, series, whole, capacity, months, 
     <${Card} title=${title} remark=${PERIOD_NAMES[range.period]} actions=${actions}>
       ${totals.rows.length ? html`
         <${RangeChart} label=${title} measure=${measure} report=${totals} range=${range} columns=${columnsOf([...series, ...whole], layersOf)} />
-        <${Split} report=${totals} by=${by} measure=${measure} colorOf=${(key) => (drawn.includes(key) ? colorOf(key) : OTHER_COLOR)} />`
+        <${Split} report=${totals} filters=${asked.filter} by=${by} measure=${measure} colorOf=${(key) => (drawn.includes(key) ? colorOf(key) : OTHER_COLOR)} />`
         : html`<${Nothing}>Nothing was held in this range.<//>`}
     <//>
     ${months && html`<${InvoiceList} months=${months} />`}`;
@@ -103,13 +104,15 @@ function Summary({ totals: { total, currency }, capacity }) {
     <//>`;
 }
 
-function Split({ report: { rows, total, currency }, by, measure, colorOf }) {
+function Split({ report: { rows, total, currency }, filters, by, measure, colorOf }) {
   const hours = (title, field) => ({ title, number: true, cell: (row) => exact(row[field]), total: exact(total[field]) });
   const optional = (title, field) => total[field] > 0 && hours(title, field);
   const utilization = (row) => percent(row.usedGpuHours, row.measuredGpuHours);
   const largest = rows.reduce((most, row) => Math.max(most, row[measure] ?? 0), 0);
+  // The filters on other keys stay, so that the narrower view adds up to the row.
+  const kept = filters.filter((filter) => !filter.startsWith(`${by}=`));
   const only = (row) =>
-    changed({ ...(by === "cluster" ? { cluster: row.key } : { filter: `${by}=${row.key}` }), by: by === "user" ? "job" : "user" });
+    changed({ ...(by === "cluster" ? { cluster: row.key, filter: kept } : { filter: [...kept, `${by}=${row.key}`] }), by: by === "user" ? "job" : "user" });
   const columns = [
     {
       title: capitalized(by.split(":")[0]),
