@@ -103,6 +103,14 @@ class ScheduleOne:
         self._fail(attempt, Reason.NO_MATCHING_NODES if ruled_out else reason)
         return False
 
+    def pipeline_again(self, request: PodSetRequest, nodes: Mapping[TaskInfo, str]) -> None:
+        """Give pods back the nodes that an earlier engine had nominated, if those will still do."""
+        attempt = Attempt(self.fits, request, ())
+        if attempt.put_on(nodes, future=True) and self.fits.policy.job_pipelined(request.job):
+            self._commit(attempt)
+        else:
+            attempt.statement.roll_back()
+
     def would_start(self, request: PodSetRequest) -> bool:
         """Whether it would be placed on free room. Nothing is left changed."""
         attempt = self._attempt(request, self.moves.reservations(against=request))

@@ -11,7 +11,7 @@ from streams.messages.frames import UsageSnapshot
 from streams.messages.records import Allocation, Waiter
 from streams.model import ClusterInfo, JobInfo, NodeInfo, TaskInfo
 from streams.model.resource import GPUS
-from streams.model.task import PENDING
+from streams.model.task import PENDING, PIPELINED
 from streams.scheduler.actions.defragment import Defragmenter
 from streams.scheduler.actions.enqueue import Enqueue
 from streams.scheduler.actions.evict import Evictor
@@ -216,6 +216,7 @@ class Scheduler:
         self._renewal_due = False
         self._timed_tree: QueueTree | None = None
         self._earlier_reservations: dict[str, int] = {}
+        self._earlier_nominations: dict[str, str] = {}
         self._admitted: list[JobInfo] = []
         self.explains = True
         """Whether `waiting` events are made. A simulation has no reader for them."""
@@ -332,6 +333,7 @@ class Scheduler:
             short_gangs=self._timeouts.deadlines,
             evicted_gangs=self._timeouts.evicted,
             reservations=self._earlier_reservations or {each.job.key: each.since for each in held},
+            nominations=self._earlier_nominations or self._nominations(),
             refused_bindings=back_off.refused,
             spared_pods=back_off.spared,
             terminating_pods=self._stuck.deadlines,
@@ -342,12 +344,18 @@ class Scheduler:
             idle=self.idle_holders.saved if self.idle_holders.saved != IdleClocks() else None,
         )
 
+    def _nominations(self) -> dict[str, str]:
+        nodes = self._cluster.nodes.values() if self._fits.binding else ()
+        tasks = (task for node in nodes if node.pipelined_tasks for task in node.tasks.values())
+        return {task.uid: task.node_name for task in tasks if task.status is PIPELINED}
+
     def restore(self, saved: Deadlines, pod_uids: Container[str]) -> None:
         """Take up an earlier engine's deadlines, for the jobs and pods that still exist."""
         back_off, jobs = self.assumed.back_off, self._cluster.jobs
         self._timeouts.deadlines = _only(saved.short_gangs, jobs)
         self._timeouts.evicted = _only(saved.evicted_gangs, jobs)
         self._earlier_reservations = saved.reservations
+        self._earlier_nominations = _only(saved.nominations, pod_uids)
         back_off.refused = _only(saved.refused_bindings, pod_uids)
         back_off.spared = _only(saved.spared_pods, pod_uids)
         self._stuck.deadlines = _only(saved.terminating_pods, pod_uids)
@@ -404,6 +412,8 @@ class Scheduler:
         if self._shares_of_generation != self._wakeups.generation:
             self._shares_of_generation = self._wakeups.generation
             self.queues.refresh()
+        if self._earlier_nominations:
+            self._resume_nominations()
         if self._earlier_reservations:
             self._resume_reservations()
         self._schedule_one.begin_cycle()
@@ -437,6 +447,15 @@ class Scheduler:
         if self._timed_tree is not self.queues.tree:
             self._timed_tree = self.queues.tree
             self._cluster.set_max_times(self._timed_tree.max_times())
+
+    def _resume_nominations(self) -> None:
+        """Do this first of all, or a job could lose the room that it has evicted for."""
+        earlier, self._earlier_nominations = self._earlier_nominations, {}
+        for request in [each for requests in self._pending.requests.values() for each in requests]:
+            tasks = (task for task in request.tasks if task.uid in earlier and task.status is PENDING)
+            if nodes := {task: earlier[task.uid] for task in tasks}:
+                self._schedule_one.pipeline_again(request, nodes)
+        self._requeue_changed()
 
     def _resume_reservations(self) -> None:
         """Do this before any job is tried, or a small one would take the room that had been gathered."""

@@ -37,6 +37,16 @@ def test_waiting_for_a_terminating_pod_is_no_way_onto_reserved_room():
     assert cluster.finish("x").bindings == {"large": "a"}
 
 
+def test_a_restart_does_not_give_a_pipelined_jobs_room_to_a_reservation():
+    leaving = terminating(bound(pod("leaving", 4), "n"), "08:00:30")
+    cluster = Scenario(node("n"), leaving, bound(pod("stays", 4), "n"))
+    cluster.apply(pod("first", 1))
+    cluster.apply(pod("large", 8))
+    cluster.restart()
+
+    assert cluster.delete("leaving").bindings == {"first": "n"}
+
+
 def test_without_the_action_small_jobs_go_ahead():
     cluster = Scenario(node("n"), bound(pod("held", 4), "n"), actions=["allocate"])
 

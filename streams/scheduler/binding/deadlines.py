@@ -69,6 +69,8 @@ class Deadlines(Message, omit_defaults=True):
     """Until when each gang that was evicted for that is not tried."""
     reservations: dict[str, int] = {}
     """Since when each job has had one, in their order of precedence."""
+    nominations: dict[str, str] = {}
+    """The node of each pipelined pod."""
     refused_bindings: dict[str, Refusals] = {}
     spared_pods: dict[str, int] = {}
     """Until when no eviction is tried again."""
