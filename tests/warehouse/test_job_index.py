@@ -110,3 +110,11 @@ def test_one_run_is_explained_by_its_uid_until_its_events_are_removed(warehouse)
     assert ask(warehouse, jobs.search).total == 1
     warehouse.change(DeleteCluster("prod"))
     assert ask(warehouse, jobs.search).total == 0
+
+
+def test_a_job_that_is_replayed_under_another_user_is_found_under_the_one_who_is_billed(warehouse):
+    first = job_event(Started, "train", START, user="alice")
+    for event in first, replace(first, data=replace(first.data, user="bob")):
+        warehouse.store([mark(START + DAY)], [event])
+
+    assert [names(ask(warehouse, jobs.search, user=user)) for user in ("alice", "bob")] == [[], ["train"]]

@@ -60,7 +60,7 @@ def unfinished_runs(warehouse: Warehouse, job_filter: JobFilter, at: int) -> lis
     """The runs that had begun and not finished, with allocation totals where they have any."""
     # A job can move to another queue or user, so where it has later events, the earlier ones must decide.
     found = warehouse.query(
-        f"""SELECT cluster, job_uid, subject AS name FROM {{job_index:Identifier}}
+        f"""SELECT cluster, job_uid, subject AS name, last_ms FROM {{job_index:Identifier}}
         WHERE first_ms <= {{at:Int64}} AND ifNull(finished_ms > {{at:Int64}}, true) AND {_named(job_filter)}
             AND (last_ms > {{at:Int64}} OR {job_filter.condition("queue", "user")})
             AND {_PERHAPS_UNFINISHED if at == LATEST else "1"}""",
@@ -70,8 +70,10 @@ def unfinished_runs(warehouse: Warehouse, job_filter: JobFilter, at: int) -> lis
         row
         for row in _described(warehouse, found, at)
         if not row["finished"]
-        and job_filter.queue in (None, row["last_queue"])
-        and job_filter.user in (None, row["last_user"])
+        and (
+            row["last_ms"] <= at
+            or (job_filter.queue in (None, row["last_queue"]) and job_filter.user in (None, row["last_user"]))
+        )
     ]
 
 
