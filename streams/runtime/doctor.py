@@ -34,7 +34,7 @@ from streams.runtime.dra_check import check_devices
 from streams.runtime.process import ClusterOptions, Role
 from streams.runtime.submitter_check import check_submitters
 from streams.timestamps import MINUTE, SECOND, format_time
-from streams.warehouse import Warehouse
+from streams.warehouse import Warehouse, open_warehouse
 from streams.warehouse.queries.clusters import query_clusters
 from streams.warehouse.queries.node_warnings import node_warnings
 
@@ -159,8 +159,13 @@ async def _configuration(options: ClusterOptions, backends: Backends, role: Role
             yield Finding("Configuration", each.result, f"{each.setting}: {each.detail}")
 
 
+def _unchanged_history(backends: Backends) -> Warehouse:
+    """It may be checked before an upgrade, and the old release must then still start on it."""
+    return open_warehouse(backends.data_folder, backends.clickhouse, backends.settings, upgrade=False)
+
+
 def _stored_facts(backends: Backends) -> Facts:
-    with backends.open_warehouse(write=False) as warehouse:
+    with _unchanged_history(backends) as warehouse:
         return read_history(warehouse, backends.cluster, backends.settings)
 
 
@@ -187,7 +192,7 @@ def _history(backends: Backends) -> Iterator[Finding]:
     if not backends.clickhouse and not has_history(backends.data_folder):
         yield Finding("History", "note", f"none yet in {backends.data_folder}: `run` will create it")
         return
-    with backends.open_warehouse(write=False) as warehouse:
+    with _unchanged_history(backends) as warehouse:
         [server] = warehouse.query("SELECT version() AS version")
         place = "on the server" if backends.clickhouse else f"in {backends.data_folder}"
         yield Finding("History", "ok", f"ClickHouse {server['version']} {place}")

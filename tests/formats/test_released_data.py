@@ -11,8 +11,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from streams.cli import slotstream
 from streams.engine import Engine
+from streams.errors import SlotstreamError
 from streams.messages.frames import Frame
 from streams.pipeline.sqlite_store import SqliteStore
 from streams.reports import ReportQuery, usage_report
@@ -113,3 +116,13 @@ def test_the_outbox_is_stored_and_an_engine_goes_on_from_the_state(cli, folder):
         assert warehouse.store([*records, *checkpoint.records]) == []
     assert {"test/ml/notebook", "test/ml/huge"} <= {key for key, row in checkpoint.jobs if row}
     assert bill(cli, folder) == {"research": (7, 17.5), "product": (16, 40)}
+
+
+def test_doctor_leaves_the_folder_as_the_release_can_open_it(folder, tmp_path):
+    options = ["-o", "json", "--data", folder, "--kubeconfig", tmp_path / "none"]
+    (tmp_path / "none").touch()
+    findings = json.loads(CliRunner().invoke(slotstream, ["doctor", *map(str, options)]).stdout)
+
+    assert "schema is missing or old" in {row["check"]: row["detail"] for row in findings}["History"]
+    with pytest.raises(SlotstreamError, match="old"):
+        open_warehouse(folder, None, Settings(), upgrade=False)

@@ -15,9 +15,17 @@ _FOLDER_WAIT_SECONDS = 30
 
 
 def open_warehouse(
-    data_folder: Path, clickhouse_url: str | None, settings: Settings, *, write: bool = False
+    data_folder: Path,
+    clickhouse_url: str | None,
+    settings: Settings,
+    *,
+    write: bool = False,
+    upgrade: bool = True,
 ) -> Warehouse:
-    """Open the server if a URL is given, else the folder. Only a writer creates what is missing."""
+    """Open the server if a URL is given, else the folder. Only a writer creates what is missing.
+
+    A reader upgrades a folder's schema, unless `upgrade` is False.
+    """
     if clickhouse_url:
         from streams.warehouse.backends.server import open_server
 
@@ -25,7 +33,7 @@ def open_warehouse(
     else:
         warehouse = _open_folder(data_folder, settings, write)
     try:
-        if write or warehouse.folder:
+        if write or (upgrade and warehouse.folder):
             migrate(warehouse)
         elif pending_migrations(warehouse):
             raise SlotstreamError(
