@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping, MutableSequence, Sequence
 from typing import Any
 
 from streams.errors import InvalidInputError
+from streams.timestamps import DAY
 from streams.warehouse.base import Row, Warehouse
 from streams.warehouse.queries.clusters import twin_families
 from streams.warehouse.queries.rollup import AMOUNTS, HELD_RATES, Settled, read_settled
@@ -159,10 +160,12 @@ def job_waits(
     warehouse: Warehouse, selection: Selection, keys: Sequence[str], columns: Sequence[str] = ()
 ) -> Table:
     """List each job's wait in seconds, in the column `waits` of the slice in which it started."""
+    # A job's last event is no earlier than its start, give or take clocks, so older jobs need not be read.
     source = f"""(
         SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
         FROM {{jobs:Identifier}}
         WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
+            AND job_uid IN (SELECT jobUid FROM derived_jobs WHERE last >= {{start:Int64}} - {DAY})
     )"""
     return grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
 
