@@ -20,6 +20,13 @@ function Filters({ choices }) {
   return html`<div class="title"><a href=${viewAddress("jobs")}>Jobs</a> / <h2>${choices.job}</h2></div>`;
 }
 
+// A request counts each slice of a shared card as a GPU, so only what is held explains the hours.
+function describeSize({ boundPods, allocatedGpus, pods, requestedGpus }) {
+  return boundPods
+    ? `holds ${count(allocatedGpus, "GPU")} in ${count(boundPods, "pod")}`
+    : `asked for ${count(requestedGpus, "GPU")} in ${count(pods, "pod")}`;
+}
+
 function Body({ currency, job, lines, waitSecondsByCause, timeline, logs }) {
   const waits = Object.entries(waitSecondsByCause);
   const { measuredGpuHours: measured, usedGpuHours: used, pods, activity } = timeline;
@@ -29,7 +36,7 @@ function Body({ currency, job, lines, waitSecondsByCause, timeline, logs }) {
       <${Figure} title="Cost" value=${money(job.cost, currency)}
         remark=${job.cost == null ? (job.gpuHours ? "no price applies" : "nothing is charged") : job.state === "finished" ? "in all" : "so far"} />
       <${Figure} title="GPU-hours" value=${exact(job.gpuHours)}
-        remark=${estimated ? "with an estimated end" : `${count(job.requestedGpus, "GPU")} in ${count(job.pods, "pod")}`} />
+        remark=${estimated ? "with an estimated end" : describeSize(job)} />
       <${Figure} title="Utilization" value=${percent(used, measured)} remark=${measured ? `of ${count(measured, "sampled GPU-hour")}` : "nothing was sampled"} />
       <${Figure} title="Wait to start" value=${duration(waits.reduce((total, [, seconds]) => total + seconds, 0))}
         remark=${waits.length ? `most of it: ${waits[0][0]}` : "it started at once"} />
