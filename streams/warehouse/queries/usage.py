@@ -165,7 +165,7 @@ def job_waits(
         SELECT *, kind AS workload_kind, {selection.slice_of("assumeNotNull(started_ms)")} AS slice
         FROM {{jobs:Identifier}}
         WHERE started_ms >= {{start:Int64}} AND started_ms < {{end:Int64}} AND {selection.condition()}
-            AND job_uid IN (SELECT jobUid FROM derived_jobs WHERE last >= {{start:Int64}} - {DAY})
+            AND job_uid IN (SELECT job_uid FROM ledger_all_runs WHERE last_ms >= {{start:Int64}} - {DAY})
     )"""
     return grouped(warehouse, selection, source, keys, columns, {}, waits="groupArray(wait_seconds)")
 
