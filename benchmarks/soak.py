@@ -23,6 +23,8 @@ from tools.stack.processes import scratch_folder
 PODS_PER_SECOND = 10 * 2
 NODES = 700
 _FRAMES_AT_ONCE = 30
+# The engine keeps some deleted pods on purpose, in case their node's cards must be counted anew.
+_KEPT = "DeletedPod/"
 
 
 async def peak_memory(subject: Subject, cluster: BusyCluster) -> float:
@@ -50,7 +52,7 @@ async def rows_of_deleted_objects(subject: Subject, cluster: BusyCluster) -> int
     names = {each["metadata"]["name"] for each in live.values()}
     names |= {each["metadata"].get("annotations", {}).get("slotstream/gang") for each in live.values()}
     objects = [key for key in await table_keys(subject, topics.objects) if key not in ("Cursor/", "Usage/")]
-    stored = {key.partition("/")[2] for key in objects if not key.startswith("Run/")}
+    stored = {key.partition("/")[2] for key in objects if not key.startswith(("Run/", _KEPT))}
     if missing := live.keys() - stored:
         raise AssertionError(f"the objects table lacks {len(missing)} objects that exist")
     runs = [key for key in objects if key.startswith("Run/")]
@@ -65,10 +67,12 @@ async def soak(address: str, folder: Path, mode: str) -> list[Result]:
         before = max([await peak_memory(subject, cluster) for _ in range(3)])
         during = max([await peak_memory(subject, cluster) for _ in range(6)])
         stale = await rows_of_deleted_objects(subject, cluster)
+        kept = sum(key.startswith(_KEPT) for key in await table_keys(subject, subject.client.topics.objects))
         await subject.consume([encode(cluster.last_frame())])
         stale += await rows_of_deleted_objects(subject, cluster)
         results.append(Result(f"{mode}: peak memory of the hour, against before it", during, before, "MiB"))
-        results.append(Result(f"{mode}: rows of deleted objects in the tables", stale, None, "rows"))
+        results.append(Result(f"{mode}: deleted pods kept for a recount", kept, None, "rows"))
+        results.append(Result(f"{mode}: other rows of deleted objects in the tables", stale, None, "rows"))
 
     async with worker(address, folder, f"soak-{mode}") as subject:
         subject.mode = mode
