@@ -51,7 +51,8 @@ async def rows_of_deleted_objects(subject: Subject, cluster: BusyCluster) -> int
     topics, live = subject.client.topics, cluster.live
     names = {each["metadata"]["name"] for each in live.values()}
     names |= {each["metadata"].get("annotations", {}).get("slotstream/gang") for each in live.values()}
-    objects = [key for key in await table_keys(subject, topics.objects) if key not in ("Cursor/", "Usage/")]
+    # A key without a name is one of the engine's own, such as its cursor.
+    objects = [key for key in await table_keys(subject, topics.objects) if not key.endswith("/")]
     stored = {key.partition("/")[2] for key in objects if not key.startswith(("Run/", _KEPT))}
     if missing := live.keys() - stored:
         raise AssertionError(f"the objects table lacks {len(missing)} objects that exist")
